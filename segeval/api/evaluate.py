@@ -1,0 +1,104 @@
+"""The main job."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from segeval.api.calling import python_call
+from segeval.api.publishing import STANDARD_FILES, Publisher, refuse_other_cohort
+from segeval.api.result import Result
+from segeval.errors import UsageError, counted, listing
+from segeval.masks.aligned import label_plan
+from segeval.options.evaluate import EvaluateOptions
+from segeval.options.scoring import Settings
+from segeval.output import console
+from segeval.pairing.case import Case
+from segeval.pairing.label_files import with_label_file
+from segeval.pairing.pairs import pair_cases, refuse_missing
+from segeval.run.cohort import reusable, score_cases
+from segeval.run.executor import Executor
+from segeval.run.folder import ResultFolder, refuse_input_folder
+from segeval.run.record import CaseRecord
+from segeval.run.shards import cases_of_shard, refuse_other_split, shard_folder
+from segeval.run.store import RECORDS_FILE, journal, read_records, write_records
+
+
+def run_evaluate(options: EvaluateOptions) -> Result:
+    """Score predictions against references, and return the tables. With `out`, also write and reuse them.
+
+    Raises a `SegevalError` wherever the command would not exit with 0. If there are tables all the same,
+    as when only some cases failed, they are the error's `result`.
+    """
+    settings = Settings(**with_label_file(options).stored())
+    label_plan(settings)  # refuses bad labels
+    shard = options.shard_numbers
+    if options.out is None and (shard or options.report):
+        raise UsageError("--shard" if shard else "--report", "it needs a result folder", "Give one with -o")
+    pairing = pair_cases(options)
+    if settings.missing == "refuse":
+        refuse_missing(pairing, options.pred or options.pairs)
+    names = [case.name for case in pairing.cases]
+    publisher = Publisher("evaluate", names, settings, options)
+    if pairing.unpaired:
+        unpaired = f"{counted(len(pairing.unpaired), 'prediction')} without a reference"
+        console.note(f"{unpaired}, not scored: {listing(pairing.unpaired, 50)}", quiet=options.quiet)
+    facts: dict[str, Any] = {"unpaired_predictions": pairing.unpaired}
+    facts["images"] = options.images and Path(options.images).absolute()
+    cases = pairing.cases
+    if shard:
+        cases = cases_of_shard(cases, *shard)
+        facts["shard"] = {"index": shard[0], "count": shard[1], "all_cases": names}
+    with ExitStack() as stack:
+        executor = stack.enter_context(Executor(options))
+        folder = None if options.out is None else stack.enter_context(_result_folder(options, pairing.cases))
+        stored = {} if folder is None else read_records(folder.path)
+        if folder is not None and not options.overwrite:
+            refuse_other_cohort(folder, list(stored), names)
+        records = _score(cases, stored, settings, executor, folder, quiet=options.quiet)
+        return publisher.publish(records, folder, facts)
+
+
+evaluate = python_call(EvaluateOptions, run_evaluate)
+
+
+def _result_folder(options: EvaluateOptions, cases: list[Case]) -> ResultFolder:
+    out, shard = Path(options.out or ""), options.shard_numbers
+    given = [Path(path) for path in (options.ref, options.pred, options.roi, options.images) if path is not None]
+    holders = {source.path.parent for case in cases for source in case.sources.values() if source.path not in given}
+    refuse_input_folder(out, [*given, *holders])
+    refuse_other_split(out, shard[1] if shard else None)
+    return ResultFolder(shard_folder(out, *shard) if shard else out, STANDARD_FILES)
+
+
+def _score(
+    cases: list[Case],
+    stored: dict[str, CaseRecord],
+    settings: Settings,
+    executor: Executor,
+    folder: ResultFolder | None,
+    *,
+    quiet: bool,
+) -> list[CaseRecord]:
+    """Each case's record. Each new one is stored as soon as it is finished."""
+    with ExitStack() as stack:
+        if folder is not None:
+            folder.clear(keep=[RECORDS_FILE])
+        store = None if folder is None else stack.enter_context(journal(folder))
+        records = reusable(cases, stored, settings)
+        pending = [case for case in cases if case.name not in records]
+        if stored:
+            console.note(f"reused {len(records):,} of {counted(len(cases), 'case')}", quiet=quiet)
+        advance = stack.enter_context(console.progress(len(pending), quiet=quiet))
+
+        def finished(record: CaseRecord) -> None:
+            if store is not None:
+                store(record)
+            records[record.case] = record
+            if record.status == "error":
+                console.error(record.note)
+            advance()
+
+        score_cases(pending, settings, executor, finished)
+    if folder is not None and stored:
+        write_records(folder, (records[name] for name in sorted(records)))  # without the outdated ones
+    return list(records.values())

@@ -1,0 +1,117 @@
+"""Scoring two arrays."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from segeval.api.calling import python_call
+from segeval.api.result import Result
+from segeval.errors import InputError, UsageError, listing
+from segeval.masks.aligned import AlignedCase
+from segeval.masks.grid import Grid, GridError
+from segeval.masks.runs import Array
+from segeval.options.scoring import ComparisonOptions, Settings
+from segeval.pairing.label_files import with_label_file
+from segeval.readers.values import Volume, chunks_of, decode
+from segeval.run.loading import read_requests
+from segeval.run.scoring import score_masks
+from segeval.stats.cohort import Cohort, reduce_records
+from segeval.stats.table import rows_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    ref: ArrayLike = field(compare=False)
+    pred: ArrayLike = field(compare=False)
+
+
+@dataclass(frozen=True)
+class ScoreOptions(ComparisonOptions, _Arrays):
+    """Two arrays, and how to compare them."""
+
+
+class Scores(Mapping[str, Any]):
+    """The row of cases.csv for the only label: `scores["dice"]`. With several: `scores.labels["2"]["dice"]`.
+
+    An undefined value is None.
+    """
+
+    def __init__(self, cohort: Cohort) -> None:
+        self._cohort = cohort
+        self.labels: dict[str, dict[str, Any]] = {row["label"]: row for row in rows_of(cohort.cases)}
+        for row in self.labels.values():
+            del row["case"], row["status"], row["alignment"], row["pred_outside_ml"], row["note"]
+
+    @property
+    def lesions(self) -> "pd.DataFrame":
+        return Result({"lesions": self._cohort.lesions})["lesions"].drop(columns="case")
+
+    @property
+    def _only_row(self) -> dict[str, Any]:
+        if len(self.labels) > 1:
+            cause = f"the arrays hold several labels: {listing(self.labels)}"
+            raise UsageError("score", cause, 'Read scores.labels["1"]["dice"], or pass binary=True')
+        return next(iter(self.labels.values()))
+
+    def __getitem__(self, metric: str) -> Any:
+        return self._only_row[metric]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._only_row)
+
+    def __len__(self) -> int:
+        return len(self._only_row)
+
+    def __repr__(self) -> str:
+        return f"Scores({self.labels})"
+
+
+def run_score(options: ScoreOptions) -> Scores:
+    """Score two 2D or 3D arrays of one shape, reference first.
+
+    `spacing` is the voxel size in mm along each of the arrays' axes. Without it, mm and mL are undefined.
+    """
+    ref, pred = np.asarray(options.ref), np.asarray(options.pred)
+    if ref.shape != pred.shape:
+        raise InputError("pred", f"its shape is {pred.shape}, and that of ref is {ref.shape}", "Give equal shapes")
+    while ref.ndim > 3 and ref.shape[-1] == 1:
+        ref, pred = ref[..., 0], pred[..., 0]
+    if ref.ndim not in (2, 3):
+        raise InputError("ref", f"it has {ref.ndim} axes", "Give one 2D or 3D label map")
+    given = with_label_file(options)
+    settings = Settings(**{name: value for name, value in vars(given).items() if name not in ("ref", "pred")})
+    grid, arrays = _in_memory_order(ref, pred, settings)
+    masks = (
+        decode(Volume(name, grid, chunks_of(array)), request)
+        for name, array, request in zip(("ref", "pred"), arrays, read_requests(settings), strict=True)
+    )
+    record = score_masks("", AlignedCase(next(masks), next(masks), settings), settings)
+    cohort = reduce_records([record], settings)
+    if cohort.label_failure:
+        raise cohort.label_failure
+    return Scores(cohort)
+
+
+score = python_call(ScoreOptions, run_score)
+
+
+def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid, list[Array]]:
+    """The arrays' axes are x, y and z. They are turned to the reference's memory order, which saves a copy."""
+    spacing = list(settings.spacing or [1.0])
+    spacing *= ref.ndim if len(spacing) == 1 else 1
+    if len(spacing) < ref.ndim:
+        raise UsageError("spacing", f"it has {len(spacing)} values for {ref.ndim} axes", "Give one for each axis")
+    order = sorted(range(ref.ndim), key=lambda axis: (ref.shape[axis] > 1, -abs(ref.strides[axis])))
+    order = order if ref.ndim == 3 else [2, *order]
+    arrays = [np.ascontiguousarray(np.atleast_3d(array).transpose(order)) for array in (ref, pred)]
+    affine = np.diag([*spacing, 1.0, 1.0][:4])[:, [*order, 3]]
+    try:
+        return Grid(arrays[0].shape, affine, physical=settings.spacing is not None, slice_axis=order.index(2)), arrays
+    except GridError as error:
+        raise InputError("ref", str(error), "Check its shape and spacing") from None

@@ -1,0 +1,61 @@
+"""Joining and regrouping stored results."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from segeval.api.calling import python_call
+from segeval.api.publishing import STANDARD_FILES, Publisher, refuse_other_cohort
+from segeval.api.result import Result
+from segeval.errors import UsageError, counted, listing
+from segeval.options.evaluate import SummarizeOptions
+from segeval.output import console
+from segeval.pairing.finding import require_masks
+from segeval.pairing.matching import match_names
+from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder
+from segeval.run.joining import joined_records, load_parts
+from segeval.run.store import RECORDS_FILE, read_records, write_records
+
+
+def run_summarize(options: SummarizeOptions) -> Result:
+    """Join shards or single-case results, or regroup one result. No image is read."""
+    if not options.results:
+        raise UsageError("RESULTS", "no result folder was given", "Name at least one")
+    if options.out is None and options.report:
+        raise UsageError("--report", "it needs a result folder", "Give one with -o")
+    parts = load_parts([Path(folder) for folder in options.results])
+    records = joined_records(parts)
+    names = [record.case for record in records]
+    if options.expect is not None:
+        _refuse_other_cases(Path(options.expect), names)
+        refuse_input_folder(Path(options.out or "-"), [Path(options.expect)])
+    publisher = Publisher("summarize", names, parts[0].settings, options)
+    facts = {
+        "images": parts[0].run.get("images"),
+        "scored_with": parts[0].run.get("scored_with", parts[0].run["versions"]),
+    }
+    with nullcontext() if options.out is None else ResultFolder(Path(options.out), STANDARD_FILES) as folder:
+        if folder is not None:
+            if not options.overwrite:
+                refuse_other_cohort(folder, list(read_records(folder.path)), names)
+            # run.json stays, as the folder may be the only copy of what is being summarised.
+            is_input = any(part.path.resolve() == folder.path.resolve() for part in parts)
+            folder.clear(keep=[RECORDS_FILE, RUN_FILE] if is_input else [RECORDS_FILE])
+            write_records(folder, records)
+        for record in records:
+            if record.status == "error":
+                console.error(record.note)
+        return publisher.publish(records, folder, facts)
+
+
+summarize = python_call(SummarizeOptions, run_summarize)
+
+
+def _refuse_other_cases(expect: Path, names: list[str]) -> None:
+    expected = require_masks(expect, "--expect")
+    matches = match_names(expected, names)
+    if absent := sorted(expected.keys() - matches.keys()):
+        cause = f"no result for {counted(len(absent), 'reference')}: {listing(absent)}"
+        raise UsageError(expect, cause, "Score them, and give their result folders too")
+    if stale := sorted(set(names) - set(matches.values())):
+        cause = f"no reference for {counted(len(stale), 'result')}: {listing(stale)}"
+        raise UsageError(expect, cause, "Leave out the results of cases that are gone")

@@ -1,0 +1,90 @@
+"""A command's declared options become its command line."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic
+
+import typer
+from typer.core import TyperCommand
+
+from segeval.errors import UsageError
+from segeval.options.config import AnyOptions, configured
+from segeval.options.declare import REQUIRED, Declaration, declarations
+
+
+@dataclass(frozen=True)
+class Command(Generic[AnyOptions]):
+    """`run` has the command's help as its docstring. It imports the API itself, which keeps --help quick."""
+
+    options: type[AnyOptions]
+    run: Callable[[AnyOptions], None]
+    examples: tuple[str, ...]
+    needs_out: bool = True
+
+    def add_to(self, app: typer.Typer, name: str) -> None:
+        declared = declarations(self.options)
+
+        def callback(**parsed: Any) -> None:
+            given = {it.name: parsed[it.name] for it in declared if parsed[it.name] not in (None, [])}
+            given |= {it.name: False for it in declared if parsed.get(f"no_{it.name}")}
+            options = configured(self.options, given)
+            if self.needs_out and getattr(options, "out", "") is None:
+                raise UsageError("--out", "the result folder is missing", "Give one with -o OUT")
+            self.run(options)
+
+        parameters = [parameter for it in declared for parameter in _parameters(it)]
+        callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in self.examples)
+        app.command(name, cls=_GroupedCommand, help=self.run.__doc__, epilog=epilog)(callback)
+
+
+class _GroupedCommand(TyperCommand):
+    """Plain help, which is quick to print and to search, with the options under headings."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                groups.setdefault(getattr(parameter, "rich_help_panel", None) or "Help", []).append(record)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _parameters(declared: Declaration) -> list[inspect.Parameter]:
+    """Values stay text and default to None: the options check them, and a config file may supply them."""
+
+    def parameter(name: str, annotation: Any, info: Any) -> inspect.Parameter:
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=info, annotation=annotation)
+
+    about, default = declared.about, declared.default
+    kind: Any = bool if declared.kind is bool else str
+    annotation = (list[kind] if declared.is_list else kind) | None
+    help_text = about.help
+    if declared.kind is not bool and default not in (None, (), REQUIRED):
+        shown = (
+            f"{it:g}" if declared.kind is float else str(it) for it in (default if declared.is_list else [default])
+        )
+        help_text += f" [default: {','.join(shown)}]"
+    shared: dict[str, Any] = {"help": help_text, "show_default": False, "rich_help_panel": declared.group}
+    if about.is_argument:
+        return [
+            parameter(
+                declared.name,
+                annotation,
+                typer.Argument(... if default is REQUIRED else None, metavar=about.metavar, **shared),
+            )
+        ]
+    flags = (about.short, declared.flag) if about.short else (declared.flag,)
+    if declared.kind is bool:
+        undo = typer.Option(None, f"--no-{declared.flag[2:]}", hidden=True)  # to overrule a config file
+        return [
+            parameter(declared.name, annotation, typer.Option(None, *flags, **shared)),
+            parameter(f"no_{declared.name}", annotation, undo),
+        ]
+    metavar = about.metavar or "|".join(map(str, declared.choices)) or ("PATH" if declared.kind is Path else "VALUE")
+    info = typer.Option(... if default is REQUIRED else None, *flags, metavar=metavar, **shared)
+    return [parameter(declared.name, annotation, info)]

@@ -1,0 +1,66 @@
+"""What can go wrong, in the user's words."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+class SegevalError(Exception):
+    """A problem that the user can mend: what it concerns, its cause and the remedy."""
+
+    exit_status = 1
+    result: Any = None  # the tables that were made all the same
+
+    def __init__(self, subject: object, cause: str, remedy: str) -> None:
+        super().__init__(str(subject), cause, remedy)
+        self.subject, self.cause, self.remedy = str(subject), cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause}. {self.remedy}."
+
+
+class UsageError(SegevalError):
+    """The options, the pairing or the output folder were refused before any work."""
+
+    exit_status = 2
+
+
+class InputError(SegevalError):
+    """One file, or one pair of files, cannot be scored."""
+
+
+class OutputError(SegevalError):
+    """A result could not be written."""
+
+
+class CohortError(SegevalError):
+    """Cases failed, or their results cannot be summarised together."""
+
+
+class GateError(SegevalError):
+    """A `--require` limit was not met."""
+
+    exit_status = 3
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """Items for a message, with a count in place of a long tail."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest_spelling(word: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    by_folded = {name.casefold(): name for name in known}
+    return next((by_folded[match] for match in get_close_matches(word.casefold(), by_folded, n=1)), None)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """ " (nearest: x)" for a message, or nothing if no spelling is near."""
+    nearest = nearest_spelling(word, known)
+    return f" (nearest: {nearest})" if nearest else ""

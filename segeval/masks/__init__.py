@@ -1,0 +1,1 @@
+"""Grids, regions, masks, label selection and alignment."""

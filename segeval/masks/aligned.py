@@ -1,0 +1,175 @@
+"""Two masks of one case on the reference's lattice, a label at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from segeval.errors import InputError
+from segeval.masks import keys
+from segeval.masks.alignment import Alignment, align
+from segeval.masks.components import components
+from segeval.masks.grid import Grid, GridError, transform
+from segeval.masks.labels import Label, LabelPlan
+from segeval.masks.mask import Field, Mask
+from segeval.masks.region import EMPTY, Region
+from segeval.masks.runs import Runs
+from segeval.options.masks import LabelOptions
+from segeval.options.scoring import ComparisonOptions
+
+
+@dataclass(frozen=True)
+class ScoredArea:
+    """The voxels that count: all, less the ignored ones, within the region of interest and perhaps the image."""
+
+    grid: Grid
+    ignored: Region = EMPTY
+    roi: Region | None = None
+    image_only: bool = False
+
+    def of(self, region: Region) -> Region:
+        region = region - self.ignored if self.roi is None else (region & self.roi) - self.ignored
+        return region.clipped(self.grid.box) if self.image_only else region
+
+    @property
+    def image_voxels(self) -> int:
+        """How many of them lie in the reference's field of view."""
+        if self.roi is None:
+            return self.grid.box.size - self.ignored.voxels
+        return self.of(self.roi).clipped(self.grid.box).voxels
+
+
+@dataclass(frozen=True, eq=False)
+class AlignedLabel:
+    """`ref` and `pred` hold only voxels that count. The fields are whole."""
+
+    name: str
+    grid: Grid
+    ref: Region
+    pred: Region
+    area: ScoredArea
+    flat_axis: int | None = None
+    pred_native_ml: float = 0.0
+    pred_outside_ml: float = 0.0
+    pred_lesions_lost: int = 0
+    ref_objects: Runs | None = None  # with --instances, the lesions as the file numbers them
+    pred_objects: Runs | None = None
+    ref_field: Field | None = None
+    pred_field: Field | None = None
+
+    @property
+    def has_prediction(self) -> bool:
+        """Judged on the prediction's own voxels, which resampling may have erased."""
+        return bool(self.pred) or self.pred_lesions_lost > 0
+
+
+def label_plan(options: LabelOptions) -> LabelPlan:
+    return LabelPlan.parse(
+        options.label, options.alias, options.ignore_label, binary=options.binary or options.instances
+    )
+
+
+class AlignedCase:
+    def __init__(self, ref: Mask, pred: Mask, options: ComparisonOptions, roi: Mask | None = None) -> None:
+        self.ref, self.pred, self.options = ref, pred, options
+        self.plan = label_plan(options)
+        self.alignment = self._align(pred)
+        ignored = self.plan.ignored_structures(ref.structures)
+        self.ref_names = [name for name in ref.structures if name not in ignored]
+        inside = None
+        if roi is not None:
+            with _naming(roi):
+                inside = self._align(roi).region(Region.union(roi.structures.values()))
+            if not inside:
+                raise InputError(roi.origin, "the region of interest is empty", "Mend it, or drop --roi")
+        self.area = ScoredArea(ref.grid, _union(ref, ignored), inside, options.outside == "ignore")
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.plan.labels(self.ref_names, self.pred.structures)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"reference: {note}" for note in self.ref.notes] + [f"prediction: {note}" for note in self.pred.notes]
+        return [*notes, self.alignment.note] if self.alignment.note else notes
+
+    def select(self, label: Label) -> AlignedLabel:
+        grid, area = self.ref.grid, self.area
+        native = _union(self.pred, label.pred)
+        pred_field = _strongest(self.pred, label.pred)
+        pred_objects = self._objects(self.pred, label.pred)
+        with _naming(self.pred):
+            pred_field = pred_field and self.alignment.field(pred_field)
+            whole, lost = self._carry(native, pred_objects, pred_field)
+            pred_objects = None if pred_objects is None else self.alignment.runs(pred_objects)
+        ref, pred = area.of(_union(self.ref, label.ref)), area.of(whole)
+        ref_objects = self._objects(self.ref, label.ref)
+        outside = whole.voxels - whole.clipped(grid.box).voxels
+        # Compared by index, the prediction's own header is not to be trusted.
+        own_grid = self.pred.grid if self.pred.grid.physical and not self.options.ignore_geometry else grid
+        return AlignedLabel(
+            label.name,
+            grid,
+            ref,
+            pred,
+            area,
+            self.alignment.flat_axis,
+            pred_native_ml=native.voxels * own_grid.voxel_ml,
+            pred_outside_ml=outside * grid.voxel_ml,
+            pred_lesions_lost=lost,
+            ref_objects=None if ref_objects is None else ref_objects.within(ref),
+            pred_objects=None if pred_objects is None else pred_objects.within(pred),
+            ref_field=_strongest(self.ref, label.ref),
+            pred_field=pred_field,
+        )
+
+    def _align(self, mask: Mask) -> Alignment:
+        grid = replace(mask.grid, frame_of_reference=None) if self.options.ignore_frame_of_reference else mask.grid
+        return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=self.options.ignore_geometry)
+
+    def _carry(self, native: Region, objects: Runs | None, aligned_field: Field | None) -> tuple[Region, int]:
+        """The prediction on the reference's lattice, and how many of its lesions vanished on the way."""
+        if self.alignment.kind != "resampled" or not native:
+            return self.alignment.region(native), 0
+        lesions = components(native, self.options.connectivity) if objects is None else objects
+        carried = self.alignment.runs(lesions)
+        region = Region.of(carried)
+        if aligned_field is not None and self.pred.threshold is not None:
+            region = aligned_field.above(self.pred.threshold)
+            carried = carried.within(region)
+        lost = lesions.select(~np.isin(lesions.values, carried.values))
+        # A lost lesion counts only if it lay where voxels count.
+        places = keys.pack(np.floor(transform(self.alignment.to_target, lost.first_indices) + 0.5))
+        counted = self.area.of(Region.from_runs(places, places + 1))
+        return region, len(np.unique(lost.values[np.isin(places, counted.voxel_keys())]))
+
+    def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
+        if not self.options.instances or not names or mask.fields:
+            return None
+        objects = Runs.joined([mask.structures[name].numbered(number) for number, name in enumerate(names, 1)])
+        if (objects.starts[1:] < objects.stops[:-1]).any():
+            raise InputError(mask.origin, "its segments overlap, so they cannot be instances", "Drop --instances")
+        return objects
+
+
+def _union(mask: Mask, names: Sequence[str]) -> Region:
+    return Region.union(mask.structures[name] for name in names)
+
+
+def _strongest(mask: Mask, names: Sequence[str]) -> Field | None:
+    """The highest value at each voxel, if all of the structures have graded values."""
+    if not names or not all(name in mask.fields for name in names):
+        return None
+    return reduce(Field.maximum, (mask.fields[name] for name in names))
+
+
+@contextmanager
+def _naming(mask: Mask) -> Iterator[None]:
+    try:
+        yield
+    except GridError as error:
+        raise InputError(
+            mask.origin, str(error), "Check the spacing, the units and the origin in both headers"
+        ) from None

@@ -1,0 +1,46 @@
+"""Connected components of a region."""
+
+from typing import Literal
+
+import cc3d
+import numpy as np
+
+from segeval.masks import keys
+from segeval.masks.keys import Keys
+from segeval.masks.region import Region
+from segeval.masks.runs import Runs, paint
+
+Connectivity = Literal[6, 18, 26]
+
+# Below this many voxels per run, labelling the whole box is quicker than shrinking it.
+_SPARSE_VOXELS_PER_RUN = 100
+
+
+def components(region: Region, connectivity: Connectivity = 26) -> Runs:
+    """The region's runs, each with the number of its component, from 1."""
+    if not region:
+        return region.numbered(0)
+    box = region.box
+    if box.size < _SPARSE_VOXELS_PER_RUN * len(region.starts) + 2**16:
+        shape, positions = box.shape, keys.positions_in(box, region.starts)
+    else:
+        shape, positions = _without_empty_planes(region)
+    image = paint(positions, region.lengths, np.ones(1, bool), shape)
+    numbers = cc3d.connected_components(image, connectivity=connectivity)
+    return region.numbered(numbers.reshape(-1)[positions].astype(np.int64))
+
+
+def _without_empty_planes(region: Region) -> tuple[tuple[int, ...], Keys]:
+    """A shape and the runs' positions in it, with each stretch of empty planes cut down to one plane."""
+    shape, positions = [], np.zeros(len(region.starts), np.int64)
+    for axis, size in enumerate(region.box.shape):
+        first = region.first_indices[axis] - region.box.low[axis]
+        used = np.bincount(first, minlength=size + 1)
+        if axis == 2:
+            used = (used - np.bincount(first + region.lengths, minlength=size + 1)).cumsum()
+        kept = used[:-1] > 0
+        kept[1:] |= used[:-2] > 0
+        new_index = kept.cumsum() - 1
+        shape.append(int(new_index[-1]) + 1)
+        positions = positions * shape[-1] + new_index[first]
+    return tuple(shape), positions

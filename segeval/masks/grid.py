@@ -1,0 +1,128 @@
+"""Where voxels lie in the patient."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from segeval.masks.box import Box, Index
+
+Floats = NDArray[np.float64]
+
+MAX_VOXELS = 2**33
+MAX_AXIS_VOXELS = 2**18
+SPACING_RANGE_MM = (1e-6, 1e6)
+
+
+class GridError(ValueError):
+    """A shape and an affine that describe no image. Readers' callers add the file's name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Three axes in memory order, slowest first (slice, row, column), and their place in RAS millimetres.
+
+    `affine` maps indices in that same order, so its columns are the reverse of NIfTI's and ITK's.
+    """
+
+    shape: Index
+    affine: Floats
+    positioned: bool = True  # False if the file gives no position, only perhaps a spacing
+    physical: bool = True  # False for a picture with no known pixel size
+    is_crop: bool = False  # True if the file stores only a part of the image that was segmented
+    slice_axis: int = 0  # the axis across the acquired slices
+    frame_of_reference: str | None = None  # DICOM's UID
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        object.__setattr__(self, "affine", np.asarray(self.affine, np.float64))
+        check_shape(self.shape)
+        if not is_usable_affine(self.affine):
+            raise GridError("its voxel spacing is zero, absurd or not a number, or its axes coincide")
+
+    @classmethod
+    def from_xyz(cls, shape: Index, affine: ArrayLike, *, positioned: bool = True) -> "Grid":
+        """From NIfTI's and ITK's axis order, fastest first, with an affine that is already RAS."""
+        return cls(shape[::-1], np.asarray(affine)[:, [2, 1, 0, 3]], positioned=positioned)
+
+    @property
+    def xyz_affine(self) -> Floats:
+        """The affine in NIfTI's axis order, for the transpose of an array on this grid."""
+        return self.affine[:, [2, 1, 0, 3]]
+
+    @property
+    def axes_mm(self) -> Floats:
+        """A column for each axis: the step from one voxel to the next."""
+        return self.affine[:3, :3]
+
+    @cached_property
+    def spacing_mm(self) -> Floats:
+        spacing: Floats = np.sqrt(np.square(self.axes_mm).sum(axis=0))
+        return spacing
+
+    @cached_property
+    def voxel_ml(self) -> float:
+        return abs(_determinant(self.affine)) / 1000
+
+    @cached_property
+    def box(self) -> Box:
+        return Box.of_shape(self.shape)
+
+    @property
+    def flat_axis(self) -> int | None:
+        """The axis across the only slice of a 2D image."""
+        return self.shape.index(1) if 1 in self.shape and not self.is_crop else None
+
+    @property
+    def diagonal_mm(self) -> float:
+        """The image's diagonal; for a 2D image, within its plane."""
+        sides = (self.shape[axis] * self.spacing_mm[axis] for axis in range(3) if axis != self.flat_axis)
+        return math.hypot(*sides)
+
+    def to_ras_mm(self, indices: ArrayLike) -> Floats:
+        """Positions for the columns of a (3, n) array of indices."""
+        return transform(self.affine, indices)
+
+    def __str__(self) -> str:
+        """In the order that image viewers show."""
+        text = "x".join(map(str, self.shape[::-1])) + " voxels"
+        if self.physical:
+            text += " of " + "x".join(f"{step:.4g}" for step in self.spacing_mm[::-1]) + " mm"
+        if self.positioned:
+            nearest = [(int(np.abs(axis).argmax()), axis) for axis in self.axes_mm.T[::-1]]
+            text += ", " + "".join(("RAS" if axis[to] > 0 else "LPI")[to] for to, axis in nearest)
+            text += ", origin (" + ", ".join(f"{mm + 0:.6g}" for mm in self.affine[:3, 3]) + ")"
+        return text
+
+
+def transform(affine: NDArray[np.floating], points: ArrayLike) -> Floats:
+    """The affine applied to the columns of a (3, n) array."""
+    moved: Floats = affine[:3, :3] @ np.asarray(points, np.float64) + affine[:3, 3:]
+    return moved
+
+
+def check_shape(shape: Index) -> None:
+    """Refuse a shape that is empty or past the limits, before any memory is taken for it."""
+    size = "x".join(map(str, shape[::-1]))
+    if min(shape) < 1:
+        raise GridError(f"its header gives the impossible size {size}")
+    if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_AXIS_VOXELS:
+        raise GridError(
+            f"its header claims {size} voxels, past the limit of 2^33 in all and {MAX_AXIS_VOXELS:,} a side"
+        )
+
+
+def is_usable_affine(affine: Floats) -> bool:
+    if not np.isfinite(affine).all():
+        return False
+    spacing = [math.hypot(*axis) for axis in affine[:3, :3].T.tolist()]
+    in_range = SPACING_RANGE_MM[0] <= min(spacing) and max(spacing) <= SPACING_RANGE_MM[1]
+    return in_range and abs(_determinant(affine)) > 1e-3 * math.prod(spacing)
+
+
+def _determinant(affine: Floats) -> float:
+    # Written out: unlike an LU factorisation, it is exact for a diagonal matrix.
+    (a, b, c), (d, e, f), (g, h, i) = affine[:3, :3].tolist()
+    return float(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))

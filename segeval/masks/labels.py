@@ -1,0 +1,98 @@
+"""Which structures of two masks make up each label."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from segeval.errors import UsageError
+from segeval.masks.names import is_number, label_order, name_key, name_keys, spelling
+
+
+@dataclass(frozen=True)
+class Label:
+    """A name, and the structures that it unites on each side."""
+
+    name: str
+    ref: tuple[str, ...]
+    pred: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LabelPlan:
+    """The user's choice of labels."""
+
+    named: tuple[Label, ...] = ()
+    binary: bool = False
+    ignored: tuple[str, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()  # (another name's key, the name that it stands for)
+
+    @classmethod
+    def parse(
+        cls, labels: Sequence[str], aliases: Sequence[str], ignored: Sequence[str], *, binary: bool
+    ) -> "LabelPlan":
+        named = tuple(map(_parse_label, labels))
+        names = [spelling(label.name) for label in named]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise UsageError("--label", f"{repeated} is named twice", "List its values once, as in core=1,3")
+        if binary and named:
+            raise UsageError("--label", "it cannot be combined with --binary or --instances", "Drop one of them")
+        others: dict[str, str] = {}
+        for text in aliases:
+            name, _, rest = (part.strip() for part in text.partition("="))
+            for other in (name, *_parse_values(rest, "--alias", text)):
+                if others.setdefault(name_key(other), name) != name or not name:
+                    raise UsageError(f"--alias {text}", f"{other!r} has no name or two", "Give it one name")
+        left_out = tuple(value for text in ignored for value in _parse_values(text, "--ignore-label", text))
+        return cls(named, binary, left_out, tuple(others.items()))
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.binary or bool(self.named)
+
+    def ignored_structures(self, ref: Collection[str]) -> tuple[str, ...]:
+        return self._find(self.ignored, ref)
+
+    def labels(self, ref: Collection[str], pred: Collection[str]) -> list[Label]:
+        """The labels of a case whose masks hold these structures."""
+        if self.binary:
+            return [Label("1", tuple(ref), tuple(pred))]
+        if self.named:
+            return [Label(it.name, self._find(it.ref, ref), self._find(it.pred, pred)) for it in self.named]
+        sides = [{name: self._alias(name) for name in side} for side in (ref, pred)]
+        key_of = name_keys(side.values() for side in sides)
+        members: dict[str, tuple[str, list[str], list[str]]] = {}
+        for is_pred, side in enumerate(sides):
+            for name, shown in side.items():
+                entry = members.setdefault(key_of[shown], (shown, [], []))
+                (entry[2] if is_pred else entry[1]).append(name)
+        labels = [Label(name, tuple(in_ref), tuple(in_pred)) for name, in_ref, in_pred in members.values()]
+        return sorted(labels, key=lambda label: label_order(label.name))
+
+    def _alias(self, name: str) -> str:
+        return next((shown for key, shown in self.aliases if key == name_key(name)), name)
+
+    def _find(self, values: Iterable[str], structures: Collection[str]) -> tuple[str, ...]:
+        if not values:
+            return ()
+        shown = {name: self._alias(name) for name in structures}
+        values = [self._alias(value) for value in values]
+        key_of = name_keys([shown.values(), *([value] for value in values)])
+        wanted = {key_of[value] for value in values}
+        return tuple(name for name in structures if key_of[shown[name]] in wanted)
+
+
+def _parse_label(text: str) -> Label:
+    """ "2", "core=1,3" or "tumour=2,3:1"."""
+    name, equals, values = (part.strip() for part in text.partition("="))
+    sides = (values if equals else name).split(":")
+    if not name or len(sides) > 2:
+        raise UsageError(f"--label {text}", "this is not a label", "Write NAME=1,3 or NAME=REF_VALUES:PRED_VALUES")
+    return Label(name, _parse_values(sides[0], "--label", text), _parse_values(sides[-1], "--label", text))
+
+
+def _parse_values(values: str, flag: str, text: str) -> tuple[str, ...]:
+    parsed = tuple(value.strip() for value in values.split(","))
+    if not all(parsed):
+        raise UsageError(f"{flag} {text}", "a value is missing", "List values or segment names between commas")
+    if any(is_number(value) and int(value) == 0 for value in parsed):
+        raise UsageError(f"{flag} {text}", "0 is the background", "Name non-zero values only")
+    return parsed

@@ -1,0 +1,58 @@
+"""What a reader returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from segeval.masks.box import Box, Index
+from segeval.masks.grid import Grid
+from segeval.masks.region import Region
+from segeval.masks.runs import Array, changes
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Graded values, such as probabilities, in a box. They are zero outside it."""
+
+    values: Array
+    low: Index = (0, 0, 0)
+
+    @property
+    def box(self) -> Box:
+        return Box.of_shape(self.values.shape, self.low)
+
+    @property
+    def holds_labels(self) -> bool:
+        """Whether these are a few whole numbers, which interpolation would only blur."""
+        values = changes(self.values.reshape(-1))[1]
+        return bool((values % 1 == 0).all()) and len(np.unique(values)) <= 16
+
+    def above(self, threshold: float) -> Region:
+        return Region.from_array(self.values > threshold, self.low)
+
+    def maximum(self, other: "Field") -> "Field":
+        box = self.box.hull(other.box)
+        return Field(np.maximum(self.to_array(box), other.to_array(box)), box.low)
+
+    def to_array(self, box: Box) -> Array:
+        array = np.zeros(box.shape, self.values.dtype)
+        shared = box.intersection(self.box)
+        if shared.size:
+            array[shared.slices_in(box)] = self.values[shared.slices_in(self.box)]
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A grid and its structures, which may overlap or be empty.
+
+    A structure's name is its value ("2") or its segment's name. Where a structure was cut from graded
+    values at `threshold`, `fields` keeps those values under the same name.
+    """
+
+    origin: str  # the file, for messages
+    grid: Grid
+    structures: dict[str, Region]
+    fields: dict[str, Field] = field(default_factory=dict)
+    threshold: float | None = None
+    notes: tuple[str, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path

@@ -1,0 +1,1 @@
+"""Mask pairs and the metric catalogue. Nothing here sees a file."""

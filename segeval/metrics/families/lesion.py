@@ -1,0 +1,100 @@
+import numpy as np
+
+from segeval.metrics.declare import Better, Missed, amount, metric
+from segeval.metrics.pair import MaskPair
+
+
+@amount(family="lesion", unit="lesions", better=Better.NEITHER)
+def ref_lesions(pair: MaskPair) -> int:
+    """Connected components of the reference."""
+    return len(pair.lesions.ref_voxels)
+
+
+@amount(family="lesion", unit="lesions", better=Better.NEITHER)
+def pred_lesions(pair: MaskPair) -> int:
+    """Connected components of the prediction, on the reference grid."""
+    return len(pair.lesions.pred_voxels)
+
+
+@amount(family="lesion", unit="lesions", better=Better.HIGHER)
+def lesion_tp(pair: MaskPair) -> int:
+    """Reference lesions that hold a predicted voxel."""
+    return pair.lesions.counts[0]
+
+
+@amount(family="lesion", unit="lesions", better=Better.LOWER)
+def lesion_fp(pair: MaskPair) -> int:
+    """Predicted lesions that overlap no reference lesion."""
+    return pair.lesions.counts[1]
+
+
+@amount(family="lesion", unit="lesions", better=Better.LOWER)
+def lesion_fn(pair: MaskPair) -> int:
+    """Reference lesions that were missed."""
+    return pair.lesions.counts[2]
+
+
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.EMPTY)
+def lesion_precision(pair: MaskPair) -> float:
+    """TP / (TP + FP), over lesions."""
+    found, false, _ = pair.lesions.counts
+    return found / (found + false)
+
+
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+def lesion_recall(pair: MaskPair) -> float:
+    """TP / (TP + FN), over lesions."""
+    found, _, missed = pair.lesions.counts
+    return found / (found + missed)
+
+
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+def lesion_f1(pair: MaskPair) -> float:
+    """2 TP / (2 TP + FP + FN), over lesions. Painting the whole image scores 1, so read it with lesion_dice."""
+    found, false, missed = pair.lesions.counts
+    return 2 * found / (2 * found + false + missed)
+
+
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+def lesion_dice(pair: MaskPair) -> float:
+    """The sum of each reference lesion's Dice with the predicted lesions that overlap it, over the number of
+    reference lesions and false positives."""
+    return float(pair.lesions.dice.sum()) / sum(pair.lesions.counts)
+
+
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+def pq(pair: MaskPair) -> float:
+    """Panoptic quality: the sum of IoU over lesion pairs with IoU above 0.5, over the mean of the two masks'
+    lesion counts."""
+    iou = pair.lesions.link_iou
+    return 2 * float(iou[iou > 0.5].sum()) / (ref_lesions(pair) + pred_lesions(pair))
+
+
+@amount(family="lesion", unit="lesions", better=Better.LOWER)
+def splits(pair: MaskPair) -> int:
+    """Reference lesions that several predicted lesions overlap."""
+    return int(np.count_nonzero(pair.lesions.links_per_ref > 1))
+
+
+@amount(family="lesion", unit="lesions", better=Better.LOWER)
+def merges(pair: MaskPair) -> int:
+    """Predicted lesions that overlap several reference lesions."""
+    return int(np.count_nonzero(pair.lesions.links_per_pred > 1))
+
+
+@amount(family="lesion", unit="mL", better=Better.LOWER)
+def fp_lesion_ml(pair: MaskPair) -> float:
+    """The volume of the false-positive lesions."""
+    return float(pair.lesions.pred_voxels[pair.lesions.false_positive].sum()) * pair.grid.voxel_ml
+
+
+@amount(family="lesion", unit="mL", better=Better.LOWER)
+def fn_lesion_ml(pair: MaskPair) -> float:
+    """The volume of the missed lesions."""
+    return float(pair.lesions.ref_voxels[~pair.lesions.detected].sum()) * pair.grid.voxel_ml
+
+
+@amount(family="lesion", unit="lesions", better=Better.LOWER)
+def pred_lesions_lost(pair: MaskPair) -> int:
+    """Predicted lesions so small that resampling erased them."""
+    return pair.masks.pred_lesions_lost

@@ -1,0 +1,61 @@
+"""Surface elements of two regions, found from their runs, and the distances between them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segeval.masks import keys
+from segeval.masks.grid import Floats
+from segeval.masks.keys import Keys
+from segeval.masks.region import Region
+from segeval.metrics.areas import element_areas
+from segeval.metrics.distances import DirectedDistances
+from segeval.metrics.nearest import nearest_mm
+
+# The four rows of corners that touch a row of voxels, in the order of the area table's bits.
+_CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.STEPS[1]])
+
+
+def surfel_distances(
+    ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None
+) -> tuple[DirectedDistances, DirectedDistances]:
+    """From the reference's surface to the prediction's, and back. Neither region may be empty."""
+    starts, lengths, codes = _corner_stretches(ref, pred)
+    areas = [element_areas(axes_mm, flat_axis).take(side) for side in codes]
+    on_surface = [side > 0 for side in areas]
+    shared = (on_surface[0] & on_surface[1]).nonzero()[0]
+    shared_keys = keys.ranges(starts[shared], lengths[shared])
+    own = [(on_surface[side] & ~on_surface[1 - side]).nonzero()[0] for side in (0, 1)]
+    own_keys = [keys.ranges(starts[stretches], lengths[stretches]) for stretches in own]
+    box = ref.box.hull(pred.box).grown(1)
+
+    def directed(side: int) -> DirectedDistances:
+        distances = nearest_mm(own_keys[side], np.concatenate((shared_keys, own_keys[1 - side])), axes_mm, box)
+        weights = areas[side][own[side]].repeat(lengths[own[side]])
+        shared_area = (areas[side][shared] * lengths[shared]).sum()
+        return DirectedDistances(np.append(distances, 0), np.append(weights, shared_area))
+
+    return directed(0), directed(1)
+
+
+def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, list[NDArray[np.uint8]]]:
+    """Stretches of voxel corners along which neither block code changes: starts, lengths and both codes."""
+    # Each end of a run switches one bit in each of four rows of corners.
+    tags = (_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4)
+    events = np.concatenate(
+        [
+            ((np.concatenate((region.starts, region.stops)) << 3) + side_tags[:, None]).reshape(-1)
+            for region, side_tags in zip((ref, pred), tags, strict=True)
+        ]
+    )
+    events.sort()
+    states = np.bitwise_xor.accumulate(np.uint8(1) << (events.astype(np.uint8) & 7))
+    events >>= 3
+    last_at_corner = np.append(events[1:] != events[:-1], True).nonzero()[0]
+    corners, states = events[last_at_corner], states[last_at_corner]
+    # Each such corner is a stretch of one. It is followed by a stretch up to the next, with one state on both sides.
+    starts, lengths = corners.repeat(2), np.ones(2 * len(corners), np.int64)
+    starts[1::2] += 1
+    lengths[1:-1:2] = corners[1:] - corners[:-1] - 1
+    after = states.repeat(2)
+    before = np.concatenate((after[-1:], after[:-1]))
+    return starts, lengths, [(after & 15) | (before << 4), (after >> 4) | (before & 240)]

@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from segeval.errors import UsageError
+from segeval.options.declare import FilePath, Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    """Labels and values."""
+
+    binary: bool = option(False, "Join all non-zero values into label 1.")
+    label: Sequence[str] = option(
+        (),
+        "Score this label: 2, core=1,3 or tumour=2,3:1 (reference:prediction). Repeatable.",
+        metavar="NAME=VALUES",
+    )
+    labels: FilePath | None = option(
+        None,
+        "Take labels, regions and the ignore label from nnU-Net's file.",
+        metavar="dataset.json",
+        setting=False,
+    )
+    alias: Sequence[str] = option((), "Other names for a structure: GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES")
+    ignore_label: Sequence[str] = option(
+        (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
+    )
+    instances: bool = option(False, "Values number objects, not classes: each is one lesion of label 1.")
+    threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
+    ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeometryOptions(Options):
+    """Geometry."""
+
+    outside: Literal["count", "ignore"] = option(
+        "count", "Predicted voxels beyond the reference's field of view count as false positives, or not."
+    )
+    ignore_geometry: bool = option(False, "Compare voxels by index, on the reference's grid.")
+    ignore_frame_of_reference: bool = option(False, "Compare DICOM masks from different frames of reference.")
+    spacing: Sequence[float] | None = option(
+        None, "The pixel size in mm of pictures, which store none.", metavar="X,Y[,Z]", within=(1e-6, 1e6)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.spacing is not None and not 1 <= len(self.spacing) <= 3:
+            raise UsageError("--spacing", f"it has {len(self.spacing)} values", "Give one for each axis")

@@ -1,0 +1,1 @@
+"""Tables as CSV, terminal text, plots and HTML."""

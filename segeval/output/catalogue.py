@@ -1,0 +1,39 @@
+"""The metric catalogue in words, for `segeval metrics` and the docs."""
+
+import textwrap
+from itertools import groupby
+
+from segeval.metrics.catalogue import catalogue
+from segeval.metrics.declare import Metric
+from segeval.output.layout import WIDTH
+
+_HEADINGS = ("Unit", "Better", "If missed", "If lesion-free")
+
+
+def catalogue_text() -> str:
+    lines = []
+    for family, metrics in groupby(catalogue().values(), lambda metric: metric.family):
+        lines += [f"Family {family}", ""]
+        for metric in metrics:
+            facts = "; ".join(
+                f"{name.lower()}: {fact}" for name, fact in zip(_HEADINGS, _facts(metric), strict=True) if fact
+            )
+            wrapped = textwrap.wrap(metric.definition, WIDTH - 6)
+            lines += [f"  {metric.name}", *(f"      {line}" for line in (*wrapped, facts))]
+        lines.append("")
+    return "\n".join([*lines, "Missed: the reference has the label and nothing was predicted."])
+
+
+def catalogue_markdown() -> str:
+    rows = [("Metric", "Family", "Definition", *_HEADINGS), ("---",) * (3 + len(_HEADINGS))]
+    rows += [(f"`{it.name}`", it.family, it.definition.replace("|", "\\|"), *_facts(it)) for it in catalogue().values()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _facts(metric: Metric) -> tuple[str, ...]:
+    return (
+        metric.unit,
+        metric.better.value,
+        metric.when_missed.value,
+        "given" if metric.lesion_free else "empty",
+    )

@@ -1,0 +1,67 @@
+"""Notes, errors and progress, on stderr."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_LOG_INTERVAL_S = 30.0
+_REDRAW_INTERVAL_S = 0.1
+
+
+def printable(text: str) -> str:
+    """A user's text without control characters, which a terminal would obey."""
+    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+
+
+def error(message: object) -> None:
+    print(f"error: {printable(str(message))}", file=sys.stderr, flush=True)
+
+
+def note(message: str, *, quiet: bool) -> None:
+    if not quiet:
+        print(f"note: {printable(message)}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(total: int, *, quiet: bool) -> Iterator[Callable[[], None]]:
+    """A function to call after each case. It draws a bar on a terminal, and an occasional line in a log."""
+    if quiet or total < 2:
+        yield lambda: None
+    elif sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        yield from _bar(total)
+    else:
+        yield _counter(_LOG_INTERVAL_S, lambda done, elapsed_s: _log_line(done, total, elapsed_s), total=None)
+
+
+def _counter(interval_s: float, show: Callable[[int, float], None], total: int | None) -> Callable[[], None]:
+    started = shown = time.monotonic()
+    done = 0
+
+    def advance() -> None:
+        nonlocal done, shown
+        done += 1
+        now = time.monotonic()
+        if now - shown >= interval_s or done == total:
+            shown = now
+            show(done, now - started)
+
+    return advance
+
+
+def _log_line(done: int, total: int, elapsed_s: float) -> None:
+    minutes, seconds = divmod(round(elapsed_s / done * (total - done)), 60)
+    print(f"{done:,} of {total:,} cases done, about {minutes}:{seconds:02} left", file=sys.stderr, flush=True)
+
+
+def _bar(total: int) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = ("Scoring", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left")
+    # No thread redraws it, since workers are forked while it runs.
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        yield _counter(_REDRAW_INTERVAL_S, lambda done, _: bar.update(task, completed=done, refresh=True), total)

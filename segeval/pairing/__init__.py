@@ -1,0 +1,1 @@
+"""Names, patterns and lists become cases. Nothing here decodes a voxel."""

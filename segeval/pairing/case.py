@@ -1,0 +1,22 @@
+from dataclasses import dataclass, field
+
+from segeval.readers.source import Source
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    ref: Source
+    pred: Source | None
+    roi: Source | None = None
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        roles = {"ref": self.ref, "pred": self.pred, "roi": self.roi}
+        return {role: source for role, source in roles.items() if source is not None}
+
+
+@dataclass(frozen=True)
+class Pairing:
+    cases: list[Case]  # every reference, in order of name
+    unpaired: list[str] = field(default_factory=list)  # predictions without a reference

@@ -1,0 +1,1 @@
+"""A module for each format: the only place that knows formats."""

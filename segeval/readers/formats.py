@@ -1,0 +1,80 @@
+"""Which files are masks, and which reader takes each. Readers are imported when first needed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+import numpy as np
+
+from segeval.errors import InputError
+from segeval.masks.grid import Grid, GridError
+from segeval.masks.mask import Mask
+from segeval.readers.source import ReadRequest, Source
+
+
+class Reader(Protocol):
+    """A module of this package."""
+
+    def probe(self, source: Source, request: ReadRequest) -> Grid | None:
+        """The grid, from the header alone; None if the file has none of its own."""
+
+    def read(self, source: Source, request: ReadRequest) -> Mask: ...
+
+
+# Longer extensions come before those that end them.
+FORMAT_BY_EXTENSION = {".nii.gz": "nifti", ".nii": "nifti"}
+
+
+def split_extension(file_name: str) -> tuple[str, str | None]:
+    """The name without its format's extension, in any letter case, and that format."""
+    lower = file_name.lower()
+    for extension, format_name in FORMAT_BY_EXTENSION.items():
+        if lower.endswith(extension):
+            return file_name[: -len(extension)], format_name
+    return file_name, None
+
+
+def sources_among(files: Sequence[Path]) -> list[Source]:
+    """The masks among the files of one folder."""
+    formats = ((file, split_extension(file.name)[1]) for file in files)
+    return [Source(file, format_name, (file,)) for file, format_name in formats if format_name]
+
+
+def preload(sources: Iterable[Source]) -> None:
+    """Import the readers once, before workers are forked."""
+    for format_name in {source.format for source in sources}:
+        _reader(format_name)
+
+
+def probe_grid(source: Source, request: ReadRequest) -> Grid | None:
+    with _in_users_words(source):
+        return _reader(source.format).probe(source, request)
+
+
+def read_mask(source: Source, request: ReadRequest) -> Mask:
+    with _in_users_words(source):
+        return _reader(source.format).read(source, request)
+
+
+def _reader(format_name: str) -> Reader:
+    return cast(Reader, import_module(f"segeval.readers.{format_name}"))
+
+
+@contextmanager
+def _in_users_words(source: Source) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # damaged headers overflow; the checks on the result refuse them
+            yield
+    except GridError as error:
+        raise InputError(source.path, str(error), "Save it again with the scan's geometry") from None
+    except OSError as error:
+        raise unreadable(error, source.path) from None
+
+
+def unreadable(error: OSError, path: Path) -> InputError:
+    cause = f"it cannot be read ({error.strerror or error})"
+    return InputError(
+        error.filename or path, cause, "Check that the file, or the link's target, exists and is readable"
+    )

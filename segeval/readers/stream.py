@@ -1,0 +1,61 @@
+"""Raw voxels from a file, gzipped or not, a chunk at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from zlib_ng import gzip_ng, zlib_ng
+
+from segeval.masks.runs import Array
+from segeval.readers.damage import DamagedFile
+from segeval.readers.values import CHUNK_BYTES
+
+_MAX_DEFLATE_RATIO = 1032
+_HARMLESS_PADDING_BYTES = 4096
+
+
+class VoxelStream:
+    def __init__(self, path: Path, file: BufferedIOBase, capacity_bytes: int) -> None:
+        self.path, self.file, self.capacity_bytes = path, file, capacity_bytes
+
+    def chunks(self, offset: int, dtype: np.dtype[Any], count: int, *, has_footer: bool = False) -> Iterator[Array]:
+        """`count` voxels from byte `offset` on. The file is read to its end, where the checksum is."""
+        expected = count * dtype.itemsize
+        if offset + expected > self.capacity_bytes:
+            raise DamagedFile(
+                self.path,
+                f"it is truncated, or its header is wrong: the header claims {offset + expected:,} bytes, "
+                "more than the file can hold",
+            )
+        self.file.seek(offset)
+        buffer = np.empty(min(count, CHUNK_BYTES // dtype.itemsize), dtype)
+        for done in range(0, count, len(buffer)):
+            chunk = buffer[: count - done]
+            if self.file.readinto(chunk.view(np.uint8).data) < chunk.nbytes:
+                raise DamagedFile(self.path, "it is truncated: the voxels end before the header says they do")
+            yield chunk
+        surplus = 0
+        while rest := self.file.read(_HARMLESS_PADDING_BYTES):
+            surplus += len(rest)
+            if surplus > _HARMLESS_PADDING_BYTES and not has_footer:
+                raise DamagedFile(self.path, "it holds more voxels than its header describes")
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[VoxelStream]:
+    """Goes by the content, since people rename .nii and .nii.gz files freely."""
+    with path.open("rb") as file:
+        size = path.stat().st_size
+        if file.peek(2)[:2] != b"\x1f\x8b":
+            yield VoxelStream(path, file, size)
+            return
+        try:
+            with gzip_ng.GzipNGFile(fileobj=file) as inflated:  # type: ignore[no-untyped-call]
+                yield VoxelStream(path, inflated, size * _MAX_DEFLATE_RATIO)
+        except EOFError:
+            raise DamagedFile(path, "it is truncated: the compressed data ended early") from None
+        except (gzip_ng.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
+            raise DamagedFile(path, f"it is corrupt: the gzip data or its checksum is bad ({error})") from None

@@ -1,0 +1,1 @@
+"""Scoring one case, running many, and storing the results."""

@@ -1,0 +1,98 @@
+"""Running one function on many cases, here or on a cluster. A case that fails does not stop the others."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from segeval.errors import InputError, SegevalError
+from segeval.options.running import WorkerOptions
+from segeval.readers.formats import preload
+from segeval.readers.source import Source
+from segeval.run.cpus import available_cpus
+from segeval.run.pool import CAN_FORK, Outcome, Task, run_in_pool
+
+_FEW_TASKS = 8
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str  # the file, the cause and the remedy
+
+
+class Executor:
+    """A context, so that a cluster that does not answer is refused before any result is touched."""
+
+    def __init__(self, options: WorkerOptions) -> None:
+        self._options, self._stack = options, ExitStack()
+        self._client: Any = None
+
+    def __enter__(self) -> Self:
+        if self._options.scheduler is not None:
+            from segeval.run.cluster import connect
+
+            self._client = connect(self._options.scheduler)
+            self._stack.callback(self._client.close)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def run(
+        self,
+        work: Callable[[Task], Outcome],
+        tasks: Sequence[Task],
+        sources: Callable[[Task], Sequence[Source]],
+    ) -> Iterator[tuple[Task, Outcome | Failure]]:
+        """Each task with its outcome, as they finish. `sources` gives the masks that a task reads.
+
+        `work` and the tasks must be picklable. The largest tasks start first, so that none is left to the end.
+        """
+        tasks = sorted(tasks, key=lambda task: -sum(map(stored_bytes, sources(task))))
+        named = [(task, " and ".join(str(source.path) for source in sources(task))) for task in tasks]
+        guarded = partial(_guarded, work, os.getcwd() if self._client else None)  # noqa: PTH109
+        workers = self._options.jobs or available_cpus()
+        finished: Any
+        if self._client is not None:
+            from segeval.run.cluster import run_on_cluster
+
+            finished = run_on_cluster(guarded, named, self._client, _died)
+        elif multiprocessing.current_process().daemon or (not CAN_FORK and (workers == 1 or len(tasks) < _FEW_TASKS)):
+            finished = ((index, guarded(task)) for index, task in enumerate(named))
+        else:
+            preload(source for task in tasks for source in sources(task))
+            finished = run_in_pool(guarded, named, workers, _died)
+        self._stack.callback(finished.close)
+        return ((tasks[index], outcome) for index, outcome in finished)
+
+
+def stored_bytes(source: Source) -> int:
+    with suppress(OSError):
+        return sum(file.stat().st_size for file in source.files)
+    return 0
+
+
+def _guarded(work: Callable[[Task], Outcome], folder: str | None, named: tuple[Task, str]) -> Outcome | Failure:
+    task, files = named
+    try:
+        if folder is not None:
+            os.chdir(folder)
+        return work(task)
+    except SegevalError as error:
+        return Failure(str(error))
+    except MemoryError:
+        return Failure(str(InputError(files, "there is not enough memory for this case", _MORE_MEMORY)))
+    except Exception as error:  # from deep in a library, or our own fault: either way, only this case's
+        remedy = "Check that the files open in a viewer. If they do, please report this as a fault in segeval"
+        return Failure(str(InputError(files, f"it failed unexpectedly ({error!r})", remedy)))
+
+
+_MORE_MEMORY = "Run again with fewer --jobs or more memory"
+
+
+def _died(named: tuple[object, str], how: str) -> Failure:
+    cause = f"the worker died ({how}), most likely from a lack of memory or a crash on a damaged file"
+    return Failure(str(InputError(named[1], cause, _MORE_MEMORY)))

@@ -1,0 +1,108 @@
+"""Shards and single-case results, checked and joined. Every case must be there exactly once."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from segeval.errors import UsageError, listing
+from segeval.run.folder import RUN_FILE
+from segeval.run.record import CaseRecord
+from segeval.run.shards import shard_counts, shard_folder
+from segeval.run.store import RECORDS_FILE, StoredResult, load_result, read_run
+
+
+def load_parts(folders: Sequence[Path]) -> list[StoredResult]:
+    """The results that the folders are or hold."""
+    parts = [load_result(path) for folder in folders for path in _result_folders(folder)]
+    _refuse_other_settings(parts)
+    _refuse_shard_gaps([part for part in parts if "shard" in part.run])
+    return parts
+
+
+def joined_records(parts: Sequence[StoredResult]) -> list[CaseRecord]:
+    owners: dict[str, Path] = {}
+    for part in parts:
+        if twice := [record.case for record in part.records if record.case in owners]:
+            raise UsageError(
+                part.path,
+                f"it duplicates cases of {owners[twice[0]]}: {listing(twice)}",
+                "Give each case once. If these are shards of references that have changed, run them again",
+            )
+        owners.update(dict.fromkeys((record.case for record in part.records), part.path))
+    return sorted((record for part in parts for record in part.records), key=lambda record: record.case)
+
+
+def _result_folders(folder: Path) -> list[Path]:
+    counts = shard_counts(folder)
+    if len(counts) > 1:
+        cause = f"it mixes runs split into {listing(sorted(counts))} shards"
+        raise UsageError(folder / "shards", cause, "Delete the shards of the older run")
+    if counts:
+        (count,) = counts
+        paths = {index: shard_folder(folder, index, count) for index in range(1, count + 1)}
+        if unfinished := [index for index, path in paths.items() if not (path / RUN_FILE).exists()]:
+            raise _rerun(folder, "are missing or unfinished", unfinished, count)
+        return list(paths.values())
+    if _is_scored(folder):
+        return [folder]
+    # Results within it are newer than an earlier join of them.
+    return list(_scored_within(folder)) or [folder]
+
+
+def _is_scored(folder: Path) -> bool:
+    """Whether `evaluate` wrote there. An unfinished run counts, so that it is refused and not passed over."""
+    if not (folder / RUN_FILE).exists():
+        return (folder / RECORDS_FILE).exists()
+    return (folder / RECORDS_FILE).exists() and read_run(folder).get("command") == "evaluate"
+
+
+def _scored_within(folder: Path) -> Iterator[Path]:
+    for parent, children, _ in os.walk(folder):
+        children.sort()
+        if Path(parent) != folder and _is_scored(Path(parent)):
+            children.clear()
+            yield Path(parent)
+
+
+def _refuse_other_settings(parts: Sequence[StoredResult]) -> None:
+    def method(part: StoredResult) -> dict[str, object]:
+        with_roi = any("roi" in record.inputs for record in part.records)
+        return (
+            part.settings.stored()
+            | {"version": part.run["versions"]["segeval"]}
+            | ({"roi": with_roi} if part.records else {})
+        )
+
+    ranked = Counter(repr(method(part)) for part in parts if part.records)
+    usual = max(parts, key=lambda part: ranked[repr(method(part))])
+    expected = method(usual)
+    odd = [(part, [it for it, value in method(part).items() if expected.get(it) != value]) for part in parts]
+    if odd := [(part, names) for part, names in odd if names]:
+        first, names = odd[0]
+        changes = [f"{name.replace('_', '-')} {method(first)[name]}, not {expected.get(name)}" for name in names]
+        cause = f"its settings differ from those of {usual.path}: {listing(changes)}"
+        raise UsageError(first.path, cause, f"Rerun with the same settings: {listing(part.path for part, _ in odd)}")
+
+
+def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:
+    """Shards in one parent folder are of one run."""
+    runs: dict[object, list[StoredResult]] = {}
+    for part in shards:
+        runs.setdefault(part.path.resolve().parent, []).append(part)
+    present = {record.case for part in shards for record in part.records}
+    for parts in runs.values():
+        newest = max(parts, key=lambda part: (part.path / RUN_FILE).stat().st_mtime_ns)
+        count, cases = newest.run["shard"]["count"], newest.run["shard"]["all_cases"]
+        folder = newest.path.parent
+        if outdated := [part.run["shard"]["index"] for part in parts if part.run["shard"]["all_cases"] != cases]:
+            raise _rerun(folder, f"were run on another list of cases than {newest.path.name}", outdated, count)
+        if absent := [case for case in cases if case not in present]:
+            given = {part.run["shard"]["index"] for part in parts}
+            indices = [index for index in range(1, count + 1) if index not in given] or sorted(given)
+            raise _rerun(folder, f"leave out {listing(absent)}", indices, count)
+
+
+def _rerun(folder: Path, problem: str, indices: Sequence[int], count: int) -> UsageError:
+    shards = listing((f"{index}/{count}" for index in indices), 100)
+    return UsageError(folder, f"its shards {problem}", f"Rerun --shard {shards}")

@@ -1,0 +1,48 @@
+"""A case's files, read and aligned."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from segeval.errors import InputError
+from segeval.masks.aligned import AlignedCase
+from segeval.masks.grid import Grid
+from segeval.masks.mask import Mask
+from segeval.options.scoring import ComparisonOptions
+from segeval.pairing.case import Case
+from segeval.readers.formats import probe_grid, read_mask
+from segeval.readers.source import ReadRequest
+
+
+def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]:
+    """For a reference and for a prediction."""
+    spacing_mm = None if options.spacing is None else tuple(options.spacing)
+    return (
+        ReadRequest(options.ref_threshold, "--ref-threshold", spacing_mm),
+        ReadRequest(options.threshold, "--threshold", spacing_mm),
+    )
+
+
+def read_ref(case: Case, options: ComparisonOptions) -> Mask:
+    ref_request, pred_request = read_requests(options)
+
+    def pred_grid() -> Grid | None:
+        return None if case.pred is None else probe_grid(case.pred, pred_request)
+
+    return read_mask(case.ref, replace(ref_request, other_grid=pred_grid))
+
+
+def load_case(
+    case: Case, options: ComparisonOptions, on_unreadable: Callable[[InputError], None] | None = None
+) -> AlignedCase:
+    """A prediction that is missing is empty. So is an unreadable one, if `on_unreadable` takes its error."""
+    ref = read_ref(case, options)
+    request = replace(read_requests(options)[1], other_grid=lambda: ref.grid)
+    pred = Mask(ref.origin, ref.grid, {})
+    try:
+        pred = pred if case.pred is None else read_mask(case.pred, request)
+    except InputError as error:
+        if on_unreadable is None:
+            raise
+        on_unreadable(error)
+    roi = None if case.roi is None else read_mask(case.roi, replace(request, threshold=None))
+    return AlignedCase(ref, pred, options, roi)

@@ -1,0 +1,72 @@
+"""Scoring one case."""
+
+from segeval.errors import InputError
+from segeval.masks.aligned import AlignedCase, AlignedLabel
+from segeval.masks.labels import Label
+from segeval.masks.names import is_number, shared_name
+from segeval.metrics.catalogue import chosen_metrics
+from segeval.metrics.declare import Value
+from segeval.metrics.pair import MaskPair
+from segeval.options.scoring import Settings
+from segeval.pairing.case import Case
+from segeval.run.challenge import case_details
+from segeval.run.details import label_details
+from segeval.run.fingerprint import describe_inputs
+from segeval.run.loading import load_case
+from segeval.run.record import CaseRecord, LabelScores
+
+
+def score_case(case: Case, settings: Settings, method: str) -> CaseRecord:
+    # Hashed before it is read: a file that changes in between is then scored again by the next run.
+    inputs = describe_inputs(case)
+    unreadable: list[InputError] = []
+    forgiving = settings.missing in ("worst", "skip")
+    record = score_masks(case.name, load_case(case, settings, unreadable.append if forgiving else None), settings)
+    if case.pred is None or unreadable:
+        record.status, record.alignment = "missing", None
+        record.note = str(unreadable[0]) if unreadable else "no prediction"
+    record.inputs, record.method = inputs, method
+    return record
+
+
+def score_masks(name: str, case: AlignedCase, settings: Settings) -> CaseRecord:
+    record = CaseRecord(name, "ok", "; ".join(case.notes), case.alignment.kind)
+    explicit = case.plan.is_explicit
+    if explicit:
+        record.ref_structures = {name: bool(case.ref.structures[name]) for name in case.ref_names}
+        record.pred_structures = {name: bool(region) for name, region in case.pred.structures.items()}
+    labels = {label.name: label for label in case.labels}
+    for label in labels.values():
+        masks = case.select(label)
+        if not explicit:
+            # A value is in a file only by its voxels, while a segment is there even when it is empty.
+            if label.ref and (masks.ref or not is_number(label.name)):
+                record.ref_structures[label.name] = bool(masks.ref)
+            if label.pred and (masks.has_prediction or masks.pred_outside_ml or not is_number(label.name)):
+                record.pred_structures[label.name] = masks.has_prediction
+        if explicit or label.name in record.ref_structures or label.name in record.pred_structures:
+            record.labels[label.name] = score_label(masks, settings)
+    if not explicit:
+        record.absent = score_label(case.select(Label("", (), ())), settings)
+        refs, preds = (
+            [it for it, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
+        )
+        if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
+            record.joined = score_label(
+                case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings
+            )
+    record.details = case_details(case, settings)
+    return record
+
+
+def score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
+    pair, metrics = MaskPair(masks, settings), chosen_metrics(settings)
+    values: dict[str, Value] = {
+        "lesioned": int(bool(masks.ref)),
+        "clean": None if masks.ref else int(not masks.has_prediction),
+        "pred_outside_ml": masks.pred_outside_ml if masks.grid.physical else None,
+        "missed": int(not pair.shared_voxels) if masks.ref else None,
+    }
+    values.update((metric.name, metric.value(pair)) for metric in metrics)
+    has_lesions = any(metric.family == "lesion" for metric in metrics)
+    return LabelScores(values, pair.lesion_table() if has_lesions else {}, label_details(pair, settings))

@@ -1,0 +1,114 @@
+"""The records of a result folder, a line of JSON for each case, and run.json beside them."""
+
+import json
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from segeval.errors import UsageError, listing
+from segeval.options.scoring import Settings
+from segeval.run.folder import RUN_FILE, ResultFolder
+from segeval.run.record import CaseRecord
+from segeval.version import __version__
+
+FORMAT_VERSION = 1
+RECORDS_FILE = "records.jsonl"
+_LIBRARIES = ("numpy", "nibabel", "cc3d", "pykdtree", "pydicom", "SimpleITK", "shapely", "PIL", "scipy")
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    path: Path
+    run: dict[str, Any]  # run.json
+    settings: Settings
+    records: list[CaseRecord]  # in order of name
+
+
+def read_records(folder: Path) -> dict[str, CaseRecord]:
+    """The last whole record of each case. A line that a kill, a full disk or an edit has spoilt is passed over."""
+    records = {}
+    with suppress(FileNotFoundError, NotADirectoryError), (folder / RECORDS_FILE).open("rb") as file:
+        for line in file:
+            with suppress(ValueError, KeyError, TypeError):
+                checksum, _, body = line.rstrip()[1:-1].partition(b",")
+                if int(checksum) == crc32(body):
+                    record = CaseRecord.from_json(json.loads(body))
+                    records[record.case] = record
+    return records
+
+
+def write_records(folder: ResultFolder, records: Iterable[CaseRecord]) -> None:
+    folder.write(RECORDS_FILE, b"".join(map(_line, records)))
+
+
+@contextmanager
+def journal(folder: ResultFolder) -> Iterator[Callable[[CaseRecord], None]]:
+    """A function that stores one more record at once."""
+    with folder.writing(RECORDS_FILE), folder.claim(RECORDS_FILE).open("ab") as file:
+        if file.tell():
+            file.write(b"\n")  # the last line may have been cut short
+
+        def store(record: CaseRecord) -> None:
+            file.write(_line(record))
+            file.flush()
+
+        yield store
+        os.fsync(file.fileno())
+
+
+def _line(record: CaseRecord) -> bytes:
+    body = json.dumps(record.to_json(), separators=(",", ":"), allow_nan=False).encode()
+    return b"[%d,%s]\n" % (crc32(body), body)
+
+
+def write_run(folder: ResultFolder, command: str, facts: dict[str, Any], later_files: Iterable[str] = ()) -> None:
+    """run.json, which says that the run came to its end. `later_files` are still to be written."""
+    loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
+    versions = {"segeval": __version__, "python": platform.python_version()}
+    versions |= {name: module.__version__ for name, module in loaded.items() if hasattr(module, "__version__")}
+    files = sorted({*folder.written, RUN_FILE, *later_files})
+    run = {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "versions": versions,
+        **facts,
+        "files": files,
+    }
+    folder.write(RUN_FILE, json.dumps(run, indent=1, default=str).encode() + b"\n")
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    try:
+        run: dict[str, Any] = json.loads((folder / RUN_FILE).read_bytes())
+        version = run["format_version"] + 0
+    except (OSError, ValueError, KeyError, TypeError):
+        cause = f"it holds no finished segeval result: {RUN_FILE} is absent or damaged"
+        raise UsageError(folder, cause, "Give a result folder, or run segeval into it again") from None
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            folder, f"it has format version {version}, which is newer than this segeval", "Upgrade segeval"
+        )
+    return run
+
+
+def load_result(folder: Path) -> StoredResult:
+    """A result of `evaluate` or `summarize`."""
+    run = read_run(folder)
+    if run.get("command") not in ("evaluate", "summarize"):
+        raise UsageError(folder, f"it is a result of `segeval {run.get('command')}`", "Give one of `segeval evaluate`")
+    records = read_records(folder)
+    try:
+        names, settings = sorted(run["inputs"]), Settings(**run["settings"])
+    except (KeyError, TypeError) as error:
+        cause = f"it is damaged, or from a newer segeval ({error})"
+        raise UsageError(folder / RUN_FILE, cause, "Upgrade segeval, or run `segeval evaluate` again") from None
+    if lost := [name for name in names if name not in records]:
+        cause = f"it is damaged: there is no whole record of {listing(lost)}"
+        raise UsageError(folder / RECORDS_FILE, cause, "Run `segeval evaluate` into this folder again")
+    return StoredResult(folder, run, settings, [records[name] for name in names])

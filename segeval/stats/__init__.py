@@ -1,0 +1,1 @@
+"""Records and tables in, tables out. Nothing here sees a voxel."""

@@ -1,0 +1,121 @@
+"""The one reducer: stored records become the cohort's rows, for `evaluate` and `summarize` alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from segeval.errors import CohortError, counted, listing
+from segeval.masks.aligned import label_plan
+from segeval.metrics.catalogue import chosen_metrics
+from segeval.metrics.declare import Metric
+from segeval.metrics.lesions import LESION_COLUMNS
+from segeval.options.scoring import Settings
+from segeval.run.record import CaseRecord, LabelScores
+from segeval.stats.labels import cohort_labels
+from segeval.stats.table import Table
+
+
+class Row(NamedTuple):
+    """One label of one case. The scores of a failed case hold no values."""
+
+    record: CaseRecord
+    label: str
+    scores: LabelScores
+
+
+@dataclass(frozen=True)
+class Cohort:
+    settings: Settings
+    records: list[CaseRecord]  # in order of name, with the skipped ones
+    labels: list[str]
+    rows: list[Row]  # by case, then label
+    skipped: list[Row]  # left out under --missing skip
+    notes: list[str]
+    label_failure: CohortError | None
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return chosen_metrics(self.settings)
+
+    def rows_of_label(self, label: str) -> list[Row]:
+        return self.rows[self.labels.index(label) :: len(self.labels)]
+
+    @property
+    def case_failure(self) -> CohortError | None:
+        failed = [record.case for record in self.records if record.status == "error"]
+        if not failed:
+            return None
+        cause = f"could not be scored, so there is no summary: {listing(failed)}"
+        remedy = "Mend the causes, which the note column of cases.csv repeats, and run again: the others are kept"
+        return CohortError(f"{len(failed):,} of {counted(len(self.records), 'case')}", cause, remedy)
+
+    @cached_property
+    def cases(self) -> Table:
+        rows = self.rows
+        values = [row.scores.values for row in rows]
+
+        def columns(*names: str) -> Table:
+            return {name: [row.get(name) for row in values] for name in names}
+
+        return {
+            "case": [row.record.case for row in rows],
+            "label": [row.label for row in rows],
+            "status": [row.record.status for row in rows],
+            **columns("lesioned", "clean"),
+            "alignment": [row.record.alignment for row in rows],
+            **columns("pred_outside_ml"),
+            "note": [row.record.note or None for row in rows],
+            **columns(*(metric.name for metric in self.metrics)),
+        }
+
+    @cached_property
+    def lesions(self) -> Table:
+        """Beyond the standard columns, it has any that the records hold."""
+        rows = [row for row in self.rows if row.scores.lesions]
+        names = dict.fromkeys((*LESION_COLUMNS, *(name for row in rows for name in row.scores.lesions)))
+        table: Table = {"case": [], "label": [], **{name: [] for name in names}}
+        for record, label, scores in rows:
+            count = len(scores.lesions["lesion"])
+            table["case"] += [record.case] * count
+            table["label"] += [label] * count
+            for name in names:
+                table[name] += scores.lesions.get(name) or [None] * count
+        return table
+
+
+def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
+    ordered = sorted(records, key=lambda record: record.case)
+    labels = cohort_labels(ordered, label_plan(settings))
+    rows: list[Row] = []
+    skipped: list[Row] = []
+    for record in ordered:
+        is_missing = record.status == "missing"
+        for label, found in zip(labels.names, labels.scores(record), strict=True):
+            scores = found or LabelScores({})
+            if is_missing and settings.missing == "worst" and not scores.values["lesioned"]:
+                # It must not pass for a clean image, and there is no worst count of false positives.
+                known = {name: value for name, value in scores.values.items() if name.startswith("ref_")}
+                scores = LabelScores(known | {"lesioned": 0, "clean": 0}, details=scores.details)
+            (skipped if is_missing and settings.missing == "skip" else rows).append(Row(record, label, scores))
+    notes = [*labels.notes, *_case_notes(ordered, rows, settings)]
+    return Cohort(settings, ordered, labels.names, rows, skipped, notes, labels.failure)
+
+
+def _case_notes(records: list[CaseRecord], rows: list[Row], settings: Settings) -> list[str]:
+    treated = {"skip": "left out", "worst": "scored as the worst result"}.get(settings.missing, "scored as empty")
+    outside = "counted as false positives" if settings.outside == "count" else "left out"
+    cases_by_remark = {
+        f"no usable prediction, {treated}": [it.case for it in records if it.status == "missing"],
+        "resampled onto the reference grid": [it.case for it in records if it.alignment == "resampled"],
+        f"predicted voxels beyond the reference's field of view, {outside}": _having(rows, "pred_outside_ml"),
+        "resampling erased a predicted lesion": _having(rows, "pred_lesions_lost"),
+    }
+    for record in records:
+        if record.status == "ok" and record.note:
+            cases_by_remark.setdefault(record.note, []).append(record.case)
+    return [f"{remark}: {listing(cases, 5)}" for remark, cases in cases_by_remark.items() if cases]
+
+
+def _having(rows: list[Row], column: str) -> list[str]:
+    return list(dict.fromkeys(row.record.case for row in rows if row.scores.values.get(column)))

@@ -1,0 +1,107 @@
+"""Quality gates: `--require [LABEL:]METRIC[.GROUP][.STATISTIC] OPERATOR LIMIT`."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from segeval.errors import GateError, UsageError, listing, suggestion
+from segeval.masks.names import name_keys
+from segeval.metrics.declare import Metric
+from segeval.stats.cohort import Cohort
+from segeval.stats.summary import GROUPS, STATISTICS, row_names
+from segeval.stats.table import Table, from_rows, rows_of
+
+_OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_STATISTICS = ("mean", "each", *STATISTICS)
+_SYNTAX = re.compile(
+    r"(?:(?P<label>.+):)?\s*(?P<metric>\w+(?:\.[0-9]\w*)?)"
+    r"(?:\.(?P<group>lesioned|lesion_free))?(?:[._](?P<statistic>\w+))?"
+    r"\s*(?P<operator>[<>]=?)\s*(?P<limit>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)"
+)
+_COLUMNS = (
+    "require",
+    "label",
+    "metric",
+    "group",
+    "statistic",
+    "operator",
+    "limit",
+    "value",
+    "passed",
+    "case",
+)
+
+
+@dataclass(frozen=True)
+class Gate:
+    require: str  # as typed
+    label: str | None  # None: every label
+    metric: str
+    group: str
+    statistic: str
+    operator: str
+    limit: float
+
+
+def parse_gates(texts: Sequence[str], metrics: Sequence[Metric]) -> list[Gate]:
+    gates = []
+    for text in texts:
+        subject = f"--require {text}"
+        if not (match := _SYNTAX.fullmatch(text.strip())):
+            remedy = "Write 'dice>=0.7' or 'core:hd95_mm.median<=5', in quotes so that the shell leaves > and < alone"
+            raise UsageError(subject, "this is no limit", remedy)
+        statistic = match["statistic"] or "mean"
+        if statistic not in _STATISTICS:
+            raise UsageError(subject, f"{statistic} is no statistic", f"Choose one of {listing(_STATISTICS)}")
+        known = [metric.name for metric in metrics] if statistic == "each" else row_names(metrics)
+        if (name := match["metric"].lower()) not in known:
+            cause = f"{name} is not among this run's metrics{suggestion(name, known)}"
+            raise UsageError(subject, cause, "Correct it, or add it to --metrics")
+        label, group = match["label"] and match["label"].strip(), match["group"] or GROUPS[0]
+        gates.append(Gate(text, label, name, group, statistic, match["operator"], float(match["limit"])))
+    return gates
+
+
+def check_gates(gates: Sequence[Gate], cohort: Cohort, summary: Table) -> Table:
+    """gates.csv. An undefined value fails, as does a label that the cohort lacks."""
+    summary_rows = {(row["label"], row["metric"]): row for row in rows_of(summary)}
+    rows = []
+    for gate in gates:
+        labels = cohort.labels
+        if gate.label is not None:
+            key_of = name_keys([cohort.labels, [gate.label]])
+            labels = [label for label in cohort.labels if key_of[label] == key_of[gate.label]] or [gate.label]
+        for label in labels:
+            value, case = None, None
+            if label in cohort.labels and gate.statistic == "each":
+                value, case = _worst_case(gate, cohort, label)
+            elif label in cohort.labels:
+                column = gate.group if gate.statistic == "mean" else f"{gate.group}_{gate.statistic}"
+                value = summary_rows[label, gate.metric][column]
+            # Judged as the CSV shows it, so that 0.7 never fails ">= 0.7" by its last bit.
+            passed = value is not None and _OPERATORS[gate.operator](float(f"{value:.10g}"), gate.limit)
+            rows.append(vars(gate) | {"label": label, "value": value, "passed": int(passed), "case": case})
+    return from_rows(_COLUMNS, rows)
+
+
+def gate_failure(gates: Table) -> GateError | None:
+    failed = [_describe(row) for row in rows_of(gates) if not row["passed"]]
+    remedy = "See gates.csv and summary.failed.csv"
+    return GateError("--require", f"not met: {listing(failed)}", remedy) if failed else None
+
+
+def _worst_case(gate: Gate, cohort: Cohort, label: str) -> tuple[float | None, str | None]:
+    lesioned = gate.group == GROUPS[0]
+    column = "clean" if gate.metric == "dice" and not lesioned else gate.metric  # as in the summary
+    rows = [row for row in cohort.rows_of_label(label) if row.scores.values["lesioned"] == lesioned]
+    values = [(row.scores.values.get(column), row.record.case) for row in rows]
+    sign = 1 if gate.operator.startswith(">") else -1
+    return min(values, key=lambda it: (it[0] is not None, sign * (it[0] or 0)), default=(None, None))
+
+
+def _describe(row: dict[str, Any]) -> str:
+    value = "undefined" if row["value"] is None else f"{row['value']:.10g}"
+    case = f", case {row['case']}" if row["case"] else ""
+    return f"{row['require']} (it is {value} for label {row['label']}{case})"

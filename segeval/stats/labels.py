@@ -1,0 +1,100 @@
+"""The cohort's labels, and the rules that no single case can decide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from segeval.errors import CohortError, listing
+from segeval.masks.labels import LabelPlan
+from segeval.masks.names import label_order, name_keys, shared_name
+from segeval.run.record import CaseRecord, LabelScores
+
+_CASES_TO_TRUST_A_LONE_LABEL = 5
+
+
+@dataclass
+class CohortLabels:
+    names: list[str]
+    key_of: dict[str, str] = field(default_factory=dict)  # equal for a label's spellings
+    joined: str | None = None  # the label that both sides' only structures make up
+    notes: list[str] = field(default_factory=list)
+    failure: CohortError | None = None
+
+    def scores(self, record: CaseRecord) -> list[LabelScores | None]:
+        """A case's scores for each label."""
+        by_key: dict[str, LabelScores] = {}
+        for name, scores in record.labels.items():
+            if self.key_of[name] not in by_key or scores.values["clean"] != 1:
+                by_key[self.key_of[name]] = scores
+        if self.joined is not None and record.joined is not None:
+            by_key[self.key_of[self.joined]] = record.joined
+        return [by_key.get(self.key_of[name], record.absent) for name in self.names]
+
+
+def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan) -> CohortLabels:
+    refs, preds = (
+        [record.ref_structures for record in records],
+        [record.pred_structures for record in records],
+    )
+    if plan.is_explicit:
+        return _named_labels(plan, _merged(refs), _merged(preds))
+    key_of = name_keys([*refs, *preds])
+    shown: dict[str, str] = {}
+    for name, key in key_of.items():  # the references' first spelling wins
+        shown.setdefault(key, name)
+    ref, pred = (
+        _merged([{shown[key_of[name]]: found for name, found in it.items()} for it in side]) for side in (refs, preds)
+    )
+    in_ref, in_pred = _with_voxels(ref), _with_voxels(pred)
+    labels = CohortLabels(sorted(shown.values(), key=label_order) or ["1"], key_of)
+    only_ref, only_pred = in_ref or list(ref), in_pred or list(pred)
+    if len(only_ref) == len(only_pred) == 1 and (joined := shared_name(only_ref[0], only_pred[0])):
+        merged = {key_of[only_ref[0]], key_of[only_pred[0]]}
+        key = key_of.setdefault(joined, joined)
+        labels.key_of = {name: key if old in merged else old for name, old in key_of.items()}
+        labels.names = sorted({joined, *(it for it in labels.names if key_of[it] not in merged)}, key=label_order)
+        labels.joined = joined
+        labels.notes.append(
+            f"the references' {only_ref[0]} and the predictions' {only_pred[0]} are taken as one label, {joined}"
+        )
+        return labels
+    key_of.setdefault("1", "1")
+    counts = sorted((len(in_ref), len(in_pred)))
+    scored = sum(record.status == "ok" for record in records)
+    disjoint = counts[0] > 0 and not set(in_ref) & set(in_pred)
+    if disjoint or (counts[0] == 1 < counts[1] and scored >= _CASES_TO_TRUST_A_LONE_LABEL):
+        labels.failure = CohortError(
+            "labels",
+            f"the references hold {listing(in_ref, 30)}, but the predictions hold {listing(in_pred, 30)}",
+            "Pass --binary to join all values, or --label NAME=REF_VALUES:PRED_VALUES to say which belong together",
+        )
+        return labels
+    for side, own, other in (("references", in_ref, in_pred), ("predictions", in_pred, in_ref)):
+        if alone := sorted(set(own) - set(other), key=label_order):
+            labels.notes.append(f"labels found only in the {side}: {listing(alone, 30)}")
+    return labels
+
+
+def _named_labels(plan: LabelPlan, ref: dict[str, bool], pred: dict[str, bool]) -> CohortLabels:
+    names = [label.name for label in plan.labels(ref, pred)]
+    labels = CohortLabels(names, {name: name for name in names})
+    if plan.named:
+        for side, present, found in (
+            ("reference", ref, [label.ref for label in plan.labels(ref, pred)]),
+            ("prediction", pred, [label.pred for label in plan.labels(ref, pred)]),
+        ):
+            if unmatched := [name for name, members in zip(names, found, strict=True) if not members]:
+                held = listing(sorted(present, key=label_order), 30)
+                labels.notes.append(f"no {side} has the values of {listing(unmatched)}; they hold {held}")
+    return labels
+
+
+def _merged(masks: Sequence[dict[str, bool]]) -> dict[str, bool]:
+    merged: dict[str, bool] = {}
+    for mask in masks:
+        for name, found in mask.items():
+            merged[name] = found or merged.get(name, False)
+    return merged
+
+
+def _with_voxels(structures: dict[str, bool]) -> list[str]:
+    return sorted((name for name, found in structures.items() if found), key=label_order)

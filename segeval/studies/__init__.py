@@ -1,0 +1,1 @@
+"""Other questions, answered from the same parts: raters, edits, outliers and phantoms."""
