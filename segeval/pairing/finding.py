@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from segeval.errors import UsageError, listing
-from segeval.readers.formats import FORMAT_BY_EXTENSION, sources_among, split_extension
+from segeval.readers.formats import FORMAT_BY_EXTENSION, header_of, sources_among, split_extension
 from segeval.readers.source import Source
 
 RESULT_MARKER = ".segeval"  # a file in each folder that segeval writes
@@ -22,7 +22,8 @@ def find_masks(
     if not os.path.lexists(path):
         raise UsageError(path, "there is no such file or folder", f"Check the path given to {flag}")
     found: dict[str, Source] = {}
-    for parts, source in _walk(path, (), set()) if path.is_dir() else [((), s) for s in sources_among([path])]:
+    walked = _walk(path, (), set()) if path.is_dir() else [((), s) for s in sources_among([header_of(path)])]
+    for parts, source in walked:
         name = case_name("/".join((*parts, split_extension(source.path.name)[0])))
         if found.setdefault(name, source) is not source:
             raise UsageError(source.path, f"it and {found[name].path} are both case {name}", "Keep one of them")
@@ -39,6 +40,11 @@ def require_masks(
         "no mask was found there",
         f"Give {flag} masks of a known kind: {listing(FORMAT_BY_EXTENSION, 30)}",
     )
+
+
+def is_single_mask(path: Path) -> bool:
+    """Whether the path stands for one mask, and not for a cohort. Two of these pair whatever their names."""
+    return path.is_file()
 
 
 def case_name(text: str) -> str:

@@ -1,5 +1,6 @@
 """Which files are masks, and which reader takes each. Readers are imported when first needed."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -23,8 +24,33 @@ class Reader(Protocol):
     def read(self, source: Source, request: ReadRequest) -> Mask: ...
 
 
+class DetachedReader(Reader, Protocol):
+    """A reader whose headers may keep their voxels in other files."""
+
+    def data_files(self, header: Path) -> tuple[Path, ...]:
+        """Those files. It never raises: reading says what is wrong."""
+
+
 # Longer extensions come before those that end them.
-FORMAT_BY_EXTENSION = {".nii.gz": "nifti", ".nii": "nifti"}
+FORMAT_BY_EXTENSION = {
+    ".nii.gz": "nifti",
+    ".nii": "nifti",
+    ".seg.nrrd": "nrrd",
+    ".nrrd": "nrrd",
+    ".seg.nhdr": "nrrd",
+    ".nhdr": "nrrd",
+    ".mha": "metaimage",
+    ".mhd": "metaimage",
+    ".mgz": "mgh",
+    ".mgh": "mgh",
+    ".hdr.gz": "analyze",
+    ".hdr": "analyze",
+    ".png": "picture",
+    ".tiff": "picture",
+    ".tif": "picture",
+}
+_DETACHED_HEADERS = (".nhdr", ".mhd", ".hdr", ".hdr.gz")
+_ANALYZE_VOXELS = re.compile(r"\.img(\.gz)?$", re.IGNORECASE)
 
 
 def split_extension(file_name: str) -> tuple[str, str | None]:
@@ -39,7 +65,23 @@ def split_extension(file_name: str) -> tuple[str, str | None]:
 def sources_among(files: Sequence[Path]) -> list[Source]:
     """The masks among the files of one folder."""
     formats = ((file, split_extension(file.name)[1]) for file in files)
-    return [Source(file, format_name, (file,)) for file, format_name in formats if format_name]
+    sources = [_source(file, format_name) for file, format_name in formats if format_name]
+    data_files = {file for source in sources for file in source.files[1:]}
+    return [source for source in sources if source.path not in data_files]
+
+
+def header_of(file: Path) -> Path:
+    """The .hdr beside an .img. Any other file is its own header."""
+    stem, is_voxels = _ANALYZE_VOXELS.subn("", file.name)
+    headers = (file.with_name(stem + extension) for extension in (".hdr", ".hdr.gz", ".HDR", ".HDR.GZ"))
+    return next((header for header in headers if header.is_file()), file) if is_voxels else file
+
+
+def _source(file: Path, format_name: str) -> Source:
+    if file.name.lower().endswith(_DETACHED_HEADERS):
+        data_files = cast(DetachedReader, _reader(format_name)).data_files(file)
+        return Source(file, format_name, (file, *(data for data in data_files if data != file)))
+    return Source(file, format_name, (file,))
 
 
 def preload(sources: Iterable[Source]) -> None:
