@@ -1,10 +1,50 @@
-from dataclasses import dataclass
+"""The options of `report`, and of `--report` in the other commands."""
 
-from segeval.options.declare import Options, option
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from segeval.errors import UsageError, suggestion
+from segeval.options.config import ConfigOptions
+from segeval.options.declare import REQUIRED, FilePath, Options, option
+from segeval.options.running import ConsoleOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithReportOptions(Options):
-    """Output."""
+class PageOptions(Options):
+    """Report."""
 
-    report: bool = option(False, "Also write report.html.")
+    overlay: Sequence[str] = option((), "Also draw this case's masks in the report. Repeatable.", metavar="CASE")
+    plot_label: Sequence[str] = option(
+        (), "Among very many labels, also give this one its own plots. Repeatable.", metavar="LABEL"
+    )
+    hide_names: bool = option(False, "Number the cases in the report, for names that could identify a patient.")
+
+    def refuse_unknown_overlays(self, cases: Collection[str]) -> None:
+        for name in self.overlay:
+            if name not in cases:
+                cause = f"there is no case {name}{suggestion(name, cases)}"
+                raise UsageError("--overlay", cause, "Name it as the case column of cases.csv does")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithReportOptions(PageOptions):
+    """Report."""
+
+    report: bool = option(False, "Also write report.html, and figures, tables and methods in paper/.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.overlay or self.plot_label) and not self.report:
+            raise UsageError("--overlay" if self.overlay else "--plot-label", "it needs a report", "Add --report")
+
+
+@dataclass(frozen=True)
+class ReportOptions(PageOptions, ConsoleOptions, ConfigOptions):
+    """Inputs and result."""
+
+    result: FilePath = option(REQUIRED, "A result folder.", argument=True)
+    _: KW_ONLY
+    images: FilePath | None = option(
+        None, "The scans to draw on, named as the cases. By default, those given to evaluate.", metavar="DIR"
+    )
+    out: FilePath | None = option(None, "Write the report here, in place of RESULT.", metavar="OUT", short="-o")
