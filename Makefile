@@ -24,7 +24,7 @@ test-browser: .venv/has-test .venv/has-browser
 test-peers: .venv-peers/ready
 	.venv-peers/bin/pytest -q -m peers
 
-test-slurm: .venv/has-test
+test-slurm: .venv/has-test .venv/has-slurm
 	$(BIN)/pytest -q -m slurm
 
 clean:

@@ -96,6 +96,8 @@ def _score(
             records[record.case] = record
             if record.status == "error":
                 console.error(record.note)
+            elif record.status == "missing" and "pred" in record.inputs:
+                console.note(record.note, quiet=quiet)
             advance()
 
         score_cases(pending, settings, executor, finished)

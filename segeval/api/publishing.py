@@ -35,6 +35,7 @@ class Publisher:
         self._command, self._settings, self._options = command, settings, options
         self._gates = parse_gates(options.require, chosen_metrics(settings))
         self._analysis = Analysis(cases, settings, options)
+        options.refuse_unknown_overlays(cases)
         for case in cases if options.case_files else ():
             if not is_plain_name(f"{case}.csv"):
                 raise UsageError("--case-files", f"the case name {case!r} is no file name", "Rename the case")
@@ -92,7 +93,7 @@ class Publisher:
         has_summary = "summary" in tables
         later = [RECORDS_FILE, summary_name] if has_summary else [RECORDS_FILE]
         write_run(folder, self._command, self._facts(cohort) | facts, later)
-        if has_summary and self._options.report:
+        if self._options.report and "shard" not in facts:
             from segeval.api.report import write_report
 
             write_report(folder, tables, self._options)

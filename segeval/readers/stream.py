@@ -31,12 +31,12 @@ class VoxelStream:
                 "more than the file can hold",
             )
         self.file.seek(offset)
-        buffer = np.empty(min(count, CHUNK_BYTES // dtype.itemsize), dtype)
-        for done in range(0, count, len(buffer)):
-            chunk = buffer[: count - done]
-            if self.file.readinto(chunk.view(np.uint8).data) < chunk.nbytes:
+        step = CHUNK_BYTES - CHUNK_BYTES % dtype.itemsize
+        for done in range(0, expected, step):
+            wanted = min(step, expected - done)
+            if len(chunk := self.file.read(wanted)) < wanted:
                 raise DamagedFile(self.path, "it is truncated: the voxels end before the header says they do")
-            yield chunk
+            yield np.frombuffer(chunk, dtype)
         surplus = 0
         while rest := self.file.read(_HARMLESS_PADDING_BYTES):
             surplus += len(rest)

@@ -72,14 +72,14 @@ def thresholded(
 
 
 def _is_blank(chunk: Array) -> bool:
-    return not chunk.view(np.uint8).max(initial=0)
+    return not chunk.dtype.hasobject and not chunk.view(np.uint8).max(initial=0)
 
 
 def _scaled(volume: Volume, stored: Array) -> Array:
     if stored.dtype.kind not in "biuf":
         raise InputError(
             volume.origin,
-            f"its voxels are colours or complex numbers ({stored.dtype})",
+            f"its voxels are no real numbers but colours, complex numbers or objects ({stored.dtype})",
             "Save it as a label map",
         )
     if (volume.slope, volume.intercept) == (1, 0):

@@ -52,6 +52,11 @@ class ResultFolder:
         _OPEN_HERE.discard(self._real)
         self._marker.close()
 
+    @property
+    def owned(self) -> frozenset[str]:
+        """The names of the files that segeval has written here."""
+        return frozenset(self._owned)
+
     def clear(self, keep: Iterable[str] = ()) -> None:
         """Remove what earlier runs wrote, so that nothing stale can pass for this run's."""
         stale = self._owned.difference(keep)

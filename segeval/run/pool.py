@@ -16,6 +16,7 @@ Outcome = TypeVar("Outcome")
 
 # Forked workers start in milliseconds, with all imports done. Elsewhere, forking is not safe.
 CAN_FORK = sys.platform == "linux"
+_KEPT_MEMORY_BYTES = 31 * 2**20
 
 
 class _Worker(Generic[Task, Outcome]):
@@ -80,6 +81,8 @@ def _serve(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for connection in inherited:  # or we would not notice the parent's death
         connection.close()
+    # Once glibc has seen a large block freed, it keeps freed memory. Fresh pages cost more than the arithmetic.
+    bytes(_KEPT_MEMORY_BYTES)
     with threadpool_limits(1), suppress(EOFError, ConnectionError):
         while True:
             pipe.send(work(tasks[pipe.recv()]))

@@ -1,0 +1,76 @@
+"""`segeval evaluate --jobs 1` beside other tools: whole processes, each held to one core."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import SEGEVAL, process_cost
+from benchmarks.peer_loop import TOOLS
+
+HERE = Path(__file__).parent
+
+
+def copied(ref, pred, count, scratch):
+    """The pairs over and over, as real copies under new names."""
+    names = sorted(path.name for path in ref.iterdir())
+    for role, folder in (("ref", ref), ("pred", pred)):
+        (scratch / role).mkdir()
+        for number in range(count):
+            name = names[number % len(names)]
+            shutil.copyfile(folder / name, scratch / role / f"{number:05}_{name}")
+    return scratch / "ref", scratch / "pred"
+
+
+def compare(ref, pred, scratch, *, binary=False, peers=("surface-distance",), peer_python=sys.executable, repeats=3):
+    """Each tool's cost by name, segeval's first."""
+    out = scratch / "out"
+    command = [*SEGEVAL, "evaluate", "-r", ref, "-p", pred, "-o", out, "--jobs", 1, "--quiet"]
+    costs = {"segeval": process_cost(command + ["--binary"] * binary, fresh=out, repeats=max(repeats, 3))}
+    labels = ["any"] if binary else json.loads((out / "run.json").read_bytes())["labels"]
+    for tool in peers:
+        python = sys.executable if tool in ("surface-distance", "reading") else peer_python
+        costs[tool] = process_cost([python, HERE / "peer_loop.py", tool, ref, pred, *labels], repeats=repeats)
+    return costs
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path, metavar="REF PRED", help="by default, phantoms")
+    parser.add_argument("--copies", type=int, help="copy the pairs until there are this many")
+    parser.add_argument("--binary", action="store_true")
+    parser.add_argument("--repeats", type=int, default=3, help="the quickest of this many runs counts")
+    parser.add_argument("--also", nargs="+", default=[], choices=list(TOOLS)[1:], help="further tools")
+    parser.add_argument("--peer-python", default=".venv-peers/bin/python", help="where those are installed")
+    args = parser.parse_args()
+    if len(args.folders) not in (0, 2):
+        parser.error("give both folders, or neither")
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        ref, pred = args.folders or (scratch / "phantom/ref", scratch / "phantom/pred")
+        if not args.folders:
+            phantom = ["phantom", "-o", ref.parent, "--cases", "60", "--shape", "240,240,155", "--spacing", "1,1,1"]
+            subprocess.run([*SEGEVAL, *phantom, "--quiet"], check=True)
+        if args.copies:
+            ref, pred = copied(ref, pred, args.copies, scratch)
+        peers = ("surface-distance", "reading", *args.also)
+        costs = compare(
+            ref, pred, scratch, binary=args.binary, peers=peers, peer_python=args.peer_python, repeats=args.repeats
+        )
+        costs["inflating"] = process_cost([sys.executable, HERE / "inflate_only.py", ref, pred])
+    titles = {
+        "surface-distance": "SimpleITK + surface-distance",
+        "reading": "SimpleITK, reading only",
+        "inflating": "inflating only",
+    }
+    ours = costs["segeval"]
+    for tool, cost in costs.items():
+        ratios = f"{cost.wall_s / ours.wall_s:6.1f}x the time {cost.peak_mb / ours.peak_mb:5.1f}x the memory"
+        print(f"{titles.get(tool, tool):29}{cost}{ratios}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+import inspect
+import multiprocessing
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import segeval
+from tests.support import AFFINE, blobs, boxes, save_cohort
+
+
+def test_evaluate_returns_the_tables_that_it_writes(tmp_path):
+    ref, pred = save_cohort(tmp_path, {f"c{n}": (blobs(n) * (n > 0), blobs(n + 1)) for n in range(7)})
+    result = segeval.evaluate(str(ref), pred, out=tmp_path / "out", metrics=["overlap", "lesion"])
+    for name in ("cases", "lesions", "summary"):
+        written = pd.read_csv(tmp_path / f"out/{name}.csv", dtype={"label": str})
+        pd.testing.assert_frame_equal(getattr(result, name), written, check_dtype=False)
+
+
+def test_evaluate_writes_nothing_without_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folders = save_cohort(tmp_path, {"a": (blobs(0), blobs(0))})
+    before = sorted(tmp_path.rglob("*"))
+    assert segeval.evaluate(*folders).cases.dice[0] == 1
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def dice_of(folders):
+    return segeval.evaluate(*folders).cases.dice[0]
+
+
+def test_evaluate_works_inside_a_worker_that_may_have_no_children(tmp_path):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.map(dice_of, [save_cohort(tmp_path, {"a": (blobs(0), blobs(0))})]) == [1]
+
+
+def test_a_mistyped_option_is_an_error():
+    with pytest.raises(TypeError, match="nearest: threshold"):
+        segeval.evaluate("ref", "pred", treshold=0.5)
+    with pytest.raises(segeval.UsageError, match="true or false"):
+        segeval.evaluate("ref", "pred", binary="no")
+
+
+def test_the_signature_shows_the_options():
+    parameters = inspect.signature(segeval.evaluate).parameters
+    assert list(parameters)[:3] == ["ref", "pred", "out"]
+    assert parameters["binary"].kind is inspect.Parameter.KEYWORD_ONLY
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda mask: mask.astype(bool)[..., None]])
+def test_score_agrees_with_evaluate_in_any_memory_order(tmp_path, layout):
+    ref, pred = blobs(1), blobs(2)
+    row = segeval.evaluate(*save_cohort(tmp_path, {"a": (ref, pred)})).cases.iloc[0]
+    scores = segeval.score(
+        layout(ref), pred[..., None] if layout(ref).ndim > 3 else pred, spacing=AFFINE.diagonal()[:3]
+    )
+    numbers = [name for name in scores if name not in ("label", "clean")]
+    assert len(numbers) > 30
+    assert {name: scores[name] for name in numbers} == pytest.approx(dict(row[numbers]))
+
+
+def test_without_a_spacing_millimetres_stay_undefined():
+    scores = segeval.score([[1, 1, 0], [0, 0, 0]], [[0, 1, 1], [0, 0, 0]])
+    assert [scores[name] for name in ("dice", "hd_mm", "nsd", "ref_volume_ml")] == [0.5, None, None, None]
+
+
+def test_score_lists_lesions_by_the_arrays_axes():
+    lesions = segeval.score(boxes(np.s_[1, 2, 3]), boxes(), spacing=(1, 10, 100)).lesions
+    assert lesions[["outcome", "x_mm", "y_mm", "z_mm"]].to_numpy().tolist() == [["missed", 1, 20, 300]]
+
+
+def test_several_labels_are_never_mixed():
+    mask = blobs(1) + blobs(2)
+    with pytest.raises(segeval.UsageError, match="several labels: 1, 2"):
+        segeval.score(mask, mask)["dice"]
+
+
+@pytest.mark.parametrize(
+    ("ref", "pred", "spacing", "words"),
+    [
+        (np.ones((2, 2)), np.ones((2, 3)), None, "shape"),
+        (np.ones(4), np.ones(4), None, "axes"),
+        (np.ones((2, 0)), np.ones((2, 0)), None, "impossible size"),
+        (np.ones((2, 2, 2)), np.ones((2, 2, 2)), (1, 1), "2 values for 3 axes"),
+        (np.ones((2, 2)), np.ones((2, 2)), (1, 0), "out of range"),
+        (np.full((2, 2), None), np.ones((2, 2)), None, "label map"),
+    ],
+)
+def test_bad_arrays_are_refused(ref, pred, spacing, words):
+    with pytest.raises(segeval.SegevalError, match=words):
+        segeval.score(ref, pred, spacing=spacing)

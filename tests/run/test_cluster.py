@@ -1,0 +1,33 @@
+import os
+import signal
+import sys
+
+from distributed import LocalCluster
+
+from segeval.run import store
+from tests.support import csv_files
+
+
+def test_dask_with_a_worker_killed_midway_changes_no_byte(cohort, cli, tmp_path, expected_csvs, monkeypatch):
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path, **settings) as cluster:
+        victims, stored, as_line = [worker.pid for worker in cluster.workers.values()][:1], [], store._line
+
+        def kill_a_worker_at_the_third(record):
+            stored.append(record.case)
+            if len(stored) == 3:
+                os.kill(victims.pop(), signal.SIGKILL)
+            return as_line(record)
+
+        monkeypatch.setattr(store, "_line", kill_a_worker_at_the_third)
+        monkeypatch.chdir(tmp_path)  # the workers began elsewhere
+        outcome = cli("evaluate", "-r", "ref", "-p", "pred", "-o", "out", "--scheduler", cluster.scheduler_address)
+    assert (outcome.status, victims, len(stored)) == (0, [], 30)
+    assert csv_files(tmp_path / "out") == expected_csvs
+
+
+def test_without_dask_the_extra_is_named(cohort, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    outcome = cli(*cohort, "--scheduler", "127.0.0.1:1")
+    assert (outcome.status, "[dask]" in outcome.stderr) == (2, True)
+    assert not (tmp_path / "out").exists()
