@@ -22,6 +22,7 @@ class Row(NamedTuple):
     record: CaseRecord
     label: str
     scores: LabelScores
+    slice: int | None = None  # with --slices, its index in the reference
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Cohort:
         rows = [row for row in self.rows if row.scores.lesions]
         names = dict.fromkeys((*LESION_COLUMNS, *(name for row in rows for name in row.scores.lesions)))
         table: Table = {"case": [], "label": [], **{name: [] for name in names}}
-        for record, label, scores in rows:
+        for record, label, scores, _ in rows:
             count = len(scores.lesions["lesion"])
             table["case"] += [record.case] * count
             table["label"] += [label] * count

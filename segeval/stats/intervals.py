@@ -1,31 +1,151 @@
-"""95% confidence intervals."""
+"""Means and shares with 95% intervals. NaN marks a value that is undefined, and is left out.
+
+`subjects` gives each value's subject as a number from 0. Whole subjects are then resampled.
+"""
 
 import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from segeval.masks.grid import Floats
+from segeval.stats.resampling import quantiles, resampled_sums
 
-RESAMPLES = 2000
+Subjects = NDArray[np.intp] | None
+
 FEWEST_FOR_BOOTSTRAP = 5
 Z_95 = 1.959963984540054
+NOISE = 1e-12  # relative differences below this come from rounding
+
+
+class Estimate(NamedTuple):
+    """None where the data cannot say."""
+
+    value: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+
+def subject_numbers(names: Iterable[str]) -> NDArray[np.intp]:
+    """Each name's place among the sorted names."""
+    listed = list(names)
+    places = {name: place for place, name in enumerate(sorted(set(listed)))}
+    return np.array([places[name] for name in listed], np.intp)
 
 
 def wilson(successes: float, count: int) -> tuple[float, float]:
+    """The interval of a share of independent trials."""
     centre = successes + Z_95**2 / 2
     spread = Z_95 * math.sqrt(successes * (count - successes) / count + Z_95**2 / 4)
     low, high = ((centre + sign * spread) / (count + Z_95**2) for sign in (-1, 1))
     return (low if successes else 0.0), (high if successes < count else 1.0)
 
 
-def resampled_sums(values: Floats, seed: int) -> Floats:
-    """Each column's sum in each resample of the rows. The draws depend only on the seed and the row count."""
-    count = len(values)
-    generator = np.random.default_rng([seed, count])
-    sums = np.empty((RESAMPLES, values.shape[1]))
-    batch = max(2**16 // count, 1)
-    for first in range(0, RESAMPLES, batch):
-        size = min(batch, RESAMPLES - first)
-        draws = generator.integers(count, size=(size, count)) + np.arange(size)[:, None] * count
-        sums[first : first + size] = np.bincount(draws.ravel(), minlength=size * count).reshape(size, count) @ values
-    return sums
+def mean_estimate(values: ArrayLike, subjects: Subjects = None, seed: int = 0) -> Estimate:
+    """The mean of the subjects' means, with a percentile bootstrap interval if there are enough and they vary."""
+    return mean_estimates(np.asarray(values, np.float64)[None], subjects, seed)[0]
+
+
+def mean_estimates(samples: Floats, subjects: Subjects = None, seed: int = 0) -> list[Estimate]:
+    """`mean_estimate` of each row, far sooner than one by one."""
+    estimates = [Estimate()] * len(samples)
+    # Sorted, so that an interval follows from the values alone, whatever the cases are called.
+    for rows, ordered in by_size(np.sort(subject_means(samples, subjects))):
+        size = ordered.shape[1]
+        for row, mean in zip(rows.tolist(), ordered.mean(axis=1).tolist(), strict=True):
+            estimates[row] = Estimate(mean)
+        if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(ordered)).any():
+            bounds = percentile_bounds(resampled_sums(ordered[varying], seed) / size)
+            for row, (low, high) in zip(rows[varying].tolist(), bounds.tolist(), strict=True):
+                estimates[row] = Estimate(estimates[row].value, low, high)
+    return estimates
+
+
+def share_estimate(flags: ArrayLike, subjects: Subjects = None, seed: int = 0) -> Estimate:
+    """The mean of values that are 0 or 1, with Wilson's interval unless a subject has several."""
+    successes, counts = _defined_sums(np.asarray(flags, np.float64), subjects)
+    return _wilson_estimate(successes, counts) or mean_estimate(successes / counts, None, seed)
+
+
+def pooled_share(successes: Floats, counts: Floats, subjects: Subjects = None, seed: int = 0) -> Estimate:
+    """All successes over all trials, where an image may hold several, as it does lesions."""
+    parts = subject_sums(np.nan_to_num(np.array([successes, counts])), subjects)
+    successes, counts = parts[:, parts[1] > 0]
+    return _wilson_estimate(successes, counts) or _ratio(successes, counts, seed)
+
+
+def pooled_mean(values: Floats, subjects: Subjects, seed: int = 0) -> Estimate:
+    """The mean in which each value counts once, however many its subject has."""
+    totals, counts = _defined_sums(values, subjects)
+    return _ratio(totals, counts, seed) if len(counts) else Estimate()
+
+
+def percentile_estimate(value: float, resampled: Floats) -> Estimate:
+    """With no interval if the resamples are all alike, or if over a twentieth of them have no value."""
+    usable = resampled[np.isfinite(resampled)]
+    if len(usable) < 0.95 * len(resampled) or not varies(usable):
+        return Estimate(value)
+    return Estimate(value, *percentile_bounds(usable).tolist())
+
+
+def percentile_bounds(resampled: Floats) -> Floats:
+    return quantiles(np.sort(resampled), (0.025, 0.975))
+
+
+def varies(samples: Floats) -> NDArray[np.bool_]:
+    """For each row, whether it holds more than one value."""
+    low, high = samples.min(axis=-1), samples.max(axis=-1)
+    return np.asarray(high - low > NOISE * np.maximum(-low, high))
+
+
+def by_size(samples: Floats) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+    """Rows with equally many defined values: their numbers, and those values in order."""
+    defined = ~np.isnan(samples)
+    sizes = defined.sum(axis=1)
+    for size in sorted(set(sizes.tolist()) - {0}):
+        rows = (sizes == size).nonzero()[0]
+        yield rows, samples[rows][defined[rows]].reshape(-1, size)
+
+
+def subject_sums(samples: Floats, subjects: Subjects) -> Floats:
+    """A column for each subject that occurs."""
+    if subjects is None or not len(subjects):
+        return samples
+    order = subjects.argsort(kind="stable")
+    firsts = np.diff(subjects[order], prepend=-1).nonzero()[0]
+    return np.add.reduceat(samples[..., order], firsts, axis=-1)
+
+
+def subject_means(samples: Floats, subjects: Subjects) -> Floats:
+    if subjects is None:
+        return samples
+    with np.errstate(invalid="ignore"):
+        return subject_sums(np.nan_to_num(samples), subjects) / subject_sums(1.0 - np.isnan(samples), subjects)
+
+
+def _defined_sums(values: Floats, subjects: Subjects) -> Floats:
+    """The total and the count of each subject that has a defined value."""
+    defined = ~np.isnan(values)
+    parts = np.array([values, defined])[:, defined]
+    return subject_sums(parts, None if subjects is None else subjects[defined])
+
+
+def _wilson_estimate(successes: Floats, counts: Floats) -> Estimate | None:
+    """For independent trials. Also where all or none succeeded, with each subject counted as one trial."""
+    units, found, trials = len(counts), float(successes.sum()), float(counts.sum())
+    if not units:
+        return Estimate()
+    if trials == units or (found in (0, trials) and units >= FEWEST_FOR_BOOTSTRAP):
+        return Estimate(found / trials, *wilson(found * units / trials, units))
+    return None
+
+
+def _ratio(totals: Floats, counts: Floats, seed: int) -> Estimate:
+    parts = np.array([totals, counts])[:, np.lexsort((counts, totals))]
+    value = float(parts[0].sum() / parts[1].sum())
+    if len(counts) < FEWEST_FOR_BOOTSTRAP or not varies(totals / counts):
+        return Estimate(value)
+    sums = resampled_sums(parts, seed)
+    return percentile_estimate(value, sums[0] / sums[1])

@@ -9,7 +9,8 @@ import numpy as np
 from segeval.metrics.declare import Metric
 from segeval.options.statistics import StatisticsOptions
 from segeval.stats.cohort import Cohort, Row
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, resampled_sums, wilson
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, wilson
+from segeval.stats.resampling import resampled_sums
 from segeval.stats.table import Table, from_rows
 
 GROUPS = ("lesioned", "lesion_free")
@@ -66,7 +67,7 @@ def summarise(cohort: Cohort, options: StatisticsOptions) -> Table:
                 cells["missed_images"].update(_cells(group, sum(_column(rows, "missed")), n=len(rows)))
     for size, samples in by_size.items():
         if size >= FEWEST_FOR_BOOTSTRAP:
-            sums = resampled_sums(np.column_stack([it[part] for part in (2, 3) for it in samples]), options.seed)
+            sums = resampled_sums(np.array([it[part] for part in (2, 3) for it in samples]), options.seed).T
             with np.errstate(invalid="ignore"):
                 bounds = np.nanquantile(sums[:, : len(samples)] / sums[:, len(samples) :], (0.025, 0.975), axis=0)
             for (target, group, _, _), (low, high) in zip(samples, bounds.T.tolist(), strict=True):
