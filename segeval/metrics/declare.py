@@ -47,7 +47,8 @@ class Metric:
         """The only place that applies the rules for empty masks."""
         if self.needs_mm and not pair.grid.physical:
             return None
-        if not pair.ref:
+        # With all of its lesions below --min-lesion-ml, an image is lesion-free for the lesion metrics.
+        if not (pair.lesions.ref if self.family == "lesion" else pair.ref):
             return self.measure(pair) if self.lesion_free else None
         if pair.pred or self.when_missed is Missed.MEASURED:
             return self.measure(pair)

@@ -1,32 +1,57 @@
 """Two masks' lesions and how they overlap: one table, from which every lesion metric follows."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from segeval.masks.grid import Floats, Grid
-from segeval.masks.runs import Array, Runs
+from segeval.masks import keys
+from segeval.masks.grid import Floats
+from segeval.masks.keys import Keys
+from segeval.masks.mask import Field
+from segeval.masks.runs import Array, Runs, Spans
+from segeval.metrics.matching import Flags, greedy_matching, heaviest_matching
 
-Flags = NDArray[np.bool_]
+LESION_COLUMNS = (
+    *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),
+    *("x_mm", "y_mm", "z_mm"),
+)
+Overlaps = tuple[Keys, Keys, Spans]
+Matcher = Callable[["Lesions"], Flags]  # picks the links that count as detections
+
+_NO_LINKS, _NO_VOXELS = np.empty(0, np.int64), np.empty(0)
 
 
 class Lesions:
-    """`ref` and `pred` number their lesions from 1, without gaps. A link is two lesions that share voxels."""
+    """`ref` and `pred` number their lesions from 1, without gaps. A link is two lesions that share voxels.
 
-    def __init__(self, ref: Runs, pred: Runs) -> None:
-        self.ref, self.pred = ref, pred
-        self.ref_voxels = np.bincount(ref.values, ref.lengths)[1:]
-        self.pred_voxels = np.bincount(pred.values, pred.lengths)[1:]
-        here, there, shared = ref.overlaps(pred)
+    Without a `matcher`, every link is a detection. `overlaps` is `ref.overlaps(pred)`, if that is at hand.
+    """
+
+    def __init__(self, ref: Runs, pred: Runs, matcher: Matcher | None = None, overlaps: Overlaps | None = None) -> None:
+        self.ref, self.pred, self.matcher = ref, pred, matcher
+        self.ref_voxels = np.bincount(ref.values, ref.lengths)[1:] if ref else _NO_VOXELS
+        self.pred_voxels = np.bincount(pred.values, pred.lengths)[1:] if pred else _NO_VOXELS
+        self.link_ref: Array = _NO_LINKS
+        self.link_pred: Array = _NO_LINKS
+        self.link_voxels: Array = _NO_VOXELS
+        if ref and pred:
+            self._link(*(overlaps or ref.overlaps(pred)))
+
+    def _link(self, here: Keys, there: Keys, shared: Spans) -> None:
         stride = len(self.pred_voxels) + 1
-        codes = (ref.values[here] - 1) * stride + (pred.values[there] - 1)
-        links = np.unique(codes)
-        self.link_ref, self.link_pred = np.divmod(links, stride)
-        self.link_voxels = np.bincount(links.searchsorted(codes), shared.lengths)
+        codes = self.ref.values[here] * stride + self.pred.values[there]
+        if len(self.ref_voxels) * stride < 4096 + len(codes):  # few lesions: counting beats sorting
+            voxels = np.bincount(codes, shared.lengths)
+            links = voxels.nonzero()[0]
+            self.link_voxels = voxels[links]
+        else:
+            links, codes = np.unique(codes, return_inverse=True)
+            self.link_voxels = np.bincount(codes, shared.lengths)
+        self.link_ref, self.link_pred = np.divmod(links - (stride + 1), stride)
 
-    def _sum_by_ref(self, link_values: Array | None = None) -> Array:
+    def sum_by_ref(self, link_values: Array | None = None) -> Array:
         return np.bincount(self.link_ref, link_values, len(self.ref_voxels))
 
     @cached_property
@@ -36,19 +61,26 @@ class Lesions:
 
     @cached_property
     def links_per_ref(self) -> NDArray[np.intp]:
-        return self._sum_by_ref()
+        return self.sum_by_ref()
 
     @cached_property
     def links_per_pred(self) -> NDArray[np.intp]:
         return np.bincount(self.link_pred, minlength=len(self.pred_voxels))
 
     @cached_property
+    def matches(self) -> Flags:
+        """For each link, whether it is a detection."""
+        return np.ones(len(self.link_ref), bool) if self.matcher is None else self.matcher(self)
+
+    @cached_property
     def detected(self) -> Flags:
-        return self.links_per_ref > 0
+        return (self.links_per_ref if self.matcher is None else self.sum_by_ref(self.matches)) > 0
 
     @cached_property
     def false_positive(self) -> Flags:
-        return ~self.links_per_pred.astype(bool)
+        if self.matcher is None:
+            return np.logical_not(self.links_per_pred)
+        return np.logical_not(np.bincount(self.link_pred, self.matches, len(self.pred_voxels)))
 
     @cached_property
     def counts(self) -> tuple[int, int, int]:
@@ -59,56 +91,59 @@ class Lesions:
     @cached_property
     def matched_voxels(self) -> Floats:
         """For each reference lesion, the size of all the predicted lesions that overlap it."""
-        return self._sum_by_ref(self.pred_voxels[self.link_pred])
+        return self.sum_by_ref(self.pred_voxels[self.link_pred])
 
     @cached_property
     def dice(self) -> Floats:
-        dice: Floats = 2 * self._sum_by_ref(self.link_voxels) / (self.ref_voxels + self.matched_voxels)
+        dice: Floats = 2 * self.sum_by_ref(self.link_voxels) / (self.ref_voxels + self.matched_voxels)
         return dice
 
-    def table(self, grid: Grid) -> dict[str, list[Any]]:
-        """The columns of lesions.csv: reference lesions, then false positives, each from large to small."""
-        ref_count, false = len(self.ref_voxels), self.false_positive
-        if not ref_count and not len(false):
-            return {}
-        none = np.zeros(np.count_nonzero(false))
-        centres = [_centroids(self.ref, self.ref_voxels)]
-        if len(none):
-            centres.append(_centroids(self.pred, self.pred_voxels)[:, false])
-        # Rounded, so that noise in the last bits neither shows nor decides the order.
-        x, y, z = (grid.to_ras_mm(np.concatenate(centres, axis=1)).round(6) + 0.0)[:3]
-        sizes = np.concatenate((self.ref_voxels, self.pred_voxels[false]))
-        order = np.lexsort((z.round(2), y.round(2), x.round(2), -sizes, np.arange(len(sizes)) >= ref_count))
-        in_ref = order[:ref_count]
-        merged = self._sum_by_ref(self.links_per_pred[self.link_pred] > 1) > 0
+    def confidences(self, field: Field) -> tuple[Floats, Floats]:
+        """For each reference lesion, the highest value of the predicted lesions that detect it (-inf if none);
+        and each predicted lesion's highest value. The field must cover the prediction."""
+        of_ref, of_pred = np.full(len(self.ref_voxels), -np.inf), np.full(len(self.pred_voxels), -np.inf)
+        if self.pred:
+            values = field.values[tuple(keys.unpack(self.pred.voxel_keys() - keys.step(field.low)))]
+            of_runs = np.maximum.reduceat(values, self.pred.lengths.cumsum() - self.pred.lengths)
+            np.maximum.at(of_pred, self.pred.values - 1, of_runs.astype(float))
+            np.maximum.at(of_ref, self.link_ref[self.matches], of_pred[self.link_pred[self.matches]])
+        return of_ref, of_pred
 
-        def measured(values: Array) -> list[Any]:
-            return list(values[order].tolist()) if grid.physical else [None] * len(order)
+    def at_least(self, voxels: float) -> "Lesions":
+        """Without smaller reference lesions, the predicted lesions that overlap only those, and smaller false
+        positives."""
+        large = self.ref_voxels >= voxels
+        on_large = np.bincount(self.link_pred, large[self.link_ref], len(self.pred_voxels)) > 0
+        rest = self._keeping(large, on_large | (self.links_per_pred == 0))
+        return rest._keeping(None, ~rest.false_positive | (rest.pred_voxels >= voxels))
 
-        return {
-            "lesion": list(range(1, len(order) + 1)),
-            "outcome": ["detected" if found else "missed" for found in self.detected[in_ref].tolist()]
-            + ["false_positive"] * len(none),
-            "ref_volume_ml": measured(np.concatenate((self.ref_voxels, none)) * grid.voxel_ml),
-            "pred_volume_ml": measured(np.concatenate((self.matched_voxels, sizes[ref_count:])) * grid.voxel_ml),
-            "dice": self.dice[in_ref].tolist() + [None] * len(none),
-            "split": (self.links_per_ref[in_ref] > 1).astype(int).tolist() + [0] * len(none),
-            "merged": merged[in_ref].astype(int).tolist() + [0] * len(none),
-            "x_mm": measured(x),
-            "y_mm": measured(y),
-            "z_mm": measured(z),
-        }
+    def _keeping(self, refs: Flags | None, preds: Flags) -> "Lesions":
+        if preds.all() and (refs is None or refs.all()):
+            return self
+        return Lesions(self.ref if refs is None else _kept(self.ref, refs), _kept(self.pred, preds), self.matcher)
 
 
-LESION_COLUMNS = (
-    *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),
-    *("x_mm", "y_mm", "z_mm"),
-)
+def best_matches(least_iou: float, bonus: float | None = None) -> Matcher:
+    """One to one: as many pairs as possible, and then the largest sum of IoU. Or, given a `bonus`, the largest
+    sum of (bonus + IoU)."""
+    return _matcher(least_iou, lambda refs, preds, iou: heaviest_matching(refs, preds, iou + (bonus or len(iou))))
 
 
-def _centroids(lesions: Runs, voxels: Array) -> Floats:
-    """Mean indices, as a (3, lesions) array."""
-    moments = lesions.first_indices * lesions.lengths
-    moments[2] += lesions.lengths * (lesions.lengths - 1) // 2
-    centroids: Floats = np.array([np.bincount(lesions.values, axis)[1:] for axis in moments]) / voxels
-    return centroids
+def greedy_matches(least_iou: float) -> Matcher:
+    """One to one, from the highest IoU down."""
+    return _matcher(least_iou, greedy_matching)
+
+
+def _matcher(least_iou: float, choose: Callable[[Array, Array, Floats], Flags]) -> Matcher:
+    def match(lesions: Lesions) -> Flags:
+        matches = lesions.link_iou >= least_iou
+        links = matches.nonzero()[0]
+        matches[links] = choose(lesions.link_ref[links], lesions.link_pred[links], lesions.link_iou[links])
+        return matches
+
+    return match
+
+
+def _kept(lesions: Runs, kept: Flags) -> Runs:
+    runs = lesions.select(kept[lesions.values - 1])
+    return Runs(runs.starts, runs.stops, kept.cumsum()[runs.values - 1])

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from segeval.errors import InputError
 from segeval.masks.aligned import AlignedLabel
 from segeval.masks.components import components
 from segeval.masks.grid import Grid
@@ -13,7 +13,8 @@ from segeval.masks.names import name_key
 from segeval.masks.region import Region
 from segeval.masks.runs import Runs
 from segeval.metrics.distances import DirectedDistances
-from segeval.metrics.lesions import Lesions
+from segeval.metrics.lesion_table import Columns, lesion_table
+from segeval.metrics.lesions import Lesions, Overlaps, best_matches
 from segeval.metrics.surfels import surfel_distances
 from segeval.options.metrics import MetricOptions
 
@@ -44,7 +45,11 @@ class MaskPair:
 
     @cached_property
     def shared_voxels(self) -> int:
-        return (self.ref & self.pred).voxels if self.ref and self.pred else 0
+        return 0 if self._overlaps is None else self._overlaps[2].voxels
+
+    @cached_property
+    def _overlaps(self) -> Overlaps | None:
+        return self.ref.overlaps(self.pred) if self.ref and self.pred else None
 
     @cached_property
     def surface_distances(self) -> tuple[DirectedDistances, DirectedDistances]:
@@ -53,12 +58,22 @@ class MaskPair:
 
     @cached_property
     def lesions(self) -> Lesions:
-        return Lesions(
-            self._lesions(self.ref, self.masks.ref_objects), self._lesions(self.pred, self.masks.pred_objects)
+        masks, options = self.masks, self.options
+        lesions = Lesions(
+            self._lesions(self.ref, masks.ref_objects),
+            self._lesions(self.pred, masks.pred_objects),
+            None if options.match_iou is None else best_matches(options.match_iou),
+            self._overlaps if masks.ref_objects is None and masks.pred_objects is None else None,
         )
+        if not options.min_lesion_ml:
+            return lesions
+        if not self.grid.physical:
+            raise InputError("--min-lesion-ml", "a picture has no volume", "Pass --spacing, or drop the option")
+        # The slack keeps a spacing stored as float32 from deciding.
+        return lesions.at_least(options.min_lesion_ml / self.grid.voxel_ml * (1 - 1e-6))
 
-    def lesion_table(self) -> dict[str, list[Any]]:
-        return self.lesions.table(self.grid)
+    def lesion_table(self) -> Columns:
+        return lesion_table(self.lesions, self.grid, self.masks.pred_field, {})
 
     def _lesions(self, region: Region, objects: Runs | None) -> Runs:
         if objects is None:

@@ -26,6 +26,18 @@ class MetricOptions(Options):
         within=(0, math.inf),
     )
     connectivity: Literal[6, 18, 26] = option(26, "The neighbours that join voxels into a lesion.")
+    match_iou: float | None = option(
+        None,
+        "Match lesions one to one, at this IoU or more. Without it, any overlap detects.",
+        metavar="T",
+        within=(0, 1),
+    )
+    min_lesion_ml: float = option(
+        0.0,
+        "Leave smaller reference lesions and false positives out of the lesion metrics.",
+        metavar="ML",
+        within=(0, math.inf),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,13 +18,13 @@ def pred_lesions(pair: MaskPair) -> int:
 
 @amount(family="lesion", unit="lesions", better=Better.HIGHER)
 def lesion_tp(pair: MaskPair) -> int:
-    """Reference lesions that hold a predicted voxel."""
+    """Reference lesions that hold a predicted voxel or, with --match-iou, have a match."""
     return pair.lesions.counts[0]
 
 
 @amount(family="lesion", unit="lesions", better=Better.LOWER)
 def lesion_fp(pair: MaskPair) -> int:
-    """Predicted lesions that overlap no reference lesion."""
+    """Predicted lesions that overlap no reference lesion or, with --match-iou, have no match."""
     return pair.lesions.counts[1]
 
 
@@ -35,10 +35,10 @@ def lesion_fn(pair: MaskPair) -> int:
 
 
 @metric(family="lesion", better=Better.HIGHER, when_missed=Missed.EMPTY)
-def lesion_precision(pair: MaskPair) -> float:
+def lesion_precision(pair: MaskPair) -> float | None:
     """TP / (TP + FP), over lesions."""
     found, false, _ = pair.lesions.counts
-    return found / (found + false)
+    return found / (found + false) if found + false else None
 
 
 @metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)

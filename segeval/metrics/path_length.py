@@ -1,0 +1,42 @@
+"""Added path length: the contour that someone must draw to turn a prediction into the reference."""
+
+import math
+
+import numpy as np
+
+from segeval.masks import keys
+from segeval.masks.grid import Grid
+from segeval.masks.morphology import axes_within, boundary
+from segeval.masks.region import Region
+from segeval.metrics.nearest import nearest_mm
+
+
+def added_path_length_mm(ref: Region, pred: Region, grid: Grid, tolerance_mm: float = 0.0) -> float:
+    """The reference's contour pixels that the prediction's contour does not cover, times the mean pixel size.
+
+    As in platipy, the tolerance is rounded up to whole pixels. Either region may be empty.
+    """
+    across = slice_axis(grid)
+    in_plane = axes_within(across)
+    pixel_mm = float(grid.spacing_mm[list(in_plane)].mean())
+    supplied = boundary(pred, 6, in_plane)
+    added = boundary(ref, 6, in_plane) - supplied
+    # The slack keeps a spacing stored as float32 from adding a pixel.
+    reach = math.ceil(min(tolerance_mm / pixel_mm * (1 - 1e-6), 2 * keys.STEPS[1]))
+    if not (reach and added and supplied):
+        return added.voxels * pixel_mm
+    steps = np.eye(3)
+    steps[across, across] = reach + 1  # so that other slices lie out of reach
+    pixels = nearest_mm(added.voxel_keys(), supplied.voxel_keys(), steps, added.box.hull(supplied.box))
+    return int(np.count_nonzero(pixels > reach + 0.5)) * pixel_mm
+
+
+def slice_axis(grid: Grid) -> int:
+    """The axis across the slices on which contours are drawn."""
+    is_other_plane = grid.flat_axis is not None and grid.shape[grid.slice_axis] > 1
+    return grid.shape.index(1) if is_other_plane else grid.slice_axis
+
+
+def occupied_slices(region: Region, grid: Grid) -> int:
+    axis = slice_axis(grid)
+    return len(np.unique(keys.along(region.voxel_keys() if axis == 2 else region.starts, axis)))
