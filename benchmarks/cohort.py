@@ -25,12 +25,12 @@ def copied(ref, pred, count, scratch):
     return scratch / "ref", scratch / "pred"
 
 
-def compare(ref, pred, scratch, *, binary=False, peers=("surface-distance",), peer_python=sys.executable, repeats=3):
+def compare(ref, pred, scratch, *, options=(), peers=("surface-distance",), peer_python=sys.executable, repeats=3):
     """Each tool's cost by name, segeval's first."""
     out = scratch / "out"
     command = [*SEGEVAL, "evaluate", "-r", ref, "-p", pred, "-o", out, "--jobs", 1, "--quiet"]
-    costs = {"segeval": process_cost(command + ["--binary"] * binary, fresh=out, repeats=max(repeats, 3))}
-    labels = ["any"] if binary else json.loads((out / "run.json").read_bytes())["labels"]
+    costs = {"segeval": process_cost([*command, *options], fresh=out, repeats=max(repeats, 3))}
+    labels = ["any"] if "--binary" in options else json.loads((out / "run.json").read_bytes())["labels"]
     for tool in peers:
         python = sys.executable if tool in ("surface-distance", "reading") else peer_python
         costs[tool] = process_cost([python, HERE / "peer_loop.py", tool, ref, pred, *labels], repeats=repeats)
@@ -58,7 +58,13 @@ def main():
             ref, pred = copied(ref, pred, args.copies, scratch)
         peers = ("surface-distance", "reading", *args.also)
         costs = compare(
-            ref, pred, scratch, binary=args.binary, peers=peers, peer_python=args.peer_python, repeats=args.repeats
+            ref,
+            pred,
+            scratch,
+            options=["--binary"] * args.binary,
+            peers=peers,
+            peer_python=args.peer_python,
+            repeats=args.repeats,
         )
         costs["inflating"] = process_cost([sys.executable, HERE / "inflate_only.py", ref, pred])
     titles = {
