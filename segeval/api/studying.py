@@ -1,0 +1,169 @@
+"""The shared frame of the commands that study masks: workers, the result folder and the rules for failures."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeVar
+
+from segeval.api.result import Result
+from segeval.errors import CohortError, SegevalError, UsageError, counted, listing
+from segeval.options.declare import declarations
+from segeval.options.studies import StudyOptions
+from segeval.output import console
+from segeval.output.csv_files import csv_bytes
+from segeval.pairing.finding import RESULT_MARKER
+from segeval.readers.source import Source
+from segeval.run.executor import Executor, Failure
+from segeval.run.fingerprint import content_hashes
+from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder
+from segeval.run.store import read_run, write_run
+from segeval.stats.table import Table
+
+
+class Job(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def sources(self) -> Mapping[str, Source]: ...
+
+
+AnyJob = TypeVar("AnyJob", bound=Job)
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A job that reads no mask."""
+
+    name: str
+    index: int
+
+    @property
+    def sources(self) -> Mapping[str, Source]:
+        return {}
+
+
+class Study:
+    """A context. `target` is the table that says that all went well: it is removed first and written last."""
+
+    def __init__(self, command: str, options: StudyOptions, target: str, inputs: Sequence[Path] = ()) -> None:
+        self._command, self._options, self._target, self._inputs = command, options, target, list(inputs)
+        self._stack = ExitStack()
+        self._hashes: dict[str, dict[str, Any]] = {}
+        self.folder: ResultFolder | None = None
+        self.failures: dict[str, str] = {}  # the message, by case
+        self.notes: list[str] = []
+
+    def open(self, jobs: Sequence[Job], files: Sequence[str] = ()) -> Self:
+        """Refuse a folder that is not this command's to write, then empty it. `files` will be written there."""
+        options = self._options
+        if options.out is None and getattr(options, "report", False):
+            raise UsageError("--report", "it needs a result folder", "Give one with -o")
+        with ExitStack() as stack:
+            self._executor = stack.enter_context(Executor(options))
+            if options.out is not None:
+                out, target = Path(options.out), f"{self._target}.csv"
+                self._refuse_folder(out, [source for job in jobs for source in job.sources.values()])
+                self.folder = stack.enter_context(ResultFolder(out, (target, *files)))
+                with self.folder.writing(target):
+                    (out / target).unlink(missing_ok=True)
+                self.folder.clear()
+            self._stack = stack.pop_all()
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _refuse_folder(self, out: Path, sources: Sequence[Source]) -> None:
+        holders = {source.path.parent for source in sources if source.path not in self._inputs}
+        refuse_input_folder(out, [*self._inputs, *holders])
+        # What an earlier run wrote there is about to be removed.
+        real = Path(os.path.realpath(out))
+        for path in (*self._inputs, *holders) if (out / RESULT_MARKER).exists() or (out / RUN_FILE).exists() else ():
+            if Path(os.path.realpath(path)).is_relative_to(real):
+                raise UsageError(out, f"it holds results, and also the input {path}", "Give -o a folder of its own")
+        earlier = self._command
+        with suppress(UsageError):
+            earlier = read_run(out).get("command", earlier)
+        if earlier != self._command and not self._options.overwrite:
+            cause = f"it holds a result of `segeval {earlier}`"
+            raise UsageError(out, cause, "Choose another -o, or pass --overwrite to replace it")
+
+    def run(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> Iterator[tuple[AnyJob, Outcome]]:
+        """Each job that succeeds, as it finishes. The others are named at once, and kept in `failures`."""
+        finished = self._executor.run(partial(_hashed, work), jobs, lambda job: list(job.sources.values()))
+        with console.progress(len(jobs), quiet=self._options.quiet) as advance:
+            for job, outcome in finished:
+                if isinstance(outcome, Failure):
+                    self.failures[job.name] = outcome.message
+                    console.error(outcome.message)
+                else:
+                    self._hashes.update({job.name: outcome[0]} if outcome[0] else {})
+                    yield job, outcome[1]
+                advance()
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            if self.folder is not None:
+                self.folder.write(name, content)
+
+    def note(self, *notes: str) -> None:
+        for note in notes:
+            self.notes.append(note)
+            console.note(note, quiet=self._options.quiet)
+
+    def note_cases(self, remarks: Mapping[str, Sequence[str]]) -> None:
+        """One note for each remark, from each case's remarks."""
+        cases: dict[str, list[str]] = {}
+        for case in sorted(remarks):
+            for remark in dict.fromkeys(remarks[case]):
+                cases.setdefault(remark, []).append(case)
+        self.note(*(f"{remark}: {listing(names, 5)}" for remark, names in cases.items()))
+
+    def finish(
+        self, tables: dict[str, Table], facts: dict[str, Any] | None = None, failure: SegevalError | None = None
+    ) -> Result:
+        """Write the tables. After any failure, leave out the target and raise it, with the rest as its result."""
+        if self.failures:
+            if failure:
+                console.error(failure)
+            cause = f"failed, so there is no {self._target}.csv: {listing(sorted(self.failures))}"
+            failure = CohortError(counted(len(self.failures), "case"), cause, "Mend the causes and run again")
+        if failure:
+            tables = {name: table for name, table in tables.items() if name != self._target}
+        if self.folder is not None:
+            self._publish(self.folder, tables, facts or {})
+        result = Result(tables, self.notes, None if self.folder is None else self.folder.path)
+        if failure:
+            failure.result = result
+            raise failure
+        return result
+
+    def _publish(self, folder: ResultFolder, tables: dict[str, Table], facts: dict[str, Any]) -> None:
+        self.write({f"{name}.csv": csv_bytes(table) for name, table in tables.items() if name != self._target})
+        options, succeeded = self._options, self._target in tables
+        shared = {
+            "settings": {it.name: getattr(options, it.name) for it in declarations(type(options))},
+            "inputs": dict(sorted(self._hashes.items())),
+            "failures": dict(sorted(self.failures.items())),
+            "notes": self.notes,
+        }
+        write_run(folder, self._command, shared | facts, [f"{self._target}.csv"] if succeeded else [])
+        if succeeded and getattr(options, "report", False):
+            from segeval.api.report import write_report
+
+            write_report(folder, tables, options)
+        if succeeded:
+            folder.write(f"{self._target}.csv", csv_bytes(tables[self._target]))
+
+
+def _hashed(work: Callable[[AnyJob], Outcome], job: AnyJob) -> tuple[dict[str, Any], Outcome]:
+    sources = job.sources.items()
+    return {role: {"path": str(it.path.absolute())} | content_hashes(it) for role, it in sources}, work(job)

@@ -1,0 +1,104 @@
+"""Masks as the bytes of a file. Every mask that segeval writes goes through here."""
+
+import io
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+from nibabel.nifti1 import Nifti1Header
+from nibabel.nifti2 import Nifti2Header
+from zlib_ng import zlib_ng
+
+from segeval.masks.box import Box
+from segeval.masks.grid import Grid, transform
+from segeval.masks.region import EMPTY, Region
+from segeval.masks.runs import Runs
+
+WRITABLE = ("nii.gz", "nii", "nrrd", "mha", "png")
+_SLAB_VOXELS = 2**20
+_NIFTI1_MOST_VOXELS_A_SIDE = 32767
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0])
+
+
+def label_map(parts: Iterable[tuple[int, Region]]) -> Runs:
+    """Regions that share no voxel, each with its value, in the smallest type that holds the values."""
+    runs = Runs.joined([EMPTY.numbered(0), *(region.numbered(value) for value, region in parts)])
+    dtype = np.result_type(*map(np.min_scalar_type, (runs.values.min(initial=0), runs.values.max(initial=0))))
+    return Runs(runs.starts, runs.stops, runs.values.astype(dtype))
+
+
+def default_extension(grid: Grid) -> str:
+    """A picture stays one, since NIfTI would give its pixels a size."""
+    return "png" if not grid.physical and grid.shape[0] == 1 else "nii.gz"
+
+
+def structure_file(case: str, structure: str, extension: str) -> str:
+    """The name that the pattern {case}/{label}.<extension> reads. What no file name may hold is escaped."""
+    safe = "".join(quote(it, safe="") if it in '%/\\:*?"<>|' or not it.isprintable() else it for it in structure)
+    return f"{case}/{'_' if safe.startswith('.') else ''}{safe}.{extension}"
+
+
+def mask_bytes(runs: Runs, grid: Grid, extension: str = "nii.gz", *, slope: float = 1.0) -> bytes:
+    """The file for these voxels. The grid grows where they reach beyond it. Only NIfTI stores a `slope`."""
+    box = grid.box.hull(runs.box) if runs else grid.box
+    if box != grid.box:
+        affine = grid.affine.copy()
+        affine[:3, 3:] = transform(grid.affine, np.array(box.low)[:, None])
+        grid = replace(grid, shape=box.shape, affine=affine)
+    if extension == "png":
+        return _png(runs, box)
+    if extension in ("nrrd", "mha"):
+        return _through_itk(runs, box, grid, extension)
+    blocks = _nifti(runs, box, grid, slope)
+    if extension == "nii":
+        return b"".join(blocks)
+    deflater = zlib_ng.compressobj(wbits=31)  # gzip, with no time stamp
+    return b"".join([*map(deflater.compress, blocks), deflater.flush()])
+
+
+def _nifti(runs: Runs, box: Box, grid: Grid, slope: float) -> Iterator[bytes]:
+    """The header, then a slab at a time, so that the volume is never in memory."""
+    header = (Nifti1Header if max(grid.shape) <= _NIFTI1_MOST_VOXELS_A_SIDE else Nifti2Header)()
+    header.set_data_shape(grid.shape[::-1])
+    header.set_data_dtype(runs.values.dtype)
+    header.set_xyzt_units("mm")
+    header.set_slope_inter(slope, 0)
+    header.set_zooms(grid.spacing_mm[::-1])
+    if grid.positioned:  # both forms, as readers differ in which they take
+        header.set_qform(grid.xyz_affine, "scanner")
+        header.set_sform(grid.xyz_affine, "scanner")
+    header.set_data_offset(header.single_vox_offset)
+    yield header.binaryblock.ljust(header.single_vox_offset, b"\0")
+    planes = max(_SLAB_VOXELS // (box.shape[1] * box.shape[2]), 1)
+    for first in range(box.low[0], box.high[0], planes):
+        slab = Box((first, *box.low[1:]), (min(first + planes, box.high[0]), *box.high[1:]))
+        start, stop = runs.first_indices[0].searchsorted((first, first + planes))
+        if start < stop:
+            yield runs.select(np.arange(start, stop)).to_array(slab).tobytes()
+        else:
+            yield bytes(slab.size * runs.values.itemsize)
+
+
+def _png(runs: Runs, box: Box) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(runs.to_array(box)[0]).save(file, "png")
+    return file.getvalue()
+
+
+def _through_itk(runs: Runs, box: Box, grid: Grid, extension: str) -> bytes:
+    import SimpleITK as sitk
+
+    image = sitk.GetImageFromArray(runs.to_array(box))
+    affine, spacing_mm = _RAS_TO_LPS @ grid.xyz_affine[:3], grid.spacing_mm[::-1]
+    image.SetSpacing(spacing_mm.tolist())
+    image.SetOrigin(affine[:, 3].tolist())
+    image.SetDirection((affine[:, :3] / spacing_mm).ravel().tolist())
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"mask.{extension}")
+        sitk.WriteImage(image, path, useCompression=True)
+        return path.read_bytes()
