@@ -33,8 +33,13 @@ def blob(volume_ml: float, irregularity: float, grid: Grid, random: Generator) -
     level = np.sqrt(z * z + y * y + x * x) * (1 + 0.35 * irregularity * _waves(box, 4 * steps, random).clip(-2, 2))
     # Rounded, so that the last bits of a cosine decide no voxel.
     level = level.round(5)
-    rank = min(voxels, box.size) - 1
-    return largest_piece(Region.from_array(level <= np.partition(level.ravel(), rank)[rank], box.low))
+    taken = voxels
+    while True:  # some of the lowest voxels form islands, which are dropped and made up for
+        rank = min(taken, box.size) - 1
+        lesion = largest_piece(Region.from_array(level <= np.partition(level.ravel(), rank)[rank], box.low))
+        if lesion.voxels >= 0.995 * voxels or taken >= box.size:
+            return lesion
+        taken += max((voxels - lesion.voxels) // 2, 1)
 
 
 def _waves(box: Box, radians_per_voxel: Floats, random: Generator) -> Floats:
