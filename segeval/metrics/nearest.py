@@ -1,7 +1,8 @@
 """Exact distances from voxels or voxel corners to the nearest of some others.
 
 Most points of a good segmentation have their nearest a few steps away. Looking there, in order of length,
-settles them at a fraction of the cost of a k-d tree, which takes the rest.
+settles them at a fraction of the cost of a k-d tree, which takes the rest. Only where far points
+fill the box, as scattered noise does, is a distance transform quicker than the tree.
 """
 
 from functools import lru_cache
@@ -20,6 +21,8 @@ _CANDIDATES = np.indices((2 * _REACH + 1,) * 3).reshape(3, -1) - _REACH
 _ROUND_ENDS = (6, 18, 42, 90, 170, 250)  # offsets are tried in rounds, and ranked in a byte
 _LOOKS_PER_TREE_QUERY = 400  # what a query costs, in look-ups
 _TABLE_VOXELS_PER_TARGET = 250  # in an emptier box, the table costs more than it saves
+_TRANSFORM_VOXELS_PER_QUERY = 30  # what a far query costs, in voxels of a distance transform
+_TRANSFORM_IMPORT_VOXELS = 2**21
 _BATCH_LOOKS = 2**16  # keeps the temporary arrays in the CPU's cache
 
 
@@ -38,7 +41,9 @@ def nearest_mm(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Float
     offsets = _shortest_offsets(axes_mm.tobytes())
     if len(left) and len(offsets.lengths_mm) and box.size < _TABLE_VOXELS_PER_TARGET * len(targets) + 2**20:
         left = _look_nearby(queries, targets, offsets, box, distances)
-    if len(left):
+    if len(left) * _TRANSFORM_VOXELS_PER_QUERY > box.size + _TRANSFORM_IMPORT_VOXELS and _is_rectangular(axes_mm):
+        distances[left] = _by_transform(queries[left], targets, axes_mm, box)
+    elif len(left):
         # With few queries, building the tree is most of the cost, and large leaves make that cheap.
         tree = KDTree(_positions_mm(targets, axes_mm), leafsize=min(max(2 * len(targets) // len(left), 32), 2048))
         distances[left] = tree.query(_positions_mm(queries[left], axes_mm))[0]
@@ -72,6 +77,26 @@ def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, dist
             break
         first = end
     return left
+
+
+def _by_transform(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Floats:
+    from scipy.ndimage import distance_transform_edt
+
+    is_free = np.ones(box.size, bool)
+    is_free[keys.positions_in(box, targets)] = False
+    spacing_mm = np.linalg.norm(axes_mm, axis=0)
+    nearest = distance_transform_edt(
+        is_free.reshape(box.shape), spacing_mm, return_distances=False, return_indices=True
+    )
+    found = nearest.reshape(3, -1).take(keys.positions_in(box, queries), axis=1) + np.array(box.low)[:, None]
+    distances: Floats = np.linalg.norm(axes_mm @ (found - keys.unpack(queries)), axis=0)
+    return distances
+
+
+def _is_rectangular(axes_mm: Floats) -> bool:
+    """To the precision of a float32 header."""
+    directions = axes_mm / np.linalg.norm(axes_mm, axis=0)
+    return bool(np.abs(directions.T @ directions - np.eye(3)).max() < 1e-6)
 
 
 @lru_cache(maxsize=16)

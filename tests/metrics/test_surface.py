@@ -51,6 +51,12 @@ def test_large_masks_agree_with_surface_distance(stray):
     assert surface_scores(ref, pred, spacing=spacing) == pytest.approx(by_surface_distance(ref, pred, spacing))
 
 
+def test_scattered_noise_agrees_with_surface_distance():
+    shape, spacing = (110, 120, 100), (0.5, 0.9, 1.3)
+    ref, pred = boxes(np.s_[10:30, 20:50, 70:80], shape=shape), blobs(1, shape, 0.03, smoothness=0)
+    assert surface_scores(ref, pred, spacing=spacing) == pytest.approx(by_surface_distance(ref, pred, spacing))
+
+
 def test_fixture_s_has_its_published_values():
     ref, pred, spacing = fixture_s()
     scores = segeval.score(ref, pred, spacing=spacing, tolerance=2)
