@@ -3,8 +3,20 @@
 from typing import Any
 
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.probabilities import probabilities
 from segeval.options.scoring import Settings
 
 
 def label_details(pair: MaskPair, settings: Settings) -> dict[str, Any]:
-    return {}
+    """The volumes are here too, as the strata need them whatever --metrics says."""
+    details: dict[str, Any] = {"predicted": int(pair.masks.has_prediction)}
+    if pair.grid.physical:
+        details |= {"ref_ml": pair.ref.voxels * pair.grid.voxel_ml, "pred_ml": pair.pred.voxels * pair.grid.voxel_ml}
+    if settings.threshold is not None:
+        soft = probabilities(pair.masks)
+        details["highest"] = soft.highest
+        if soft.in_range:
+            details["ref_voxels"] = pair.ref.voxels
+            details["above_thresholds"] = [soft.predicted_voxels, soft.found_voxels]
+            details["calibration"] = [part.tolist() for part in soft.calibration]
+    return details

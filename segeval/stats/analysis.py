@@ -1,20 +1,145 @@
 """All of a cohort's statistics."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from segeval.errors import listing
 from segeval.options.scoring import Settings
 from segeval.options.statistics import StatisticsOptions
-from segeval.stats.cohort import Cohort
-from segeval.stats.summary import summarise
-from segeval.stats.table import Table
+from segeval.stats import change, findings, strata, summary, thresholds
+from segeval.stats.cohort import Cohort, Row
+from segeval.stats.images import Images, label_images
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, mean_estimate, subject_means, subject_numbers, varies
+from segeval.stats.metadata import Metadata, natural_order, spelt_alike
+from segeval.stats.table import Table, from_rows
+
+_COLUMNS = {
+    "summary": summary.COLUMNS,
+    "strata": strata.COLUMNS,
+    "cohort": findings.COLUMNS,
+    "groups": ("group_by", "group", *summary.COLUMNS),
+    "change": change.COLUMNS,
+    "label_average": ("metric", "value", "ci_low", "ci_high", "n"),
+    **thresholds.COLUMNS,
+}
+_Rows = list[dict[str, Any]]
 
 
 class Analysis:
     """Made before any case is scored, so that bad options or metadata are refused before any work."""
 
     def __init__(self, cases: Sequence[str], settings: Settings, options: StatisticsOptions) -> None:
-        self.options = options
+        self._options, self._has_maps = options, settings.threshold is not None
+        metadata = Metadata(cases, options, [*options.group_by, *filter(None, [options.visit])])
+        self._subjects = metadata.subjects
+        self._groups = {column: metadata.column(column) for column in options.group_by}
+        self._visits = change.visits_by_subject(metadata, options.visit, options.visit_order) if options.visit else None
 
     def tables(self, cohort: Cohort) -> tuple[dict[str, Table], list[str]]:
         """Tables by file name without .csv, among them "summary", and notes for the user."""
-        return {"summary": summarise(cohort, self.options)}, []
+        rows: dict[str, _Rows] = defaultdict(list)
+        remarks: dict[str, list[str]] = defaultdict(list)  # what each concerns
+        labels = [label_images(cohort, label, self._subjects, self._options.seed) for label in cohort.labels]
+        skipped: dict[str, list[Row]] = defaultdict(list)
+        for row in cohort.skipped:
+            skipped[row.label].append(row)
+        for images in labels:
+            rows["summary"] += summary.summary_rows(images, cohort.metrics, skipped[images.label])
+            for name, more in self._further_rows(images).items():
+                rows[name] += more
+            for remark in _remarks(images) + self._label_remarks(images, cohort):
+                remarks[remark].append(f"label {images.label}")
+        for column, group_of_case in self._groups.items():
+            rows["groups"] += _group_rows(column, group_of_case, labels, cohort, skipped, remarks)
+        if self._options.average_labels:
+            rows["label_average"] = self._label_average(labels, cohort)
+        notes = [f"{remark}: {listing(concerned, 5)}" for remark, concerned in remarks.items()]
+        return {name: from_rows(_COLUMNS[name], cells) for name, cells in rows.items()}, notes
+
+    def _further_rows(self, images: Images) -> dict[str, _Rows]:
+        rows = {"strata": strata.strata_rows(images, self._options.size_bins)}
+        found = [*findings.detection_findings(images, self._options.prevalence), *findings.volume_findings(images)]
+        if self._has_maps:
+            rows |= thresholds.curve_rows(images)
+            found += thresholds.curve_findings(images)
+        if self._visits is not None:
+            rows["change"] = change.change_rows(images, self._visits)
+            found += change.change_findings(rows["change"], images.seed)
+        cells = ((images.label, it.statistic, *it.estimate, it.n) for it in found)
+        return rows | {"cohort": [dict(zip(findings.COLUMNS, it, strict=True)) for it in cells]}
+
+    def _label_remarks(self, images: Images, cohort: Cohort) -> list[str]:
+        soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
+        is_graded = not np.isnan(images.lesioned.samples(soft)).any() and thresholds.holds_probabilities(images)
+        remarks = {
+            "images without a pixel size are in no size stratum and no volume statistic": (
+                np.isnan(images.lesioned["ref_ml"]).any()
+            ),
+            "values beyond 0 to 1 give no soft metric, calibration or Dice by threshold": not is_graded,
+            "no subject has two visits, so there is no change": (
+                self._visits is not None and all(len(visits) < 2 for visits in self._visits.values())
+            ),
+        }
+        return [remark for remark, holds in remarks.items() if holds]
+
+    def _label_average(self, labels: list[Images], cohort: Cohort) -> _Rows:
+        """Each image's mean over the labels that its reference has, then the mean of those."""
+        parts = [images.lesioned for images in labels]
+        keys = [(row.record.case, row.slice or 0) for part in parts for row in part.rows]
+        places = {key: place for place, key in enumerate(sorted(set(keys)))}
+        names = [metric.name for metric in cohort.metrics if metric.unit in ("", "mm")]
+        samples = np.concatenate([part.samples(names) for part in parts], axis=1)
+        averages = subject_means(samples, np.array([places[key] for key in keys], np.intp))
+        subjects = subject_numbers(case if self._subjects is None else self._subjects[case] for case, _ in places)
+        counted = averages if self._subjects is None else subject_means(averages, subjects)
+        return [
+            {"metric": name, **mean_estimate(values, subjects, self._options.seed)._asdict(), "n": int(defined.sum())}
+            for name, values, defined in zip(names, averages, ~np.isnan(counted), strict=True)
+        ]
+
+
+def _group_rows(
+    column: str,
+    group_of_case: dict[str, str],
+    labels: list[Images],
+    cohort: Cohort,
+    skipped: dict[str, list[Row]],
+    remarks: dict[str, list[str]],
+) -> _Rows:
+    """The summary of each group. Cases with a blank cell are a group too, so that none is lost."""
+    groups = sorted(set(group_of_case.values()), key=lambda group: (not group, natural_order(group), group))
+    if blank := [case for case, group in group_of_case.items() if not group]:
+        remarks[f"no {column}, so grouped under an empty name"] = blank
+    if alike := spelt_alike(group_of_case):
+        remarks[f"groups of {column} that differ only in letter case are kept apart"] = alike
+    places = {group: place for place, group in enumerate(groups)}
+    members = [np.array([places[group_of_case[row.record.case]] for row in it.rows], np.intp) for it in labels]
+    rows = []
+    for group, place in places.items():
+        for images, numbers in zip(labels, members, strict=True):
+            part = images.where(numbers == place)
+            left_out = [row for row in skipped[images.label] if group_of_case[row.record.case] == group]
+            names = {"group_by": column, "group": group or None}
+            rows += [names | row for row in summary.summary_rows(part, cohort.metrics, left_out)]
+            for remark in _remarks(part):
+                remarks[remark].append(f"{column} {group!r}" + (f" of label {part.label}" if len(labels) > 1 else ""))
+    return rows
+
+
+def _remarks(images: Images) -> list[str]:
+    """Why cells are empty."""
+    lesioned, free = images.lesioned, images.lesion_free
+    units = "images" if images.subjects is None else "subjects"
+    remarks = []
+    for name, group, measures in (("lesioned", lesioned, "Dice"), ("lesion-free", free, "the share clean")):
+        if not group:
+            remarks.append(f"no {name} image, so {measures} is empty")
+        elif group.independent_units < FEWEST_FOR_BOOTSTRAP:
+            remarks.append(f"fewer than {FEWEST_FOR_BOOTSTRAP} {name} {units}, so means have no interval")
+    dice = subject_means(lesioned["dice"], lesioned.subjects)
+    if "dice" in images.places and len(dice) >= FEWEST_FOR_BOOTSTRAP and not varies(dice):
+        remarks.append(f"Dice is the same for all {units}, and a constant score has no interval")
+    return remarks

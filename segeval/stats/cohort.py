@@ -1,6 +1,6 @@
 """The one reducer: stored records become the cohort's rows, for `evaluate` and `summarize` alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from segeval.stats.table import Table
 
 
 class Row(NamedTuple):
-    """One label of one case. The scores of a failed case hold no values."""
+    """One label of one image. The scores of a failed case hold no values."""
 
     record: CaseRecord
     label: str
@@ -30,7 +30,7 @@ class Cohort:
     settings: Settings
     records: list[CaseRecord]  # in order of name, with the skipped ones
     labels: list[str]
-    rows: list[Row]  # by case, then label
+    rows: list[Row]  # by case, slice and label
     skipped: list[Row]  # left out under --missing skip
     notes: list[str]
     label_failure: CohortError | None
@@ -40,7 +40,19 @@ class Cohort:
         return chosen_metrics(self.settings)
 
     def rows_of_label(self, label: str) -> list[Row]:
-        return self.rows[self.labels.index(label) :: len(self.labels)]
+        return self._rows_by_label[label]
+
+    @cached_property
+    def _rows_by_label(self) -> dict[str, list[Row]]:
+        by_label: dict[str, list[Row]] = {label: [] for label in self.labels}
+        for row in self.rows:
+            by_label[row.label].append(row)
+        return by_label
+
+    def image_columns(self, rows: Sequence[Row]) -> Table:
+        """The columns that name the rows."""
+        slices: Table = {"slice": [row.slice for row in rows]} if self.settings.slices else {}
+        return {"case": [row.record.case for row in rows], **slices, "label": [row.label for row in rows]}
 
     @property
     def case_failure(self) -> CohortError | None:
@@ -60,8 +72,7 @@ class Cohort:
             return {name: [row.get(name) for row in values] for name in names}
 
         return {
-            "case": [row.record.case for row in rows],
-            "label": [row.label for row in rows],
+            **self.image_columns(rows),
             "status": [row.record.status for row in rows],
             **columns("lesioned", "clean"),
             "alignment": [row.record.alignment for row in rows],
@@ -75,32 +86,50 @@ class Cohort:
         """Beyond the standard columns, it has any that the records hold."""
         rows = [row for row in self.rows if row.scores.lesions]
         names = dict.fromkeys((*LESION_COLUMNS, *(name for row in rows for name in row.scores.lesions)))
-        table: Table = {"case": [], "label": [], **{name: [] for name in names}}
-        for record, label, scores, _ in rows:
-            count = len(scores.lesions["lesion"])
-            table["case"] += [record.case] * count
-            table["label"] += [label] * count
-            for name in names:
-                table[name] += scores.lesions.get(name) or [None] * count
+        table = self.image_columns([row for row in rows for _ in row.scores.lesions["lesion"]])
+        for name in names:
+            table[name] = cells = []
+            for row in rows:
+                cells += row.scores.lesions.get(name) or [None] * len(row.scores.lesions["lesion"])
         return table
 
 
 def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     ordered = sorted(records, key=lambda record: record.case)
     labels = cohort_labels(ordered, label_plan(settings))
+    scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []
     for record in ordered:
-        is_missing = record.status == "missing"
-        for label, found in zip(labels.names, labels.scores(record), strict=True):
-            scores = found or LabelScores({})
-            if is_missing and settings.missing == "worst" and not scores.values["lesioned"]:
-                # It must not pass for a clean image, and there is no worst count of false positives.
-                known = {name: value for name, value in scores.values.items() if name.startswith("ref_")}
-                scores = LabelScores(known | {"lesioned": 0, "clean": 0}, details=scores.details)
-            (skipped if is_missing and settings.missing == "skip" else rows).append(Row(record, label, scores))
-    notes = [*labels.notes, *_case_notes(ordered, rows, settings)]
+        scores = zip(labels.names, labels.scores(record), strict=True)
+        images = [Row(record, label, found or LabelScores({})) for label, found in scores]
+        scans += images
+        if settings.slices:
+            images = sorted((part for row in images for part in _slices(row)), key=lambda row: row.slice or 0)
+        if record.status == "missing" and settings.missing == "worst":
+            images = list(map(_as_worst, images))
+        (skipped if record.status == "missing" and settings.missing == "skip" else rows).extend(images)
+    notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
     return Cohort(settings, ordered, labels.names, rows, skipped, notes, labels.failure)
+
+
+def _slices(scan: Row) -> Iterator[Row]:
+    if scan.record.status == "error":
+        yield scan
+    for stored in scan.scores.details.get("slices", ()):
+        scores = LabelScores(stored["values"], stored["lesions"], stored["details"])
+        yield from (Row(scan.record, scan.label, scores, index) for index in stored["at"])
+
+
+def _as_worst(row: Row) -> Row:
+    """A lesion-free image must not pass for a clean one, and there is no worst count of false positives."""
+    if row.scores.values["lesioned"]:
+        return row
+    values, details = (
+        {name: value for name, value in stored.items() if name.startswith("ref_")}
+        for stored in (row.scores.values, row.scores.details)
+    )
+    return row._replace(scores=LabelScores(values | {"lesioned": 0, "clean": 0}, details=details))
 
 
 def _case_notes(records: list[CaseRecord], rows: list[Row], settings: Settings) -> list[str]:

@@ -1,22 +1,37 @@
 """summary.csv: each label and metric, with lesioned and lesion-free images in columns of their own."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from segeval.metrics.declare import Metric
-from segeval.options.statistics import StatisticsOptions
-from segeval.stats.cohort import Cohort, Row
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, wilson
-from segeval.stats.resampling import resampled_sums
-from segeval.stats.table import Table, from_rows
+from segeval.stats.cohort import Row
+from segeval.stats.images import Images
+from segeval.stats.intervals import Estimate, by_size, mean_estimates, pooled_share, share_estimate, varies
+from segeval.stats.resampling import quantiles
 
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
 COLUMNS = ("label", "metric", *GROUPS, *(f"{group}_{name}" for group in GROUPS for name in STATISTICS))
 _POOLED = {"lesion_recall_pooled": "lesion_fn", "lesion_precision_pooled": "lesion_fp"}
+
+
+class _Cells(NamedTuple):
+    """One group's part of a row: its value, then STATISTICS."""
+
+    value: float | None = None
+    n: int = 0
+    ci_low: float | None = None
+    ci_high: float | None = None
+    sd: float | None = None
+    median: float | None = None
+    q1: float | None = None
+    q3: float | None = None
+
+    @classmethod
+    def of(cls, estimate: Estimate, n: int, *spread: float | None) -> "_Cells":
+        return cls(estimate.value, n, estimate.ci_low, estimate.ci_high, *spread)
 
 
 def row_names(metrics: Sequence[Metric]) -> list[str]:
@@ -26,58 +41,45 @@ def row_names(metrics: Sequence[Metric]) -> list[str]:
     return [*names, *pooled, "images", "missed_images", "missing_predictions"]
 
 
-def summarise(cohort: Cohort, options: StatisticsOptions) -> Table:
-    summary: list[dict[str, Any]] = []
-    by_size: dict[int, list[Any]] = defaultdict(list)  # samples of one size share their resamples
-    for label in cohort.labels:
-        cells: dict[str, dict[str, Any]] = {
-            name: {"label": label, "metric": name} for name in row_names(cohort.metrics)
-        }
-        summary += cells.values()
-        for group, lesioned in zip(GROUPS, (1, 0), strict=True):
-            rows = [row for row in cohort.rows_of_label(label) if row.scores.values["lesioned"] == lesioned]
-            skipped = sum(row.label == label and row.scores.values["lesioned"] == lesioned for row in cohort.skipped)
-            for name, target in cells.items():
-                target[f"{group}_n"] = 0
-                if name == "dice" and not lesioned and rows:
-                    clean = sum(_column(rows, "clean"))
-                    target.update(_cells(group, clean / len(rows), n=len(rows), ci=wilson(clean, len(rows))))
-                elif name in _POOLED and lesioned and rows:
-                    found = np.array(_column(rows, "lesion_tp"), float)
-                    total = found + _column(rows, _POOLED[name])
-                    if total.sum():
-                        target.update(_cells(group, float(found.sum() / total.sum()), n=len(rows)))
-                        by_size[len(rows)].append((target, group, found, total))
-                elif values := _column(rows, name):
-                    sample = np.array(values, float)
-                    target.update(_cells(group, float(sample.mean()), n=len(sample)))
-                    target.update(
-                        zip(
-                            (f"{group}_{it}" for it in ("q1", "median", "q3")),
-                            np.quantile(sample, (0.25, 0.5, 0.75)).tolist(),
-                            strict=True,
-                        )
-                    )
-                    target[f"{group}_sd"] = float(sample.std(ddof=1)) if len(sample) > 1 else None
-                    by_size[len(sample)].append((target, group, sample, np.ones(len(sample))))
-            cells["images"].update(_cells(group, len(rows), n=len(rows)))
-            missing = sum(row.record.status == "missing" for row in rows) + skipped
-            cells["missing_predictions"].update(_cells(group, missing, n=len(rows) + skipped))
-            if lesioned:
-                cells["missed_images"].update(_cells(group, sum(_column(rows, "missed")), n=len(rows)))
-    for size, samples in by_size.items():
-        if size >= FEWEST_FOR_BOOTSTRAP:
-            sums = resampled_sums(np.array([it[part] for part in (2, 3) for it in samples]), options.seed).T
-            with np.errstate(invalid="ignore"):
-                bounds = np.nanquantile(sums[:, : len(samples)] / sums[:, len(samples) :], (0.025, 0.975), axis=0)
-            for (target, group, _, _), (low, high) in zip(samples, bounds.T.tolist(), strict=True):
-                target.update({f"{group}_ci_low": low, f"{group}_ci_high": high})
-    return from_rows(COLUMNS, summary)
+def summary_rows(images: Images, metrics: Sequence[Metric], skipped: Sequence[Row]) -> list[dict[str, Any]]:
+    """One label's rows. Where images share subjects, a last row counts those."""
+    lesioned, free = images.lesioned, images.lesion_free
+    skipped_lesioned = sum(row.scores.values["lesioned"] == 1 for row in skipped)
+    left = _describe(lesioned, metrics) | _pooled(lesioned) | _counts(lesioned, skipped_lesioned)
+    left["missed_images"] = _Cells(int(lesioned["missed"].sum()), len(lesioned))
+    right = _describe(free, metrics) | _counts(free, len(skipped) - skipped_lesioned)
+    right["dice"] = _Cells.of(share_estimate(free["clean"], free.subjects, free.seed), free.n(free["clean"]))
+    rows = []
+    for name in [*row_names(metrics), *(() if images.subjects is None else ("subjects",))]:
+        first, second = left.get(name, _Cells()), right.get(name, _Cells())
+        cells = (images.label, name, first.value, second.value, *first[1:], *second[1:])
+        rows.append(dict(zip(COLUMNS, cells, strict=True)))
+    return rows
 
 
-def _column(rows: list[Row], name: str) -> list[float]:
-    return [value for row in rows if (value := row.scores.values.get(name)) is not None]
+def _describe(images: Images, metrics: Sequence[Metric]) -> dict[str, _Cells]:
+    samples = images.samples([metric.name for metric in metrics])
+    estimates = mean_estimates(samples, images.subjects, images.seed)
+    described = {}
+    for rows, ordered in by_size(np.sort(images.counted(samples))):
+        size = ordered.shape[1]
+        sds = (ordered.std(axis=1, ddof=1) * varies(ordered)).tolist() if size > 1 else [None] * len(rows)
+        for row, sd, middle in zip(rows.tolist(), sds, quantiles(ordered, (0.5, 0.25, 0.75)).tolist(), strict=True):
+            described[metrics[row].name] = _Cells.of(estimates[row], size, sd, *middle)
+    return described
 
 
-def _cells(group: str, value: float, n: int, ci: tuple[float | None, float | None] = (None, None)) -> dict[str, Any]:
-    return {group: value, f"{group}_n": n, f"{group}_ci_low": ci[0], f"{group}_ci_high": ci[1]}
+def _pooled(images: Images) -> dict[str, _Cells]:
+    found, pooled = images["lesion_tp"], {}
+    for name, errors in _POOLED.items():
+        estimate = pooled_share(found, found + images[errors], images.subjects, images.seed)
+        pooled[name] = _Cells() if estimate.value is None else _Cells.of(estimate, images.n(found))
+    return pooled
+
+
+def _counts(images: Images, skipped: int) -> dict[str, _Cells]:
+    return {
+        "images": _Cells(len(images), len(images)),
+        "subjects": _Cells(images.independent_units, images.independent_units),
+        "missing_predictions": _Cells(int(images["missing"].sum()) + skipped, len(images) + skipped),
+    }

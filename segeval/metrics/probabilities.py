@@ -1,0 +1,137 @@
+"""A label's probability map against its reference, over the voxels that count."""
+
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from segeval.masks.aligned import AlignedLabel, ScoredArea
+from segeval.masks.grid import Floats
+from segeval.masks.mask import Field
+from segeval.masks.region import Region
+from segeval.masks.runs import Array
+
+THRESHOLDS = tuple(step / 20 for step in range(1, 20))
+CALIBRATION_BINS = 10  # each is two steps of the thresholds
+_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
+
+
+class Calibration(NamedTuple):
+    """For each bin of probability: its voxels, and their summed prediction and reference."""
+
+    voxels: Floats
+    predicted: Floats
+    observed: Floats
+
+
+class Probabilities:
+    """A mask without graded values counts as 0 and 1."""
+
+    def __init__(self, masks: AlignedLabel) -> None:
+        area, field = masks.area, masks.pred_field
+        self.ref, self.pred, self.field = masks.ref, masks.pred, field
+        # Every counted voxel that is not among these values is zero.
+        self.values = np.ones(masks.pred.voxels, np.float32) if field is None else _counted(field, area)
+        self.highest = float(self.values.max()) if len(self.values) else 0.0
+        self.voxels = area.image_voxels + _voxels_outside(masks)
+        self.support = masks.ref if masks.ref_field is None else area.of(_not_zero(masks.ref_field))
+        self.truth = _values_in(self.support, masks.ref_field, masks.ref).astype(np.float64)
+
+    @cached_property
+    def in_range(self) -> bool:
+        """Whether both sides are probabilities, and not logits or percentages."""
+        lowest = min(self.values.min(initial=0), self.truth.min(initial=0))
+        return bool(lowest >= -_SLACK and max(self.highest, self.truth.max(initial=0)) <= 1 + _SLACK)
+
+    @cached_property
+    def on_support(self) -> Array:
+        """The prediction at the voxels of `truth`."""
+        return _values_in(self.support, self.field, self.pred)
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.values.sum(dtype=np.float64))
+
+    @cached_property
+    def shared(self) -> float:
+        return float((self.truth * self.on_support).sum())
+
+    @cached_property
+    def squared_error(self) -> float:
+        squares = np.einsum("i,i", self.values, self.values, dtype=np.float64)
+        return max(float(squares + (self.truth**2).sum()) - 2 * self.shared, 0.0)
+
+    @cached_property
+    def _ordered(self) -> Array:
+        """The values above the lowest threshold, which are few even where no voxel is exactly zero."""
+        return np.sort(self.values[self.values > THRESHOLDS[0]])
+
+    @property
+    def predicted_voxels(self) -> list[int]:
+        """Above each threshold."""
+        return list((len(self._ordered) - _at_most(self._ordered)).tolist())
+
+    @property
+    def found_voxels(self) -> list[int]:
+        """Of the reference, above each threshold."""
+        values = self.on_support if self.support is self.ref else _values_in(self.ref, self.field, self.pred)
+        return list((len(values) - _at_most(np.sort(values))).tolist())
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        parts = np.split(self._ordered, _at_most(self._ordered)[1::2])
+        voxels = np.array([len(part) for part in parts], np.float64)
+        predicted = np.array([part.sum(dtype=np.float64) for part in parts])
+        voxels[0], predicted[0] = self.voxels - voxels[1:].sum(), max(self.total - predicted[1:].sum(), 0)
+        bins = _thresholds_for(self.on_support)[1::2].searchsorted(self.on_support)
+        return Calibration(voxels, predicted, np.bincount(bins, self.truth, CALIBRATION_BINS).astype(np.float64))
+
+
+_KNOWN: WeakKeyDictionary[AlignedLabel, Probabilities] = WeakKeyDictionary()
+
+
+def probabilities(masks: AlignedLabel) -> Probabilities:
+    """Made once for the soft metrics and the curves, and freed with the masks."""
+    if masks not in _KNOWN:
+        _KNOWN[masks] = Probabilities(masks)
+    return _KNOWN[masks]
+
+
+def _counted(field: Field, area: ScoredArea) -> Array:
+    values = field.values
+    if area.roi is not None or area.ignored or (area.image_only and not area.grid.box.holds(field.box)):
+        everywhere = Region.from_array(np.ones(values.shape, bool), field.low)
+        values = values[area.of(everywhere).to_array(field.box)]
+    return _as_floats(values.reshape(-1))
+
+
+def _voxels_outside(masks: AlignedLabel) -> int:
+    """Those beyond the reference's field of view count where something is predicted."""
+    field, box = masks.pred_field, masks.grid.box
+    region = masks.pred if field is None or box.holds(field.box) else masks.area.of(_not_zero(field))
+    return region.voxels - region.clipped(box).voxels
+
+
+def _not_zero(field: Field) -> Region:
+    return Region.from_array(field.values, field.low)
+
+
+def _values_in(region: Region, field: Field | None, binary: Region) -> Array:
+    if not region:
+        return np.zeros(0)
+    source = binary if field is None else field
+    return _as_floats(source.to_array(region.box)[region.to_array(region.box)])
+
+
+def _as_floats(values: Array) -> Array:
+    return values if values.dtype.kind == "f" else values.astype(np.float32)
+
+
+def _thresholds_for(values: Array) -> Array:
+    """In the values' own precision, as --threshold is applied."""
+    return np.array(THRESHOLDS, values.dtype)
+
+
+def _at_most(ordered: Array) -> Array:
+    return ordered.searchsorted(_thresholds_for(ordered), "right")

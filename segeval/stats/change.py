@@ -1,0 +1,104 @@
+"""change.csv: predicted against reference change in volume, from each visit of a subject to the next."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segeval.errors import UsageError, listing
+from segeval.masks.names import name_key, spelling
+from segeval.stats.agreement import icc, limits_of_agreement
+from segeval.stats.findings import Finding
+from segeval.stats.images import Images
+from segeval.stats.intervals import mean_estimates, share_estimate, subject_numbers
+from segeval.stats.metadata import Metadata
+
+COLUMNS = (
+    *("label", "subject", "visit_from", "visit_to", "case_from", "case_to"),
+    *("ref_from_ml", "ref_to_ml", "pred_from_ml", "pred_to_ml"),
+    *("ref_change_ml", "pred_change_ml", "change_error_ml", "ref_change_pct", "pred_change_pct"),
+)
+_FIRST_VISITS = {"baseline", "bl", "pre", "preop", "before", "sesbaseline", "sesbl", "sespre"}
+_NUMBERED = re.compile(r"(?P<before>[^0-9]*?)(?P<number>(?:^-)?[0-9]+(?:\.[0-9]+)?)(?P<after>[^0-9]*)")
+_NO_CHANGE_ML = 1e-9
+
+
+class Visit(NamedTuple):
+    case: str
+    name: str
+
+
+def visits_by_subject(metadata: Metadata, column: str, order: str | None) -> dict[str, list[Visit]]:
+    """Each subject's visits in order of time. An order that would be a guess is refused."""
+    names, subjects = metadata.identifiers(column), metadata.subjects or {}
+    times = _times(sorted(set(names.values())), order)
+    if unknown := sorted(set(names.values()) - times.keys()):
+        cause = f"the order of the visits in its column {column} is not known: {listing(unknown)}"
+        remedy = "Use numbers or dates like 2024-01-31, or list all visits with --visit-order FIRST,SECOND"
+        raise UsageError(metadata.path, cause, remedy)
+    visits: dict[str, list[Visit]] = defaultdict(list)
+    for case in sorted(names, key=lambda case: (subjects[case], times[names[case]], case)):
+        earlier = visits[subjects[case]]
+        if earlier and times[earlier[-1].name] == times[names[case]]:
+            cause = f"{earlier[-1].case} and {case} are both visit {names[case]} of subject {subjects[case]}"
+            raise UsageError(metadata.path, cause, "Give each scan of a subject its own visit")
+        earlier.append(Visit(case, names[case]))
+    return visits
+
+
+def change_rows(images: Images, visits: dict[str, list[Visit]]) -> list[dict[str, Any]]:
+    volumes_ml: dict[str, Any] = {}
+    for row, volumes in zip(images.rows, images.samples(["ref_ml", "pred_ml"]).T, strict=True):
+        volumes_ml[row.record.case] = volumes_ml.get(row.record.case, 0) + volumes  # slices add up to their scan
+    rows = []
+    for subject, planned in visits.items():
+        for first, second in pairwise(visit for visit in planned if visit.case in volumes_ml):
+            before, after = volumes_ml[first.case], volumes_ml[second.case]
+            change = after - before
+            change[np.abs(change) < _NO_CHANGE_ML] = 0
+            percent = 100 * change / np.where(before > 0, before, np.nan)
+            numbers = (before[0], after[0], before[1], after[1], *change, change[1] - change[0], *percent)
+            names = (images.label, subject, first.name, second.name, first.case, second.case)
+            cells = (*names, *(None if np.isnan(it) else float(it) for it in numbers))
+            rows.append(dict(zip(COLUMNS, cells, strict=True)))
+    return rows
+
+
+def change_findings(rows: list[dict[str, Any]], seed: int) -> Iterator[Finding]:
+    """Over the pairs of visits at which the reference has a lesion at least once."""
+    rows = [row for row in rows if row["change_error_ml"] is not None and (row["ref_from_ml"] or row["ref_to_ml"])]
+    subjects = subject_numbers(row["subject"] for row in rows)
+    ref, pred = (np.array([row[name] for row in rows], np.float64) for name in ("ref_change_ml", "pred_change_ml"))
+    errors, subject_count = pred - ref, len(set(subjects.tolist()))
+    bias, size = mean_estimates(np.array([errors, np.abs(errors)]), subjects, seed)
+    lower, upper = limits_of_agreement(errors, subjects, seed)
+    yield Finding("change_bias_ml", bias, subject_count)
+    yield Finding("abs_change_error_ml", size, subject_count)
+    yield Finding("change_loa_low_ml", lower, len(rows))
+    yield Finding("change_loa_high_ml", upper, len(rows))
+    yield Finding("change_icc", icc(np.array([ref, pred]).T, subjects, seed), len(rows))
+    yield Finding("change_same_direction", share_estimate(np.sign(ref) == np.sign(pred), subjects, seed), subject_count)
+
+
+def _times(names: list[str], order: str | None) -> dict[str, float]:
+    """A number to sort by, for the visits whose place is certain."""
+    if order is not None:
+        places = {spelling(name): place for place, name in enumerate(order.split(","))}
+        return {name: places[spelling(name)] for name in names if spelling(name) in places}
+    firsts = [name for name in names if name_key(name) in _FIRST_VISITS]
+    times = {firsts[0]: -np.inf} if len(firsts) == 1 else {}
+    later = [name for name in names if name not in times]
+    if len(later) == 1 and name_key(later[0]) != "screening":
+        return times | {later[0]: 0.0}
+    numbered = {name: match for name in later if (match := _NUMBERED.fullmatch(spelling(name)))}
+    if len(numbered) == len(later) and len({(name_key(it["before"]), it["after"]) for it in numbered.values()}) == 1:
+        return times | {name: float(match["number"]) for name, match in numbered.items()}
+    try:
+        dates = {name: datetime.fromisoformat(name.replace("/", "-")).replace(tzinfo=None) for name in later}
+    except ValueError:
+        return {}
+    return times | {name: (date - datetime.min).total_seconds() for name, date in dates.items()}

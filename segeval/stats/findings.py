@@ -1,0 +1,92 @@
+"""cohort.csv: how well whole images are told apart, and how well volumes agree."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from segeval.stats.agreement import icc, limits_of_agreement
+from segeval.stats.images import Images
+from segeval.stats.intervals import Estimate, mean_estimate, mean_estimates, share_estimate
+
+COLUMNS = ("label", "statistic", "value", "ci_low", "ci_high", "n")
+
+
+class Finding(NamedTuple):
+    statistic: str
+    estimate: Estimate
+    n: int
+
+
+def detection_findings(images: Images, prevalence: float | None) -> Iterator[Finding]:
+    """An image is called positive when anything is predicted in it."""
+    lesioned, free = images.lesioned, images.lesion_free
+    for group, flags, names in (
+        (lesioned, lesioned["predicted"], ("true_positives", "false_negatives")),
+        (free, 1 - free["clean"], ("false_positives", "true_negatives")),
+    ):
+        positives = int(flags.sum())
+        yield Finding(names[0], Estimate(positives), len(group))
+        yield Finding(names[1], Estimate(len(group) - positives), len(group))
+    sensitivity, localised, specificity = (
+        Finding(name, share_estimate(flags, group.subjects, images.seed), group.n(flags))
+        for name, group, flags in (
+            ("sensitivity", lesioned, lesioned["predicted"]),
+            ("localised_sensitivity", lesioned, 1 - lesioned["missed"]),
+            ("specificity", free, free["clean"]),
+        )
+    )
+    yield from (sensitivity, localised, specificity)
+    if prevalence is not None:
+        values = predictive_values(sensitivity.estimate, specificity.estimate, prevalence)
+        for name, estimate in {"prevalence": Estimate(prevalence), **values}.items():
+            yield Finding(name, estimate, images.n(images["lesioned"]))
+    if "lesion_fp" in images.places:
+        false = images["lesion_fp"]
+        yield Finding("fp_per_image", mean_estimate(false, images.subjects, images.seed), images.n(false))
+
+
+def volume_findings(images: Images) -> Iterator[Finding]:
+    """Of the lesioned images: pairs of zeros would narrow the limits and raise the ICC."""
+    sized = images.lesioned.where(~np.isnan(images.lesioned["ref_ml"]))
+    errors = sized["volume_error_ml"] if "volume_error_ml" in sized.places else sized["pred_ml"] - sized["ref_ml"]
+    bias, size = mean_estimates(np.array([errors, np.abs(errors)]), sized.subjects, sized.seed)
+    lower, upper = limits_of_agreement(errors, sized.subjects, sized.seed)
+    yield Finding("volume_bias_ml", bias, sized.n(errors))
+    yield Finding("abs_volume_error_ml", size, sized.n(errors))
+    yield Finding("loa_low_ml", lower, len(sized))
+    yield Finding("loa_high_ml", upper, len(sized))
+    yield Finding("icc", icc(sized.samples(["ref_ml", "pred_ml"]).T, sized.subjects, sized.seed), len(sized))
+
+
+def predictive_values(sensitivity: Estimate, specificity: Estimate, prevalence: float) -> dict[str, Estimate]:
+    """By Bayes' rule. The intervals are recovered from those of the two shares (Zou and Donner's MOVER)."""
+    found, clean = np.array(sensitivity, np.float64), np.array(specificity, np.float64)  # None becomes NaN
+    missed, false = 1 - found[[0, 2, 1]], 1 - clean[[0, 2, 1]]
+    rest = 1 - prevalence
+    accuracy = prevalence * found[0] + rest * clean[0]
+    margins = np.hypot(prevalence * (found[1:] - found[0]), rest * (clean[1:] - clean[0]))
+    values = {
+        "ppv": _share_of_sum(*(prevalence * found).tolist(), *(rest * false).tolist()),
+        "npv": _share_of_sum(*(rest * clean).tolist(), *(prevalence * missed).tolist()),
+        "accuracy": (float(accuracy), float(accuracy - margins[0]), float(accuracy + margins[1])),
+    }
+    return {name: Estimate(*(None if math.isnan(it) else it for it in cells)) for name, cells in values.items()}
+
+
+def _share_of_sum(a: float, a_low: float, a_high: float, b: float, b_low: float, b_high: float) -> tuple[float, ...]:
+    """a / (a + b), with its limits."""
+    if not a + b > 0:
+        return (math.nan,) * 3
+    if math.isnan(a_low + b_low):
+        return a / (a + b), math.nan, math.nan
+    lowest, lowest_inverse = _lowest_ratio(a, a_low, b, b_high), _lowest_ratio(b, b_low, a, a_high)
+    return a / (a + b), lowest / (1 + lowest), 1 / (1 + lowest_inverse)
+
+
+def _lowest_ratio(a: float, a_low: float, b: float, b_high: float) -> float:
+    """The lower root r of (a - r b)² = (a - a_low)² + r² (b_high - b)²."""
+    constant = a_low * (2 * a - a_low)
+    root = math.sqrt(max((a * b) ** 2 - constant * b_high * (2 * b - b_high), 0))
+    return constant / (a * b + root) if constant else 0.0

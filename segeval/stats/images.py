@@ -1,0 +1,95 @@
+"""One label's images as arrays, from which every table is made."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segeval.masks.grid import Floats
+from segeval.stats.cohort import Cohort, Row
+from segeval.stats.intervals import Subjects, subject_means, subject_numbers
+
+Flags = NDArray[np.bool_]
+
+_DETAILS = ("predicted", "ref_ml", "pred_ml", "highest")
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """`images["dice"]` has a value for each image, NaN where it is undefined."""
+
+    label: str
+    rows: list[Row]
+    places: dict[str, int]  # each name's row in `values`
+    values: Floats
+    subjects: Subjects  # None if each image stands alone
+    counts_subjects: bool  # with --subject, n and the spread are of the subjects' averages
+    has_lesions: bool  # whether lesions were scored
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.values[self.places[name]] if name in self.places else np.full(len(self), np.nan)
+
+    def samples(self, names: Sequence[str]) -> Floats:
+        return self.values[[self.places[name] for name in names]]
+
+    def where(self, kept: Flags) -> "Images":
+        subjects = None if self.subjects is None else self.subjects[kept]
+        rows = list(compress(self.rows, kept.tolist()))
+        return replace(self, rows=rows, values=self.values[:, kept], subjects=subjects)
+
+    @cached_property
+    def lesioned(self) -> "Images":
+        return self.where(self["lesioned"] == 1)
+
+    @cached_property
+    def lesion_free(self) -> "Images":
+        return self.where(self["lesioned"] == 0)
+
+    @property
+    def independent_units(self) -> int:
+        """How many things are resampled: subjects, or else images."""
+        return len(self) if self.subjects is None else int(np.count_nonzero(np.bincount(self.subjects)))
+
+    def counted(self, samples: Floats) -> Floats:
+        """The values that n counts: the images' own, or the subjects' averages."""
+        return subject_means(samples, self.subjects) if self.counts_subjects else samples
+
+    def n(self, values: Floats) -> int:
+        return int(np.count_nonzero(~np.isnan(self.counted(values))))
+
+    @cached_property
+    def lesion_subjects(self) -> NDArray[np.intp]:
+        """For each row of lesions.csv, its subject or else its image: one image's lesions are not independent."""
+        counts = [len(row.scores.lesions.get("outcome", ())) for row in self.rows]
+        return (np.arange(len(self)) if self.subjects is None else self.subjects).repeat(np.array(counts, np.intp))
+
+    def lesion_column(self, name: str) -> list[Any]:
+        tables = [row.scores.lesions for row in self.rows if row.scores.lesions]
+        return list(chain.from_iterable(table.get(name) or [None] * len(table["outcome"]) for table in tables))
+
+
+def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int) -> Images:
+    rows = cohort.rows_of_label(label)
+    names = ["lesioned", "clean", "missed", *(metric.name for metric in cohort.metrics)]
+    cells = [
+        (*map(row.scores.values.get, names), *map(row.scores.details.get, _DETAILS), row.record.status == "missing")
+        for row in rows
+    ]
+    names += [*_DETAILS, "missing"]
+    values = np.array(cells, np.float64).reshape(len(rows), len(names)).T.copy()
+    subjects = None
+    if subject_of_case is not None:
+        subjects = subject_numbers(subject_of_case[row.record.case] for row in rows)
+    elif cohort.settings.slices:
+        subjects = subject_numbers(row.record.case for row in rows)
+    places = {name: place for place, name in enumerate(names)}
+    has_lesions = any(metric.family == "lesion" for metric in cohort.metrics)
+    return Images(label, rows, places, values, subjects, subject_of_case is not None, has_lesions, seed)

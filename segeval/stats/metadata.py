@@ -1,0 +1,89 @@
+"""The user's sheet of facts about each case. Every cell stays text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from segeval.errors import UsageError, counted, listing, suggestion
+from segeval.masks.names import spelling
+from segeval.options.statistics import SubjectOptions
+from segeval.pairing.finding import case_name
+from segeval.pairing.matching import match_names
+from segeval.readers.formats import split_extension
+from segeval.sheets import rows_by_line
+
+_FIELD = re.compile(r"\{([^{}]+)\}")
+_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+
+
+class Metadata:
+    """Rows of other cases are passed over, but every case of the cohort must have its own."""
+
+    def __init__(self, cases: Sequence[str], options: SubjectOptions, columns: Sequence[str] = ()) -> None:
+        self.path = Path(options.metadata or "")
+        self._lines: dict[str, int] = {}
+        self._rows: dict[int, dict[str, str]] = {}
+        if options.metadata is not None:
+            self._read(cases, options.case_column, [*filter(None, [options.subject]), *columns])
+        self.subjects = self.identifiers(options.subject) if options.subject else None
+
+    def column(self, name: str) -> dict[str, str]:
+        """Each case's cell."""
+        return {case: case_name(self._rows[line][name]) for case, line in self._lines.items()}
+
+    def identifiers(self, name: str) -> dict[str, str]:
+        """A column in which a blank, or a second spelling, would silently join or split subjects or visits."""
+        cells = self.column(name)
+        blank = [case for case, cell in cells.items() if spelling(cell) in _NO_VALUE and cell != case]
+        if blank:
+            cause = f"line {self._lines[blank[0]]} has no {name} ({cells[blank[0]]!r}), for case {listing(blank)}"
+            raise UsageError(self.path, cause, f"Give every case its {name}")
+        if alike := spelt_alike(cells):
+            raise UsageError(self.path, f"its column {name} has both {' and '.join(alike)}", "Spell them alike")
+        return cells
+
+    def _read(self, cases: Sequence[str], case_column: str, columns: list[str]) -> None:
+        template = case_column if _FIELD.search(case_column) else f"{{{case_column}}}"
+        self._rows = rows_by_line(self.path, list(dict.fromkeys([*_FIELD.findall(template), *columns])))
+        known, lines_of = set(cases), defaultdict(list)
+        for line, row in self._rows.items():
+            name = case_name(_filled(template, row))
+            lines_of[name if name in known else split_extension(name)[0]].append(line)
+        matches = match_names(cases, lines_of)
+        if absent := [case for case in cases if case not in matches]:
+            raise self._absence(absent, sorted(lines_of.keys() - set(matches.values())))
+        for case in cases:
+            first, *others = lines_of[matches[case]]
+            self._lines[case] = first
+            for line in others:
+                if names := [name for name in columns if self._rows[line][name] != self._rows[first][name]]:
+                    cause = f"lines {first} and {line} are both case {case}, and differ in {listing(names)}"
+                    raise UsageError(self.path, cause, "Keep one row for each case")
+
+    def _absence(self, absent: list[str], unused: list[str]) -> UsageError:
+        cause = f"it has no row for {counted(len(absent), 'case')}: {listing(absent, 30)}"
+        if absent[0].lstrip("0") in unused:
+            remedy = f"It has {absent[0].lstrip('0')}: a spreadsheet may have dropped the zeros, so save ids as text"
+            return UsageError(self.path, cause, remedy)
+        hint = suggestion(absent[0], unused[:5000]) or (f" (it has, for one, {unused[0]!r})" if unused else "")
+        return UsageError(self.path, cause + hint, "Add the rows, or build the names with --case-column")
+
+
+def spelt_alike(cells: dict[str, str]) -> list[str]:
+    """Two values that differ only in letter case, if there are any."""
+    seen: dict[str, str] = {}
+    for cell in cells.values():
+        if seen.setdefault(spelling(cell), cell) != cell:
+            return [seen[spelling(cell)], cell]
+    return []
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """Site 2 before site 10."""
+    parts = re.split(r"([0-9]+)", spelling(text))
+    return [(len(it.lstrip("0")), it.lstrip("0")) if place % 2 else (0, it) for place, it in enumerate(parts)]
+
+
+def _filled(template: str, row: dict[str, str]) -> str:
+    return _FIELD.sub(lambda field: row[field[1]], template)
