@@ -17,10 +17,10 @@ from segeval.pairing.label_files import with_label_file
 from segeval.pairing.pairs import pair_cases, refuse_missing
 from segeval.run.cohort import reusable, score_cases
 from segeval.run.executor import Executor
-from segeval.run.folder import ResultFolder, refuse_input_folder
+from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.run.record import CaseRecord
 from segeval.run.shards import cases_of_shard, refuse_other_split, shard_folder
-from segeval.run.store import RECORDS_FILE, journal, read_records, write_records
+from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, journal, read_records, write_records
 
 
 def run_evaluate(options: EvaluateOptions) -> Result:
@@ -66,6 +66,7 @@ def _result_folder(options: EvaluateOptions, cases: list[Case]) -> ResultFolder:
     given = [Path(path) for path in (options.ref, options.pred, options.roi, options.images) if path is not None]
     holders = {source.path.parent for case in cases for source in case.sources.values() if source.path not in given}
     refuse_input_folder(out, [*given, *holders])
+    refuse_other_command(out, SCORING_COMMANDS)
     refuse_other_split(out, shard[1] if shard else None)
     return ResultFolder(shard_folder(out, *shard) if shard else out, STANDARD_FILES)
 

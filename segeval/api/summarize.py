@@ -11,9 +11,9 @@ from segeval.options.evaluate import SummarizeOptions
 from segeval.output import console
 from segeval.pairing.finding import require_masks
 from segeval.pairing.matching import match_names
-from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder
+from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.run.joining import joined_records, load_parts
-from segeval.run.store import RECORDS_FILE, read_records, write_records
+from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, read_records, write_records
 
 
 def run_summarize(options: SummarizeOptions) -> Result:
@@ -28,6 +28,8 @@ def run_summarize(options: SummarizeOptions) -> Result:
     if options.expect is not None:
         _refuse_other_cases(Path(options.expect), names)
         refuse_input_folder(Path(options.out or "-"), [Path(options.expect)])
+    if options.out is not None:
+        refuse_other_command(Path(options.out), SCORING_COMMANDS)
     publisher = Publisher("summarize", names, parts[0].settings, options)
     facts = {
         "images": parts[0].run.get("images"),

@@ -3,15 +3,18 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
+from segeval.cli.startup import import_nibabel_alone
 from segeval.errors import UsageError
 from segeval.options.config import AnyOptions, configured
 from segeval.options.declare import REQUIRED, Declaration, declarations
+from segeval.options.running import WorkerOptions
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,13 @@ class Command(Generic[AnyOptions]):
         declared = declarations(self.options)
 
         def callback(**parsed: Any) -> None:
-            given = {it.name: parsed[it.name] for it in declared if parsed[it.name] not in (None, [])}
+            given = {it.name: parsed[it.name] for it in declared if parsed[it.name] not in (None, [], ())}
             given |= {it.name: False for it in declared if parsed.get(f"no_{it.name}")}
             options = configured(self.options, given)
             if self.needs_out and getattr(options, "out", "") is None:
                 raise UsageError("--out", "the result folder is missing", "Give one with -o OUT")
+            if isinstance(options, WorkerOptions):
+                import_nibabel_alone()
             self.run(options)
 
         parameters = [parameter for it in declared for parameter in _parameters(it)]
@@ -41,8 +46,28 @@ class Command(Generic[AnyOptions]):
         app.command(name, cls=_GroupedCommand, help=self.run.__doc__, epilog=epilog)(callback)
 
 
+def _unchecked(parameters: list[Any]) -> list[Any]:
+    """Values pass as they were typed. The options check them, and typer's own checks are slow to import."""
+
+    def process(parameter: Any, ctx: Any, value: Any) -> Any:
+        return parameter.callback(ctx, parameter, value) if parameter.callback else value
+
+    for parameter in parameters:
+        if not parameter.required:
+            parameter.process_value = partial(process, parameter)
+    return parameters
+
+
+class CommandGroup(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _unchecked(super().get_params(ctx))
+
+
 class _GroupedCommand(TyperCommand):
     """Plain help, which is quick to print and to search, with the options under headings."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _unchecked(super().get_params(ctx))
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}

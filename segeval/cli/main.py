@@ -1,6 +1,6 @@
 """The `segeval` command: its subcommands, its signals and its exit status."""
 
-import os
+import gc
 import pkgutil
 import signal
 import sys
@@ -11,6 +11,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from segeval.cli import commands
+from segeval.cli.declare import CommandGroup
+from segeval.cli.startup import tune_process
 from segeval.errors import SegevalError
 from segeval.output import console
 from segeval.version import __version__
@@ -21,9 +23,7 @@ class _Stopped(BaseException):
 
 
 def main() -> NoReturn:
-    # Parallel work is by process, so the libraries' own threads would only compete with it.
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ[name] = "1"
+    tune_process()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     for stream in (sys.stdout, sys.stderr):
@@ -33,6 +33,7 @@ def main() -> NoReturn:
     except _Stopped as stopped:
         console.error("stopped. Finished cases are kept: run the same command to go on.")
         status = 128 + stopped.args[0]
+    gc.freeze()  # or Python searches everything for garbage once more as it exits
     sys.exit(status)
 
 
@@ -55,7 +56,7 @@ def _stop(number: int, _: object) -> NoReturn:
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
-    app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=CommandGroup, rich_markup_mode=None, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})(_segeval)
     names = sorted(
         (it.name.replace("_", "-") for it in pkgutil.iter_modules(commands.__path__)),

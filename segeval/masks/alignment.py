@@ -29,7 +29,7 @@ class Alignment:
 
     def region(self, region: Region) -> Region:
         if self.kind == "resampled":
-            return Region.of(self.runs(region.numbered(np.array(True))))
+            return Region.of(self.runs(region.numbered(True)))
         return region if self.kind == "same" else reindex(region, self.to_target)
 
     def runs(self, runs: Runs) -> Runs:

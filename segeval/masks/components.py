@@ -7,19 +7,20 @@ import numpy as np
 
 from segeval.masks import keys
 from segeval.masks.keys import Keys
-from segeval.masks.region import Region
+from segeval.masks.region import EMPTY, Region
 from segeval.masks.runs import Runs, paint
 
 Connectivity = Literal[6, 18, 26]
 
 # Below this many voxels per run, labelling the whole box is quicker than shrinking it.
 _SPARSE_VOXELS_PER_RUN = 100
+_NO_COMPONENTS = EMPTY.numbered(0)
 
 
 def components(region: Region, connectivity: Connectivity = 26) -> Runs:
     """The region's runs, each with the number of its component, from 1."""
     if not region:
-        return region.numbered(0)
+        return _NO_COMPONENTS
     box = region.box
     if box.size < _SPARSE_VOXELS_PER_RUN * len(region.starts) + 2**16:
         shape, positions = box.shape, keys.positions_in(box, region.starts)
@@ -27,7 +28,7 @@ def components(region: Region, connectivity: Connectivity = 26) -> Runs:
         shape, positions = _without_empty_planes(region)
     image = paint(positions, region.lengths, np.ones(1, bool), shape)
     numbers = cc3d.connected_components(image, connectivity=connectivity)
-    return region.numbered(numbers.reshape(-1)[positions].astype(np.int64))
+    return Runs(region.starts, region.stops, numbers.reshape(-1)[positions].astype(np.int64))
 
 
 def _without_empty_planes(region: Region) -> tuple[tuple[int, ...], Keys]:

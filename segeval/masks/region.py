@@ -70,12 +70,12 @@ class Region(Spans):
     def clipped(self, box: Box) -> "Region":
         return self if not self or box.holds(self.box) else Region(*self._within(box)[1:])
 
-    def numbered(self, number: int | Array) -> Runs:
-        """The runs with a value for all, or one for each."""
-        return Runs(self.starts, self.stops, np.broadcast_to(number, len(self.starts)))
+    def numbered(self, number: int) -> Runs:
+        """The runs, each with this value."""
+        return Runs(self.starts, self.stops, np.full(len(self.starts), number))
 
     def to_array(self, box: Box) -> NDArray[np.bool_]:
-        return self.numbered(np.array(True)).to_array(box)
+        return self.numbered(True).to_array(box)
 
 
 EMPTY = Region(np.empty(0, np.int64), np.empty(0, np.int64))

@@ -125,10 +125,14 @@ class Runs(Spans):
 
 def changes(flat: Array) -> tuple[Keys, Array]:
     """The positions at which a flat array takes a new value, from position 0, and those values."""
-    differs = np.empty(len(flat), bool)
-    differs[:1] = True
-    np.not_equal(flat[1:], flat[:-1], out=differs[1:])
-    positions = differs.nonzero()[0]
+    differs = np.empty(len(flat) + -len(flat) % 8, bool)
+    differs[:1], differs[len(flat) :] = True, False
+    np.not_equal(flat[1:], flat[:-1], out=differs[1 : len(flat)])
+    # Changes are rare, so eight flags at a time are passed over first.
+    words = differs.view(np.uint64)
+    used = (words != 0).nonzero()[0]
+    within = words[used].view(bool).nonzero()[0]
+    positions = (used[within >> 3] << 3) + (within & 7)
     return positions, flat[positions]
 
 

@@ -23,6 +23,12 @@ from segeval.readers.values import Volume, decode
 _UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}
 _CIFTI_INTENTS = range(3000, 3100)
 _DISAGREEMENT_VOXELS = 0.1
+_GEOMETRY_FIELDS = (
+    *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z", "qform_code"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+_SOME_CORNERS = np.triu(np.ones((3, 4)), 1)
+_LAST_GRID: dict[object, tuple[Grid, list[str]]] = {}
 
 
 def probe(source: Source, request: ReadRequest) -> Grid:
@@ -74,12 +80,23 @@ def describe(header: Any, path: Path, chunks: Callable[[np.dtype[Any], int], Ite
         dtype = None
     if dtype is None or not dtype.itemsize:
         raise DamagedFile(path, f"its header gives the unknown voxel type {int(header['datatype'])}")
-    grid, notes = _grid(header, shape, rank, path)
+    grid, notes = _shared_grid(header, shape, rank, path)
     slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
     if slope == 0 or not math.isfinite(slope):
         slope, intercept = 1.0, 0.0
     intercept = intercept if math.isfinite(intercept) else 0.0
     return Volume(str(path), grid, chunks(dtype, math.prod(sizes)), channels, slope, intercept, tuple(notes))
+
+
+def _shared_grid(header: Any, shape: Index, rank: int, path: Path) -> tuple[Grid, list[str]]:
+    """A prediction's geometry is mostly its reference's to the byte, and then is worked out once."""
+    fields = header.structarr
+    key = (shape, rank, header.endianness, *(fields[name].tobytes() for name in _GEOMETRY_FIELDS))
+    if (found := _LAST_GRID.get(key)) is None:
+        found = _grid(header, shape, rank, path)
+        _LAST_GRID.clear()
+        _LAST_GRID[key] = found
+    return found
 
 
 def _grid(header: Any, shape: Index, rank: int, path: Path) -> tuple[Grid, list[str]]:
@@ -99,11 +116,10 @@ def _grid(header: Any, shape: Index, rank: int, path: Path) -> tuple[Grid, list[
         raise InputError(path, cause, "Save it again with the scan's geometry")
     if sform is not None:
         steps = np.sqrt(np.square(sform[:3, :3]).sum(axis=0))
-        far_corners = np.diag(np.array(shape, np.float64)) @ np.triu(np.ones((3, 4)), 1)
         if not (np.abs(steps - pixdim) <= 0.001 * steps).all():
             notes.append("sform and pixdim disagree: the sform was used")
         elif qform is not None:
-            apart_mm = np.abs(transform(sform - qform, far_corners)).max()
+            apart_mm = np.abs(transform(sform - qform, np.array(shape)[:, None] * _SOME_CORNERS)).max()
             if apart_mm > _DISAGREEMENT_VOXELS * steps.max():
                 notes.append("sform and qform disagree: the sform was used")
     if unit := _UNITS.get(int(header["xyzt_units"]) & 7):

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -124,6 +124,13 @@ class ResultFolder:
                     entry = json.loads(line)
                     owned.add(entry) if isinstance(entry, str) else owned.difference_update(entry)
         return {name for name in owned if isinstance(name, str) and is_plain_name(name)}
+
+
+def refuse_other_command(out: Path, commands: Collection[str]) -> None:
+    """A run removes what segeval wrote before, and another command's files may be masks, or rules that were edited."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (earlier := json.loads((out / RUN_FILE).read_bytes())["command"]) not in commands:
+            raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
 
 
 def refuse_input_folder(out: Path, inputs: Iterable[Path]) -> None:

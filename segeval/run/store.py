@@ -19,6 +19,7 @@ from segeval.version import __version__
 
 FORMAT_VERSION = 1
 RECORDS_FILE = "records.jsonl"
+SCORING_COMMANDS = ("evaluate", "summarize")  # their folders are of one kind
 _LIBRARIES = ("numpy", "nibabel", "cc3d", "pykdtree", "pydicom", "SimpleITK", "shapely", "PIL", "scipy")
 
 
@@ -100,7 +101,7 @@ def read_run(folder: Path) -> dict[str, Any]:
 def load_result(folder: Path) -> StoredResult:
     """A result of `evaluate` or `summarize`."""
     run = read_run(folder)
-    if run.get("command") not in ("evaluate", "summarize"):
+    if run.get("command") not in SCORING_COMMANDS:
         raise UsageError(folder, f"it is a result of `segeval {run.get('command')}`", "Give one of `segeval evaluate`")
     records = read_records(folder)
     try:

@@ -131,6 +131,14 @@ def test_a_result_cannot_name_files_outside_itself_for_removal(cohort, cli, tmp_
     assert len(list((tmp_path / "ref").iterdir())) == 30
 
 
+def test_the_masks_in_another_commands_folder_are_safe(cli, tmp_path):
+    cli("phantom", "-o", tmp_path, "--cases", 2)
+    before = sorted(tmp_path.rglob("*"))
+    outcome = cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "pred", "-o", tmp_path, "--overwrite")
+    assert (outcome.status, "segeval phantom" in outcome.stderr) == (2, True)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
 def test_another_cohort_needs_overwrite(cohort, cli, tmp_path, expected_csvs):
     cli(*cohort)
     other = [
