@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from segeval.masks import keys
 from segeval.masks.grid import Floats
 from segeval.masks.keys import Keys
-from segeval.masks.region import Region
+from segeval.masks.region import EMPTY, Region
 from segeval.metrics.areas import element_areas
 from segeval.metrics.distances import DirectedDistances
 from segeval.metrics.nearest import nearest_mm
@@ -35,6 +35,14 @@ def surfel_distances(
         return DirectedDistances(np.append(distances, 0), np.append(weights, shared_area))
 
     return directed(0), directed(1)
+
+
+def surface_elements(region: Region, axes_mm: Floats, flat_axis: int | None) -> tuple[Keys, Floats]:
+    """The corners, in order, at which a region has a surface element, and the elements' areas."""
+    starts, lengths, codes = _corner_stretches(region, EMPTY)
+    areas = element_areas(axes_mm, flat_axis).take(codes[0])
+    kept = areas.nonzero()[0]
+    return keys.ranges(starts[kept], lengths[kept]), areas[kept].repeat(lengths[kept])
 
 
 def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, list[NDArray[np.uint8]]]:

@@ -14,6 +14,7 @@ from segeval.run.details import label_details
 from segeval.run.fingerprint import describe_inputs
 from segeval.run.loading import load_case
 from segeval.run.record import CaseRecord, LabelScores
+from segeval.run.slices import score_slices
 
 
 def score_case(case: Case, settings: Settings, method: str) -> CaseRecord:
@@ -42,7 +43,9 @@ def score_masks(name: str, case: AlignedCase, settings: Settings) -> CaseRecord:
             # A value is in a file only by its voxels, while a segment is there even when it is empty.
             if label.ref and (masks.ref or not is_number(label.name)):
                 record.ref_structures[label.name] = bool(masks.ref)
-            if label.pred and (masks.has_prediction or masks.pred_outside_ml or not is_number(label.name)):
+            # So is a probability map, whose values below the threshold count in the curves.
+            is_there = masks.has_prediction or masks.pred_outside_ml or masks.pred_field is not None
+            if label.pred and (is_there or not is_number(label.name)):
                 record.pred_structures[label.name] = masks.has_prediction
         if explicit or label.name in record.ref_structures or label.name in record.pred_structures:
             record.labels[label.name] = score_label(masks, settings)
@@ -51,6 +54,7 @@ def score_masks(name: str, case: AlignedCase, settings: Settings) -> CaseRecord:
         refs, preds = (
             [it for it, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )
+        preds = preds or [name for name in record.pred_structures if name in case.pred.fields]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
             record.joined = score_label(
                 case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings
@@ -60,6 +64,10 @@ def score_masks(name: str, case: AlignedCase, settings: Settings) -> CaseRecord:
 
 
 def score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
+    return score_slices(masks, settings, _score_image) if settings.slices else _score_image(masks, settings)
+
+
+def _score_image(masks: AlignedLabel, settings: Settings) -> LabelScores:
     pair, metrics = MaskPair(masks, settings), chosen_metrics(settings)
     values: dict[str, Value] = {
         "lesioned": int(bool(masks.ref)),
