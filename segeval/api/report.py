@@ -1,5 +1,146 @@
-from segeval.run.folder import ResultFolder
+"""One page on a result, and its files for a paper."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from segeval.api.calling import python_call
+from segeval.errors import OutputError, SegevalError, UsageError
+from segeval.masks.aligned import label_plan
+from segeval.options.report import PageOptions, ReportOptions
+from segeval.options.running import ConsoleOptions, WorkerOptions
+from segeval.output import console
+from segeval.output.report.cohort.choosing import choose_overlays
+from segeval.output.report.cohort.page import cohort_page, plotted_labels
+from segeval.output.report.cohort.results import Results
+from segeval.output.report.cohort.revisiting import draw_overlays, find_scans, stale_cases
+from segeval.output.report.content import Page
+from segeval.output.report.drawing import Drawn, render
+from segeval.output.report.page import page_html
+from segeval.output.report.paper import paper_files
+from segeval.output.report.stored import read_tables
+from segeval.readers.source import Source
+from segeval.run.executor import Executor, Failure
+from segeval.run.folder import ResultFolder, is_plain_name
+from segeval.run.record import CaseRecord
+from segeval.run.store import load_result, read_run
+from segeval.stats.cohort import reduce_records
+from segeval.stats.labels import cohort_labels
+from segeval.stats.table import Table
+
+REPORT_FILE = "report.html"
+_PAPER = "paper/"
+_COHORT_COMMANDS = ("evaluate", "summarize")
 
 
-def write_report(folder: ResultFolder, tables: object, options: object) -> None:
-    raise NotImplementedError
+def run_report(options: ReportOptions) -> Path:
+    """Write report.html and paper/ for a result of any command, and return the page's path."""
+    result = Path(options.result)
+    _refuse_unfinished(result)
+    if options.images is not None and not os.path.lexists(options.images):
+        raise UsageError(options.images, "there is no such file or folder", "Check the path given to --images")
+    with ResultFolder(Path(options.out or result), [REPORT_FILE]) as folder, _in_users_words(result):
+        run = read_run(result)
+        exact = ("cases.csv", "lesions.csv", "protocol.csv") if run["command"] in _COHORT_COMMANDS else ()
+        names = (it for it in run["files"] if it.endswith(".csv") and "/" not in it and it not in exact)
+        _write(folder, result, read_tables(result, filter(is_plain_name, names)), options, is_fresh=False)
+        return folder.path / REPORT_FILE
+
+
+report = python_call(ReportOptions, run_report)
+
+
+def write_report(folder: ResultFolder, tables: dict[str, Table], options: PageOptions) -> None:
+    """For `--report`: the command still holds the folder, and has written run.json."""
+    with _in_users_words(folder.path):
+        _write(folder, folder.path, tables, options, is_fresh=True)
+
+
+def _refuse_unfinished(result: Path) -> None:
+    is_split = (result / "shards").is_dir() and not (result / "run.json").exists()
+    if is_split or "shard" in read_run(result):
+        raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
+
+
+@contextmanager
+def _in_users_words(result: Path) -> Iterator[None]:
+    try:
+        yield
+    except SegevalError:
+        raise
+    except Exception as error:  # files edited by hand, or our own fault
+        remedy = "Run the command that made it again. If its files were not edited, please report this as a fault"
+        raise OutputError(result, f"no report could be made of it ({error!r})", remedy) from error
+
+
+def _write(
+    folder: ResultFolder, result: Path, tables: dict[str, Table], options: PageOptions, *, is_fresh: bool
+) -> None:
+    run = read_run(result)
+    quiet = isinstance(options, ConsoleOptions) and options.quiet
+    with ExitStack() as stack:
+        executor = stack.enter_context(Executor(options if isinstance(options, WorkerOptions) else WorkerOptions()))
+        if run["command"] in _COHORT_COMMANDS:
+            just_scored = is_fresh and run["command"] == "evaluate"
+            page, problems = _cohort_page(result, tables, options, executor, just_scored=just_scored)
+        else:
+            raise UsageError(result, f"there is no report on `segeval {run['command']}`", "Give another result")
+        drawn = _draw(page, executor)
+    if not options.hide_names:
+        page.facts.insert(0, result.resolve().name)
+    if any(picture.lacks_glyphs for picture in drawn.values()):
+        problems.append(
+            "no installed font has all the names' letters, so the PNG files lack some; the SVG files do not"
+        )
+    files = {_PAPER + name: content for name, content in paper_files(page, drawn).items()}
+    files[REPORT_FILE] = page_html(page, {name: picture.svg for name, picture in drawn.items()})
+    folder.clear(keep=[name for name in folder.owned if name in files or not name.startswith(_PAPER)])
+    for name, content in files.items():
+        folder.write(name, content)
+    for note in (*problems, f"the report is {folder.path / REPORT_FILE}"):
+        console.note(note, quiet=quiet)
+
+
+def _cohort_page(
+    result: Path, tables: dict[str, Table], options: PageOptions, executor: Executor, *, just_scored: bool
+) -> tuple[Page, list[str]]:
+    """The page, and the problems that only stderr may name."""
+    stored = load_result(result)
+    options.refuse_unknown_overlays([record.case for record in stored.records])
+    shown = options.shown_names(record.case for record in stored.records)
+    records = {shown[it.case]: replace(it, case=shown[it.case]) for it in stored.records}
+    results = Results(reduce_records(records.values(), stored.settings), stored.run, tables)
+    plotted, others = plotted_labels(results, options.plot_label)
+    labels = cohort_labels(results.cohort.records, label_plan(stored.settings))
+    choices = choose_overlays(results.cohort, labels, plotted, others, [shown[it] for it in options.overlay])
+    spellings = {
+        label: frozenset(name for name, key in labels.key_of.items() if key == labels.key_of[label])
+        for label in {choice.label for choice in choices}
+    }
+    scans, problems = _scans(options, stored.run, stored.records)
+    scans = scans and {shown[case]: scan for case, scan in scans.items()}
+    stale = {} if just_scored else stale_cases(results.cohort.records)
+    revisit = draw_overlays(choices, records, spellings, stale, scans, stored.settings, executor)
+    return cohort_page(results, plotted, others, revisit), problems + revisit.problems
+
+
+def _scans(
+    options: PageOptions, run: dict[str, Any], records: list[CaseRecord]
+) -> tuple[dict[str, Source] | None, list[str]]:
+    images = (options.images if isinstance(options, ReportOptions) else None) or run.get("images")
+    try:
+        return None if images is None else find_scans(Path(images), records), []
+    except SegevalError as error:
+        return {}, [str(error)]
+
+
+def _draw(page: Page, executor: Executor) -> dict[str, Drawn]:
+    drawn = {}
+    for plot, picture in executor.run(render, page.plots, lambda _: ()):
+        if isinstance(picture, Failure):
+            raise RuntimeError(f"{plot.name}{picture.message}")
+        drawn[plot.name] = picture
+    return dict(sorted(drawn.items()))

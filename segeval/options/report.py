@@ -1,12 +1,12 @@
 """The options of `report`, and of `--report` in the other commands."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from segeval.errors import UsageError, suggestion
 from segeval.options.config import ConfigOptions
 from segeval.options.declare import REQUIRED, FilePath, Options, option
-from segeval.options.running import ConsoleOptions
+from segeval.options.running import ConsoleOptions, WorkerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,12 @@ class PageOptions(Options):
                 cause = f"there is no case {name}{suggestion(name, cases)}"
                 raise UsageError("--overlay", cause, "Name it as the case column of cases.csv does")
 
+    def shown_names(self, cases: Iterable[str]) -> dict[str, str]:
+        """Hidden, each case is its place in the order of the CSV files."""
+        names = sorted(set(cases))
+        digits = len(str(len(names)))
+        return {name: f"#{place:0{digits}}" if self.hide_names else name for place, name in enumerate(names, 1)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class WithReportOptions(PageOptions):
@@ -39,7 +45,7 @@ class WithReportOptions(PageOptions):
 
 
 @dataclass(frozen=True)
-class ReportOptions(PageOptions, ConsoleOptions, ConfigOptions):
+class ReportOptions(PageOptions, ConsoleOptions, WorkerOptions, ConfigOptions):
     """Inputs and result."""
 
     result: FilePath = option(REQUIRED, "A result folder.", argument=True)

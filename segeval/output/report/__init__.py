@@ -1,0 +1,1 @@
+"""report.html and the files for a paper."""

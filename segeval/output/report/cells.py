@@ -1,0 +1,94 @@
+"""Numbers and metrics as a reader sees them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from segeval.output.layout import number
+from segeval.output.report.content import Cell
+from segeval.stats.table import Table
+
+Row = Mapping[str, Any]
+
+NONE = "\N{EN DASH}"
+TITLES = {
+    "dice": "Dice",
+    "iou": "IoU",
+    "precision": "Precision",
+    "recall": "Recall",
+    "hd_mm": "Hausdorff, mm",
+    "hd95_mm": "HD95, mm",
+    "assd_mm": "ASSD, mm",
+    "masd_mm": "MASD, mm",
+    "nsd": "Surface Dice (NSD)",
+    "lesion_precision": "Lesion precision",
+    "lesion_recall": "Lesion recall",
+    "lesion_f1": "Lesion F1",
+    "lesion_dice": "Lesion Dice",
+    "pq": "Panoptic quality",
+    "lesion_fp": "False lesions",
+    "lesion_fn": "Missed lesions",
+    "ref_volume_ml": "Reference, mL",
+    "pred_volume_ml": "Predicted, mL",
+    "volume_error_ml": "Volume error, mL",
+    "abs_volume_error_ml": "Absolute volume error, mL",
+    "auroc": "AUROC",
+}
+
+
+def title(name: str) -> str:
+    return TITLES.get(name, name)
+
+
+def value_cell(value: float | None, unit: str = "") -> Cell:
+    return Cell(NONE if value is None else number(value, unit))
+
+
+def estimate(value: float | None, low: float | None, high: float | None, unit: str = "") -> Cell:
+    if value is None or low is None or high is None:
+        return value_cell(value, unit)
+    return Cell(number(value, unit), f"[{number(float(low), unit)}, {number(float(high), unit)}]")
+
+
+def summary_cell(row: Row, group: str, unit: str) -> Cell:
+    """From a row of summary.csv. A distance is a median, since one miss swamps its mean."""
+    if row[group] is None:
+        return Cell(NONE)
+    if unit == "mm" and row[f"{group}_median"] is not None:
+        median, q1, q3 = (number(float(row[f"{group}_{it}"]), unit) for it in ("median", "q1", "q3"))
+        return Cell(median, f"({q1} to {q3})")
+    return estimate(float(row[group]), row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)
+
+
+def count_cell(count: float | None) -> Cell:
+    return Cell(NONE if count is None else f"{count:,.0f}")
+
+
+def listed(cells: Iterable[Any], unit: str = "") -> list[str]:
+    """A column of a listing. Each distinct value is formatted once."""
+    column = list(cells)
+    texts = {it: "" if it is None else number(it, unit) for it in set(column)}
+    return [texts[it] for it in column]
+
+
+def split_by(table: Table, column: str) -> dict[Any, Table]:
+    """The rows for each of a column's values."""
+    numbers: dict[Any, list[int]] = {}
+    for row, value in enumerate(table.get(column, ())):
+        numbers.setdefault(value, []).append(row)
+    if len(numbers) == 1:
+        return dict.fromkeys(numbers, table)
+    return {value: {name: [it[row] for row in rows] for name, it in table.items()} for value, rows in numbers.items()}
+
+
+def in_words(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def sentence(text: str) -> str:
+    """With a capital, and the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
+def millilitres(volume_ml: float) -> str:
+    return f"{volume_ml:,.0f} mL" if volume_ml >= 100 else f"{volume_ml:.3g} mL"

@@ -1,0 +1,1 @@
+"""The report on a result of `evaluate` or `summarize`."""

@@ -1,0 +1,104 @@
+"""Which cases get an overlay. A rule chooses them, so that nobody picks the flattering ones."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from segeval.metrics.declare import Better, Metric, Value
+from segeval.output.layout import number
+from segeval.output.report.cells import millilitres, sentence, title
+from segeval.stats.cohort import Cohort
+from segeval.stats.labels import CohortLabels
+
+REQUESTED = "Requested"
+FEW_LABELS = 3
+_MOST_OVERLAYS = 48  # about 3 MB, over scans
+_MOST_CASES = 24  # each is read again
+_MOST_LABELS_OF_A_REQUEST = 6
+_ORDINALS = ("", "Second ", "Third ")
+
+_Values = Mapping[str, Value]
+
+
+class Choice(NamedTuple):
+    case: str
+    label: str
+    reason: str
+    scores: str
+
+
+def choose_overlays(
+    cohort: Cohort, labels: CohortLabels, plotted: Sequence[str], others: Sequence[str], requested: Collection[str]
+) -> list[Choice]:
+    """`plotted` and `others` are all the labels, the worst first. The former get more than their worst case."""
+    values: dict[str, dict[str, _Values]] = {label: {} for label in labels.names}
+    for record in cohort.records:
+        if record.status == "ok" or record.case in requested:
+            for label, scores in zip(labels.names, labels.scores(record), strict=True):
+                values[label][record.case] = scores.values if scores else {}
+    is_scored = {record.case: record.status == "ok" for record in cohort.records}
+    metric = _ranking_metric(cohort.metrics)
+    few = len(labels.names) <= FEW_LABELS
+    wishes = []
+    for label in (*plotted, *others):
+        scored = {case: it for case, it in values[label].items() if is_scored[case]}
+        picks = _picks(scored, metric, worst=3 if few else 1, alarms=2 if few else 1)
+        wishes.append([(case, label, reason) for case, reason in picks[: None if label in plotted else 1]])
+    chosen: dict[tuple[str, str], str] = {}
+    cases: set[str] = set()
+    for case, label, reason in (wish for turn in zip_longest(*wishes) for wish in turn if wish):
+        if len(chosen) < _MOST_OVERLAYS and (case in cases or len(cases) < _MOST_CASES):
+            chosen[case, label] = reason
+            cases.add(case)
+    for case in requested:
+        present = [it for it in labels.names if few or values[it][case].get("clean") != 1] or labels.names[:1]
+        present.sort(key=lambda it: -_badness(values[it][case], metric))
+        for label in (*present[:_MOST_LABELS_OF_A_REQUEST], *(it for it in present if it in plotted)):
+            chosen.setdefault((case, label), REQUESTED)
+    return [Choice(case, label, reason, _scores(values[label][case])) for (case, label), reason in chosen.items()]
+
+
+def _ranking_metric(metrics: Sequence[Metric]) -> Metric | None:
+    """Dice, or else the first that has a direction."""
+    return next((it for it in metrics if it.better is not Better.NEITHER), None)
+
+
+def _badness(values: _Values, metric: Metric | None) -> float:
+    value = values.get(metric.name) if metric else None
+    if metric is None or value is None:
+        return float("inf" if values.get("missed") else "-inf")
+    return -value if metric.better is Better.HIGHER else abs(value) if metric.better is Better.NEAR_ZERO else value
+
+
+def _picks(values: Mapping[str, _Values], metric: Metric | None, worst: int, alarms: int) -> list[tuple[str, str]]:
+    """Cases, each with the reason. Among equally bad ones, the larger error comes first."""
+
+    def size(case: str) -> float:
+        return next(
+            (it for name in ("ref_volume_ml", "pred_volume_ml", "fn", "fp") if (it := values[case].get(name))), 0
+        )
+
+    lesioned = [case for case, it in values.items() if it["lesioned"]]
+    lesioned.sort(key=lambda case: (-_badness(values[case], metric), -size(case)))
+    false = sorted((case for case, it in values.items() if it["clean"] == 0), key=lambda case: -size(case))
+    if len(lesioned) == 1 or metric is None:
+        picks = [(case, "Lesioned") for case in lesioned[:worst]]
+    else:
+        middle, name = len(lesioned) // 2, title(metric.name).partition(",")[0]
+        picks = _ranked(lesioned[: min(worst, middle)], f"worst {name}")
+        typical = f"Typical (median {name})" if len(lesioned) > 2 else f"Best {name}"
+        picks += [(case, typical) for case in lesioned[middle : middle + 1]]
+    return picks + _ranked(false[:alarms], "largest false alarm")
+
+
+def _ranked(cases: Sequence[str], words: str) -> list[tuple[str, str]]:
+    return [(case, sentence(ordinal + words)) for ordinal, case in zip(_ORDINALS, cases, strict=False)]
+
+
+def _scores(values: _Values) -> str:
+    parts = [f"Dice {number(dice)}"] if (dice := values.get("dice")) is not None else []
+    parts += ["lesion-free"] if values.get("lesioned") == 0 else []
+    for name, side in (("ref_volume_ml", "reference"), ("pred_volume_ml", "predicted")):
+        if (ml := values.get(name)) is not None and (ml or side == "predicted"):
+            parts.append(f"{side} {millilitres(ml)}")
+    return f"{sentence(', '.join(parts))}." if parts else ""

@@ -1,0 +1,205 @@
+"""One label's plots. Each function gives None where the result holds nothing for it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from segeval.errors import counted
+from segeval.masks.grid import Floats
+from segeval.output.layout import number
+from segeval.output.report.cells import split_by
+from segeval.output.report.charts import BarChart, Estimates, IntervalChart, Level, Scale, Series, Stack, XYChart
+from segeval.output.report.cohort.curves import curve_plots
+from segeval.output.report.cohort.results import LabelResults
+from segeval.output.report.content import Plot
+from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
+from segeval.stats.table import Table, rows_of
+
+DICE = Scale("Dice", "score")
+_MOST_BARS = 9
+_MOST_ROWS = 160
+
+
+def label_plots(label: LabelResults, ending: str) -> list[Plot]:
+    """`ending` tells this label's files from the others'."""
+    plots = [
+        _dice_by_volume(label),
+        _lesion_sizes(label),
+        _precision_recall(label),
+        _false_alarms(label),
+        _bland_altman(label),
+        *_subgroups(label),
+        _change(label),
+        *curve_plots(label),
+    ]
+    return [replace(plot, name=plot.name + ending) for plot in plots if plot]
+
+
+def _dice_by_volume(label: LabelResults) -> Plot | None:
+    volume, dice = label.column("ref_volume_ml"), label.column("dice")
+    known = (volume > 0) & np.isfinite(dice)
+    if not known.any():
+        return None
+    found, missed = known & (dice > 0), known & (dice == 0)
+    series = [
+        Series(volume[found], dice[found]),
+        Series(volume[missed], dice[missed], "Missed entirely", ORANGE, "x"),
+    ]
+    chart = XYChart(Scale("Reference volume, mL (log scale)", "log"), DICE, _n(known.sum(), label), series)
+    caption = f"A point for each lesioned {label.image}. Dice is harsher on small targets, so read it with the volume."
+    return Plot("dice-by-volume", "Dice against lesion volume", caption, chart)
+
+
+def _lesion_sizes(label: LabelResults) -> Plot | None:
+    volume = label.column("ref_volume_ml", "lesions")
+    if not (volume > 0).any():
+        return None
+    detected = np.array(label.tables["lesions"]["outcome"]) == "detected"
+    edges = log_edges(volume[volume > 0])
+    found, total = (histogram(volume[which & (volume > 0)], edges) for which in (detected, True))
+    chart = BarChart(
+        Scale("Lesion volume, mL (log scale)"),
+        "Reference lesions",
+        f"n = {counted(int(total.sum()), 'lesion')}, {found.sum():,.0f} detected",
+        [Stack(found, "Detected"), Stack(total - found, "Missed", ORANGE)],
+        edges=edges,
+        tops=[_percent(part, whole) for part, whole in zip(found, total, strict=True)],
+    )
+    caption = "The reference lesions by size. Above each bar is the share that was detected."
+    return Plot("lesion-sizes", "Lesion sizes and detection rate", caption, chart)
+
+
+def _percent(part: float, whole: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if not whole:
+        return ""
+    return f"{min(max(100 * part / whole, part > 0), 100 - (part < whole)):.0f}%"
+
+
+def log_edges(values: Floats) -> list[float]:
+    """Round edges, at even steps on a log scale, that take in all the values."""
+    low, high = _with_slack(np.array([values.min(), values.max()]))
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
+    for steps in ((1, 2, 5), (1, 3), (1,)):
+        edges = np.array([float(f"{step}e{power}") for power in powers for step in steps])
+        edges = edges[edges.searchsorted(low, "right") - 1 : edges.searchsorted(high, "right") + 1]
+        if len(edges) <= _MOST_BARS and len(steps) > 1:
+            break
+    return list(edges.tolist())
+
+
+def histogram(values: Floats, edges: list[float]) -> Floats:
+    return np.histogram(_with_slack(values), edges)[0].astype(np.float64)
+
+
+def _with_slack(values: Floats) -> Floats:
+    """As in strata.csv, a spacing stored as float32 does not move 1 mL into the bin below."""
+    return values * (1 + 1e-6)
+
+
+def _precision_recall(label: LabelResults) -> Plot | None:
+    precision, recall = label.column("precision"), label.column("recall")
+    known = np.isfinite(precision + recall)
+    if not known.any():
+        return None
+    series = [Series(recall[known], precision[known])]
+    chart = XYChart(
+        Scale("Recall", "score"), Scale("Precision", "score"), _n(known.sum(), label), series, diagonal=True
+    )
+    caption = "Over voxels. Above the dotted line the prediction is too small, and below it too large."
+    if empty := int(label.lesioned.sum() - known.sum()):
+        caption += f" Not shown: {counted(empty, label.image)} with nothing predicted, where precision is undefined."
+    return Plot("precision-recall", "Precision against recall", caption, chart)
+
+
+def _false_alarms(label: LabelResults) -> Plot | None:
+    clean, volume = (label.column(name)[label.lesion_free] for name in ("clean", "pred_volume_ml"))
+    counts = label.column("lesion_fp")[label.lesion_free]
+    if not np.isfinite(counts).any():
+        return None
+    heights = np.bincount(np.minimum(counts[np.isfinite(counts)], 5).astype(int), minlength=6).astype(np.float64)
+    is_none = np.arange(6) == 0
+    chart = BarChart(
+        Scale(f"False-positive lesions in the {label.image}"),
+        f"Lesion-free {label.image}s",
+        f"n = {counted(int(heights.sum()), f'lesion-free {label.image}')}",
+        [Stack(heights * is_none), Stack(heights * ~is_none, color=VERMILION)],
+        names=["0", "1", "2", "3", "4", "5 or more"],
+        tops=[f"{height:,.0f}" if height else "" for height in heights],
+    )
+    caption = f"{np.nansum(clean):,.0f} of {len(clean):,} are clean: nothing was predicted."
+    if (volume > 0).any():
+        median, most = (number(float(it), "mL") for it in (np.median(volume[volume > 0]), np.nanmax(volume)))
+        caption += f" The largest false alarm is {most} mL" + (f", the median {median} mL." if median != most else ".")
+    return Plot("false-positives", f"False positives on lesion-free {label.image}s", caption, chart)
+
+
+def _bland_altman(label: LabelResults) -> Plot | None:
+    ref, pred = label.column("ref_volume_ml"), label.column("pred_volume_ml")
+    known = label.lesioned & np.isfinite(ref + pred)
+    if not known.any():
+        return None
+    levels = [
+        Level(value, f"{text}\n{number(float(value), 'mL')}", name != "volume_bias_ml")
+        for name, text in (("volume_bias_ml", "bias"), ("loa_low_ml", "lower"), ("loa_high_ml", "upper"))
+        if (value := label.statistic(name)) is not None
+    ]
+    chart = XYChart(
+        Scale("Mean of the two volumes, mL"),
+        Scale("Predicted \N{MINUS SIGN} reference, mL"),
+        _n(known.sum(), label),
+        [Series((ref + pred)[known] / 2, (pred - ref)[known])],
+        levels if len({level.y for level in levels}) > 1 else levels[:1],
+    )
+    caption = "The bias and its 95% limits of agreement." if len(levels) > 1 else "Too few for limits of agreement."
+    if (icc := label.statistic("icc")) is not None:
+        caption += f" ICC(A,1) = {icc:.3f}."
+    return Plot("bland-altman", "Volume agreement (Bland-Altman)", caption, chart)
+
+
+def _subgroups(label: LabelResults) -> Iterator[Plot]:
+    dice_rows = split_by(label.tables.get("groups", {}), "metric").get("dice", {})
+    for number_, (column, groups) in enumerate(split_by(dice_rows, "group_by").items(), 1):
+        yield dice_intervals(f"subgroups-{number_}", f"Subgroups: {column}", groups, "group", label.image)
+
+
+def dice_intervals(name: str, title: str, table: Table, column: str, image: str) -> Plot:
+    """From the `dice` rows of a summary, one for each value of a column."""
+    rows = list(rows_of(table))
+    caption = f"Mean Dice of the lesioned {image}s and the share of lesion-free {image}s that are clean, "
+    caption += "with 95% intervals where there are enough."
+    if len(rows) > _MOST_ROWS:
+        caption += f" Only the first {_MOST_ROWS} of {len(rows):,} are shown."
+        rows = rows[:_MOST_ROWS]
+    kinds = (("lesioned", "Dice", BLUE, "o"), ("lesion_free", "Share clean", VERMILION, "s"))
+    series = [
+        Estimates.of(rows, (group, f"{group}_ci_low", f"{group}_ci_high"))._replace(
+            label=text, color=color, marker=marker
+        )
+        for group, text, color, marker in kinds
+    ]
+    chart = IntervalChart(
+        Scale("Dice, or share clean", "score"),
+        "At the right, n: lesioned / lesion-free",
+        [row[column] or "(none)" for row in rows],
+        [f"{row['lesioned_n'] or 0:,} / {row['lesion_free_n'] or 0:,}" for row in rows],
+        [it for it in series if np.isfinite(it.values).any()] or series[:1],
+    )
+    return Plot(name, title, caption, chart, chart.inches)
+
+
+def _change(label: LabelResults) -> Plot | None:
+    ref, pred = (label.column(f"{side}_change_ml", "change") for side in ("ref", "pred"))
+    known = np.isfinite(ref + pred)
+    if not known.any():
+        return None
+    count = f"n = {counted(int(known.sum()), 'pair')} of visits"
+    scales = Scale("Reference change, mL"), Scale("Predicted change, mL")
+    chart = XYChart(*scales, count, [Series(ref[known], pred[known])], diagonal=True)
+    return Plot("change", "Change between visits", "On the dotted line, the change in volume is right.", chart)
+
+
+def _n(count: int, label: LabelResults) -> str:
+    return f"n = {counted(int(count), f'lesioned {label.image}')}"
