@@ -53,7 +53,7 @@ def summary_cell(row: Row, group: str, unit: str) -> Cell:
     """From a row of summary.csv. A distance is a median, since one miss swamps its mean."""
     if row[group] is None:
         return Cell(NONE)
-    if unit == "mm" and row[f"{group}_median"] is not None:
+    if unit == "mm" and row[f"{group}_n"] > 1:
         median, q1, q3 = (number(float(row[f"{group}_{it}"]), unit) for it in ("median", "q1", "q3"))
         return Cell(median, f"({q1} to {q3})")
     return estimate(float(row[group]), row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)

@@ -16,6 +16,7 @@ from segeval.output.report.cells import Row
 from segeval.output.report.content import PLOT_INCHES
 from segeval.output.report.drawing import BLUE, GREY, floats, shortened
 
+MOST_ROWS = 120  # of an IntervalChart that still fits a page
 _MOST_VECTOR_POINTS = 400  # more become one picture within the SVG, whose size then stops growing
 # Margins are fixed, as fitting them would draw each figure twice.
 _LEFT_INCHES, _RIGHT_INCHES, _BOTTOM_INCHES, _TOP_INCHES = 0.56, 0.14, 0.42, 0.36

@@ -20,7 +20,6 @@ from segeval.output.report.content import Plot
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, YELLOW, ORANGE, GREY = "#0072b2", "#d55e00", "#f0e442", "#e69f00", "#59636e"
 PAPER_DPI = 300
-_NAME_LETTERS = 28
 _FONT = "DejaVu Sans"
 _STYLE: Any = {
     "font.family": ["sans-serif"],
@@ -86,10 +85,10 @@ def _find_fonts(figure: Figure) -> bool:
     return not wanted
 
 
-def shortened(name: str) -> str:
+def shortened(name: str, letters: int = 28) -> str:
     """A user's name, fit for an axis. Its middle goes, since names mostly differ at their ends."""
-    name, half = printable(name), _NAME_LETTERS // 2
-    return name if len(name) <= _NAME_LETTERS else f"{name[: half - 1]}…{name[-half:]}"
+    name, half = printable(name), letters // 2
+    return name if len(name) <= letters else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def floats(cells: Iterable[float | None]) -> Floats:

@@ -1,6 +1,7 @@
 """Reading the chosen cases again, and drawing them. A case that cannot be drawn says why, and stops nothing."""
 
 import io
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,9 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.patheffects import withStroke
 from PIL import Image
 
 from segeval.errors import InputError
@@ -20,8 +21,8 @@ from segeval.masks.grid import Grid
 from segeval.masks.labels import Label
 from segeval.options.scoring import Settings
 from segeval.output.report.content import Overlay, Plot
-from segeval.output.report.drawing import shortened
-from segeval.output.report.planes import COLOURS, Scan, Views, cut_planes
+from segeval.output.report.drawing import GREY, shortened
+from segeval.output.report.planes import COLOURS, Plane, Scan, Views, cut_planes
 from segeval.pairing.case import Case
 from segeval.readers.formats import read_mask
 from segeval.readers.source import ReadRequest, Source
@@ -29,7 +30,7 @@ from segeval.run.loading import load_case
 
 LEGEND = {"agreed": "Agreed", "missed": "Missed (reference only)", "extra": "Extra (prediction only)"}
 _MARK_PLACES = ((0.045, 0.5), (0.955, 0.5), (0.5, 0.95), (0.5, 0.05))  # in the order of Plane.sides
-_PLANE_INCHES, _TITLE_INCHES, _LEGEND_INCHES = 1.6, 0.2, 0.28
+_COLUMN_INCHES, _PLANE_INCHES, _TITLE_INCHES, _LEGEND_INCHES = 3.6, 1.17, 0.32, 0.26
 
 
 @dataclass(frozen=True)
@@ -81,31 +82,38 @@ def _read_scan(source: Source, grid: Grid, settings: Settings) -> Scan:
 
 
 def overlay_plot(name: str, overlays: Sequence[Overlay]) -> Plot:
-    """The overlays as one figure for a paper, a row for each."""
-    columns = max(len(overlay.planes) for overlay in overlays)
-    inches = (max(columns, 3) * _PLANE_INCHES, len(overlays) * (_PLANE_INCHES + _TITLE_INCHES) + _LEGEND_INCHES)
-    caption = "Planes through each case's largest error, in radiological convention. "
-    caption += "Blue: agreed. Yellow: missed. Vermilion: extra."
+    """The overlays as one figure for a paper, two to a row."""
+    rows = math.ceil(len(overlays) / 2)
+    inches = (min(len(overlays), 2) * _COLUMN_INCHES, rows * (_PLANE_INCHES + _TITLE_INCHES) + _LEGEND_INCHES)
+    caption = "Planes through each case's largest error. Blue: agreed. Yellow: missed. Vermilion: extra."
     return Plot(name, "Overlays", caption, partial(_draw_overlays, overlays), inches)
 
 
 def _draw_overlays(overlays: Sequence[Overlay], figure: Figure) -> None:
+    """On one pair of axes that measures inches: a pair for each plane would take longer than all the rest."""
     width, height = figure.get_size_inches()
-    outline = [withStroke(linewidth=1.5, foreground="black")]
-    for row, overlay in enumerate(overlays):
-        top = height - row * (_PLANE_INCHES + _TITLE_INCHES) - _TITLE_INCHES
-        title = f"{overlay.reason}: {shortened(overlay.case)}. {overlay.scores}"
-        figure.text(0.005, (top + 0.04) / height, title, size=6.5)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(0, height), autoscale_on=False)
+    axes.set_axis_off()
+    side = _PLANE_INCHES - 0.02
+    for number, overlay in enumerate(overlays):
+        left = number % 2 * _COLUMN_INCHES + 0.03
+        bottom = height - (number // 2 + 1) * (_PLANE_INCHES + _TITLE_INCHES)
+        axes.text(left, bottom + side + 0.15, f"{shortened(overlay.reason, 36)}: {shortened(overlay.case)}", size=6.5)
+        axes.text(left, bottom + side + 0.04, overlay.scores, size=6, color=GREY)
         for column, plane in enumerate(overlay.planes):
-            left, side = column * _PLANE_INCHES + 0.015, _PLANE_INCHES - 0.03
-            axes = figure.add_axes((left / width, (top - side) / height, side / width, side / height))
-            axes.set_axis_off()
-            pixels = np.asarray(Image.open(io.BytesIO(plane.png)).convert("RGB"))
-            axes.imshow(pixels, extent=(0, 1, 0, 1), interpolation="none")
-            axes.plot([0.04, 0.04 + plane.bar_share], [0.04, 0.04], "w", solid_capstyle="butt", path_effects=outline)
-            marks = [(*place, letter, "center") for place, letter in zip(_MARK_PLACES, plane.sides, strict=False)]
-            for x, y, text, where in (*marks, (0.04, 0.09, plane.bar, "left")):
-                backing = {"facecolor": "black", "alpha": 0.55, "pad": 0.8, "linewidth": 0}
-                axes.text(x, y, text, color="white", ha=where, va="center", size=6.5, bbox=backing)
+            _draw_plane(axes, plane, left + column * _PLANE_INCHES, bottom, side)
     patches = [Patch(color=colour) for colour in COLOURS.values()]
-    figure.legend(patches, LEGEND.values(), loc="lower center", ncols=3, borderaxespad=0.2)
+    figure.legend(patches, LEGEND.values(), loc="lower center", ncols=3, fontsize=6, handlelength=1, columnspacing=1)
+
+
+def _draw_plane(axes: Axes, plane: Plane, left: float, bottom: float, side: float) -> None:
+    picture = Image.open(io.BytesIO(plane.masks_png)).convert("RGBA")
+    if plane.scan_jpeg is not None:
+        picture = Image.alpha_composite(Image.open(io.BytesIO(plane.scan_jpeg)).convert("RGBA"), picture)
+    axes.imshow(np.asarray(picture), extent=(left, left + side, bottom, bottom + side), interpolation="none")
+    bar = left + side * np.array([0.04, 0.04 + plane.bar_share])
+    axes.plot(bar, [bottom + 0.04 * side] * 2, "w", solid_capstyle="butt")
+    marks = [(*place, letter, "center") for place, letter in zip(_MARK_PLACES, plane.sides, strict=False)]
+    backing = {"facecolor": "black", "alpha": 0.55, "pad": 0.6, "linewidth": 0}
+    for x, y, text, where in (*marks, (0.04, 0.1, plane.bar, "left")):
+        axes.text(left + x * side, bottom + y * side, text, color="w", ha=where, va="center", size=5.5, bbox=backing)

@@ -20,10 +20,12 @@ from segeval.masks.region import Region
 from segeval.output.report.cells import millilitres
 from segeval.output.report.drawing import BLUE, VERMILION, YELLOW
 
-PIXELS = 288
+Bytes = NDArray[np.uint8]
+
+PIXELS = 320
 COLOURS = {"agreed": BLUE, "missed": YELLOW, "extra": VERMILION}
-_GREYS = 64  # for each of the four kinds of pixel, which fills a palette
-_BLANK_GREY = 11  # the field of view, where there is no scan
+_FIELD_OF_VIEW = "#2c2c2c"  # where there is no scan
+_OPACITIES = bytes((0, 0, 90, 255, 140, 255, 140, 255))  # of the background, then each colour's inside and outline
 _SOFT_TISSUE_HU = (-160.0, 240.0)
 # The RAS axes to the right and downward in each plane, with their signs.
 _VIEWS = {"axial": ((0, -1), (1, -1)), "coronal": ((0, -1), (2, -1)), "sagittal": ((1, -1), (2, -1))}
@@ -32,7 +34,8 @@ _VIEWS = {"axial": ((0, -1), (1, -1)), "coronal": ((0, -1), (2, -1)), "sagittal"
 @dataclass(frozen=True)
 class Plane:
     name: str
-    png: bytes
+    masks_png: bytes
+    scan_jpeg: bytes | None  # beneath the masks, which JPEG would smear
     sides: str  # the letters at the left, right, top and bottom; none if the orientation is unknown
     bar: str  # the scale bar's length, in words
     bar_share: float  # and as a share of the picture's width
@@ -70,17 +73,19 @@ def cut_planes(masks: AlignedLabel, scan: Scan | None) -> Views:
     nudge = np.linalg.inv(to_display) @ np.full((3, 1), 1e-6 * side)
     voxels = keys.pack(np.floor(indices + nudge + 0.5).clip(keys.LATTICE.low[0], keys.LATTICE.high[0]))
     kinds = np.array([0, 2, 3, 1], np.uint8)[_holds(masks.ref, voxels) + 2 * _holds(masks.pred, voxels)]
-    greys = keys.inside(grid.box, voxels) * _BLANK_GREY if scan is None else _greys(scan, indices, kinds > 0)
+    shape = (len(views), PIXELS, PIXELS)
+    in_view = keys.inside(grid.box, voxels).reshape(shape)
+    greys = None if scan is None else _greys(scan, indices, kinds > 0).reshape(shape)
     length = _round_below(side / 4)
     planes = []
     for number, (name, axes) in enumerate(views.items()):
-        part = slice(number * PIXELS**2, (number + 1) * PIXELS**2)
         x, y = (0.5 + sign * float(focus[axis] - centre[axis]) / side for axis, sign in axes)
         sides = "".join(("LR", "PA", "IS")[axis][::sign] for axis, sign in axes)
         planes.append(
             Plane(
                 name if grid.positioned else "",
-                _png(kinds[part].reshape(PIXELS, -1), greys[part].reshape(PIXELS, -1), over_scan=scan is not None),
+                _masks_png(kinds.reshape(shape)[number], in_view[number], over_scan=greys is not None),
+                None if greys is None else _scan_jpeg(greys[number]),
                 sides if grid.positioned else "",
                 f"{length:g} {'mm' if grid.physical else 'pixels'}",
                 length / side,
@@ -162,14 +167,14 @@ def _holds(region: Region, voxels: keys.Keys) -> NDArray[np.bool_]:
     return region.starts.searchsorted(voxels, "right") > region.stops.searchsorted(voxels, "right")
 
 
-def _greys(scan: Scan, indices: Floats, in_masks: NDArray[np.bool_]) -> NDArray[np.int64]:
+def _greys(scan: Scan, indices: Floats, in_masks: NDArray[np.bool_]) -> Bytes:
     from scipy.ndimage import map_coordinates
 
     stored = scan.field.values
     places = transform(scan.from_masks, indices) - np.array(scan.field.low)[:, None]
     inside = ((places > -0.5) & (places < np.array(stored.shape)[:, None] - 0.5)).all(axis=0)
     if not inside.any():
-        return np.zeros(len(inside), np.int64)
+        return np.zeros(len(inside), np.uint8)
     stored = stored.astype(np.float32) if stored.dtype.kind == "b" or stored.dtype == np.float16 else stored
     values = map_coordinates(stored, places, np.float32, order=1, mode="nearest")
     low, high = np.percentile(values[inside], (0.5, 99.5))
@@ -178,23 +183,23 @@ def _greys(scan: Scan, indices: Floats, in_masks: NDArray[np.bool_]) -> NDArray[
     if is_ct and _SOFT_TISSUE_HU[0] < np.median(values[inside & in_masks]) < _SOFT_TISSUE_HU[1]:
         low, high = _SOFT_TISSUE_HU
     shares = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1)
-    return np.asarray(shares * inside * (_GREYS - 1) + 0.5).astype(np.int64)
+    return np.asarray(shares * inside * 255 + 0.5).astype(np.uint8)
 
 
-def _png(kinds: NDArray[np.uint8], greys: NDArray[np.int64], *, over_scan: bool) -> bytes:
+def _masks_png(kinds: Bytes, in_view: NDArray[np.bool_], *, over_scan: bool) -> bytes:
     """Over a scan, each kind is a tint with a solid outline, so that the tissue shows."""
     padded = np.pad(kinds, 1, mode="edge")
     neighbours = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
-    is_solid = np.any([kinds != it for it in neighbours], axis=0) | (not over_scan)
-    levels = np.where(kinds > 0, np.where(is_solid, _GREYS - 1, np.minimum(greys, _GREYS - 2)), greys)
-    ramp = np.linspace(0, 255, _GREYS)[:, None].repeat(3, axis=1)
-    palette = [ramp]
-    for name, colour in COLOURS.items():
-        rgb, opacity = np.array(ImageColor.getrgb(colour)), 0.35 if name == "agreed" else 0.55
-        palette += [ramp[:-1] * (1 - opacity) + rgb * opacity, rgb[None]]
-    picture = Image.fromarray((kinds * _GREYS + levels).astype(np.uint8))
-    picture.putpalette(np.concatenate(palette).round().astype(np.uint8).tobytes())
-    picture.save(file := io.BytesIO(), "png")
+    is_outline = np.any([kinds != it for it in neighbours], axis=0)
+    picture = Image.fromarray(2 * kinds + np.where(kinds > 0, is_outline, in_view))
+    colours = ["black", _FIELD_OF_VIEW, *(colour for colour in COLOURS.values() for _ in ("inside", "outline"))]
+    picture.putpalette([part for colour in colours for part in ImageColor.getrgb(colour)])
+    picture.save(file := io.BytesIO(), "png", transparency=_OPACITIES if over_scan else None)
+    return file.getvalue()
+
+
+def _scan_jpeg(greys: Bytes) -> bytes:
+    Image.fromarray(greys).save(file := io.BytesIO(), "jpeg", quality=80, optimize=True)
     return file.getvalue()
 
 

@@ -12,7 +12,7 @@ from segeval.stats.labels import CohortLabels
 
 REQUESTED = "Requested"
 FEW_LABELS = 3
-_MOST_OVERLAYS = 48  # about 3 MB, over scans
+_MOST_OVERLAYS = 48  # about 2.5 MB, over scans
 _MOST_CASES = 24  # each is read again
 _MOST_LABELS_OF_A_REQUEST = 6
 _ORDINALS = ("", "Second ", "Third ")
@@ -82,7 +82,7 @@ def _picks(values: Mapping[str, _Values], metric: Metric | None, worst: int, ala
     lesioned.sort(key=lambda case: (-_badness(values[case], metric), -size(case)))
     false = sorted((case for case, it in values.items() if it["clean"] == 0), key=lambda case: -size(case))
     if len(lesioned) == 1 or metric is None:
-        picks = [(case, "Lesioned") for case in lesioned[:worst]]
+        picks = [(case, "Lesioned case") for case in lesioned[:worst]]
     else:
         middle, name = len(lesioned) // 2, title(metric.name).partition(",")[0]
         picks = _ranked(lesioned[: min(worst, middle)], f"worst {name}")

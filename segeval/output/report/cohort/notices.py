@@ -45,9 +45,7 @@ def label_notices(label: LabelResults) -> list[Notice]:
     notices = []
     if missed := missed_count(label):
         names = _names(label, label.column("dice") == 0)
-        text = (
-            f"Missed entirely: {missed:,} of {counted(lesioned, f'lesioned {image}')}{names}. Each stays in the means."
-        )
+        text = f"Missed entirely: {missed:,} of {counted(lesioned, f'lesioned {image}')}{names}."
         notices.append(Notice("caution", text))
     if (alarms := label.column("clean") == 0).any():
         text = f"Not clean: {alarms.sum():,} of {counted(free, f'lesion-free {image}')}{_names(label, alarms)}."

@@ -88,7 +88,7 @@ def _overview(results: Results, revisit: Revisit) -> Panel:
         table = from_rows(COLUMNS, rows)
         panel.plots.append(dice_intervals("dice-by-label", "Dice by label, worst first", table, "label", results.image))
     panel.plots += _labels_by_volume(results)
-    panel.about_plots = "Choose a label at the top for its own plots."
+    panel.about_plots = "Choose a label at the top for its own table, plots and overlays."
     worst: dict[str, Overlay] = {}
     for label, overlay in revisit.overlays:
         named = replace(overlay, reason=f"Label {label} · {overlay.reason}")
@@ -108,7 +108,7 @@ def _labels_by_volume(results: Results) -> list[Plot]:
     series = [Series(volumes, np.array([label.mean_dice for label in labels]))]
     scale = Scale("Mean reference volume, mL (log scale)", "log")
     chart = XYChart(scale, DICE._replace(label="Mean Dice"), f"n = {counted(len(labels), 'label')}", series)
-    caption = "A point for each label. Small structures score lower, which is why labels are not averaged."
+    caption = "A point for each label. Dice is harsher on small structures, so a mean over labels says little."
     return [Plot("labels-by-volume", "Dice against the size of the structure", caption, chart)]
 
 

@@ -10,16 +10,25 @@ from segeval.errors import counted
 from segeval.masks.grid import Floats
 from segeval.output.layout import number
 from segeval.output.report.cells import split_by
-from segeval.output.report.charts import BarChart, Estimates, IntervalChart, Level, Scale, Series, Stack, XYChart
+from segeval.output.report.charts import (
+    MOST_ROWS,
+    BarChart,
+    Estimates,
+    IntervalChart,
+    Level,
+    Scale,
+    Series,
+    Stack,
+    XYChart,
+)
 from segeval.output.report.cohort.curves import curve_plots
 from segeval.output.report.cohort.results import LabelResults
 from segeval.output.report.content import Plot
-from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
+from segeval.output.report.drawing import ORANGE, VERMILION
 from segeval.stats.table import Table, rows_of
 
 DICE = Scale("Dice", "score")
 _MOST_BARS = 9
-_MOST_ROWS = 160
 
 
 def label_plots(label: LabelResults, ending: str) -> list[Plot]:
@@ -168,25 +177,23 @@ def _subgroups(label: LabelResults) -> Iterator[Plot]:
 def dice_intervals(name: str, title: str, table: Table, column: str, image: str) -> Plot:
     """From the `dice` rows of a summary, one for each value of a column."""
     rows = list(rows_of(table))
-    caption = f"Mean Dice of the lesioned {image}s and the share of lesion-free {image}s that are clean, "
-    caption += "with 95% intervals where there are enough."
-    if len(rows) > _MOST_ROWS:
-        caption += f" Only the first {_MOST_ROWS} of {len(rows):,} are shown."
-        rows = rows[:_MOST_ROWS]
-    kinds = (("lesioned", "Dice", BLUE, "o"), ("lesion_free", "Share clean", VERMILION, "s"))
-    series = [
-        Estimates.of(rows, (group, f"{group}_ci_low", f"{group}_ci_high"))._replace(
-            label=text, color=color, marker=marker
-        )
-        for group, text, color, marker in kinds
-    ]
+    shown = rows[:MOST_ROWS]
+    series = [Estimates.of(shown, ("lesioned", "lesioned_ci_low", "lesioned_ci_high"))]
+    caption, scale, counts = f"Mean Dice of the lesioned {image}s", DICE, ["lesioned"]
+    if any(row["lesion_free_n"] for row in shown):
+        clean = Estimates.of(shown, ("lesion_free", "lesion_free_ci_low", "lesion_free_ci_high"))
+        series = [series[0]._replace(label="Dice"), clean._replace(label="Share clean", color=VERMILION, marker="s")]
+        caption += " and the share of lesion-free ones that are clean"
+        scale, counts = Scale("Dice, or share clean", "score"), [*counts, "lesion_free"]
     chart = IntervalChart(
-        Scale("Dice, or share clean", "score"),
-        "At the right, n: lesioned / lesion-free",
-        [row[column] or "(none)" for row in rows],
-        [f"{row['lesioned_n'] or 0:,} / {row['lesion_free_n'] or 0:,}" for row in rows],
-        [it for it in series if np.isfinite(it.values).any()] or series[:1],
+        scale,
+        "At the right, n: " + " / ".join(counts).replace("_", "-"),
+        [row[column] or "(none)" for row in shown],
+        [" / ".join(f"{row[f'{group}_n']:,}" for group in counts) for row in shown],
+        series,
     )
+    caption += ", with 95% intervals where there are enough."
+    caption += f" These are the first {len(shown)} of {len(rows):,}." * (len(shown) < len(rows))
     return Plot(name, title, caption, chart, chart.inches)
 
 

@@ -87,7 +87,7 @@ def overview_sheet(results: Results) -> Sheet:
         if with_clean:
             row += [count_cell(summary["images"]["lesion_free"]), summary_cell(summary["dice"], "lesion_free", "")]
         rows.append(row)
-    return Sheet("Result by label", header, rows, _HOW_TO_READ, "table", links_labels=True)
+    return Sheet(f"Result for each of the {len(rows):,} labels", header, rows, _HOW_TO_READ, "table", links_labels=True)
 
 
 def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sheet]:
