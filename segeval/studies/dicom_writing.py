@@ -265,7 +265,8 @@ def _decimals(numbers: Floats) -> list[str]:
 
 def _item(**elements: Any) -> Dataset:
     item = Dataset()
-    item.update(elements)
+    for keyword, value in elements.items():
+        setattr(item, keyword, value)
     return item
 
 
