@@ -2,49 +2,84 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from segeval.errors import UsageError, listing
-from segeval.readers.formats import FORMAT_BY_EXTENSION, header_of, sources_among, split_extension
+from segeval.masks.names import spelling
+from segeval.pairing.folders import RESULT_MARKER as RESULT_MARKER
+from segeval.pairing.folders import Parts, is_special, walk
+from segeval.pairing.patterns import Match, find_matches, fixed_beginning, is_pattern
+from segeval.pairing.search import one_search
+from segeval.readers.formats import FORMAT_BY_EXTENSION, header_of, is_dicom, sources_among, split_extension
 from segeval.readers.source import Source
 
-RESULT_MARKER = ".segeval"  # a file in each folder that segeval writes
+Named = tuple[Parts, Source]  # no parts stand for the folder that was given
 
 
+@one_search()
 def find_masks(
     path: Path, flag: str, images: Path | None = None, problems: list[UsageError] | None = None
 ) -> dict[str, Source]:
-    """`flag` is the option that gave the path, for messages. `images` holds DICOM series for geometry.
+    """`path` is a file, a folder or a pattern, and `flag` the option that gave it. `images` holds DICOM series.
 
     With `problems`, what concerns single cases is added to it and not raised.
     """
-    if not os.path.lexists(path):
+    met: list[UsageError] = []
+    if is_pattern(path):
+        root, named = fixed_beginning(path), _by_pattern(path, flag, images, met)
+    elif not os.path.lexists(path):
         raise UsageError(path, "there is no such file or folder", f"Check the path given to {flag}")
+    elif is_special(path):
+        raise _special(path)
+    elif os.path.isdir(path):  # noqa: PTH112
+        root, named = path, _in_folder(path, images, met)
+    else:
+        root, named = path.parent, _among([((), [header_of(path)])], images)
     found: dict[str, Source] = {}
-    walked = _walk(path, (), set()) if path.is_dir() else [((), s) for s in sources_among([header_of(path)])]
-    for parts, source in walked:
-        name = case_name("/".join((*parts, split_extension(source.path.name)[0])))
-        if found.setdefault(name, source) is not source:
-            raise UsageError(source.path, f"it and {found[name].path} are both case {name}", "Keep one of them")
+    for parts, source in named:
+        name = case_name("/".join(parts) or Path(os.path.abspath(root)).name)  # noqa: PTH100
+        if len(source.files) > 1 and source.format != "dicom.series" and (odd := [*filter(is_special, source.files)]):
+            met.append(_special(odd[0]))
+        elif found.setdefault(name, source) is not source:
+            met.append(UsageError(source.path, f"it and {found[name].path} are both case {name}", "Keep one of them"))
+    if problems is None and met:
+        raise met[0]
+    if problems is not None:
+        problems += met
     return found
 
 
 def require_masks(
     path: Path, flag: str, images: Path | None = None, problems: list[UsageError] | None = None
 ) -> dict[str, Source]:
-    if found := find_masks(path, flag, images, problems):
-        return found
-    raise UsageError(
-        path,
-        "no mask was found there",
-        f"Give {flag} masks of a known kind: {listing(FORMAT_BY_EXTENSION, 30)}",
-    )
+    met: list[UsageError] = []
+    found = find_masks(path, flag, images, met)
+    if met and (problems is None or not found):
+        raise met[0]
+    if not found:
+        cause = "no mask matches this pattern" if is_pattern(path) else "no mask was found there"
+        kinds = f"a DICOM series, SEG or RTSTRUCT, or {listing(FORMAT_BY_EXTENSION, 30)}"
+        raise UsageError(path, cause, f"Give {flag} masks of a known kind: {kinds}")
+    if problems is not None:
+        problems += met
+    return found
 
 
+@one_search()
 def is_single_mask(path: Path) -> bool:
-    """Whether the path stands for one mask, and not for a cohort. Two of these pair whatever their names."""
-    return path.is_file()
+    """Whether the path stands for one mask, and not for a cohort. Two of these pair whatever their names.
+
+    So does a file, a folder that is one DICOM case, and a pattern with {label} but no {case}.
+    """
+    if is_pattern(path):
+        return "{label}" in str(path) and "{case}" not in str(path)
+    if not os.path.isdir(path):  # noqa: PTH112
+        return os.path.lexists(path)
+    if any(split_extension(name)[1] for _, found in walk(path, []) for name in found.files):
+        return False
+    return [parts for parts, _ in _in_folder(path, None, [])] == [()]
 
 
 def case_name(text: str) -> str:
@@ -52,17 +87,68 @@ def case_name(text: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(text).decode("utf-8", "backslashreplace"))
 
 
-def _walk(folder: Path, parts: tuple[str, ...], above: set[str]) -> Iterator[tuple[tuple[str, ...], Source]]:
-    real = os.path.realpath(folder)
-    if real in above or (parts and (folder / RESULT_MARKER).exists()):  # a loop of links, or results
-        return
-    try:
-        with os.scandir(folder) as entries:
-            visible = sorted((entry.name, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
-    except OSError as error:
-        raise UsageError(folder, f"it cannot be listed ({error.strerror})", "Check its permissions") from None
-    for source in sources_among([folder / name for name, is_folder in visible if not is_folder]):
-        yield parts, source
-    for name, is_folder in visible:
-        if is_folder:
-            yield from _walk(folder / name, (*parts, name), above | {real})
+def _special(path: Path) -> UsageError:
+    return UsageError(path, "it is a pipe or a device, not a file", "Save the mask as a file")
+
+
+def _in_folder(folder: Path, images: Path | None, problems: list[UsageError]) -> list[Named]:
+    return _among(((parts, found.paths) for parts, found in walk(folder, problems)), images)
+
+
+def _among(folders: Iterable[tuple[Parts, list[Path]]], images: Path | None) -> list[Named]:
+    named, dicom_files = [], {}
+    for parts, files in folders:
+        sources = sources_among(files)
+        named += [((*parts, split_extension(source.path.name)[0]), source) for source in sources]
+        if len(sources) < len(files):
+            taken = {file for source in sources for file in source.files}
+            if found := [file for file in files if file not in taken and is_dicom(file)]:
+                dicom_files[parts] = found
+    if dicom_files:
+        from segeval.pairing.dicom_cases import DicomCases
+
+        named += DicomCases(dicom_files, {parts[:-1] for parts, _ in named}, images)
+    return named
+
+
+def _by_pattern(pattern: Path, flag: str, images: Path | None, problems: list[UsageError]) -> list[Named]:
+    matches = find_matches(pattern, flag, problems)
+    if "{label}" not in str(pattern) and "{case}" not in str(pattern):
+        return _among(_files_of(matches, problems), images)
+    groups = defaultdict(list)
+    for match in matches:
+        groups[match.case, match.label].append(match)
+    named: list[Named] = []
+    structures: dict[Parts, list[tuple[str, Source]]] = defaultdict(list)
+    for (case, label), members in groups.items():
+        parts = () if case is None else (case,)
+        for _, source in _among(_files_of(members, problems), images):
+            if label is None:
+                named.append((parts, source))
+            else:
+                structures[parts].append((case_name(label), source))
+    return named + [(parts, _joined(found, problems)) for parts, found in structures.items()]
+
+
+def _files_of(matches: list[Match], problems: list[UsageError]) -> Iterator[tuple[Parts, list[Path]]]:
+    """The files that matched, and all within the folders that did, folder by folder."""
+    files: dict[Parts, dict[Path, None]] = defaultdict(dict)
+    for match in matches:
+        if match.is_folder:
+            for parts, found in walk(match.path, problems, match.parts):
+                files[parts] |= dict.fromkeys(found.paths)
+        else:
+            files[match.parts[:-1]][header_of(match.path)] = None
+    return ((parts, list(paths)) for parts, paths in files.items())
+
+
+def _joined(structures: list[tuple[str, Source]], problems: list[UsageError]) -> Source:
+    """One mask from a file for each structure."""
+    kept: dict[str, tuple[str, Source]] = {}
+    for name, source in structures:
+        if (first := kept.setdefault(spelling(name), (name, source))[1]) is not source:
+            problems.append(UsageError(source.path, f"it and {first.path} are both {name} of one case", "Keep one"))
+    members = tuple(kept[key] for key in sorted(kept))
+    folder = Path(os.path.commonpath([source.path.parent for _, source in members]))
+    files = tuple(file for _, source in members for file in source.files)
+    return Source(folder, "structures", files, structures=members)

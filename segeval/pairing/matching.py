@@ -1,12 +1,12 @@
 """Which names stand for the same case."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from segeval.masks.names import spelling
 
-_ROLE_WORDS = re.compile(r"(?<![^/])pred_|(?:_(?:seg|mask|gt|label|pred))+$")
+_ROLE_WORDS = re.compile(r"(?<![^/])pred_|(?:_(?:seg|mask|gt|label|pred|detection_map))+$")
 
 
 def match_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
@@ -18,7 +18,28 @@ def match_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]
         for shared in lefts.keys() & rights.keys():
             if len(lefts[shared]) == len(rights[shared]) == 1:
                 matches[lefts[shared][0]] = rights[shared][0]
+    # A case folder on one side, and on the other the only mask within a folder of that name.
+    for wanted_name, offered_name in _folders_of_one(left - matches.keys(), right, right - set(matches.values())):
+        matches[wanted_name] = offered_name
+    for offered_name, wanted_name in _folders_of_one(right - set(matches.values()), left, left - matches.keys()):
+        matches[wanted_name] = offered_name
     return matches
+
+
+def _folders_of_one(names: set[str], others: set[str], free: set[str]) -> list[tuple[str, str]]:
+    """Each name that is a folder with exactly one of the others below it, if that one is still free."""
+    below = defaultdict(list)
+    for other in others if names and free else ():
+        parts = spelling(other).split("/")
+        for depth in range(1, len(parts)):
+            below["/".join(parts[:depth])].append(other)
+    claims = [
+        (alike[0], below[key][0])
+        for key, alike in _grouped(names, spelling).items()
+        if len(alike) == len(below[key]) == 1
+    ]
+    claimed = Counter(other for _, other in claims)
+    return [(name, other) for name, other in claims if other in free and claimed[other] == 1]
 
 
 def _without_role(name: str) -> str:

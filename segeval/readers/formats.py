@@ -12,6 +12,7 @@ import numpy as np
 from segeval.errors import InputError
 from segeval.masks.grid import Grid, GridError
 from segeval.masks.mask import Mask
+from segeval.readers.dicom.marker import DICOM_HEAD_BYTES, starts_like_dicom
 from segeval.readers.source import ReadRequest, Source
 
 
@@ -49,21 +50,33 @@ FORMAT_BY_EXTENSION = {
     ".tiff": "picture",
     ".tif": "picture",
 }
+_DICOM_EXTENSION = re.compile(r"(?<=.)((\.seg)?\.(dcm|dicom|ima)|\.seg)$", re.IGNORECASE)
 _DETACHED_HEADERS = (".nhdr", ".mhd", ".hdr", ".hdr.gz")
 _ANALYZE_VOXELS = re.compile(r"\.img(\.gz)?$", re.IGNORECASE)
 
 
 def split_extension(file_name: str) -> tuple[str, str | None]:
-    """The name without its format's extension, in any letter case, and that format."""
+    """The name without its format's extension, in any letter case, and that format unless it is DICOM."""
     lower = file_name.lower()
     for extension, format_name in FORMAT_BY_EXTENSION.items():
         if lower.endswith(extension):
             return file_name[: -len(extension)], format_name
-    return file_name, None
+    return _DICOM_EXTENSION.sub("", file_name), None
+
+
+def is_dicom(file: Path) -> bool:
+    """By its content, since DICOM files have any names. A .dcm file that is something else is a damaged one."""
+    if file.name.lower().endswith((".dcm", ".dicom")):
+        return True
+    try:
+        with file.open("rb", buffering=0) as stream:
+            return starts_like_dicom(stream.read(DICOM_HEAD_BYTES))
+    except OSError:
+        return False
 
 
 def sources_among(files: Sequence[Path]) -> list[Source]:
-    """The masks among the files of one folder."""
+    """The masks among the files of one folder that their extensions reveal."""
     formats = ((file, split_extension(file.name)[1]) for file in files)
     sources = [_source(file, format_name) for file, format_name in formats if format_name]
     data_files = {file for source in sources for file in source.files[1:]}
@@ -86,7 +99,8 @@ def _source(file: Path, format_name: str) -> Source:
 
 def preload(sources: Iterable[Source]) -> None:
     """Import the readers once, before workers are forked."""
-    for format_name in {source.format for source in sources}:
+    parts = (part for source in sources for part in (source, *dict(source.structures).values()))
+    for format_name in {part.format for part in parts}:
         _reader(format_name)
 
 

@@ -1,0 +1,114 @@
+"""Which DICOM files are cases, which supply only geometry, and what the cases are called."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from segeval.pairing.dicom_series import Series, identify, named_series, only_series_in_frame, series_among
+from segeval.pairing.folders import Parts
+from segeval.readers.dicom.identity import Identity
+from segeval.readers.formats import split_extension
+from segeval.readers.source import Source
+
+_IMAGES = "dicom.series"
+_FORMATS = {"seg": "dicom.seg", "rtstruct": "dicom.rtstruct"}
+
+
+class DicomCases:
+    """`files` has the DICOM files of each folder, and `other_masks` the folders with masks of other formats.
+
+    A drawing is a SEG, an RTSTRUCT, or a damaged file that may have been one.
+    """
+
+    def __init__(self, files: dict[Parts, list[Path]], other_masks: set[Parts], images: Path | None) -> None:
+        self._other_masks, self._images = other_masks, images
+        self._series: dict[Parts, list[Series]] = {}
+        self._drawings: list[tuple[Parts, Identity]] = []
+        for parts, paths in files.items():
+            identities = [file for file in map(identify, paths) if file.kind != "other"]
+            self._series[parts] = series_among(identities)
+            taken = {path for series in self._series[parts] for path in series.files}
+            self._drawings += [(parts, file) for file in identities if file.path not in taken]
+        self._drawings_below = Counter(above for parts, _ in self._drawings for above in _lineage(parts))
+        self._series_below: dict[Parts, list[tuple[Parts, Series]]] = defaultdict(list)
+        self._by_uid: dict[tuple[Parts, str], tuple[Parts, Series]] = {}
+        for parts, found in self._series.items():
+            for series in found:
+                for above in _lineage(parts):
+                    self._series_below[above].append((parts, series))
+                    self._by_uid.setdefault((above, series.uid), (parts, series))
+
+    def __iter__(self) -> Iterator[tuple[Parts, Source]]:
+        """Each case's name as a path below the given folder. No parts stand for that folder itself."""
+        geometry: set[Series] = set()
+        drawn = []
+        for parts, drawing in self._drawings:
+            case_folder, own = self._own_series(parts, drawing)
+            geometry.update(own)
+            drawn.append((parts, drawing, case_folder, own))
+        referred = {uid for _, drawing in self._drawings for uid in drawing.refers_to}
+        geometry.update(series for _, series in self._series_below[()] if series.uid in referred)
+        occupied = self._other_masks | {parts for parts, _ in self._drawings}
+        masks = [
+            mask for parts in self._series for mask in self._masks_in(parts, geometry, is_shared=parts in occupied)
+        ]
+        yield from masks
+        for parts, drawing, case_folder, own in drawn:
+            # The given folder is a case only if it holds nothing else.
+            is_cohort = case_folder == () and bool(masks or self._other_masks)
+            if case_folder is None or is_cohort or self._drawings_below[case_folder] > 1:
+                case_folder = _file_name(parts, drawing.path)
+            yield case_folder, self._source(drawing, own)
+
+    def _own_series(self, parts: Parts, drawing: Identity) -> tuple[Parts | None, list[Series]]:
+        """The smallest folder that holds a drawing together with its series, and what series that may be."""
+        for above in _lineage(parts):
+            for uid in sorted(drawing.refers_to):
+                if (above, uid) in self._by_uid:
+                    return above, [self._by_uid[above, uid][1]]
+        # It names none that is here: those of its frame of reference, in its folder or its case folder.
+        for above in _lineage(parts)[:2]:
+            is_case_folder = bool(above) and self._drawings_below[above] == 1
+            near = [
+                series for place, series in (self._series_below[above] if is_case_folder else []) if place != parts
+            ] + [series for series in self._series[parts] if not series.is_multi_frame]
+            near = [series for series in near if drawing.frame_of_reference in ("", series.frame_of_reference)]
+            if near and drawing.kind != "image":
+                return above, near
+        return None, []
+
+    def _source(self, drawing: Identity, own: list[Series]) -> Source:
+        series = next((it for it in own if it.uid in drawing.refers_to), None) or named_series(drawing, self._images)
+        if series is None and drawing.frame_of_reference:
+            series = own[0] if len(own) == 1 else only_series_in_frame(drawing, self._images)
+        return Source(
+            drawing.path, _FORMATS.get(drawing.kind, _IMAGES), (drawing.path,), series.files if series else ()
+        )
+
+    def _masks_in(self, parts: Parts, geometry: set[Series], *, is_shared: bool) -> Iterator[tuple[Parts, Source]]:
+        found = [series for series in self._series[parts] if series not in geometry]
+        if len(found) < len(self._series[parts]):  # a study in one folder, such as the PET beside the CT
+            found, is_shared = [series for series in found if series.is_multi_frame], True
+        # A single slice is a case of its own, unless it may belong with others.
+        frames = Counter(series.frame_of_reference for series in found if not series.is_multi_frame)
+        has_stack = any(len(series.files) > 1 and not series.is_multi_frame for series in found)
+        stacked: list[Path] = []
+        for series in found:
+            is_loose = not has_stack and (frames[series.frame_of_reference] == 1 or not series.frame_of_reference)
+            if len(series.files) == 1 and (series.is_multi_frame or is_loose):
+                is_alone = bool(parts) and len(found) == 1 and not is_shared
+                (path,) = series.files
+                yield parts if is_alone else _file_name(parts, path), Source(path, _IMAGES, series.files)
+            else:
+                stacked += series.files
+        if stacked:  # if they are several series, the reader says so, for this case only
+            yield parts, Source(stacked[0].parent, _IMAGES, tuple(sorted(set(stacked))))
+
+
+def _lineage(parts: Parts) -> list[Parts]:
+    """The folder and those above it, nearest first."""
+    return [parts[:depth] for depth in range(len(parts), -1, -1)]
+
+
+def _file_name(parts: Parts, path: Path) -> Parts:
+    return (*parts, split_extension(path.name)[0])
