@@ -88,6 +88,12 @@ class Lesions:
         found = int(np.count_nonzero(self.detected))
         return found, int(np.count_nonzero(self.false_positive)), len(self.detected) - found
 
+    @property
+    def f1(self) -> float:
+        """There must be a lesion."""
+        found, false, missed = self.counts
+        return 2 * found / (2 * found + false + missed)
+
     @cached_property
     def matched_voxels(self) -> Floats:
         """For each reference lesion, the size of all the predicted lesions that overlap it."""

@@ -12,10 +12,11 @@ from segeval.masks.grid import Grid
 from segeval.masks.names import name_key
 from segeval.masks.region import Region
 from segeval.masks.runs import Runs
-from segeval.metrics.distances import DirectedDistances
+from segeval.metrics.distances import SurfaceDistances
 from segeval.metrics.lesion_table import Columns, lesion_table
 from segeval.metrics.lesions import Lesions, Overlaps, best_matches
-from segeval.metrics.surfels import surfel_distances
+from segeval.metrics.signed_distance import gaps_mm
+from segeval.metrics.surfaces import Surfaces
 from segeval.options.metrics import MetricOptions
 
 
@@ -41,7 +42,7 @@ class MaskPair:
     @property
     def tolerance_mm(self) -> float:
         own = {name_key(label): mm for label, mm in self.options.label_tolerances_mm.items()}
-        return own.get(name_key(self.masks.name), self.options.tolerance)
+        return own.get(name_key(self.masks.name), self.options.tolerance[0])
 
     @cached_property
     def shared_voxels(self) -> int:
@@ -52,9 +53,23 @@ class MaskPair:
         return self.ref.overlaps(self.pred) if self.ref and self.pred else None
 
     @cached_property
-    def surface_distances(self) -> tuple[DirectedDistances, DirectedDistances]:
-        """From the reference to the prediction, and back."""
-        return surfel_distances(self.ref, self.pred, self.grid.axes_mm, self.masks.flat_axis)
+    def true_negatives(self) -> int:
+        """The voxels of the reference's field of view that count, and that neither mask holds."""
+        return self.masks.area.image_voxels - (self.ref | self.pred).clipped(self.grid.box).voxels
+
+    @cached_property
+    def false_voxel_gaps_mm(self) -> float:
+        """The sum of the false-positive voxels' distances from the reference."""
+        return float(gaps_mm(self.pred - self.ref, self.ref, self.grid.axes_mm).sum())
+
+    @property
+    def surfaces(self) -> Surfaces:
+        options = self.options
+        return Surfaces(self.grid.axes_mm, self.masks.flat_axis, options.surface, options.surface_connectivity)
+
+    @cached_property
+    def surface_distances(self) -> SurfaceDistances:
+        return self.surfaces.between(self.ref, self.pred)
 
     @cached_property
     def lesions(self) -> Lesions:
@@ -73,7 +88,22 @@ class MaskPair:
         return lesions.at_least(options.min_lesion_ml / self.grid.voxel_ml * (1 - 1e-6))
 
     def lesion_table(self) -> Columns:
-        return lesion_table(self.lesions, self.grid, self.masks.pred_field, {})
+        has_distances = self.options.lesion_distances or "all" in self.options.metric_words
+        further = self._lesion_distances() if has_distances else {}
+        return lesion_table(self.lesions, self.grid, self.masks.pred_field, further)
+
+    def _lesion_distances(self) -> Columns:
+        """Like its Dice, a lesion's distances are to the predicted lesions that overlap it."""
+        lesions, tolerance_mm = self.lesions, self.tolerance_mm
+        found = self.surfaces.by_lesion(lesions.ref, lesions.pred, lesions.link_ref, lesions.link_pred)
+        measured = [found.get(lesion) for lesion in range(len(lesions.ref_voxels))]
+        return {
+            "hd_mm": [it and it.hausdorff() for it in measured],
+            "hd95_mm": [it and it.hausdorff(95) for it in measured],
+            "assd_mm": [it and it.assd() for it in measured],
+            "masd_mm": [it and it.masd() for it in measured],
+            "nsd": [(it.nsd(tolerance_mm) if it else 0.0) if self.grid.physical else None for it in measured],
+        }
 
     def _lesions(self, region: Region, objects: Runs | None) -> Runs:
         if objects is None:

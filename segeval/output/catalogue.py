@@ -7,7 +7,12 @@ from segeval.metrics.catalogue import catalogue
 from segeval.metrics.declare import Metric
 from segeval.output.layout import WIDTH
 
-_HEADINGS = ("Unit", "Better", "If missed", "If lesion-free")
+_HEADINGS = ("Unit", "Better", "Missed", "Lesion-free")
+_LEGEND = """\
+Missed: the reference has the label and nothing was predicted.
+Lesion-free: the reference does not have the label.
+--metrics takes families, metrics or all; also other percentiles (hd99_mm) and
+tolerances (nsd_2mm). The default is overlap,volume,surface,lesion."""
 
 
 def catalogue_text() -> str:
@@ -18,10 +23,10 @@ def catalogue_text() -> str:
             facts = "; ".join(
                 f"{name.lower()}: {fact}" for name, fact in zip(_HEADINGS, _facts(metric), strict=True) if fact
             )
-            wrapped = textwrap.wrap(metric.definition, WIDTH - 6)
+            wrapped = textwrap.wrap(metric.definition, WIDTH - 6, break_on_hyphens=False)
             lines += [f"  {metric.name}", *(f"      {line}" for line in (*wrapped, facts))]
         lines.append("")
-    return "\n".join([*lines, "Missed: the reference has the label and nothing was predicted."])
+    return "\n".join([*lines, _LEGEND])
 
 
 def catalogue_markdown() -> str:

@@ -51,8 +51,7 @@ def lesion_recall(pair: MaskPair) -> float:
 @metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
 def lesion_f1(pair: MaskPair) -> float:
     """2 TP / (2 TP + FP + FN), over lesions. Painting the whole image scores 1, so read it with lesion_dice."""
-    found, false, missed = pair.lesions.counts
-    return 2 * found / (2 * found + false + missed)
+    return pair.lesions.f1
 
 
 @metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
