@@ -16,8 +16,9 @@ from segeval.masks.runs import Array
 from segeval.options.scoring import ComparisonOptions, Settings
 from segeval.pairing.label_files import with_label_file
 from segeval.readers.values import Volume, chunks_of, decode
-from segeval.run.loading import read_requests
+from segeval.run.loading import as_prediction, read_requests
 from segeval.run.scoring import score_masks
+from segeval.stats.challenge import challenge_tables
 from segeval.stats.cohort import Cohort, reduce_records
 from segeval.stats.table import rows_of
 
@@ -39,7 +40,7 @@ class ScoreOptions(ComparisonOptions, _Arrays):
 class Scores(Mapping[str, Any]):
     """The row of cases.csv for the only label: `scores["dice"]`. With several: `scores.labels["2"]["dice"]`.
 
-    An undefined value is None.
+    An undefined value is None. `scores.protocol["1"]["dice"]` has the values under `protocol`, by label.
     """
 
     def __init__(self, cohort: Cohort) -> None:
@@ -47,6 +48,16 @@ class Scores(Mapping[str, Any]):
         self.labels: dict[str, dict[str, Any]] = {row["label"]: row for row in rows_of(cohort.cases)}
         for row in self.labels.values():
             del row["case"], row["status"], row["alignment"], row["pred_outside_ml"], row["note"]
+        self._tables = challenge_tables(cohort)
+        self.protocol: dict[str, dict[str, Any]] = {}
+        for row in rows_of(self._tables.get("protocol", {})):
+            self.protocol.setdefault(row["label"], {})[row["metric"]] = row["value"]
+
+    @property
+    def confusion(self) -> "pd.DataFrame":
+        if "confusion" not in self._tables:
+            raise UsageError("score", "the confusion table was not asked for", "Pass confusion=True")
+        return Result(self._tables)["confusion"].drop(columns="cases")
 
     @property
     def lesions(self) -> "pd.DataFrame":
@@ -91,7 +102,7 @@ def run_score(options: ScoreOptions) -> Scores:
         decode(Volume(name, grid, chunks_of(array)), request)
         for name, array, request in zip(("ref", "pred"), arrays, read_requests(settings), strict=True)
     )
-    record = score_masks("", AlignedCase(next(masks), next(masks), settings), settings)
+    record = score_masks("", AlignedCase(next(masks), as_prediction(next(masks), settings), settings), settings)
     cohort = reduce_records([record], settings)
     if cohort.label_failure:
         raise cohort.label_failure

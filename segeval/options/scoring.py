@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from segeval.errors import UsageError
 from segeval.options.declare import declarations, option
 from segeval.options.masks import GeometryOptions, LabelOptions
 from segeval.options.metrics import MetricOptions
@@ -12,6 +13,11 @@ from segeval.options.statistics import UnitOptions
 @dataclass(frozen=True, kw_only=True)
 class ComparisonOptions(LabelOptions, GeometryOptions, MetricOptions):
     """All that bears on two masks."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.protocol == "picai" and not (self.label or self.labels or self.instances):
+            object.__setattr__(self, "binary", True)  # its references hold grades, and its predictions confidences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +31,12 @@ class Settings(ComparisonOptions, UnitOptions):
         "refuse",
         "For a reference without a prediction: stop, score it as empty or as the worst result, or skip it.",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slices and (self.protocol or self.confusion):
+            flag = "--protocol" if self.protocol else "--confusion"
+            raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Drop one of them")
 
     def stored(self) -> dict[str, Any]:
         """As run.json holds them. `Settings(**stored)` restores them."""

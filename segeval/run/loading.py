@@ -16,10 +16,25 @@ from segeval.readers.source import ReadRequest
 def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]:
     """For a reference and for a prediction."""
     spacing_mm = None if options.spacing is None else tuple(options.spacing)
+    threshold = 0 if _is_detection_map(options) else options.threshold
     return (
         ReadRequest(options.ref_threshold, "--ref-threshold", spacing_mm),
-        ReadRequest(options.threshold, "--threshold", spacing_mm),
+        ReadRequest(threshold, "--threshold", spacing_mm),
     )
+
+
+def as_prediction(mask: Mask, options: ComparisonOptions) -> Mask:
+    """The mask that the prediction's request gave, as it is to be scored."""
+    if not _is_detection_map(options):
+        return mask
+    # A plain mask stays one. And a candidate has a sharp edge, so it is resampled as a label.
+    graded = {name: it for name, it in mask.fields.items() if ((it.values != 0) & (it.values != 1)).any()}
+    return replace(mask, fields=graded, threshold=None)
+
+
+def _is_detection_map(options: ComparisonOptions) -> bool:
+    """Whether the prediction's non-zero values are its lesions' confidences."""
+    return options.protocol == "picai" and options.threshold is None
 
 
 def read_ref(case: Case, options: ComparisonOptions) -> Mask:
@@ -39,7 +54,7 @@ def load_case(
     request = replace(read_requests(options)[1], other_grid=lambda: ref.grid)
     pred = Mask(ref.origin, ref.grid, {})
     try:
-        pred = pred if case.pred is None else read_mask(case.pred, request)
+        pred = pred if case.pred is None else as_prediction(read_mask(case.pred, request), options)
     except InputError as error:
         if on_unreadable is None:
             raise

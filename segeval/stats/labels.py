@@ -30,7 +30,8 @@ class CohortLabels:
         return [by_key.get(self.key_of[name], record.absent) for name in self.names]
 
 
-def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan) -> CohortLabels:
+def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequence[str] = ()) -> CohortLabels:
+    """`ref_only` are labels that no prediction is expected to have."""
     refs, preds = (
         [record.ref_structures for record in records],
         [record.pred_structures for record in records],
@@ -58,7 +59,7 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan) -> CohortLabel
         )
         return labels
     key_of.setdefault("1", "1")
-    counts = sorted((len(in_ref), len(in_pred)))
+    counts = sorted((len(set(in_ref).difference(ref_only)), len(in_pred)))
     scored = sum(record.status == "ok" for record in records)
     disjoint = counts[0] > 0 and not set(in_ref) & set(in_pred)
     if disjoint or (counts[0] == 1 < counts[1] and scored >= _CASES_TO_TRUST_A_LONE_LABEL):

@@ -1,0 +1,39 @@
+"""Which labels of a case were taken for which."""
+
+from typing import Any
+
+import numpy as np
+
+from segeval.masks.aligned import AlignedCase
+from segeval.masks.region import Region
+from segeval.masks.runs import Runs
+
+BACKGROUND = "0"
+
+
+def case_confusion(case: AlignedCase) -> dict[str, Any]:
+    """Each cell has the reference's label, the prediction's, and the voxels with both. Labels may overlap."""
+    labels = [case.select(label) for label in case.labels]
+    refs, preds = [it.ref for it in labels], [it.pred for it in labels]
+    any_ref, any_pred = Region.union(refs), Region.union(preds)
+    names = [BACKGROUND, *(it.name for it in labels)]
+    refs, preds = [any_pred - any_ref, *refs], [any_ref - any_pred, *preds]
+    ref, pred = _numbered(refs), _numbered(preds)
+    # Only the runs that are searched must be free of overlap.
+    is_disjoint = (pred.starts[1:] >= pred.stops[:-1]).all()
+    layers = [pred] if is_disjoint else [pred.select(pred.values == number) for number in range(len(names))]
+    grid = case.ref.grid
+    neither = case.area.image_voxels - (any_ref | any_pred).clipped(grid.box).voxels
+    cells = [[BACKGROUND, BACKGROUND, neither]] if neither else []
+    for layer in layers:
+        here, there, shared = ref.overlaps(layer)
+        codes, which = np.unique(ref.values[here] * len(names) + layer.values[there], return_inverse=True)
+        for code, voxels in zip(codes.tolist(), np.bincount(which, shared.lengths).tolist(), strict=True):
+            cells.append([names[code // len(names)], names[code % len(names)], int(voxels)])
+    sizes = {name: region.voxels for name, region in zip(names, refs, strict=True)}
+    sizes[BACKGROUND] += neither
+    return {"cells": cells, "ref_voxels": sizes, "voxel_ml": grid.voxel_ml if grid.physical else None}
+
+
+def _numbered(regions: list[Region]) -> Runs:
+    return Runs.joined([region.numbered(number) for number, region in enumerate(regions)])

@@ -1,0 +1,79 @@
+"""The lesion-wise scores of BraTS 2023."""
+
+from functools import partial
+
+import numpy as np
+
+from segeval.masks.aligned import AlignedCase
+from segeval.masks.components import components
+from segeval.masks.labels import Label
+from segeval.masks.morphology import dilated
+from segeval.metrics.declare import CROP_MISS_DISTANCE_MM as PENALTY_MM
+from segeval.metrics.families.background import specificity
+from segeval.metrics.families.overlap import dice, recall
+from segeval.metrics.families.surface import hd95_mm
+from segeval.metrics.families.volume import ref_volume_ml
+from segeval.metrics.lesions import Lesions
+from segeval.metrics.pair import MaskPair
+from segeval.metrics.protocols.declare import Misfit, Protocol, Values, detection_counts, own_pair, refuse_other_values
+
+_REGIONS = {"WT": ("1", "2", "3"), "TC": ("1", "3"), "ET": ("3",)}
+
+
+def brats(name: str, dilations: int, least_mm3: float) -> Protocol:
+    return Protocol(
+        f"BraTS 2023 {name}: reference lesions grouped by a {dilations}-voxel dilation and counted above "
+        f"{least_mm3:g} mm3. A miss or a false positive scores Dice 0 and HD95 374 mm; two empty masks, 1 and 0.",
+        partial(_score, dilations=dilations, least_mm3=least_mm3),
+        _regions,
+        {"recall": 0, "dice": 0, "hd95_mm": PENALTY_MM, "lesion_dice": 0, "lesion_hd95_mm": PENALTY_MM},
+    )
+
+
+def _regions(case: AlignedCase) -> list[Label]:
+    if case.plan.binary:
+        return case.labels
+    sides = case.ref_names, list(case.pred.structures)
+    remedy = "Name the regions with --label; for BraTS 2020's values, --label WT=1,2,4 --label TC=1,4 --label ET=4"
+    refuse_other_values([*sides[0], *sides[1]], _REGIONS["WT"], remedy)
+    return [
+        Label(name, *(tuple(value for value in values if value in side) for side in sides))
+        for name, values in _REGIONS.items()
+    ]
+
+
+def _score(case: AlignedCase, label: Label, *, dilations: int, least_mm3: float) -> Values:
+    pair = own_pair(case.select(label))
+    if not pair.grid.physical:
+        raise Misfit("it counts lesions by volume, which a picture does not have", "Pass --spacing")
+    is_blank = not (pair.ref or pair.pred)
+    return _lesion_wise(pair, dilations, least_mm3) | {
+        "dice": 1.0 if is_blank else dice(pair),
+        "hd95_mm": hd95_mm(pair) if pair.ref and pair.pred else 0.0 if is_blank else PENALTY_MM,
+        "recall": recall(pair) if pair.ref else float(is_blank),
+        "specificity": specificity(pair),
+        "ref_volume_ml": ref_volume_ml(pair),
+    }
+
+
+def _lesion_wise(pair: MaskPair, dilations: int, least_mm3: float) -> Values:
+    grown = pair.ref
+    for _ in range(dilations):
+        grown = dilated(grown, 18)
+    footprints, pred = components(grown), components(pair.pred)
+    near, lesions = Lesions(footprints, pred), Lesions(footprints.within(pair.ref), pred)
+    # The slack keeps rounding from lifting a lesion of exactly the limit above it.
+    kept = lesions.ref_voxels * pair.grid.voxel_ml * 1000 > least_mm3 * (1 + 1e-6)
+    links = kept[near.link_ref]
+    distances = pair.surfaces.by_lesion(lesions.ref, pred, near.link_ref[links], near.link_pred[links]).values()
+    found, false, missed = len(distances), near.counts[1], int(np.count_nonzero(kept)) - len(distances)
+    dice_sum = float(
+        (2 * lesions.sum_by_ref(lesions.link_voxels) / (lesions.ref_voxels + near.matched_voxels))[kept].sum()
+    )
+    hd95_sum = sum(it.hausdorff(95) for it in distances) + PENALTY_MM * (false + missed)
+    count = found + false + missed
+    return {
+        "lesion_dice": dice_sum / count if count else 1.0,
+        "lesion_hd95_mm": hd95_sum / count if count else 0.0,
+        **detection_counts((found, false, missed)),
+    }

@@ -1,0 +1,48 @@
+"""PI-CAI's matching of lesion candidates. Its scores exist only for a cohort."""
+
+import numpy as np
+
+from segeval.masks.aligned import AlignedCase
+from segeval.masks.components import components
+from segeval.masks.labels import Label
+from segeval.masks.region import Region
+from segeval.masks.runs import Runs
+from segeval.metrics.lesions import Lesions, best_matches
+from segeval.metrics.protocols.declare import Misfit, Values, detection_counts
+
+_LEAST_IOU = 0.1
+
+
+def picai(case: AlignedCase, label: Label) -> Values:
+    _refuse_softmax(case, label)
+    masks = case.select(label)
+    lesions = Lesions(components(masks.ref), components(masks.pred), best_matches(_LEAST_IOU, bonus=1))
+    if masks.pred_field is None:
+        confidences = np.ones(len(lesions.pred_voxels))
+    else:
+        confidences = lesions.confidences(masks.pred_field)[1]
+    # A candidate that overlaps a lesion enough, but lost it to another, is neither right nor wrong.
+    false = np.bincount(lesions.link_pred, lesions.link_iou >= _LEAST_IOU, len(confidences)) == 0
+    hits, false_hits = confidences[lesions.link_pred[lesions.matches]].tolist(), confidences[false].tolist()
+    return {
+        "lesioned": int(bool(masks.ref)),
+        "confidence": float(confidences.max(initial=0)),
+        **detection_counts((len(hits), len(false_hits), lesions.counts[2])),
+        "ignored_candidates": len(confidences) - len(hits) - len(false_hits),
+        "tp_confidences": hits,
+        "fp_confidences": false_hits,
+    }
+
+
+def _refuse_softmax(case: AlignedCase, label: Label) -> None:
+    """Unless a threshold says where its candidates end, a map needs one value for each."""
+    for field in (case.pred.fields[name] for name in label.pred if name in case.pred.fields):
+        if not case.pred.threshold:
+            runs = Runs.from_array(field.values)
+            if runs and (
+                runs.values.min() < 0 or len(np.unique(runs.values)) > components(Region.of(runs)).values.max()
+            ):
+                raise Misfit(
+                    "a detection map has one positive confidence for each lesion, but these hold raw scores",
+                    "Extract the candidates first, or pass --threshold T to take each component above T as one",
+                )
