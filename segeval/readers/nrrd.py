@@ -163,8 +163,9 @@ def _grid(header: _Header, sizes: list[int], spatial: list[int], request: ReadRe
     signs = _SIGNS_TO_RAS.get(fields.get("space").lower().replace("_", "-").removesuffix("-time"))
     if signs is None:
         raise fields.invalid("space")
-    if space_rank == 4 and (corner := slicer.early_form_corner(header.keys)):
-        signs, origin = (1, 1, 1), origin + corner @ steps
+    if len(shape) == 3 and (corner := slicer.early_form_corner(header.keys)):
+        origin = origin + corner @ steps
+        signs = signs if fields.get("space") else (1, 1, 1)  # Slicer wrote its own coordinates, which are RAS
     factors, notes = mm_per_unit(_quoted(fields.get("space units")), fields.path)
     return placed_grid(shape, steps, origin, factors * signs), notes
 

@@ -1,6 +1,5 @@
 """PNG and TIFF, through Pillow. A picture has no position, and no physical size but that of --spacing."""
 
-import io
 import struct
 import warnings
 from collections.abc import Iterator
@@ -10,39 +9,20 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from segeval.errors import InputError
 from segeval.masks.grid import Grid, GridError
 from segeval.masks.mask import Mask
 from segeval.masks.runs import Array
 from segeval.readers.damage import DamagedFile, not_this_format
+from segeval.readers.png import PNG_SIGNATURE, PngPages
 from segeval.readers.source import ReadRequest, Source
-from segeval.readers.tiff import TiffPages, is_tiff, refuse_claim
+from segeval.readers.tiff import TiffPages, is_tiff
 from segeval.readers.unplaced import unplaced_grid
 from segeval.readers.values import Volume, chunks_of, decode
 
 _AS_LABELS = "Save it as a greyscale or palette picture whose values are the labels"
-_PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, ArithmeticError, struct.error)
-
-
-class _PngPages:
-    def __init__(self, path: Path, stored: bytes) -> None:
-        self._path, self._stored = path, stored
-        image = PngImageFile(io.BytesIO(stored))
-        self.sizes = (*image.size, 1)
-        if image.n_frames > 1:
-            raise InputError(path, "it is an animation", "Save slices as the pages of a TIFF file")
-        depth, samples = stored[24], _PNG_SAMPLES[stored[25]]
-        if depth > 8 and samples > 1:  # Pillow would keep only the high byte, which erases small labels
-            raise InputError(path, "it has several channels of 16 bits", _AS_LABELS)
-        image.verify()  # loading alone passes over the checksums of the pixels
-        refuse_claim(path, image.width * image.height * depth * samples // 8, len(stored), "deflate")
-
-    def load(self, notes: set[str]) -> Iterator[tuple[Image.Image, Array]]:
-        image = PngImageFile(io.BytesIO(self._stored))
-        yield image, np.asarray(image)
 
 
 def probe(source: Source, request: ReadRequest) -> Grid:
@@ -61,21 +41,19 @@ def read(source: Source, request: ReadRequest) -> Mask:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[_PngPages | TiffPages]:
+def _opened(path: Path) -> Iterator[PngPages | TiffPages]:
     """Goes by the content, not the name."""
     with path.open("rb") as file, _strict_pillow():
         head = file.peek(8)[:8]
         if head.startswith(b"\xff\xd8\xff"):
             raise InputError(path, "it is a JPEG file, whose compression alters labels", "Save the mask as PNG")
-        if not (is_tiff(head) or head == b"\x89PNG\r\n\x1a\n"):
+        if not (is_tiff(head) or head == PNG_SIGNATURE):
             raise not_this_format(path, "PNG or TIFF")
         try:
-            yield TiffPages(path, file) if is_tiff(head) else _PngPages(path, file.read())
+            yield TiffPages(path, file) if is_tiff(head) else PngPages(path, file.read())
         except GridError:
             raise
         except (*_PILLOW_ERRORS, UserWarning) as error:
-            if getattr(error, "errno", None) and not is_tiff(head):  # the disk's fault, not the data's
-                raise
             raise DamagedFile(path, f"it is truncated or corrupt ({str(error).strip()})") from None
 
 
@@ -94,7 +72,7 @@ def _strict_pillow() -> Iterator[None]:
 
 def _labels(image: Image.Image, pixels: Array, path: Path, notes: set[str]) -> Array:
     """One value for each pixel."""
-    if image.mode == "1":
+    if pixels.dtype == bool:
         return np.minimum(pixels.view(np.uint8), 1)  # Pillow's "true" is the byte 255
     if image.mode == "P":
         _refuse_shuffled_greys(image, path)

@@ -27,8 +27,10 @@ def is_segmentation(keys: Fields) -> bool:
 
 
 def early_form_corner(keys: Fields) -> list[int] | None:
-    """The first voxel's indices in the earliest form, whose origin is the uncropped image's, in RAS."""
-    return keys.integers("Segmentation_Extent", 6)[::2] if keys.get("Segmentation_Extent") else None
+    """The first voxel's indices in the early forms, whose origin is that of the uncropped image."""
+    if keys.get("Segmentation_ReferenceImageExtentOffset") or not keys.get("Segmentation_Extent"):
+        return None
+    return keys.integers("Segmentation_Extent", 6)[::2]
 
 
 def segmentation_grid(stored: Grid, keys: Fields) -> Grid | None:

@@ -4,6 +4,7 @@ import bz2
 import io
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -78,20 +79,13 @@ class Storage:
             return
         if self.skipped_bytes == AT_THE_END:
             raise DamagedFile(self.header, "its header does not say where the compressed voxels begin")
-        opener: Any = {"gzip": gzip_ng.open, "bzip2": bz2.open, "zlib": ZlibFile}[self.encoding]
-        try:
-            with opener(file) as decoded:
-                capacity = (size - start) * _MAX_RATIO[self.encoding]
-                yield from VoxelStream(path, decoded, capacity).chunks(self.skipped_bytes, voxel, count)
-        except EOFError:
-            raise DamagedFile(path, "it is truncated: the compressed data ended early") from None
-        except (OSError, zlib_ng.error) as error:  # type: ignore[misc]
-            if getattr(error, "errno", None):  # the disk's fault, not the data's
-                raise
-            raise DamagedFile(path, f"it is corrupt: the compressed data or its checksum is bad ({error})") from None
+        opener: Any = {"gzip": gzip_ng.open, "bzip2": bz2.open, "zlib": _ZlibFile}[self.encoding]
+        with _decompressing(path), opener(file) as decoded:
+            capacity = (size - start) * _MAX_RATIO[self.encoding]
+            yield from VoxelStream(path, decoded, capacity).chunks(self.skipped_bytes, voxel, count)
 
 
-class ZlibFile(io.BufferedIOBase):
+class _ZlibFile(io.BufferedIOBase):
     """A zlib stream, read forward. Like a gzip file, it raises EOFError if it is cut."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -112,6 +106,26 @@ class ZlibFile(io.BufferedIOBase):
                 raise EOFError
             size -= len(parts[-1])
         return b"".join(parts)
+
+
+def inflated_pieces(compressed: bytes, path: Path) -> Iterator[bytes]:
+    """A zlib stream within a file, up to its checksum."""
+    stream = _ZlibFile(io.BytesIO(compressed))
+    with _decompressing(path):
+        while piece := stream.read(CHUNK_BYTES):
+            yield piece
+
+
+@contextmanager
+def _decompressing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise DamagedFile(path, "it is truncated: the compressed data ended early") from None
+    except (OSError, zlib_ng.error) as error:  # type: ignore[misc]
+        if getattr(error, "errno", None):  # the disk's fault, not the data's
+            raise
+        raise DamagedFile(path, f"it is corrupt: the compressed data or its checksum is bad ({error})") from None
 
 
 def _written_out(file: BinaryIO, path: Path, dtype: np.dtype[Any], count: int, values_each: int) -> Iterator[Array]:

@@ -98,7 +98,7 @@ def named_files(header: Path, text: str, later_lines: Iterator[str]) -> tuple[Pa
         numbers = range(first, last + (1 if step > 0 else -1), step)
         names = [series[1] % number for number in numbers[:MAX_AXIS_VOXELS]]
     if not names or not all(name and "\0" not in name for name in names):
-        raise DamagedFile(header, "its header names no valid data file")
+        raise DamagedFile(header, "its header names no valid data file: it is cut short or damaged")
     return tuple(header.parent / name for name in names)
 
 

@@ -1,54 +1,70 @@
 """The pages of a TIFF file as slices, with the checks that Pillow leaves out."""
 
-import io
 import json
+import logging
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 from PIL import TiffImagePlugin as tiff
-from zlib_ng import zlib_ng
 
 from segeval.errors import InputError
 from segeval.masks.grid import check_shape
 from segeval.masks.runs import Array
 from segeval.readers.damage import DamagedFile
-from segeval.readers.storage import ZlibFile
-from segeval.readers.values import CHUNK_BYTES
+from segeval.readers.storage import inflated_pieces
 
 _NEW_SUBFILE_TYPE = 254
 _PREVIEW_OR_ALPHA = 0b101
 _WHITE_IS_ZERO = 0
+_KINDS = {1: "u", 2: "i", 3: "f"}  # by sample format
 # How many bytes one stored byte can stand for.
 _MAX_RATIO = {"raw": 1, "packbits": 128, "deflate": 1032, "lzw": 4096}
 _MAX_OTHER_RATIO = 2**18
+
+logging.getLogger(tiff.__name__).addHandler(logging.NullHandler())  # Pillow also raises what it logs
 
 
 def is_tiff(head: bytes) -> bool:
     return head[:4] in tiff.PREFIXES
 
 
-def refuse_claim(path: Path, claimed_bytes: int, stored_bytes: int, compression: str) -> None:
-    if claimed_bytes > stored_bytes * _MAX_RATIO.get(compression, _MAX_OTHER_RATIO):
-        cause = f"it is truncated, or its header is wrong: it claims {claimed_bytes:,} bytes, more than it can hold"
-        raise DamagedFile(path, cause)
+class _AnyNumbers(tiff.TiffImageFile):
+    """Pillow refuses some kinds of number, among them NumPy's 64-bit defaults. Those pages get an `own_dtype`."""
+
+    own_dtype: np.dtype[Any] | None = None
+
+    def _setup(self) -> None:
+        tags, self.own_dtype = self.tag_v2, None
+        try:
+            super()._setup()
+        except SyntaxError:
+            depths, kind = tags.get(tiff.BITSPERSAMPLE, ()), _KINDS.get(tags.get(tiff.SAMPLEFORMAT, (1,))[0])
+            if kind is None or depths not in ((16,), (32,), (64,)):
+                raise
+            self.own_dtype = np.dtype(f"{'<' if tags.prefix == tiff.II else '>'}{kind}{depths[0] // 8}")
+            tags[tiff.BITSPERSAMPLE], tags[tiff.SAMPLEFORMAT] = (8,), (1,)
+            super()._setup()
 
 
 class TiffPages:
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path, self._file, self._file_bytes = path, file, path.stat().st_size
         try:
-            self._image: Any = tiff.TiffImageFile(file)
+            self._image: Any = _AnyNumbers(file)
         except SyntaxError as error:
             if "unknown pixel mode" not in str(error):
                 raise
-            cause = "its kind of pixel is not read, such as 64 bits or several channels that are not RGB"
-            raise InputError(path, cause, "Save it with one channel of 8, 16 or 32 bits") from None
+            raise InputError(
+                path, "its pixels are neither single numbers nor RGB", "Save it with one channel"
+            ) from None
         description, size = str(self._image.tag_v2.get(tiff.IMAGEDESCRIPTION, "")), self._image.size
         self._numbers = []
         for number in range(self._image.n_frames):
@@ -67,24 +83,41 @@ class TiffPages:
         image = self._image
         for number in self._numbers:
             image.seek(number)
-            self._check_page()
-            layout = str(image.tile[0][3][0])
-            is_compressed = image.use_load_libtiff
-            with _without_stderr() if is_compressed else nullcontext():
-                pixels = np.asarray(image)
-            if pixels.shape[1::-1] != self.sizes[:2]:
-                raise DamagedFile(self._path, "its pixels do not have the size that its header gives")
-            if is_compressed and layout in ("I;16BS", "I;32BS", "F;32BF"):  # libtiff and Pillow both swap these bytes
-                pixels = (pixels.astype(np.int16) if "16" in layout else pixels).byteswap()
-            if image.tag_v2.get(tiff.PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO) == _WHITE_IS_ZERO:
+            compression = image.info["compression"].removeprefix("tiff_").removeprefix("adobe_")
+            strips = self._checked_strips(compression)
+            white_is_zero = image.tag_v2.get(tiff.PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO) == _WHITE_IS_ZERO
+            if white_is_zero:
                 notes.add("the file shows 0 as white: the stored values were used")
-                if image.mode in ("1", "L"):  # Pillow inverts these
-                    pixels = ~pixels
-            yield image, pixels
+            if image.own_dtype is not None:
+                yield image, self._from_strips(strips, compression)
+                continue
+            for strip in strips if compression == "deflate" else ():  # libtiff stops short of the checksum
+                deque(inflated_pieces(strip, self._path), maxlen=0)
+            pixels = self._from_pillow()
+            yield image, ~pixels if white_is_zero and image.mode in ("1", "L") else pixels  # Pillow inverts these
 
-    def _check_page(self) -> None:
+    def _from_pillow(self) -> Array:
+        layout, by_libtiff = str(self._image.tile[0][3][0]), self._image.use_load_libtiff
+        with _without_stderr() if by_libtiff else nullcontext():
+            pixels = np.asarray(self._image)
+        if pixels.shape[1::-1] != self.sizes[:2]:
+            raise DamagedFile(self._path, "its pixels do not have the size that its header gives")
+        if by_libtiff and layout in ("I;16BS", "I;32BS", "F;32BF"):  # libtiff and Pillow both swap these bytes
+            return (pixels.astype(np.int16) if "16" in layout else pixels).byteswap()
+        return pixels
+
+    def _from_strips(self, strips: Iterator[bytes], compression: str) -> Array:
+        tags, dtype = self._image.tag_v2, self._image.own_dtype
+        if compression not in ("raw", "deflate") or tiff.TILEOFFSETS in tags or tags.get(tiff.PREDICTOR, 1) != 1:
+            cause = f"its {dtype.name} pixels are read only from plain or deflated strips"
+            raise InputError(self._path, cause, "Save it with 8 or 16 bits")
+        if compression == "deflate":
+            strips = (piece for strip in strips for piece in inflated_pieces(strip, self._path))
+        return np.frombuffer(b"".join(strips), dtype, self.sizes[0] * self.sizes[1]).reshape(self.sizes[1::-1])
+
+    def _checked_strips(self, compression: str) -> Iterator[bytes]:
+        """The page's stored strips or tiles, which are read only if they are taken."""
         tags, path = self._image.tag_v2, self._path
-        compression = self._image.info["compression"].removeprefix("tiff_").removeprefix("adobe_")
         if "jpeg" in compression or compression == "webp":
             raise InputError(path, f"its {compression} compression alters labels", "Save it with deflate or LZW")
         depths = tags.get(tiff.BITSPERSAMPLE, (1,))
@@ -92,18 +125,18 @@ class TiffPages:
             raise InputError(path, "it has several channels of 16 bits", "Save it with one channel")
         starts = tags.get(tiff.STRIPOFFSETS) or tags[tiff.TILEOFFSETS]
         lengths = tags.get(tiff.STRIPBYTECOUNTS) or tags[tiff.TILEBYTECOUNTS]
-        pieces = list(zip(starts, lengths, strict=True))
-        if max(map(sum, pieces)) > self._file_bytes:
+        places = list(zip(starts, lengths, strict=True))
+        if max(map(sum, places)) > self._file_bytes:
             raise DamagedFile(path, "it is truncated: the pixels end before the header says they do")
-        refuse_claim(path, self.sizes[0] * self.sizes[1] * sum(depths) // 8, sum(lengths), compression)
-        for start, length in pieces if compression == "deflate" else ():  # libtiff stops short of the checksum
-            self._file.seek(start)
-            stream = ZlibFile(io.BytesIO(self._file.read(length)))
-            try:
-                while stream.read(CHUNK_BYTES):
-                    pass
-            except (EOFError, zlib_ng.error):  # type: ignore[misc]
-                raise DamagedFile(path, "it is corrupt: the compressed data or its checksum is bad") from None
+        claimed = self.sizes[0] * self.sizes[1] * sum(depths) // 8
+        if claimed > sum(lengths) * _MAX_RATIO.get(compression, _MAX_OTHER_RATIO):
+            cause = f"it is truncated, or its header is wrong: a page claims {claimed:,} bytes, more than it can hold"
+            raise DamagedFile(path, cause)
+        return starmap(self._read, places)
+
+    def _read(self, start: int, length: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(length)
 
     def _refuse_other_stack(self, description: str) -> None:
         """ImageJ, OME and tifffile describe what the pages stand for."""
