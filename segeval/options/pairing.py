@@ -22,6 +22,6 @@ class PairingOptions(LayoutOptions):
     """Finding files."""
 
     pairs: FilePath | None = option(
-        None, "A CSV with the columns case, ref and pred, in place of -r and -p.", metavar="FILE.csv"
+        None, "A CSV with the columns case, ref, pred and perhaps roi, in place of -r and -p.", metavar="FILE.csv"
     )
     case: str | None = option(None, "The name of a single pair of files, or the one case to take.", metavar="NAME")

@@ -1,12 +1,77 @@
-"""Labels that a file defines."""
+"""Labels that a file defines: nnU-Net's dataset.json."""
 
-from typing import TypeVar
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
+from segeval.errors import UsageError
+from segeval.masks.names import is_number, name_key
 from segeval.options.masks import LabelOptions
+from segeval.sheets import read_text
 
 AnyLabelOptions = TypeVar("AnyLabelOptions", bound=LabelOptions)
+_AS_NNUNET = 'Write them as nnU-Net does: "labels": {"background": 0, "liver": 1, "liver and tumour": [1, 2]}'
 
 
 def with_label_file(options: AnyLabelOptions) -> AnyLabelOptions:
-    """The options with what --labels defines written out as --label and --ignore-label."""
-    return options
+    """The options with what --labels defines written out as --label and --ignore-label.
+
+    --label and --binary choose what is scored in its place. --label may then use its names as values.
+    """
+    if options.labels is None:
+        return options
+    defined = {name: ",".join(map(str, values)) for name, values in _read_labels(Path(options.labels)).items()}
+    by_key = {name_key(name): values for name, values in defined.items() if not is_number(name)}
+
+    def with_values(text: str) -> str:
+        return re.sub(r"[^,:]+", lambda name: by_key.get(name_key(name[0]), name[0]), text)
+
+    labels = [f"{name}={values}" for name, values in defined.items() if name_key(name) != "ignore"]
+    if options.label or options.binary or options.instances:
+        chosen = (text.partition("=") for text in options.label)
+        labels = [f"{name}={with_values(values if equals else name)}" for name, equals, values in chosen]
+    ignored = [*map(with_values, options.ignore_label), *([by_key["ignore"]] if "ignore" in by_key else [])]
+    return replace(options, label=labels, ignore_label=tuple(dict.fromkeys(ignored)))
+
+
+def _read_labels(path: Path) -> dict[str, list[int]]:
+    """Each label or region with its values, in the file's order, and without the background."""
+    entries = _entries(path)
+    is_reversed = all(is_number(key) and isinstance(value, str) for key, value in entries)
+    if is_reversed and not all(is_number(value.strip()) for _, value in entries):
+        entries = [(name.strip(), value) for value, name in entries]  # nnU-Net v1 maps values to names
+    labels: dict[str, list[int]] = {}
+    for name, stored in entries:
+        values = [_whole_number(value) for value in (stored if type(stored) is list else [stored])]
+        if not name or not values or None in values:
+            raise UsageError(path, f"the label {name!r} needs a name and whole numbers, not {stored!r}", _AS_NNUNET)
+        if values == [0]:
+            continue
+        if 0 in values or name_key(name) == "background":
+            raise UsageError(path, f"the label {name!r} is {stored!r}, but 0, alone, is the background", _AS_NNUNET)
+        if "=" in name or name in labels:
+            fault = "is named twice" if name in labels else "holds an equals sign"
+            raise UsageError(path, f"the label {name!r} {fault}", "Rename it")
+        labels[name] = [value for value in values if value is not None]
+    if all(name_key(name) == "ignore" for name in labels):
+        raise UsageError(path, "it defines no label to score", _AS_NNUNET)
+    return labels
+
+
+def _entries(path: Path) -> list[tuple[str, Any]]:
+    """Objects are read as tuples of pairs, since a dict would silently drop a repeated name."""
+    try:
+        document = json.loads(read_text(path), object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(path, f"it is not valid JSON ({error})", "Mend it, or give nnU-Net's dataset.json") from None
+    found = [value for key, value in document if name_key(key) == "labels"] if isinstance(document, tuple) else []
+    if len(found) != 1 or not isinstance(found[0], tuple):
+        raise UsageError(path, 'it does not hold exactly one object named "labels"', _AS_NNUNET)
+    return [(name.strip(), value) for name, value in found[0]]
+
+
+def _whole_number(value: Any) -> int | None:
+    text = str(value).strip().removesuffix(".0")
+    return int(text) if is_number(text) else None

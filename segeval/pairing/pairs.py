@@ -1,39 +1,114 @@
-"""References and predictions, paired by name."""
+"""References, predictions and regions of interest, paired by name or by a list."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from segeval.errors import UsageError, counted, listing, suggestion
+from segeval.options.declare import FilePath
 from segeval.options.evaluate import InputOptions
 from segeval.pairing.case import Case, Pairing
-from segeval.pairing.finding import case_name, find_masks, require_masks
+from segeval.pairing.finding import case_name, find_masks, is_single_mask, require_masks
+from segeval.pairing.listed import listed_cases
 from segeval.pairing.matching import match_names
+from segeval.pairing.patterns import is_pattern
+from segeval.pairing.search import one_search
+from segeval.readers.source import Source
+
+_MOST_SUGGESTIONS = 10
 
 
 def pair_cases(options: InputOptions) -> Pairing:
-    if options.ref is None or options.pred is None:
-        raise UsageError("--ref and --pred", "both are needed", "Give -r REF -p PRED")
-    ref_path, pred_path = Path(options.ref), Path(options.pred)
-    refs = require_masks(ref_path, "--ref")
-    if ref_path.is_file() and pred_path.is_file():
-        ((name, ref),), (pred,) = refs.items(), require_masks(pred_path, "--pred").values()
-        return Pairing([Case(case_name(options.case or name), ref, pred)])
-    preds = find_masks(pred_path, "--pred")
-    matches = match_names(refs, preds)
-    cases = [Case(name, refs[name], preds[matches[name]] if name in matches else None) for name in sorted(refs)]
-    if options.case is None:
-        return Pairing(cases, sorted(preds.keys() - matches.values()))
-    if options.case not in refs:
-        cause = f"no reference is named {options.case}{suggestion(options.case, refs)}"
-        raise UsageError("--case", cause, f"Name one of the masks in {ref_path}")
-    return Pairing([case for case in cases if case.name == options.case])
+    problems: list[UsageError] = []
+    pairing = pair_what_can_be(options, problems)
+    if len(problems) > 1:
+        first = problems[0]
+        more = f"{first.remedy}. `segeval check` lists this and {counted(len(problems) - 1, 'more problem')}"
+        raise UsageError(first.subject, first.cause, more)
+    if problems:
+        raise problems[0]
+    return pairing
+
+
+@one_search()
+def pair_what_can_be(options: InputOptions, problems: list[UsageError]) -> Pairing:
+    """What concerns single cases is added to `problems`. What leaves nothing to pair is raised."""
+    images = None if options.images is None else Path(options.images)
+    if images is not None and not (images.exists() or is_pattern(images)):
+        problems.append(UsageError(images, "there is no such file or folder", "Check the path given to --images"))
+        images = None
+    if options.pairs is None:
+        pairing = _by_name(options, images, problems)
+    elif options.ref is None and options.pred is None:
+        pairing = listed_cases(Path(options.pairs), images, problems)
+    else:
+        raise UsageError("--pairs", "it takes the place of --ref and --pred", "Drop it, or drop them")
+    if options.case is not None:
+        pairing = _only_case(pairing, case_name(options.case), options.pairs or options.ref, problems)
+    if options.roi is not None:
+        pairing = replace(pairing, cases=_with_regions(pairing.cases, Path(options.roi), images, problems))
+    return pairing
 
 
 def refuse_missing(pairing: Pairing, pred: object) -> None:
-    missing = [case.name for case in pairing.cases if case.pred is None]
-    if missing:
-        names = [name + (suggestion(name, pairing.unpaired) if n < 10 else "") for n, name in enumerate(missing)]
+    if missing := [case.name for case in pairing.cases if case.pred is None]:
         raise UsageError(
             pred,
-            f"no prediction for {counted(len(missing), 'reference')}: {listing(names)}",
+            f"no prediction for {counted(len(missing), 'reference')}: "
+            + _with_hints(missing, pairing.unpaired, pairing.why_missing),
             "Add or rename the files, or pass --missing empty, worst or skip",
         )
+
+
+def _by_name(options: InputOptions, images: Path | None, problems: list[UsageError]) -> Pairing:
+    if options.ref is None or options.pred is None:
+        raise UsageError("--ref and --pred", "both are needed", "Give -r REF -p PRED, or --pairs FILE.csv")
+    ref_path, pred_path = Path(options.ref), Path(options.pred)
+    refs = require_masks(ref_path, "--ref", images, problems)
+    is_one_ref, is_one_pred = len(refs) == 1 and is_single_mask(ref_path), is_single_mask(pred_path)
+    preds = (require_masks if is_one_pred else find_masks)(pred_path, "--pred", images, problems)
+    # A single mask goes by the name of its case, whatever its file is called.
+    if is_one_ref and options.case:
+        refs = _renamed(refs, case_name(options.case))
+    if is_one_pred and len(preds) == 1 and (is_one_ref or options.case):
+        preds = _renamed(preds, case_name(options.case) if options.case else next(iter(refs)))
+    matches = match_names(refs, preds)
+    cases = [Case(name, refs[name], preds[matches[name]] if name in matches else None) for name in sorted(refs)]
+    return Pairing(cases, [] if is_one_ref and matches else sorted(preds.keys() - matches.values()))
+
+
+def _renamed(found: dict[str, Source], name: str) -> dict[str, Source]:
+    return {name: next(iter(found.values()))}
+
+
+def _only_case(pairing: Pairing, name: str, where: FilePath | None, problems: list[UsageError]) -> Pairing:
+    cases = [case for case in pairing.cases if case.name == name]
+    if not cases:
+        cause = f"no reference is named {name}{suggestion(name, (case.name for case in pairing.cases))}"
+        problems.append(UsageError("--case", cause, f"Name one of the cases in {where}"))
+    is_paired = all(case.pred is not None for case in cases)
+    return replace(pairing, cases=cases, unpaired=[] if is_paired else pairing.unpaired)
+
+
+def _with_regions(cases: list[Case], path: Path, images: Path | None, problems: list[UsageError]) -> list[Case]:
+    """One mask serves every case. A region that --pairs gives a case stays."""
+    try:
+        found = require_masks(path, "--roi", images, problems)
+    except UsageError as error:
+        problems.append(error)
+        return cases
+    names = [case.name for case in cases if case.roi is None]
+    is_shared = len(found) == 1 and is_single_mask(path)
+    matches = dict.fromkeys(names, next(iter(found))) if is_shared else match_names(names, found)
+    if absent := [name for name in names if name not in matches]:
+        hinted = _with_hints(absent, sorted(found.keys() - matches.values()), {})
+        cause = f"no region of interest for {counted(len(absent), 'case')}: {hinted}"
+        problems.append(UsageError(path, cause, "Add or rename the files, or give --roi a pattern with {case}"))
+    return [replace(case, roi=found[matches[case.name]]) if case.name in matches else case for case in cases]
+
+
+def _with_hints(names: list[str], unused: list[str], reasons: dict[str, str]) -> str:
+    hinted = (
+        f"{name} ({reasons[name]})" if name in reasons else name + suggestion(name, unused)
+        for name in names[:_MOST_SUGGESTIONS]
+    )
+    return listing([*hinted, *names[_MOST_SUGGESTIONS:]], _MOST_SUGGESTIONS)
