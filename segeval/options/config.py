@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from segeval.errors import UsageError, suggestion
-from segeval.options.declare import FilePath, Options, declarations, option
+from segeval.options.declare import FilePath, Options, option
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
@@ -19,19 +18,8 @@ class ConfigOptions(Options):
 
 def configured(options: type[AnyOptions], given: dict[str, Any]) -> AnyOptions:
     """The options that were given, over those of the config file that they name."""
-    stored = {} if given.get("config") is None else _read_config(Path(given["config"]), options)
-    return options(**stored | given)
+    if given.get("config") is None:
+        return options(**given)
+    from segeval.options.config_file import merged
 
-
-def _read_config(path: Path, options: type[Options]) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(path, f"it cannot be read ({error})", "Give a UTF-8 TOML file") from None
-    known = {declared.name: declared for declared in declarations(options)}
-    values = {key.replace("-", "_"): value for key, value in stored.items()}
-    for key in values.keys() - known.keys():
-        raise UsageError(path, f"{key} is no option{suggestion(key, known)}", "Correct or remove it")
-    return values
+    return options(**merged(Path(ConfigOptions(config=given["config"]).config or ""), options, given))
