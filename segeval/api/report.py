@@ -1,8 +1,9 @@
 """One page on a result, and its files for a paper."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,10 @@ from segeval.output.report.content import Page
 from segeval.output.report.drawing import Drawn, render
 from segeval.output.report.page import page_html
 from segeval.output.report.paper import paper_files
-from segeval.output.report.stored import read_tables
+from segeval.output.report.stored import as_stored, read_tables
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
-from segeval.run.folder import ResultFolder, is_plain_name
+from segeval.run.folder import ResultFolder
 from segeval.run.record import CaseRecord
 from segeval.run.store import load_result, read_run
 from segeval.stats.cohort import reduce_records
@@ -44,9 +45,10 @@ def run_report(options: ReportOptions) -> Path:
         raise UsageError(options.images, "there is no such file or folder", "Check the path given to --images")
     with ResultFolder(Path(options.out or result), [REPORT_FILE]) as folder, _in_users_words(result):
         run = read_run(result)
-        exact = ("cases.csv", "lesions.csv", "protocol.csv") if run["command"] in _COHORT_COMMANDS else ()
-        names = (it for it in run["files"] if it.endswith(".csv") and "/" not in it and it not in exact)
-        _write(folder, result, read_tables(result, filter(is_plain_name, names)), options, is_fresh=False)
+        names = [
+            it for it in run["files"] if re.fullmatch(r"[\w.]+\.csv", it) and _is_needed(it.partition(".")[0], run)
+        ]
+        _write(folder, result, run, read_tables(result, names), options, is_fresh=False)
         return folder.path / REPORT_FILE
 
 
@@ -56,7 +58,14 @@ report = python_call(ReportOptions, run_report)
 def write_report(folder: ResultFolder, tables: dict[str, Table], options: PageOptions) -> None:
     """For `--report`: the command still holds the folder, and has written run.json."""
     with _in_users_words(folder.path):
-        _write(folder, folder.path, tables, options, is_fresh=True)
+        run = read_run(folder.path)
+        needed = {name: as_stored(table) for name, table in tables.items() if _is_needed(name, run)}
+        _write(folder, folder.path, run, needed, options, is_fresh=True)
+
+
+def _is_needed(table: str, run: dict[str, Any]) -> bool:
+    """A cohort's long tables come from its records, which are exact."""
+    return run["command"] not in _COHORT_COMMANDS or table not in ("cases", "lesions", "protocol")
 
 
 def _refuse_unfinished(result: Path) -> None:
@@ -77,12 +86,16 @@ def _in_users_words(result: Path) -> Iterator[None]:
 
 
 def _write(
-    folder: ResultFolder, result: Path, tables: dict[str, Table], options: PageOptions, *, is_fresh: bool
+    folder: ResultFolder,
+    result: Path,
+    run: dict[str, Any],
+    tables: dict[str, Table],
+    options: PageOptions,
+    *,
+    is_fresh: bool,
 ) -> None:
-    run = read_run(result)
     quiet = isinstance(options, ConsoleOptions) and options.quiet
-    with ExitStack() as stack:
-        executor = stack.enter_context(Executor(options if isinstance(options, WorkerOptions) else WorkerOptions()))
+    with Executor(options if isinstance(options, WorkerOptions) else WorkerOptions()) as executor:
         if run["command"] in _COHORT_COMMANDS:
             just_scored = is_fresh and run["command"] == "evaluate"
             page, problems = _cohort_page(result, tables, options, executor, just_scored=just_scored)
@@ -115,7 +128,7 @@ def _cohort_page(
     results = Results(reduce_records(records.values(), stored.settings), stored.run, tables)
     plotted, others = plotted_labels(results, options.plot_label)
     labels = cohort_labels(results.cohort.records, label_plan(stored.settings))
-    choices = choose_overlays(results.cohort, labels, plotted, others, [shown[it] for it in options.overlay])
+    choices = choose_overlays(results.cohort, plotted, others, [shown[it] for it in options.overlay])
     spellings = {
         label: frozenset(name for name, key in labels.key_of.items() if key == labels.key_of[label])
         for label in {choice.label for choice in choices}

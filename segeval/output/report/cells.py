@@ -40,13 +40,13 @@ def title(name: str) -> str:
 
 
 def value_cell(value: float | None, unit: str = "") -> Cell:
-    return Cell(NONE if value is None else number(value, unit))
+    return Cell(NONE if value is None else number(float(value), unit))
 
 
 def estimate(value: float | None, low: float | None, high: float | None, unit: str = "") -> Cell:
     if value is None or low is None or high is None:
         return value_cell(value, unit)
-    return Cell(number(value, unit), f"[{number(float(low), unit)}, {number(float(high), unit)}]")
+    return Cell(number(float(value), unit), f"[{number(float(low), unit)}, {number(float(high), unit)}]")
 
 
 def summary_cell(row: Row, group: str, unit: str) -> Cell:
@@ -56,7 +56,7 @@ def summary_cell(row: Row, group: str, unit: str) -> Cell:
     if unit == "mm" and row[f"{group}_n"] > 1:
         median, q1, q3 = (number(float(row[f"{group}_{it}"]), unit) for it in ("median", "q1", "q3"))
         return Cell(median, f"({q1} to {q3})")
-    return estimate(float(row[group]), row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)
+    return estimate(row[group], row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)
 
 
 def count_cell(count: float | None) -> Cell:

@@ -1,6 +1,7 @@
 """A result's CSV files as tables again."""
 
 import csv
+import io
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,15 +21,24 @@ def read_tables(folder: Path, names: Iterable[str]) -> dict[str, Table]:
     return {name.partition(".")[0]: _read_table(folder / name) for name in names}
 
 
+def as_stored(table: Table) -> Table:
+    """As it would be read from its file, so that `--report` and `segeval report` make the same page."""
+    return _parsed(csv_bytes(table))
+
+
 def _read_table(path: Path) -> Table:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            header, *rows = csv.reader(file)
-        columns = list(zip(header, *rows, strict=True))
+        return _parsed(path.read_bytes())
     except (OSError, ValueError, csv.Error) as error:
         cause = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else "it has been changed or cut"
         raise UsageError(path, cause, "Run the command that made it again") from None
-    return {name: _column(cells, is_text=name in _TEXT_COLUMNS) for name, *cells in columns}
+
+
+def _parsed(content: bytes) -> Table:
+    header, *rows = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+    if len(header) < 2:  # a spreadsheet has saved it with other separators
+        raise ValueError
+    return {name: _column(cells, is_text=name in _TEXT_COLUMNS) for name, *cells in zip(header, *rows, strict=True)}
 
 
 def _column(cells: list[str], *, is_text: bool) -> list[object]:

@@ -2,19 +2,20 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
+from operator import itemgetter
 from typing import NamedTuple
 
 from segeval.metrics.declare import Better, Metric, Value
 from segeval.output.layout import number
 from segeval.output.report.cells import millilitres, sentence, title
 from segeval.stats.cohort import Cohort
-from segeval.stats.labels import CohortLabels
 
 REQUESTED = "Requested"
 FEW_LABELS = 3
 _MOST_OVERLAYS = 48  # about 2.5 MB, over scans
 _MOST_CASES = 24  # each is read again
 _MOST_LABELS_OF_A_REQUEST = 6
+_SIZES = ("ref_volume_ml", "pred_volume_ml", "fn", "fp")
 _ORDINALS = ("", "Second ", "Third ")
 
 _Values = Mapping[str, Value]
@@ -28,17 +29,13 @@ class Choice(NamedTuple):
 
 
 def choose_overlays(
-    cohort: Cohort, labels: CohortLabels, plotted: Sequence[str], others: Sequence[str], requested: Collection[str]
+    cohort: Cohort, plotted: Sequence[str], others: Sequence[str], requested: Collection[str]
 ) -> list[Choice]:
     """`plotted` and `others` are all the labels, the worst first. The former get more than their worst case."""
-    values: dict[str, dict[str, _Values]] = {label: {} for label in labels.names}
-    for record in cohort.records:
-        if record.status == "ok" or record.case in requested:
-            for label, scores in zip(labels.names, labels.scores(record), strict=True):
-                values[label][record.case] = scores.values if scores else {}
+    values = _case_values(cohort)
     is_scored = {record.case: record.status == "ok" for record in cohort.records}
     metric = _ranking_metric(cohort.metrics)
-    few = len(labels.names) <= FEW_LABELS
+    few = len(cohort.labels) <= FEW_LABELS
     wishes = []
     for label in (*plotted, *others):
         scored = {case: it for case, it in values[label].items() if is_scored[case]}
@@ -51,11 +48,33 @@ def choose_overlays(
             chosen[case, label] = reason
             cases.add(case)
     for case in requested:
-        present = [it for it in labels.names if few or values[it][case].get("clean") != 1] or labels.names[:1]
+        present = [it for it in cohort.labels if few or values[it][case].get("clean") != 1] or cohort.labels[:1]
         present.sort(key=lambda it: -_badness(values[it][case], metric))
         for label in (*present[:_MOST_LABELS_OF_A_REQUEST], *(it for it in present if it in plotted)):
             chosen.setdefault((case, label), REQUESTED)
-    return [Choice(case, label, reason, _scores(values[label][case])) for (case, label), reason in chosen.items()]
+    dice = "mean slice Dice" if cohort.settings.slices else "Dice"
+    return [Choice(case, label, why, _scores(values[label][case], dice)) for (case, label), why in chosen.items()]
+
+
+def _case_values(cohort: Cohort) -> dict[str, dict[str, _Values]]:
+    """By label and case."""
+    images: dict[str, dict[str, list[_Values]]] = {label: {} for label in cohort.labels}
+    for row in (*cohort.rows, *cohort.skipped):
+        images[row.label].setdefault(row.record.case, []).append(row.scores.values)
+    join = _of_slices if cohort.settings.slices else itemgetter(0)
+    return {label: {case: join(it) for case, it in cases.items()} for label, cases in images.items()}
+
+
+def _of_slices(slices: Sequence[_Values]) -> _Values:
+    """A scan has its slices' summed amounts, and its lesioned slices' mean scores."""
+    if not slices[0]:
+        return {}
+    lesioned = [it for it in slices if it["lesioned"]]
+    values: dict[str, Value] = {}
+    for name in slices[0]:
+        if known := [value for it in (slices if name in _SIZES else lesioned) if (value := it.get(name)) is not None]:
+            values[name] = sum(known) / (1 if name in _SIZES else len(known))
+    return values | {"lesioned": len(lesioned), "clean": None if lesioned else int(all(it["clean"] for it in slices))}
 
 
 def _ranking_metric(metrics: Sequence[Metric]) -> Metric | None:
@@ -74,9 +93,7 @@ def _picks(values: Mapping[str, _Values], metric: Metric | None, worst: int, ala
     """Cases, each with the reason. Among equally bad ones, the larger error comes first."""
 
     def size(case: str) -> float:
-        return next(
-            (it for name in ("ref_volume_ml", "pred_volume_ml", "fn", "fp") if (it := values[case].get(name))), 0
-        )
+        return next((it for name in _SIZES if (it := values[case].get(name))), 0)
 
     lesioned = [case for case, it in values.items() if it["lesioned"]]
     lesioned.sort(key=lambda case: (-_badness(values[case], metric), -size(case)))
@@ -95,8 +112,8 @@ def _ranked(cases: Sequence[str], words: str) -> list[tuple[str, str]]:
     return [(case, sentence(ordinal + words)) for ordinal, case in zip(_ORDINALS, cases, strict=False)]
 
 
-def _scores(values: _Values) -> str:
-    parts = [f"Dice {number(dice)}"] if (dice := values.get("dice")) is not None else []
+def _scores(values: _Values, dice_name: str) -> str:
+    parts = [f"{dice_name} {number(dice)}"] if (dice := values.get("dice")) is not None else []
     parts += ["lesion-free"] if values.get("lesioned") == 0 else []
     for name, side in (("ref_volume_ml", "reference"), ("pred_volume_ml", "predicted")):
         if (ml := values.get(name)) is not None and (ml or side == "predicted"):

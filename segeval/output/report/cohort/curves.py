@@ -71,4 +71,4 @@ def _quoted(label: LabelResults, statistic: str, title: str) -> str:
     if label.statistic(statistic) is None:
         return ""
     row = label.statistics[statistic]
-    return f" {title}: {' '.join(estimate(float(row['value']), row['ci_low'], row['ci_high'])).strip()}."
+    return f" {title}: {' '.join(estimate(row['value'], row['ci_low'], row['ci_high'])).strip()}."

@@ -90,7 +90,8 @@ def _overview(results: Results, revisit: Revisit) -> Panel:
     panel.plots += _labels_by_volume(results)
     panel.about_plots = "Choose a label at the top for its own table, plots and overlays."
     worst: dict[str, Overlay] = {}
-    for label, overlay in revisit.overlays:
+    dice = {label.name: label.mean_dice for label in results.labels}
+    for label, overlay in sorted(revisit.overlays, key=lambda it: dice[it[0]]):
         named = replace(overlay, reason=f"Label {label} · {overlay.reason}")
         if overlay.reason == REQUESTED:
             panel.overlays.append(named)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from segeval.output.console import printable
-from segeval.output.report.cells import NONE, count_cell, estimate, listed, summary_cell, title
+from segeval.output.report.cells import NONE, Row, count_cell, estimate, listed, summary_cell, title
 from segeval.output.report.cohort.results import LabelResults, Results
 from segeval.output.report.content import Cell, Listing, Sheet
 from segeval.stats.summary import GROUPS
@@ -99,17 +99,14 @@ def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sh
                 *map(Cell, (units[it["by"]], it["stratum"].replace(">=", "≥"))),
                 Cell(title(it["metric"]).replace("detection_rate", "Detection rate")),
                 count_cell(it["n"]),
-                estimate(it["value"] and float(it["value"]), it["ci_low"], it["ci_high"]),
+                estimate(it["value"], it["ci_low"], it["ci_high"]),
             ]
             for it in strata
         ]
         header = list(map(Cell, ("Of", "mL", "Metric", "n", "Value [95% interval]")))
         sheets.append(Sheet("By lesion size", header, rows, name=f"table-sizes{ending}", text_columns=3))
     if label.statistics:
-        rows = [
-            [Cell(name), count_cell(it["n"]), estimate(it["value"], it["ci_low"], it["ci_high"], _unit(name))]
-            for name, it in label.statistics.items()
-        ]
+        rows = [[Cell(name), count_cell(it["n"]), _statistic_cell(name, it)] for name, it in label.statistics.items()]
         header = list(map(Cell, ("Statistic", "n", "Value [95% interval]")))
         sheets.append(Sheet("Detection and volume agreement", header, rows, "Named as in cohort.csv."))
     if label.summary:
@@ -123,8 +120,10 @@ def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sh
     return sheets
 
 
-def _unit(statistic: str) -> str:
-    return "mL" if statistic.endswith("_ml") else ""
+def _statistic_cell(name: str, row: Row) -> Cell:
+    if name.endswith(("_positives", "_negatives")):
+        return count_cell(row["value"])
+    return estimate(row["value"], row["ci_low"], row["ci_high"], "mL" if name.endswith("_ml") else "")
 
 
 def case_listing(results: Results) -> Listing:
