@@ -1,29 +1,32 @@
 """The summary for stdout."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-from segeval.metrics.catalogue import catalogue
-from segeval.output.console import printable
+from segeval.metrics.catalogue import catalogue, metric_named
 from segeval.output.layout import columns, number
-from segeval.stats.summary import GROUPS
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
+from segeval.stats.summary import GROUPS, HEADLINE
 from segeval.stats.table import Table, rows_of
 
 _MOST_LABELS_IN_FULL = 3
-_HEADLINE = {
-    "dice": "Dice / share clean",
-    "precision": "Precision",
-    "recall": "Recall",
-    "hd95_mm": "HD95, mm",
-    "assd_mm": "ASSD, mm",
-    "nsd": "Surface Dice (NSD)",
-    "lesion_f1": "Lesion F1",
-    "lesion_dice": "Lesion Dice",
-    "lesion_fp": "False lesions per image",
-    "volume_error_ml": "Volume bias, mL",
-    "abs_volume_error_ml": "Abs. volume error, mL",
+_MOST_GROUPS_SHOWN = 20
+_SMALL_GROUP = 30
+_TITLES = HEADLINE | {"dice": "Dice / share clean"}
+_FINDINGS = {
+    "sensitivity": "Sensitivity, by image",
+    "ppv": "PPV at prevalence {prevalence:g}",
+    "npv": "NPV at prevalence {prevalence:g}",
+    "icc": "Volume ICC(A,1)",
+    "auroc": "AUROC, by image",
+    "average_precision": "Average precision",
+    "froc_mean_sensitivity": "FROC, mean sensitivity",
+    "change_bias_ml": "Bias in change, mL",
+    "abs_change_error_ml": "Abs. error in change, mL",
 }
-_Rows = dict[str, dict[str, Any]]  # one label's summary rows, by metric
+_Rows = dict[str, dict[str, Any]]  # one label's rows, by metric or statistic
 
 
 def summary_json(summary: Table) -> str:
@@ -31,71 +34,124 @@ def summary_json(summary: Table) -> str:
 
 
 def summary_text(tables: dict[str, Table]) -> str:
-    summary = tables["summary"]
-    by_label: dict[str, _Rows] = {}
-    for row in rows_of(summary):
-        by_label.setdefault(row["label"], {})[row["metric"]] = row
-    if len(by_label) > _MOST_LABELS_IN_FULL and "dice" in summary["metric"]:
-        return "\n".join(_line_per_label(by_label))
-    blocks = ["\n".join(_block(label, rows)) for label, rows in by_label.items()]
-    legend = "Mean [95% interval]; distances: median (quartiles). Clean: nothing predicted."
-    return "\n\n".join([*blocks, legend])
+    by_label, findings = _by_label(tables["summary"], "metric"), _by_label(tables.get("cohort", {}), "statistic")
+    if len(by_label) > _MOST_LABELS_IN_FULL and "dice" in tables["summary"]["metric"]:
+        blocks = [_line_per_label(by_label)]
+        legend = ["Means, but the median for HD95. Clean: the share with nothing predicted."]
+    else:
+        blocks = []
+        for label, rows in by_label.items():
+            blocks += [_block(label, rows), _findings(findings[label]), *_groups(label, tables.get("groups", {}))]
+        legend = ["Mean [95% interval]; distances: median (quartiles). Clean: nothing predicted."]
+        legend += small_group_warning(rows.get("subjects", rows["images"])["lesioned"] for rows in by_label.values())
+    blocks += [_label_average(tables.get("label_average", {})), legend]
+    if "protocol_summary" in tables:
+        from segeval.output.protocol import protocol_text  # it loads the protocols
+
+        blocks.append([protocol_text(tables["protocol_summary"])])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def unit_of(name: str) -> str:
+    metric = metric_named(name)
+    return metric.unit if metric else "mL" if name.endswith("_ml") else ""
+
+
+def value_text(value: float | None, unit: str) -> str:
+    """A value too small for three decimals, as a Brier score is, must not read as zero."""
+    return f"{value:.1e}" if value and 1e-12 < abs(value) < 0.001 else number(value, unit)
+
+
+def estimate_text(value: float | None, low: float | None, high: float | None, unit: str) -> str:
+    shown = value_text(value, unit)
+    return shown if low is None else f"{shown} [{value_text(low, unit)}, {value_text(high, unit)}]"
+
+
+def _by_label(table: Table, key: str) -> dict[str, _Rows]:
+    by_label: dict[str, _Rows] = defaultdict(dict)
+    for row in rows_of(table):
+        by_label[row["label"]][row[key]] = row
+    return by_label
 
 
 def _block(label: str, rows: _Rows) -> list[str]:
-    units = {name: metric.unit for name, metric in catalogue().items()}
-    measured = [name for name in rows if f"{GROUPS[0]}_median" in rows[name] and name in units]
-    # A short choice of metrics is shown whole.
-    shown = [name for name in _HEADLINE if name in rows]
-    shown += [name for name in measured if name not in shown and len(measured) <= len(_HEADLINE)]
-    counts = {"images": "Images", "missed_images": "Missed entirely"}
+    measured = [name for name in rows if metric_named(name)]
+    # A short choice of metrics is shown whole, as are those that exist only because they were named.
+    shown = [name for name in HEADLINE if name in rows]
+    is_short = len(measured) <= len(HEADLINE)
+    shown += [name for name in measured if name not in shown and (is_short or name not in catalogue())]
+    counts = {"images": "Images", "subjects": "Subjects", "missed_images": "Missed entirely"}
     if any(rows["missing_predictions"][group] for group in GROUPS):
         counts["missing_predictions"] = "Without a prediction"
     return columns(
         [
-            (f"Label {printable(label)}", "Lesioned", "Lesion-free"),
-            *((title, *(number(rows[name][group]) for group in GROUPS)) for name, title in counts.items()),
-            *(
-                (_HEADLINE.get(name, name), *(_cell(rows[name], group, units[name]) for group in GROUPS))
-                for name in shown
-            ),
+            (f"Label {label}", "Lesioned", "Lesion-free"),
+            *((title, *(number(rows[name][it]) for it in GROUPS)) for name, title in counts.items() if name in rows),
+            *((_TITLES.get(name, name), *(_cell(rows[name], group) for group in GROUPS)) for name in shown),
         ]
     )
 
 
-def _cell(row: dict[str, Any], group: str, unit: str) -> str:
-    if row[group] is None:
-        return "-"
-    if unit == "mm":
+def _cell(row: dict[str, Any], group: str) -> str:
+    unit = unit_of(row["metric"])
+    if unit == "mm" and row[group] is not None:
         median, q1, q3 = (number(row[f"{group}_{name}"], unit) for name in ("median", "q1", "q3"))
         return f"{median} ({q1} to {q3})"
-    mean, low, high = (number(row[name], unit) for name in (group, f"{group}_ci_low", f"{group}_ci_high"))
-    return mean if row[f"{group}_ci_low"] is None else f"{mean} [{low}, {high}]"
+    return estimate_text(row[group], row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)
+
+
+def _findings(rows: _Rows) -> list[str]:
+    prevalence = rows.get("prevalence", {}).get("value")
+    cells = [
+        (title.format(prevalence=prevalence), estimate_text(row["value"], row["ci_low"], row["ci_high"], unit_of(name)))
+        for name, title in _FINDINGS.items()
+        if (row := rows.get(name)) and row["value"] is not None
+    ]
+    return columns(cells) if cells else []
+
+
+def _groups(label: str, groups: Table) -> list[list[str]]:
+    by_column: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for row in rows_of(groups):
+        if row["label"] == label and row["metric"] == "dice":
+            cells = (cell for group in GROUPS for cell in (str(row[f"{group}_n"]), _cell(row, group)))
+            by_column[row["group_by"]].append((row["group"] or "(blank)", *cells))
+    return [
+        columns([(f"By {column}", "n", "Lesioned: Dice", "n", "Lesion-free: clean"), *lines], gap=2)
+        for column, lines in by_column.items()
+        if len(lines) <= _MOST_GROUPS_SHOWN
+    ]
+
+
+def _label_average(table: Table) -> list[str]:
+    cells = [
+        (HEADLINE[name], estimate_text(row["value"], row["ci_low"], row["ci_high"], unit_of(name)))
+        for row in rows_of(table)
+        if (name := row["metric"]) in HEADLINE
+    ]
+    return columns([("Averaged over labels", "Mean"), *cells]) if cells else []
+
+
+def small_group_warning(sizes: Iterable[int]) -> list[str]:
+    if not (small := [size for size in sizes if 0 < size < _SMALL_GROUP]):
+        return []
+    effect = "means have no interval" if min(small) < FEWEST_FOR_BOOTSTRAP else "intervals tend to be too narrow"
+    return [f"Small group: with n = {min(small)}, {effect}."]
 
 
 def _line_per_label(by_label: dict[str, _Rows]) -> list[str]:
-    def cell(rows: _Rows, name: str, column: str, unit: str = "") -> str:
-        return number(rows[name][column], unit) if name in rows else "-"
+    def cell(rows: _Rows, name: str, column: str) -> str:
+        return number(rows[name][column], unit_of(name)) if name in rows else "-"
 
-    lines = [
-        ("", "Lesioned", "", "", "", "", "Lesion-free", ""),
-        ("Label", "n", "missed", "Dice", "HD95 mm", "NSD", "n", "clean"),
-    ]
-    for label, rows in by_label.items():
-        lines.append(
-            (
-                label,
-                cell(rows, "images", "lesioned"),
-                cell(rows, "missed_images", "lesioned"),
-                cell(rows, "dice", "lesioned"),
-                cell(rows, "hd95_mm", "lesioned_median", "mm"),
-                cell(rows, "nsd", "lesioned"),
-                cell(rows, "images", "lesion_free"),
-                cell(rows, "dice", "lesion_free"),
-            )
-        )
-    return [
-        *columns(lines, gap=2),
-        "",
-        "Means, but the median for HD95. Clean: the share with nothing predicted.",
-    ]
+    shown = (
+        *(("images", "lesioned"), ("missed_images", "lesioned"), ("dice", "lesioned")),
+        *(("hd95_mm", "lesioned_median"), ("nsd", "lesioned"), ("images", "lesion_free"), ("dice", "lesion_free")),
+    )
+    return columns(
+        [
+            ("", "Lesioned", "", "", "", "", "Lesion-free", ""),
+            ("Label", "n", "missed", "Dice", "HD95 mm", "NSD", "n", "clean"),
+            *((label, *(cell(rows, *it) for it in shown)) for label, rows in by_label.items()),
+        ],
+        gap=2,
+    )

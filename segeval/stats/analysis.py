@@ -11,7 +11,7 @@ from segeval.options.scoring import Settings
 from segeval.options.statistics import StatisticsOptions
 from segeval.stats import change, findings, strata, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
-from segeval.stats.images import Images, label_images
+from segeval.stats.images import Images, label_images, too_few
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, mean_estimate, subject_means, subject_numbers, varies
 from segeval.stats.metadata import Metadata, natural_order, spelt_alike
 from segeval.stats.table import Table, from_rows
@@ -37,6 +37,7 @@ class Analysis:
         self._subjects = metadata.subjects
         self._groups = {column: metadata.column(column) for column in options.group_by}
         self._visits = change.visits_by_subject(metadata, options.visit, options.visit_order) if options.visit else None
+        self._notes = metadata.notes
 
     def tables(self, cohort: Cohort) -> tuple[dict[str, Table], list[str]]:
         """Tables by file name without .csv, among them "summary", and notes for the user."""
@@ -57,7 +58,7 @@ class Analysis:
         if self._options.average_labels:
             rows["label_average"] = self._label_average(labels, cohort)
         notes = [f"{remark}: {listing(concerned, 5)}" for remark, concerned in remarks.items()]
-        return {name: from_rows(_COLUMNS[name], cells) for name, cells in rows.items()}, notes
+        return {name: from_rows(_COLUMNS[name], cells) for name, cells in rows.items()}, self._notes + notes
 
     def _further_rows(self, images: Images) -> dict[str, _Rows]:
         rows = {"strata": strata.strata_rows(images, self._options.size_bins)}
@@ -131,15 +132,10 @@ def _group_rows(
 
 def _remarks(images: Images) -> list[str]:
     """Why cells are empty."""
-    lesioned, free = images.lesioned, images.lesion_free
-    units = "images" if images.subjects is None else "subjects"
-    remarks = []
-    for name, group, measures in (("lesioned", lesioned, "Dice"), ("lesion-free", free, "the share clean")):
-        if not group:
-            remarks.append(f"no {name} image, so {measures} is empty")
-        elif group.independent_units < FEWEST_FOR_BOOTSTRAP:
-            remarks.append(f"fewer than {FEWEST_FOR_BOOTSTRAP} {name} {units}, so means have no interval")
+    lesioned = images.lesioned
+    groups = zip(summary.GROUPS, (lesioned, images.lesion_free), strict=True)
+    remarks = [too_few(group, name) for name, group in groups if group.independent_units < FEWEST_FOR_BOOTSTRAP]
     dice = subject_means(lesioned["dice"], lesioned.subjects)
     if "dice" in images.places and len(dice) >= FEWEST_FOR_BOOTSTRAP and not varies(dice):
-        remarks.append(f"Dice is the same for all {units}, and a constant score has no interval")
+        remarks.append("Dice is the same throughout, and a constant score has no interval")
     return remarks

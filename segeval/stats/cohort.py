@@ -96,7 +96,7 @@ class Cohort:
 
 def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     ordered = sorted(records, key=lambda record: record.case)
-    labels = cohort_labels(ordered, label_plan(settings))
+    labels = cohort_labels(ordered, label_plan(settings), settings.ref_only_labels)
     scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []

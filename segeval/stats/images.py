@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from segeval.masks.grid import Floats
 from segeval.stats.cohort import Cohort, Row
-from segeval.stats.intervals import Subjects, subject_means, subject_numbers
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, Subjects, subject_means, subject_numbers
 
 Flags = NDArray[np.bool_]
 
@@ -74,6 +74,14 @@ class Images:
     def lesion_column(self, name: str) -> list[Any]:
         tables = [row.scores.lesions for row in self.rows if row.scores.lesions]
         return list(chain.from_iterable(table.get(name) or [None] * len(table["outcome"]) for table in tables))
+
+
+def too_few(images: Images, group: str) -> str:
+    """Why a group that is too small to resample has empty cells."""
+    name, units = group.replace("_", "-"), "images" if images.subjects is None else "subjects"
+    if not images:
+        return f"no {name} image, so there are no {name} values"
+    return f"fewer than {FEWEST_FOR_BOOTSTRAP} {name} {units}, so their means have no interval"
 
 
 def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int) -> Images:

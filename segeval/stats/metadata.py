@@ -14,7 +14,8 @@ from segeval.readers.formats import split_extension
 from segeval.sheets import rows_by_line
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_NO_VALUE = {"", "n/a", "#n/a", "-", "?"}
+_PERHAPS_NO_VALUE = {"na", "nan", "null", "none"}  # ids stay text, but R and pandas write these for a blank
 
 
 class Metadata:
@@ -22,6 +23,7 @@ class Metadata:
 
     def __init__(self, cases: Sequence[str], options: SubjectOptions, columns: Sequence[str] = ()) -> None:
         self.path = Path(options.metadata or "")
+        self.notes: list[str] = []
         self._lines: dict[str, int] = {}
         self._rows: dict[int, dict[str, str]] = {}
         if options.metadata is not None:
@@ -35,12 +37,14 @@ class Metadata:
     def identifiers(self, name: str) -> dict[str, str]:
         """A column in which a blank, or a second spelling, would silently join or split subjects or visits."""
         cells = self.column(name)
-        blank = [case for case, cell in cells.items() if spelling(cell) in _NO_VALUE and cell != case]
+        blank = [case for case, cell in cells.items() if spelling(cell) in _NO_VALUE]
         if blank:
             cause = f"line {self._lines[blank[0]]} has no {name} ({cells[blank[0]]!r}), for case {listing(blank)}"
             raise UsageError(self.path, cause, f"Give every case its {name}")
         if alike := spelt_alike(cells):
             raise UsageError(self.path, f"its column {name} has both {' and '.join(alike)}", "Spell them alike")
+        for word in sorted(cell for cell in set(cells.values()) if spelling(cell) in _PERHAPS_NO_VALUE):
+            self.notes.append(f"{word} is taken as one {name}: {listing((it for it in cells if cells[it] == word), 5)}")
         return cells
 
     def _read(self, cases: Sequence[str], case_column: str, columns: list[str]) -> None:

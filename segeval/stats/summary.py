@@ -14,6 +14,21 @@ from segeval.stats.resampling import quantiles
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
 COLUMNS = ("label", "metric", *GROUPS, *(f"{group}_{name}" for group in GROUPS for name in STATISTICS))
+# What the terminal shows and `compare` tests, with each one's name in words.
+HEADLINE = {
+    "dice": "Dice",
+    "precision": "Precision",
+    "recall": "Recall",
+    "hd95_mm": "HD95, mm",
+    "assd_mm": "ASSD, mm",
+    "nsd": "Surface Dice (NSD)",
+    "lesion_f1": "Lesion F1",
+    "lesion_dice": "Lesion Dice",
+    "lesion_fp": "False lesions per image",
+    "volume_error_ml": "Volume bias, mL",
+    "abs_volume_error_ml": "Abs. volume error, mL",
+    "soft_dice": "Soft Dice",
+}
 _POOLED = {"lesion_recall_pooled": "lesion_fn", "lesion_precision_pooled": "lesion_fp"}
 
 

@@ -26,7 +26,7 @@ JUDGES = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9],
 
 
 def assert_near_scipy(estimate, samples, statistic):
-    peer = stats.bootstrap(samples, statistic, paired=True, method="percentile", random_state=1)
+    peer = stats.bootstrap(samples, statistic, paired=True, method="percentile", rng=1)
     assert estimate.value == pytest.approx(statistic(*samples, axis=-1))
     assert estimate[1:] == pytest.approx(peer.confidence_interval, abs=0.25 * peer.standard_error)
 

@@ -1,0 +1,119 @@
+"""A comparison for stdout, in plain words."""
+
+import textwrap
+from collections import defaultdict
+from typing import Any
+
+from segeval.errors import counted
+from segeval.output.console import printable
+from segeval.output.layout import WIDTH, columns
+from segeval.output.terminal import estimate_text, small_group_warning, unit_of, value_text
+from segeval.stats.comparison import ALPHA
+from segeval.stats.summary import HEADLINE
+from segeval.stats.table import Table, rows_of
+
+_MOST_PAIRS_IN_FULL = 3
+_Row = dict[str, Any]
+
+
+def comparison_text(tables: dict[str, Table]) -> str:
+    pairs: dict[str, dict[tuple[str, str], list[_Row]]] = defaultdict(lambda: defaultdict(list))
+    ranks: dict[str, list[_Row]] = defaultdict(list)
+    for row in rows_of(tables["comparison"]):
+        pairs[row["label"]][row["method_a"], row["method_b"]].append(row)
+    for row in rows_of(tables["ranks"]):
+        ranks[row["label"]].append(row)
+    describe = _in_full if sum(map(len, pairs.values())) <= _MOST_PAIRS_IN_FULL else _in_brief
+    blocks = []
+    for label, by_pair in pairs.items():
+        blocks += [_ranking(label, ranks[label]), describe(by_pair)]
+    tests = counted(sum(p is not None for p in tables["comparison"]["p"]), "test")
+    legend = (
+        f"Mean [95% interval]. Better: p < {ALPHA} after Holm's correction for {tests}. "
+        "Methods that cannot be told apart may still differ: see the intervals."
+    )
+    sizes = (row["n"] for rows in ranks.values() for row in rows if row["group"] == "lesioned")
+    blocks.append(_wrapped(legend) + small_group_warning(sizes))
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _ranking(label: str, rows: list[_Row]) -> list[str]:
+    """Each group's first ranked metric, which is Dice and the share clean unless others were asked for."""
+    shown: dict[str, dict[str, _Row]] = {}
+    for row in rows:
+        by_method = shown.setdefault(row["group"], {})
+        if all(row["metric"] == other["metric"] for other in by_method.values()):
+            by_method[row["method"]] = row
+    if not shown:
+        return [f"Label {printable(label)}"]
+    firsts = [next(iter(by_method.values())) for by_method in shown.values()]
+    lines = [
+        ["", *(cell for it in firsts for cell in (f"{it['group'].replace('_', '-').capitalize()}, n = {it['n']}", ""))],
+        [f"Label {label}", *(cell for it in firsts for cell in (_title(it, with_group=False), "Rank"))],
+    ]
+    for method in next(iter(shown.values())):
+        lines.append([method])
+        for row in (by_method[method] for by_method in shown.values()):
+            spread = f" [{row['rank_low']}-{row['rank_high']}]" if row["rank_low"] != row["rank_high"] else ""
+            value = estimate_text(row["value"], row["ci_low"], row["ci_high"], unit_of(row["metric"]))
+            lines[-1] += [value, f"{row['rank']}{spread}"]
+    return columns(lines, gap=2)
+
+
+def _in_full(by_pair: dict[tuple[str, str], list[_Row]]) -> list[str]:
+    lines = []
+    for (first, second), rows in by_pair.items():
+        verdicts = _verdicts(first, second, rows)
+        table = iter(
+            columns([["", "difference", "p (Holm)"], *(_cells(it) for its in verdicts.values() for it in its)])
+        )
+        lines += ["", *_wrapped(f"{first} minus {second}"), next(table)]
+        for verdict, members in verdicts.items():
+            lines += [*_wrapped(f"{verdict}:", indent=2), *(next(table) for _ in members)]
+    return lines[1:]
+
+
+def _cells(row: _Row) -> list[str]:
+    difference = estimate_text(row["difference"], row["ci_low"], row["ci_high"], unit_of(row["metric"]))
+    return [f"    {_title(row)}", difference, value_text(row["p_holm"], "")]
+
+
+def _in_brief(by_pair: dict[tuple[str, str], list[_Row]]) -> list[str]:
+    lines, undecided = [], defaultdict(list)
+    for (first, second), rows in by_pair.items():
+        for winner, loser in ((first, second), (second, first)):
+            if won := [_title(row) for row in rows if row["better"] == winner]:
+                lines += _wrapped(f"{winner} is better than {loser} in: {'; '.join(won)}.")
+        if not any(row["better"] for row in rows):
+            undecided[first].append(second)
+    if lines:
+        lines.append("In their other measures, these pairs cannot be told apart.")
+    for first, others in undecided.items():
+        lines += _wrapped(f"{first} cannot be told apart in any measure from {', '.join(others)}.")
+    return lines
+
+
+def _verdicts(first: str, second: str, rows: list[_Row]) -> dict[str, list[_Row]]:
+    undecided = [row for row in rows if not row["better"] and row["n"]]
+    verdicts = {
+        f"{first} is better in": [row for row in rows if row["better"] == first],
+        f"{second} is better in": [row for row in rows if row["better"] == second],
+        "They cannot be told apart in": [row for row in undecided if row["same_cases"] and row["p"] is not None],
+        "Too few images, or too little spread, to test": [
+            row for row in undecided if row["same_cases"] and row["p"] is None
+        ],
+        "Not judged, as they are defined on different images": [row for row in undecided if not row["same_cases"]],
+    }
+    return {verdict: members for verdict, members in verdicts.items() if members}
+
+
+def _title(row: _Row, *, with_group: bool = True) -> str:
+    name, is_free = str(row["metric"]), row["group"] == "lesion_free"
+    title = "Share clean" if is_free and name == "dice" else "AUROC" if name == "auroc" else HEADLINE.get(name, name)
+    return f"{title} (lesion-free)" if is_free and with_group else title
+
+
+def _wrapped(text: str, indent: int = 0) -> list[str]:
+    return textwrap.wrap(
+        printable(text), WIDTH, initial_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )

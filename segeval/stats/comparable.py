@@ -1,0 +1,113 @@
+"""Methods are compared only on identical data. This file refuses anything else, and chooses what to compare."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from segeval.errors import UsageError, counted, listing, suggestion
+from segeval.masks.names import name_keys
+from segeval.metrics.declare import Better, Metric
+from segeval.stats.cohort import Cohort
+from segeval.stats.summary import HEADLINE
+
+# How a method's own files are read, and which of the metrics were asked for.
+_FREE_SETTINGS = ("threshold", "ignore_geometry", "ignore_frame_of_reference", "metrics", "missing")
+_AGAIN = "Run `segeval evaluate` for every method"
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    path: Path
+    cohort: Cohort
+
+
+def refuse_incomparable(methods: Sequence[Method]) -> None:
+    for method in methods:
+        if failure := method.cohort.case_failure or method.cohort.label_failure:
+            raise UsageError(method.path, f"it has no summary ({failure.subject}: {failure.cause})", failure.remedy)
+    first = methods[0]
+    for method in methods[1:]:
+        _refuse_other_cases(method, first)
+        _refuse_other_inputs(method, first)
+        own, expected = method.cohort.settings.stored(), first.cohort.settings.stored()
+        _refuse_other_settings(
+            method, first, [it for it in own if it not in _FREE_SETTINGS and own[it] != expected[it]]
+        )
+    lacking = [method for method in methods if any(it.status == "missing" for it in method.cohort.records)]
+    for method in lacking[1:]:
+        if method.cohort.settings.missing != lacking[0].cohort.settings.missing:
+            _refuse_other_settings(method, lacking[0], ["missing"])
+
+
+def shared_labels(methods: Sequence[Method]) -> tuple[list[list[str]], list[str]]:
+    """Each shared label as each method spells it, and the labels that only some results have."""
+    key_of = name_keys(method.cohort.labels for method in methods)
+    by_key = [{key_of[label]: label for label in method.cohort.labels} for method in methods]
+    keys = [key for key in by_key[0] if all(key in labels for labels in by_key)]
+    if not keys:
+        held = "; ".join(f"{method.name} has {listing(method.cohort.labels)}" for method in methods)
+        raise UsageError("RESULTS", f"they share no label: {held}", f"{_AGAIN} with the same --binary or --label")
+    shared = [[labels[key] for labels in by_key] for key in keys]
+    for spellings in shared:
+        images = [
+            [(row.record.case, row.slice, row.scores.values["lesioned"]) for row in method.cohort.rows_of_label(label)]
+            for method, label in zip(methods, spellings, strict=True)
+        ]
+        for method, own in zip(methods[1:], images[1:], strict=True):
+            if own != images[0]:
+                cases = listing(sorted({case for case, _, _ in set(own) ^ set(images[0])}))
+                cause = f"its images of label {spellings[0]} are not those of {methods[0].path}, in {cases}"
+                raise UsageError(method.path, cause, f"{_AGAIN} on the same grid (--images), with --outside ignore")
+    return shared, sorted({label for label, key in key_of.items() if key not in keys})
+
+
+def compared_metrics(methods: Sequence[Method], asked: Sequence[str]) -> tuple[list[Metric], bool]:
+    """The metrics, and whether AUROC is compared. Of many, only the headline ones are taken unless asked for."""
+    held = [{metric.name for metric in method.cohort.metrics} for method in methods]
+    shared = [metric for metric in methods[0].cohort.metrics if all(metric.name in names for names in held)]
+    directed = [metric for metric in shared if metric.better in (Better.HIGHER, Better.LOWER)]
+    has_maps = sum(method.cohort.settings.threshold is not None for method in methods) > 1
+    words = {word.strip().lower() for text in asked for word in text.split(",")}
+    known = {"all", *(name for metric in directed for name in (metric.name, metric.family))}
+    known |= {"auroc"} if has_maps else set()
+    for word in sorted(words - known):
+        cause = f"{word!r} is no metric with a better direction that all of the results hold{suggestion(word, known)}"
+        raise UsageError("--metrics", cause, f"Choose among {listing(sorted(known), 50)}")
+    if words:
+        chosen = [metric for metric in directed if words & {"all", metric.name, metric.family}]
+        return chosen, has_maps and bool(words & {"all", "auroc"})
+    if not directed:
+        raise UsageError("RESULTS", "they share no metric with a better direction", f"{_AGAIN} with the same --metrics")
+    headline = [metric for metric in directed if metric.name in HEADLINE]
+    return headline if headline and len(shared) > len(HEADLINE) else directed, has_maps
+
+
+def _refuse_other_cases(method: Method, first: Method) -> None:
+    own, expected = ({row.record.case for row in it.cohort.rows} for it in (method, first))
+    parts = [
+        f"{verb} {counted(len(cases), 'case')}: {listing(sorted(cases))}"
+        for verb, cases in (("lacks", expected - own), ("adds", own - expected))
+        if cases
+    ]
+    if parts:
+        cause = f"its cases differ from those of {first.path}; it {'; it '.join(parts)}"
+        raise UsageError(method.path, cause, f"{_AGAIN} on the same references, with --missing worst in place of skip")
+
+
+def _refuse_other_inputs(method: Method, first: Method) -> None:
+    for role, noun in (("ref", "references"), ("roi", "regions of interest")):
+        own, expected = (
+            {record.case: record.inputs.get(role, {}).get("sha256") for record in it.cohort.records}
+            for it in (method, first)
+        )
+        if changed := [case for case in own if own[case] != expected.get(case, own[case])]:
+            cause = f"its {noun} differ in content from those of {first.path}: {listing(changed)}"
+            raise UsageError(method.path, cause, f"{_AGAIN} with the same {noun}")
+
+
+def _refuse_other_settings(method: Method, first: Method, names: Sequence[str]) -> None:
+    own, expected = method.cohort.settings.stored(), first.cohort.settings.stored()
+    if changes := [f"--{name.replace('_', '-')} {own[name]}, not {expected[name]}" for name in names]:
+        cause = f"its settings differ from those of {first.path}: {'; '.join(changes)}"
+        raise UsageError(method.path, cause, f"{_AGAIN} with the same settings")

@@ -1,0 +1,195 @@
+"""comparison.csv, ranks.csv and scores.csv: methods scored on the same images."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segeval.errors import counted, listing
+from segeval.masks.grid import Floats
+from segeval.metrics.declare import Better, Metric
+from segeval.stats.comparable import Method, compared_metrics, shared_labels
+from segeval.stats.curves import delong_error, placements
+from segeval.stats.distributions import two_sided_p
+from segeval.stats.images import Images, label_images, too_few
+from segeval.stats.intervals import (
+    FEWEST_FOR_BOOTSTRAP,
+    NOISE,
+    Z_95,
+    mean_estimates,
+    share_estimate,
+    subject_means,
+)
+from segeval.stats.paired import Difference, holm, paired_differences
+from segeval.stats.ranking import Rank, rank_methods
+from segeval.stats.table import Table, from_rows
+from segeval.stats.thresholds import image_scores
+
+ALPHA = 0.05
+_COMPARISON_COLUMNS = (
+    *("label", "metric", "group", "method_a", "method_b", "n", "mean_a", "mean_b", "difference", "ci_low", "ci_high"),
+    *("test", "p", "p_holm", "better", "same_cases", "z", "p_z", "normality_p"),
+)
+_RANK_COLUMNS = ("label", "metric", "group", "method", "n", "value", "ci_low", "ci_high", *Rank._fields)
+
+
+class _Measure(NamedTuple):
+    metric: str  # its name in the tables
+    column: str  # and in cases.csv
+    sign: int  # 1 if higher is better
+
+
+class _Group(NamedTuple):
+    """The lesioned or the lesion-free images of one label."""
+
+    name: str
+    images: Images  # the first method's
+    measures: list[_Measure]
+    values: Floats  # by measure, method and image
+
+
+def compare_methods(
+    methods: Sequence[Method], asked: Sequence[str], subjects: Mapping[str, str] | None, seed: int
+) -> tuple[dict[str, Table], list[str]]:
+    """Tables by file name without .csv, and notes for the user."""
+    labels, unshared = shared_labels(methods)
+    metrics, with_auroc = compared_metrics(methods, asked)
+    names = [method.name for method in methods]
+    tests: list[dict[str, Any]] = []
+    ranks: list[dict[str, Any]] = []
+    remarks: dict[str, list[str]] = defaultdict(list)
+    for spellings in labels:
+        scored = [label_images(it.cohort, label, subjects, seed) for it, label in zip(methods, spellings, strict=True)]
+        for group in _groups(scored, metrics):
+            if group.images.independent_units < FEWEST_FOR_BOOTSTRAP:
+                remarks[too_few(group.images, group.name)].append(f"label {spellings[0]}")
+            tests += _test_rows(group, names)
+            ranks += _rank_rows(group, names)
+        if with_auroc:
+            with_maps = (it.cohort.settings.threshold is not None for it in methods)
+            tests += _auroc_rows({name: it for name, it, kept in zip(names, scored, with_maps, strict=True) if kept})
+    for row, adjusted in zip(tests, holm([row["p"] for row in tests]), strict=True):
+        row["p_holm"] = adjusted
+        if adjusted is not None and adjusted < ALPHA and row["same_cases"]:
+            row["better"] = row["method_a" if row["difference"] * row["sign"] > 0 else "method_b"]
+    uneven = sorted({row["metric"] for row in tests if not row["same_cases"]})
+    remarks["defined on different images for different methods, so not ranked, and tested on the shared ones"] = uneven
+    remarks["labels that only some results have are not compared"] = unshared
+    tables = {
+        "scores": _scores(methods, labels, metrics),
+        "ranks": from_rows(_RANK_COLUMNS, ranks),
+        "comparison": from_rows(_COMPARISON_COLUMNS, tests),
+    }
+    return tables, [f"{remark}: {listing(items)}" for remark, items in remarks.items() if items] + _power_note(tests)
+
+
+def _groups(scored: list[Images], metrics: Sequence[Metric]) -> Iterator[_Group]:
+    """As in summary.csv, the lesion-free images' `dice` is the share that is clean."""
+    lesioned = [_Measure(it.name, it.name, 1 if it.better is Better.HIGHER else -1) for it in metrics]
+    free = [_Measure("dice", "clean", 1) for it in metrics if it.name == "dice"]
+    free += [_Measure(it.name, it.name, -1) for it in metrics if it.lesion_free and it.better is Better.LOWER]
+    for name, measures, parts in (
+        ("lesioned", lesioned, [images.lesioned for images in scored]),
+        ("lesion_free", free, [images.lesion_free for images in scored]),
+    ):
+        if measures:
+            values = np.stack([part.samples([it.column for it in measures]) for part in parts], axis=1)
+            yield _Group(name, parts[0], measures, values)
+
+
+def _test_rows(group: _Group, names: list[str]) -> Iterator[dict[str, Any]]:
+    images = group.images
+    if not images:
+        return
+    firsts, seconds = np.triu_indices(len(names), 1)
+    a, b = (group.values[:, side].reshape(-1, len(images)) for side in (firsts, seconds))
+    same_cases = (np.isnan(a) == np.isnan(b)).all(axis=1)
+    unpaired = np.isnan(a) | np.isnan(b)
+    a[unpaired] = b[unpaired] = np.nan
+    sizes = np.count_nonzero(~np.isnan(images.counted(a)), axis=1).tolist()
+    a, b = subject_means(a, images.subjects), subject_means(b, images.subjects)
+    differences = a - b
+    differences[np.abs(differences) <= NOISE * np.abs(a)] = 0
+    units = np.count_nonzero(~np.isnan(a), axis=1)
+    means = (np.array([np.nansum(a, axis=1), np.nansum(b, axis=1)]) / np.maximum(units, 1)).T.tolist()
+    results = paired_differences(differences, images.seed)
+    tested = ((measure, pair) for measure in group.measures for pair in combinations(names, 2))
+    for place, (measure, (first, second)) in enumerate(tested):
+        is_mcnemar = measure.column == "clean" and images.independent_units == len(images)
+        mean_a, mean_b = means[place] if units[place] else (None, None)
+        yield {
+            **{"label": images.label, "metric": measure.metric, "group": group.name, "sign": measure.sign},
+            **{"method_a": first, "method_b": second, "mean_a": mean_a, "mean_b": mean_b},
+            **{"n": sizes[place], "units": int(units[place]), "same_cases": int(same_cases[place])},
+            "test": "mcnemar" if is_mcnemar else "sign_flip",
+            **results[place]._asdict(),
+        }
+
+
+def _rank_rows(group: _Group, names: list[str]) -> Iterator[dict[str, Any]]:
+    """Only where every method has the same images: a mean over the easy ones would flatter."""
+    images, defined = group.images, ~np.isnan(group.values)
+    alike: dict[bytes, list[int]] = defaultdict(list)  # measures with the same images share their resamples
+    for place, flags in enumerate(defined):
+        if flags.any() and (flags == flags[0]).all():
+            alike[flags[0].tobytes()].append(place)
+    rows: dict[int, list[dict[str, Any]]] = {}
+    for places in alike.values():
+        means = subject_means(group.values[places], images.subjects)
+        means = means[:, :, ~np.isnan(means[0, 0])]
+        signs = np.array([group.measures[place].sign for place in places])
+        estimates = iter(mean_estimates(means.reshape(-1, means.shape[2]), None, images.seed))
+        for place, ranks in zip(places, rank_methods(means * signs[:, None, None], images.seed), strict=True):
+            measure, values = group.measures[place], group.values[place]
+            shared = {"label": images.label, "metric": measure.metric, "group": group.name, "n": images.n(values[0])}
+            rows[place] = []
+            for name, own, rank, estimate in zip(names, values, ranks, estimates, strict=False):
+                shown = share_estimate(own, images.subjects, images.seed) if measure.column == "clean" else estimate
+                rows[place].append({**shared, "method": name, **shown._asdict(), **rank._asdict()})
+    for place in sorted(rows):
+        yield from sorted(rows[place], key=lambda row: row["rank"])
+
+
+def _auroc_rows(scored: dict[str, Images]) -> Iterator[dict[str, Any]]:
+    images = next(iter(scored.values()))
+    positive = images["lesioned"] == 1
+    if positive.all() or not positive.any():
+        return
+    shares = {name: placements(positive, image_scores(own)) for name, own in scored.items()}
+    for first, second in combinations(shares, 2):
+        mean_a, mean_b = (float(shares[name][positive].mean()) for name in (first, second))
+        result = Difference(difference := mean_a - mean_b)
+        if error := delong_error(positive, shares[first] - shares[second], images.subjects):
+            bounds = max(difference - Z_95 * error, -1.0), min(difference + Z_95 * error, 1.0)
+            result = Difference(difference, *bounds, two_sided_p(difference / error))
+        yield {
+            **{"label": images.label, "metric": "auroc", "group": "all", "sign": 1, "test": "delong"},
+            **{"method_a": first, "method_b": second, "mean_a": mean_a, "mean_b": mean_b},
+            **{"n": len(images), "units": images.independent_units, "same_cases": 1},
+            **result._asdict(),
+        }
+
+
+def _scores(methods: Sequence[Method], labels: list[list[str]], metrics: Sequence[Metric]) -> Table:
+    table: Table = defaultdict(list)
+    for place, method in enumerate(methods):
+        for spellings in labels:
+            rows = method.cohort.rows_of_label(spellings[place])
+            table["method"] += [method.name] * len(rows)
+            for name, cells in (method.cohort.image_columns(rows) | {"label": [spellings[0]] * len(rows)}).items():
+                table[name] += cells
+            values = [row.scores.values for row in rows]
+            for name in ("lesioned", "clean", *(metric.name for metric in metrics)):
+                table[name] += [row.get(name) for row in values]
+    return dict(table)
+
+
+def _power_note(tests: list[dict[str, Any]]) -> list[str]:
+    """With u subjects, no sign-flip test can give less than 2 / 2^u."""
+    made = [row["units"] for row in tests if row["p"] is not None]
+    if not made or any(row.get("better") for row in tests) or len(made) * 2.0 ** (1 - max(made)) < ALPHA:
+        return []
+    remedy = "; fewer --metrics would help" if 2.0 ** (1 - max(made)) < ALPHA else ""
+    return [f"with n = {max(made)} and {counted(len(made), 'test')}, no difference can reach p_holm < {ALPHA}{remedy}"]

@@ -1,0 +1,117 @@
+"""Groups, subjects and visits."""
+
+import pytest
+
+import segeval
+from tests.stats.cohorts import rows_by, save_bars
+from tests.support import csv_files, read_csv
+
+CASES = {"007_1": (4, 4), "007_2": (8, 8), "007_3": (6, 6), "NA_1": (10, 0), "NA_2": (5, 0), "9_1": (0, 0)}
+SHEET = """id,visit,site,name
+007,1,10,007_1
+007,2,10,007_2
+007,3,10,007_3
+NA,1,02,NA_1
+NA,2,02,NA_2
+9,1,,9_1
+other,1,x,other_1
+"""
+
+
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cohort")
+    segeval.evaluate(*save_bars(folder, CASES), out=folder / "out")
+    return folder / "out"
+
+
+@pytest.fixture
+def summarize(scored, tmp_path):
+    def call(sheet=SHEET, **options):
+        (tmp_path / "sheet.csv").write_text(sheet, encoding="utf-8")
+        return segeval.summarize(scored, metadata=tmp_path / "sheet.csv", **{"case_column": "name"} | options)
+
+    return call
+
+
+def test_groups_keep_their_names_as_text_and_lose_no_case(summarize):
+    result = summarize(group_by="site", case_column="{id}_{visit}")
+    rows = [row for (_, metric), row in rows_by(result.tables["groups"], "group", "metric").items() if metric == "dice"]
+    cells = [(row["group"], row["lesioned"], row["lesioned_n"], row["lesion_free_n"]) for row in rows]
+    assert cells == [("02", 0, 2, 0), ("10", 1, 3, 0), (None, None, 0, 1)]
+    assert "no site, so grouped under an empty name: 9_1" in result.notes
+
+
+def test_subjects_count_once(summarize):
+    result = summarize(subject="id")
+    assert "NA is taken as one id: NA_1, NA_2" in result.notes
+    rows = rows_by(result.tables["summary"], "metric")
+    assert (rows["dice"]["lesioned"], rows["dice"]["lesioned_n"]) == (0.5, 2)
+    assert (rows["images"]["lesioned"], rows["subjects"]["lesioned"]) == (5, 2)
+    assert rows["dice"]["lesioned_ci_low"] is None  # five images, but two subjects
+
+
+def test_change_between_visits(summarize):
+    tables = summarize(subject="id", visit="visit").tables
+    names = ("ref_change_ml", "pred_change_ml", "change_error_ml", "ref_change_pct", "pred_change_pct")
+    changes = {key: [row[it] for it in names] for key, row in rows_by(tables["change"], "subject", "visit_to").items()}
+    assert changes == {
+        ("007", "2"): [4, 4, 0, 100, 100],
+        ("007", "3"): [-2, -2, 0, -25, -25],
+        ("NA", "2"): [-5, 0, 5, -50, None],
+    }
+    rows = rows_by(tables["cohort"], "statistic")
+    assert (rows["change_bias_ml"]["value"], rows["change_same_direction"]["value"]) == (2.5, 0.5)
+
+
+def with_visits(first, second, third):
+    return SHEET.replace(",1,", f",{third},").replace(",2,", f",{first},").replace(",3,", f",{second},")
+
+
+@pytest.mark.parametrize(
+    ("visits", "order"),
+    [
+        (("-1", "9.5", "10"), None),
+        (("V2", "V9", "V10"), None),
+        (("Baseline", "6 months", "12 months"), None),
+        (("2023-12-31", "2024-01-05", "2024-01-05 13:30"), None),
+        (("spring", "autumn", "winter"), "spring, autumn, winter"),
+    ],
+)
+def test_visits_are_put_in_order_of_time(summarize, visits, order):
+    change = summarize(with_visits(*visits), subject="id", visit="visit", visit_order=order).tables["change"]
+    assert change["case_from"][:2] + change["case_to"][1:2] == ["007_2", "007_3", "007_1"]
+
+
+@pytest.mark.parametrize(
+    ("sheet", "message"),
+    [
+        (with_visits("01/02/2024", "02/01/2024", "03/01/2024"), "--visit-order"),
+        (with_visits("baseline", "month 6", "year 1"), "--visit-order"),
+        (SHEET.replace("007,2", "007,1"), "007_1 and 007_2 are both visit 1"),
+        (SHEET.replace("NA_2", "NA_3"), "no row for 1 case: NA_2"),
+        (SHEET.replace(",007_", ",7_"), "dropped the zeros"),
+        (SHEET + "8,1,10,007_1\n", "lines 2 and 9 are both case 007_1"),
+        (SHEET.replace("9,1", ",1"), "line 7 has no id"),
+        (SHEET.replace("9,1", "#N/A,1"), "line 7 has no id"),
+        (SHEET.replace("NA,1", "Na,1"), "both Na and NA"),
+    ],
+)
+def test_a_sheet_that_would_need_a_guess_is_refused(summarize, sheet, message):
+    with pytest.raises(segeval.UsageError, match=message):
+        summarize(sheet, subject="id", visit="visit")
+
+
+def test_file_names_serve_as_case_names(summarize):
+    sheet = "name;id\n" + "".join(f"{case}.nii.gz;{case.split('_')[0]}\n" for case in CASES)
+    assert summarize(sheet, subject="id").tables == summarize(subject="id").tables
+
+
+def test_evaluate_and_summarize_write_the_same_files(cli, scored, tmp_path):
+    (tmp_path / "sheet.csv").write_text(SHEET)
+    options = ["--metadata", tmp_path / "sheet.csv", "--case-column", "name", "--group-by", "site"]
+    options += ["--subject", "id", "--visit", "visit"]
+    shown = cli("evaluate", "-r", scored.parent / "ref", "-p", scored.parent / "pred", "-o", tmp_path / "a", *options)
+    assert cli("summarize", scored, "-o", tmp_path / "b", *options).stdout == shown.stdout
+    assert csv_files(tmp_path / "a") == csv_files(tmp_path / "b")
+    assert "By site" in shown.stdout and read_csv(tmp_path / "a/change.csv")[0]["subject"] == "007"
