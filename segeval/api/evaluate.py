@@ -50,7 +50,7 @@ def run_evaluate(options: EvaluateOptions) -> Result:
         facts["shard"] = {"index": shard[0], "count": shard[1], "all_cases": names}
     with ExitStack() as stack:
         executor = stack.enter_context(Executor(options))
-        folder = None if options.out is None else stack.enter_context(_result_folder(options, pairing.cases))
+        folder = None if options.out is None else stack.enter_context(result_folder(options, pairing.cases))
         stored = {} if folder is None else read_records(folder.path)
         if folder is not None and not options.overwrite:
             refuse_other_cohort(folder, list(stored), names)
@@ -61,7 +61,7 @@ def run_evaluate(options: EvaluateOptions) -> Result:
 evaluate = python_call(EvaluateOptions, run_evaluate)
 
 
-def _result_folder(options: EvaluateOptions, cases: list[Case]) -> ResultFolder:
+def result_folder(options: EvaluateOptions, cases: list[Case]) -> ResultFolder:
     out, shard = Path(options.out or ""), options.shard_numbers
     given = [Path(path) for path in (options.ref, options.pred, options.roi, options.images) if path is not None]
     holders = {source.path.parent for case in cases for source in case.sources.values() if source.path not in given}

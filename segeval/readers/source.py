@@ -44,5 +44,6 @@ class ReadRequest:
     threshold: float | None = None  # keep the values, and take those above this as the foreground
     threshold_flag: str = "--threshold"  # the option that errors name for this side
     spacing_mm: tuple[float, ...] | None = None  # for pictures: x, y and perhaps z
+    is_scan: bool = False  # read for display, so that colours become grey
     # The other mask's grid, for formats that have none. It is a function because few readers need it.
     other_grid: Callable[[], Grid | None] = lambda: None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from segeval.errors import OutputError, UsageError
-from segeval.pairing.finding import RESULT_MARKER
+from segeval.pairing.folders import RESULT_MARKER
 
 RUN_FILE = "run.json"
 _SUCCESS_FILES = ("summary.csv", RUN_FILE)  # these say that a run ended, so they are the first to go
@@ -33,15 +33,10 @@ class ResultFolder:
         busy = UsageError(self.path, "another segeval run is writing there", "Wait for it, or choose another -o")
         if self._real in _OPEN_HERE:
             raise busy
-        try:
-            self._owned = self._read_owned()
-            for name in self._names:
-                self._refuse_foreign(name, UsageError)
+        self.refuse_foreign_files()
+        with self._opening():
             self.path.mkdir(parents=True, exist_ok=True)
             self._marker = (self.path / RESULT_MARKER).open("ab", buffering=0)
-        except OSError as error:
-            cause = f"it cannot be written ({error.strerror})"
-            raise UsageError(self.path, cause, "Give -o a folder that you may write to") from None
         if not _lock(self._marker.fileno()):
             self._marker.close()
             raise busy
@@ -51,6 +46,20 @@ class ResultFolder:
     def __exit__(self, *_: object) -> None:
         _OPEN_HERE.discard(self._real)
         self._marker.close()
+
+    def refuse_foreign_files(self) -> None:
+        with self._opening():
+            self._owned = self._read_owned()
+        for name in self._names:
+            self._refuse_foreign(name, UsageError)
+
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"it cannot be written ({error.strerror})"
+            raise UsageError(self.path, cause, "Give -o a folder that you may write to") from None
 
     @property
     def owned(self) -> frozenset[str]:

@@ -1,5 +1,7 @@
 """Scoring one case."""
 
+from collections.abc import Callable
+
 from segeval.errors import InputError
 from segeval.masks.aligned import AlignedCase, AlignedLabel
 from segeval.masks.labels import Label
@@ -30,7 +32,36 @@ def score_case(case: Case, settings: Settings, method: str) -> CaseRecord:
     return record
 
 
-def score_masks(name: str, case: AlignedCase, settings: Settings) -> CaseRecord:
+def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
+    """The numeric columns of cases.csv, and whether the image was missed."""
+    masks = pair.masks
+    values: dict[str, Value] = {
+        "lesioned": int(bool(masks.ref)),
+        "clean": None if masks.ref else int(not masks.has_prediction),
+        "pred_outside_ml": masks.pred_outside_ml if masks.grid.physical else None,
+        "missed": int(not pair.shared_voxels) if masks.ref else None,
+    }
+    return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings)}
+
+
+def _score_image(masks: AlignedLabel, settings: Settings) -> LabelScores:
+    pair = MaskPair(masks, settings)
+    has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings))
+    return LabelScores(
+        score_pair(pair, settings), pair.lesion_table() if has_lesions else {}, label_details(pair, settings)
+    )
+
+
+def _score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
+    return score_slices(masks, settings, _score_image) if settings.slices else _score_image(masks, settings)
+
+
+def score_masks(
+    name: str,
+    case: AlignedCase,
+    settings: Settings,
+    measure: Callable[[AlignedLabel, Settings], LabelScores] = _score_label,
+) -> CaseRecord:
     record = CaseRecord(name, "ok", "; ".join(case.notes), case.alignment.kind)
     explicit = case.plan.is_explicit
     if explicit:
@@ -48,33 +79,14 @@ def score_masks(name: str, case: AlignedCase, settings: Settings) -> CaseRecord:
             if label.pred and (is_there or not is_number(label.name)):
                 record.pred_structures[label.name] = masks.has_prediction
         if explicit or label.name in record.ref_structures or label.name in record.pred_structures:
-            record.labels[label.name] = score_label(masks, settings)
+            record.labels[label.name] = measure(masks, settings)
     if not explicit:
-        record.absent = score_label(case.select(Label("", (), ())), settings)
+        record.absent = measure(case.select(Label("", (), ())), settings)
         refs, preds = (
             [it for it, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )
         preds = preds or [name for name in record.pred_structures if name in case.pred.fields]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
-            record.joined = score_label(
-                case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings
-            )
+            record.joined = measure(case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
     record.details = case_details(case, settings)
     return record
-
-
-def score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
-    return score_slices(masks, settings, _score_image) if settings.slices else _score_image(masks, settings)
-
-
-def _score_image(masks: AlignedLabel, settings: Settings) -> LabelScores:
-    pair, metrics = MaskPair(masks, settings), chosen_metrics(settings)
-    values: dict[str, Value] = {
-        "lesioned": int(bool(masks.ref)),
-        "clean": None if masks.ref else int(not masks.has_prediction),
-        "pred_outside_ml": masks.pred_outside_ml if masks.grid.physical else None,
-        "missed": int(not pair.shared_voxels) if masks.ref else None,
-    }
-    values.update((metric.name, metric.value(pair)) for metric in metrics)
-    has_lesions = any(metric.family == "lesion" for metric in metrics)
-    return LabelScores(values, pair.lesion_table() if has_lesions else {}, label_details(pair, settings))
