@@ -22,6 +22,7 @@ from segeval.readers.damage import DamagedFile
 from segeval.readers.storage import inflated_pieces
 
 _NEW_SUBFILE_TYPE = 254
+_ORIENTATION = 274
 _PREVIEW_OR_ALPHA = 0b101
 _WHITE_IS_ZERO = 0
 _KINDS = {1: "u", 2: "i", 3: "f"}  # by sample format
@@ -36,6 +37,14 @@ def is_tiff(head: bytes) -> bool:
     return head[:4] in tiff.PREFIXES
 
 
+def _dtype(tags: Any) -> np.dtype[Any] | None:
+    """None unless each pixel is one number of whole bytes."""
+    depths, kind = tags.get(tiff.BITSPERSAMPLE, ()), _KINDS.get(tags.get(tiff.SAMPLEFORMAT, (1,))[0])
+    if kind is None or depths not in ((8,), (16,), (32,), (64,)) or tags.get(tiff.SAMPLESPERPIXEL, 1) != 1:
+        return None
+    return np.dtype(f"{'<' if tags.prefix == tiff.II else '>'}{kind}{depths[0] // 8}")
+
+
 class _AnyNumbers(tiff.TiffImageFile):
     """Pillow refuses some kinds of number, among them NumPy's 64-bit defaults. Those pages get an `own_dtype`."""
 
@@ -46,10 +55,9 @@ class _AnyNumbers(tiff.TiffImageFile):
         try:
             super()._setup()
         except SyntaxError:
-            depths, kind = tags.get(tiff.BITSPERSAMPLE, ()), _KINDS.get(tags.get(tiff.SAMPLEFORMAT, (1,))[0])
-            if kind is None or depths not in ((16,), (32,), (64,)):
+            self.own_dtype = _dtype(tags)
+            if self.own_dtype is None:
                 raise
-            self.own_dtype = np.dtype(f"{'<' if tags.prefix == tiff.II else '>'}{kind}{depths[0] // 8}")
             tags[tiff.BITSPERSAMPLE], tags[tiff.SAMPLEFORMAT] = (8,), (1,)
             super()._setup()
 
@@ -88,8 +96,8 @@ class TiffPages:
             white_is_zero = image.tag_v2.get(tiff.PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO) == _WHITE_IS_ZERO
             if white_is_zero:
                 notes.add("the file shows 0 as white: the stored values were used")
-            if image.own_dtype is not None:
-                yield image, self._from_strips(strips, compression)
+            if (dtype := self._plain_dtype(compression)) is not None:
+                yield image, self._from_strips(strips, compression, dtype)
                 continue
             for strip in strips if compression == "deflate" else ():  # libtiff stops short of the checksum
                 deque(inflated_pieces(strip, self._path), maxlen=0)
@@ -106,14 +114,25 @@ class TiffPages:
             return (pixels.astype(np.int16) if "16" in layout else pixels).byteswap()
         return pixels
 
-    def _from_strips(self, strips: Iterator[bytes], compression: str) -> Array:
-        tags, dtype = self._image.tag_v2, self._image.own_dtype
-        if compression not in ("raw", "deflate") or tiff.TILEOFFSETS in tags or tags.get(tiff.PREDICTOR, 1) != 1:
+    def _plain_dtype(self, compression: str) -> np.dtype[Any] | None:
+        """The page's type, if its strips are simply its rows. Those are several times quicker without Pillow."""
+        tags = self._image.tag_v2
+        dtype: np.dtype[Any] | None = self._image.own_dtype
+        is_plain = compression in ("raw", "deflate") and tiff.TILEOFFSETS not in tags
+        if is_plain and all(tags.get(tag, 1) == 1 for tag in (tiff.PREDICTOR, tiff.FILLORDER, _ORIENTATION)):
+            return _dtype(tags) if dtype is None else dtype
+        if dtype is not None:
             cause = f"its {dtype.name} pixels are read only from plain or deflated strips"
             raise InputError(self._path, cause, "Save it with 8 or 16 bits")
+        return None
+
+    def _from_strips(self, strips: Iterator[bytes], compression: str, dtype: np.dtype[Any]) -> Array:
+        width, height = self.sizes[:2]
+        strip_bytes = self._image.tag_v2.get(tiff.ROWSPERSTRIP, height) * width * dtype.itemsize
         if compression == "deflate":
-            strips = (piece for strip in strips for piece in inflated_pieces(strip, self._path))
-        return np.frombuffer(b"".join(strips), dtype, self.sizes[0] * self.sizes[1]).reshape(self.sizes[1::-1])
+            strips = (b"".join(inflated_pieces(strip, self._path)) for strip in strips)
+        rows = b"".join(strip[:strip_bytes] for strip in strips)
+        return np.frombuffer(rows, dtype, width * height).reshape(height, width)
 
     def _checked_strips(self, compression: str) -> Iterator[bytes]:
         """The page's stored strips or tiles, which are read only if they are taken."""

@@ -61,13 +61,22 @@ def test_a_stack_has_the_values_that_tifffile_stored(tmp_path, dtype, order, com
     np.testing.assert_array_equal(values(tmp_path / "a.tif"), stack)
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "i4", "f4"])
+def test_so_has_a_tiled_one(tmp_path, dtype, order, compression):
+    tifffile.imwrite(tmp_path / "a.tif", STACK.astype(dtype), byteorder=order, compression=compression, tile=(16, 16))
+    np.testing.assert_array_equal(values(tmp_path / "a.tif"), STACK)
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"imagej": True},
         {"ome": True, "metadata": {"axes": "ZYX"}},
         {"bigtiff": True},
-        {"tile": (16, 16)},
+        {"compression": "zlib", "predictor": True},
+        {"photometric": "miniswhite", "tile": (16, 16)},
         {"rowsperstrip": 3},
         {"photometric": "miniswhite"},
     ],
