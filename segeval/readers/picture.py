@@ -35,7 +35,10 @@ def read(source: Source, request: ReadRequest) -> Mask:
     notes: set[str] = set()
     with _opened(path) as pages:
         grid = unplaced_grid(pages.sizes, request.spacing_mm, path)
-        slices = (_labels(image, pixels, path, notes) for image, pixels in pages.load(notes))
+        slices = (
+            _greys(image, pixels) if request.is_scan else _labels(image, pixels, path, notes)
+            for image, pixels in pages.load(notes)
+        )
         mask = decode(Volume(str(path), grid, (chunk for it in slices for chunk in chunks_of(it))), request)
     return Mask(mask.origin, grid, mask.structures, mask.fields, mask.threshold, tuple(sorted(notes)))
 
@@ -68,6 +71,11 @@ def _strict_pillow() -> Iterator[None]:
             yield
     finally:
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
+
+
+def _greys(image: Image.Image, pixels: Array) -> Array:
+    """A scan's brightness, for display."""
+    return np.asarray(image.convert("L")) if pixels.ndim > 2 or image.mode in ("1", "P") else pixels
 
 
 def _labels(image: Image.Image, pixels: Array, path: Path, notes: set[str]) -> Array:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageSequence
 from PIL import TiffImagePlugin as tiff
 
 from segeval.errors import InputError
@@ -75,8 +75,7 @@ class TiffPages:
             ) from None
         description, size = str(self._image.tag_v2.get(tiff.IMAGEDESCRIPTION, "")), self._image.size
         self._numbers = []
-        for number in range(self._image.n_frames):
-            self._image.seek(number)
+        for number, _ in enumerate(ImageSequence.Iterator(self._image)):
             if number and self._image.tag_v2.get(_NEW_SUBFILE_TYPE, 0) & _PREVIEW_OR_ALPHA:
                 continue
             if self._image.size != size:
@@ -118,7 +117,7 @@ class TiffPages:
         """The page's type, if its strips are simply its rows. Those are several times quicker without Pillow."""
         tags = self._image.tag_v2
         dtype: np.dtype[Any] | None = self._image.own_dtype
-        is_plain = compression in ("raw", "deflate") and tiff.TILEOFFSETS not in tags
+        is_plain = compression in ("raw", "deflate") and tiff.TILEOFFSETS not in tags and self._image.mode != "P"
         if is_plain and all(tags.get(tag, 1) == 1 for tag in (tiff.PREDICTOR, tiff.FILLORDER, _ORIENTATION)):
             return _dtype(tags) if dtype is None else dtype
         if dtype is not None:

@@ -120,6 +120,13 @@ def test_a_picture_scores_against_the_nifti_of_its_slice(tmp_path, cli):
     assert (row["dice"], float(row["pred_volume_ml"])) == ("1", pytest.approx(0.003 * np.count_nonzero(PIXELS)))
 
 
+@pytest.mark.parametrize("extension", ["png", "tif"])
+def test_a_colour_scan_is_read_as_its_brightness(tmp_path, extension):
+    path = saved(np.full((4, 5, 3), (200, 100, 0), np.uint8), tmp_path / f"a.{extension}")
+    (field,) = read(path, threshold=np.inf, is_scan=True).fields.values()
+    np.testing.assert_allclose(field.values, np.full((1, 4, 5), 0.299 * 200 + 0.587 * 100), atol=0.51)
+
+
 def claiming(path, width, height):
     stored = bytearray(saved(PIXELS, path).read_bytes())
     stored[16:24] = struct.pack(">II", width, height)
