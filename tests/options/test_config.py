@@ -3,11 +3,11 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from segeval.options.check import CheckOptions
 
 import segeval
 from segeval.cli import commands
 from segeval.errors import UsageError
+from segeval.options.check import CheckOptions
 from segeval.options.config import configured
 from segeval.options.config_file import command_name
 from segeval.options.evaluate import EvaluateOptions, SummarizeOptions

@@ -1,0 +1,52 @@
+import json
+from typing import TYPE_CHECKING
+
+from segeval.cli.declare import Command
+from segeval.errors import SegevalError
+from segeval.options.check import CheckOptions
+from segeval.output import console
+
+if TYPE_CHECKING:
+    from segeval.api.result import Result
+
+
+def check(options: CheckOptions) -> None:
+    """Show the pairs, grids, labels and every problem that evaluate would meet.
+
+    It takes evaluate's options, reads every mask to its end, scores nothing and writes nothing.
+    Exit status: 0 if evaluate would go through, else the 1 or 2 that evaluate would end with.
+    """
+    from segeval.api.check import run_check
+
+    try:
+        _print(run_check(options), options)
+    except SegevalError as error:
+        if error.result is not None:
+            _print(error.result, options)
+        raise
+
+
+def _print(result: "Result", options: CheckOptions) -> None:
+    from segeval.output.check import check_text
+    from segeval.stats.table import rows_of
+
+    if options.json:
+        tables = {name: list(rows_of(table)) for name, table in result.tables.items()}
+        print(json.dumps({**tables, "notes": result.notes}, indent=1), flush=True)
+    elif not options.quiet:
+        print(check_text(result.tables), flush=True)
+    for note in result.notes:
+        console.note(note, quiet=options.quiet)
+    for problem in result.tables["problems"]["problem"]:
+        console.error(problem)
+
+
+command = Command(
+    CheckOptions,
+    check,
+    examples=(
+        "segeval check -r labels -p predictions",
+        "segeval check --config segeval.toml --json",
+    ),
+    needs_out=False,
+)

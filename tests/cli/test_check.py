@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+
+from segeval.api.check import check
+from segeval.errors import CohortError
+from segeval.masks.grid import Grid
+from segeval.run.survey import grid_differences
+from tests.support import AFFINE, SHAPE, boxes, oblique, save, save_cohort
+
+MASK = boxes(np.s_[2:6, 2:6, 2:6])
+
+
+def moved(x_mm):
+    return AFFINE + np.outer([x_mm, 0, 0, 0], [0, 0, 0, 1])
+
+
+def test_pairs_grids_and_labels_are_shown_and_nothing_is_written(tmp_path, cli):
+    refs, preds = save_cohort(tmp_path, {"a": (MASK, None), "b": (2 * MASK, None), "c": (0 * MASK, MASK)})
+    save(preds / "A_pred.nii", MASK)
+    save(preds / "b.nii", 2 * MASK, moved(0.4))
+    outcome = cli("check", "-r", refs, "-p", preds, "-o", tmp_path / "out")
+    lines = [" ".join(line.split()) for line in outcome.stdout.splitlines()]
+    assert (outcome.status, (tmp_path / "out").exists()) == (0, False)
+    assert {"a a.nii.gz A_pred.nii same", "b b.nii.gz b.nii resampled", "b: origin (0.4 mm)"} <= set(lines)
+    assert {"1 1 2", "2 1 1", "(empty mask) 1 0", "3 cases: 2 same, 1 resampled"} <= set(lines)
+
+
+def test_all_problems_come_at_once_with_their_remedies(tmp_path, cli):
+    soft = MASK * np.float32(0.7)
+    cases = {
+        "both": (soft, soft),
+        "cut": (MASK, MASK),
+        "far": (MASK, None),
+        "lost": (MASK, None),
+        "twice": (MASK, MASK),
+    }
+    refs, preds = save_cohort(tmp_path, cases | {"twice": (MASK, 2 * MASK)})
+    (preds / "cut.nii.gz").write_bytes((preds / "cut.nii.gz").read_bytes()[:-9])
+    save(preds / "far.nii", 2 * MASK, moved(500))
+    save(refs / "twice.nii", MASK)
+    outcome = cli("check", "-r", refs, "-p", preds, "--require", "dyce>1", "--json")
+    problems = [row["problem"] for row in json.loads(outcome.stdout)["problems"]]
+    expected = ["both case twice", "--missing", "nearest: dice", "--ref-threshold", "pass --threshold", "truncated"]
+    expected += ["--ignore-geometry", "--binary"]
+    assert outcome.status == 2
+    assert [words in problem for words, problem in zip(expected, problems, strict=True)] == [True] * 8
+    assert all(problem in outcome.stderr for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("pred", "options", "status"),
+    [
+        (MASK, [], 0),
+        (255 * MASK, [], 0),
+        (2 * MASK, [], 1),
+        (2 * MASK, ["--binary"], 0),
+        (2 * MASK, ["--label", "a=1:2"], 0),
+        (MASK, ["--label", "a=0"], 2),
+        (MASK, ["--metrics", "dyce"], 2),
+        (MASK, ["--shard", "3/2"], 2),
+        (MASK, ["--case", "b"], 2),
+        (MASK, ["--roi", "absent"], 2),
+        (None, [], 2),
+        (None, ["--missing", "empty"], 0),
+        (0.5 * MASK, [], 1),
+        (0.5 * MASK, ["--missing", "worst"], 0),
+        (0.5 * MASK, ["--threshold", "0.3"], 0),
+        (0.5 * MASK, ["--protocol", "picai"], 0),
+        (9 * MASK, ["--protocol", "brats2023-gli"], 1),
+        (MASK, ["--slices", "axial"], 0),
+    ],
+)
+def test_check_ends_as_evaluate_does(tmp_path, cli, pred, options, status):
+    refs, preds = save_cohort(tmp_path, {"a": (MASK, pred)})
+    arguments = ("-r", refs, "-p", preds, "-o", tmp_path / "out", *options)
+    assert (cli("check", *arguments).status, cli("evaluate", *arguments).status) == (status, status)
+
+
+def test_a_result_folder_that_evaluate_would_refuse(tmp_path, cli):
+    refs, preds = save_cohort(tmp_path, {"a": (MASK, MASK)})
+    (tmp_path / "summary.csv").write_text("mine")
+    for out, cause in ((refs, "input folder"), (tmp_path, "did not write this file")):
+        outcome = cli("check", "-r", refs, "-p", preds, "-o", out)
+        assert (outcome.status, cause in outcome.stderr) == (2, True)
+
+
+def test_python_gets_the_tables_also_after_a_problem(tmp_path):
+    refs, preds = save_cohort(tmp_path, {"a": (MASK, 2 * MASK)})
+    assert check(refs, preds, binary=True).pairs[["ref_labels", "pred_labels"]].to_numpy().tolist() == [["1", "2"]]
+    with pytest.raises(CohortError, match="the predictions hold 2") as raised:
+        check(refs, preds)
+    assert raised.value.result.labels.to_numpy().tolist() == [["1", 1, 0], ["2", 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "affine", "expected"),
+    [
+        (SHAPE, AFFINE.astype(np.float32) + 1e-6, []),
+        ((5, 5, 5), AFFINE @ np.diag([2, 1, 1, 1]), ["size", "spacing"]),
+        (SHAPE, AFFINE @ np.diag([-1, 1, 1, 1]), ["flipped axes"]),
+        (SHAPE, AFFINE[:, [1, 0, 2, 3]], ["spacing", "axis order"]),
+        (SHAPE, np.column_stack([oblique(AFFINE, (10, 0, 0))[:, :3], AFFINE[:, 3]]), ["rotation (10 degrees)"]),
+    ],
+)
+def test_how_grids_differ(shape, affine, expected):
+    assert grid_differences(Grid.from_xyz(SHAPE, AFFINE), Grid.from_xyz(shape, affine)) == expected
