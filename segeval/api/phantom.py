@@ -10,10 +10,10 @@ from segeval.api.result import Result
 from segeval.api.studying import Step, Study
 from segeval.options.phantom import PhantomOptions
 from segeval.stats.table import from_rows
+from segeval.studies.phantoms.files import case_files
 from segeval.studies.phantoms.layout import case_names, painted, phantom_grid, reference
 from segeval.studies.phantoms.prediction import TRUTH_COLUMNS, predict, probability_map
 from segeval.studies.phantoms.sweep import SWEEP_CASES, sweep_case, sweep_table
-from segeval.studies.writing import mask_bytes
 
 
 def run_phantom(options: PhantomOptions) -> Result:
@@ -43,8 +43,7 @@ def _make_case(options: PhantomOptions, step: Step) -> tuple[list[dict[str, Any]
     if options.out and options.probabilities:
         masks["probabilities"] = probability_map(made, np.random.default_rng([options.seed, step.index]))
     rows = [made.truth(label) | {"case": step.name} for label in range(1, options.labels + 1)]
-    files = {f"{role}/{step.name}.{options.format}": runs for role, runs in masks.items()}
-    return rows, {name: mask_bytes(runs, grid, options.format) for name, runs in files.items()}
+    return rows, case_files(step.name, masks, grid, options.format) if masks else {}
 
 
 def _sweep(options: PhantomOptions, step: Step) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,16 +10,19 @@ from typing import Any, Protocol, Self, TypeVar
 
 from segeval.api.result import Result
 from segeval.errors import CohortError, SegevalError, UsageError, counted, listing
-from segeval.options.declare import declarations
+from segeval.options.declare import FilePath, declarations
+from segeval.options.report import WithReportOptions
+from segeval.options.statistics import SubjectOptions
 from segeval.options.studies import StudyOptions
 from segeval.output import console
 from segeval.output.csv_files import csv_bytes
-from segeval.pairing.finding import RESULT_MARKER
+from segeval.pairing.folders import RESULT_MARKER
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.fingerprint import content_hashes
-from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder
-from segeval.run.store import read_run, write_run
+from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.run.store import write_run
+from segeval.stats.metadata import Metadata
 from segeval.stats.table import Table
 
 
@@ -50,8 +53,11 @@ class Step:
 class Study:
     """A context. `target` is the table that says that all went well: it is removed first and written last."""
 
-    def __init__(self, command: str, options: StudyOptions, target: str, inputs: Sequence[Path] = ()) -> None:
-        self._command, self._options, self._target, self._inputs = command, options, target, list(inputs)
+    def __init__(
+        self, command: str, options: StudyOptions, target: str, inputs: Sequence[FilePath | None] = ()
+    ) -> None:
+        self._command, self._options, self._target = command, options, target
+        self._inputs = [Path(path) for path in inputs if path is not None]
         self._stack = ExitStack()
         self._hashes: dict[str, dict[str, Any]] = {}
         self.folder: ResultFolder | None = None
@@ -61,7 +67,7 @@ class Study:
     def open(self, jobs: Sequence[Job], files: Sequence[str] = ()) -> Self:
         """Refuse a folder that is not this command's to write, then empty it. `files` will be written there."""
         options = self._options
-        if options.out is None and getattr(options, "report", False):
+        if options.out is None and isinstance(options, WithReportOptions) and options.report:
             raise UsageError("--report", "it needs a result folder", "Give one with -o")
         with ExitStack() as stack:
             self._executor = stack.enter_context(Executor(options))
@@ -89,12 +95,7 @@ class Study:
         for path in (*self._inputs, *holders) if (out / RESULT_MARKER).exists() or (out / RUN_FILE).exists() else ():
             if Path(os.path.realpath(path)).is_relative_to(real):
                 raise UsageError(out, f"it holds results, and also the input {path}", "Give -o a folder of its own")
-        earlier = self._command
-        with suppress(UsageError):
-            earlier = read_run(out).get("command", earlier)
-        if earlier != self._command and not self._options.overwrite:
-            cause = f"it holds a result of `segeval {earlier}`"
-            raise UsageError(out, cause, "Choose another -o, or pass --overwrite to replace it")
+        refuse_other_command(out, [self._command])
 
     def run(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> Iterator[tuple[AnyJob, Outcome]]:
         """Each job that succeeds, as it finishes. The others are named at once, and kept in `failures`."""
@@ -108,6 +109,10 @@ class Study:
                     self._hashes.update({job.name: outcome[0]} if outcome[0] else {})
                     yield job, outcome[1]
                 advance()
+
+    def by_name(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> dict[str, Outcome]:
+        outcomes = {job.name: outcome for job, outcome in self.run(work, jobs)}
+        return {name: outcomes[name] for name in sorted(outcomes)}
 
     def write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
@@ -156,12 +161,18 @@ class Study:
             "notes": self.notes,
         }
         write_run(folder, self._command, shared | facts, [f"{self._target}.csv"] if succeeded else [])
-        if succeeded and getattr(options, "report", False):
+        if succeeded and isinstance(options, WithReportOptions) and options.report:
             from segeval.api.report import write_report
 
             write_report(folder, tables, options)
         if succeeded:
             folder.write(f"{self._target}.csv", csv_bytes(tables[self._target]))
+
+
+def subjects_of(cases: Sequence[Job], options: SubjectOptions) -> dict[str, str]:
+    """Without --subject, each case is its own."""
+    names = [case.name for case in cases]
+    return Metadata(names, options).subjects or {name: name for name in names}
 
 
 def _hashed(work: Callable[[AnyJob], Outcome], job: AnyJob) -> tuple[dict[str, Any], Outcome]:

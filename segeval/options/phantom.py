@@ -69,7 +69,9 @@ class Perturbations(Options):
 class PhantomOptions(CohortDesign, Perturbations, StudyOptions):
     """Result."""
 
-    format: Literal["nii.gz", "nii", "nrrd", "mha", "png"] = option("nii.gz", "The masks' file format.")
+    format: Literal["nii.gz", "nii", "nrrd", "mha", "png", "dicom", "seg", "rtstruct"] = option(
+        "nii.gz", "The masks' file format. seg and rtstruct come with scans, in images/."
+    )
     probabilities: bool = option(False, "Also write probabilities/: maps that are above 0.5 where pred/ is set.")
     sweep: bool = option(False, "Also write sweep.csv: each metric for each error, grade and lesion size.")
 
@@ -79,8 +81,10 @@ class PhantomOptions(CohortDesign, Perturbations, StudyOptions):
             raise UsageError("--relabel", "there is no other label", "Pass --labels 2 or more")
         if self.format == "png" and self.shape[2] > 1:
             raise UsageError("--format png", "a picture has one slice", "Pass --shape X,Y,1")
-        if self.probabilities and (self.labels > 1 or self.format == "png"):
-            raise UsageError("--probabilities", "a map has one label, and is no picture", "Drop --labels or --format")
+        if self.probabilities and (self.labels > 1 or self.format not in ("nii.gz", "nii", "nrrd", "mha")):
+            raise UsageError(
+                "--probabilities", "a map has one label, and is NIfTI, NRRD or MetaImage", "Drop --labels or --format"
+            )
 
 
 def _refuse_bad_range(flag: str, values: Sequence[float]) -> None:

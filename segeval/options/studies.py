@@ -1,9 +1,12 @@
 """What `raters`, `edits`, `apply-rules`, `volumes` and `phantom` share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from segeval.options.config import ConfigOptions
-from segeval.options.declare import FilePath, option
+from segeval.options.declare import FilePath, Options, option
+from segeval.options.masks import LabelOptions
 from segeval.options.running import ConsoleOptions, WorkerOptions
 
 
@@ -12,4 +15,20 @@ class StudyOptions(ConsoleOptions, WorkerOptions, ConfigOptions):
     """Result."""
 
     out: FilePath | None = option(None, "The result folder.", metavar="OUT", short="-o")
-    overwrite: bool = option(False, "Replace another command's result there, or a rules.toml that was edited.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(Options):
+    """Finding files."""
+
+    images: FilePath | None = option(None, "DICOM series that give an RTSTRUCT or SEG its grid.", metavar="DIR")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LesionOptions(LabelOptions):
+    """Labels and values."""
+
+    connectivity: Literal[6, 18, 26] = option(26, "The neighbours that join voxels into a lesion.")
+    spacing: Sequence[float] | None = option(
+        None, "The pixel size in mm of pictures, which store none.", metavar="X,Y[,Z]", within=(1e-6, 1e6)
+    )

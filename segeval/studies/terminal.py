@@ -1,9 +1,49 @@
 """The studies' results for stdout."""
 
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from textwrap import wrap
+from typing import Any
+
 from segeval.errors import counted
-from segeval.output.layout import columns, number
+from segeval.output.console import printable
+from segeval.output.layout import WIDTH, columns, number
 from segeval.stats.table import Table, rows_of
 
+_MOST_LABELS_IN_FULL = 3
+_REVIEWS_SHOWN = 5
+_GROUPS = ("lesioned", "lesion_free")
+_Rows = dict[str, dict[str, Any]]  # one label's rows of summary.csv, by name
+# Each row's title and unit.
+_AGREEMENT = {
+    "marked_by_all": ("Cases marked by all raters", ""),
+    "marked_by_some": ("Cases marked by some", ""),
+    "marked_by_none": ("Cases marked by none", ""),
+    "dice": ("Dice between raters", ""),
+    "presence_kappa": ("Kappa of lesion presence", ""),
+    "volume_icc": ("ICC of volumes", ""),
+    "suggested_tolerance_mm": ("Suggested NSD tolerance, mm", "mm"),
+    "rater_weighted_dice": ("Method: rater-weighted Dice", ""),
+    "method_clean": ("Method: share clean where none marked", ""),
+    "left_out_rater_dice": ("Dice with the others' consensus: a rater", ""),
+    "method_dice": ("Dice with the same consensus: the method", ""),
+    "dice_difference": ("Method minus rater", ""),
+}
+_VERDICTS = {
+    1: "The method lies within the raters' own variation",
+    0: "The method falls short of the raters",
+    None: "These cases do not show whether the method lies within the raters' own variation",
+}
+_EFFORT = {
+    "images": ("Images", ""),
+    "untouched": ("Share left untouched", ""),
+    "edits": ("Edits per image", "edits"),
+    "added_ml": ("Added, mL", "mL"),
+    "removed_ml": ("Removed, mL", "mL"),
+    "apl_mm": ("Added path length, mm", "mm"),
+    "dice": ("Dice", ""),
+}
 _PLANTED = {
     "add_edits": "Missed",
     "delete_edits": "False",
@@ -30,3 +70,123 @@ def _sweep(sweep: Table) -> list[str]:
             dice.setdefault(f"{row['error']} {row['grade']:g}", []).append(number(row["dice"]))
     heading = ("Dice for lesions of", *(f"{size:g} mL" for size in dict.fromkeys(sweep["lesion_ml"])))
     return ["", *columns([heading, *((error, *values) for error, values in dice.items())])]
+
+
+def volumes_text(tables: dict[str, Table]) -> str:
+    sizes = ("median_ml", "min_ml", "max_ml")
+    rows = [
+        (row["label"], *(number(row[it]) for it in (*_GROUPS, "lesions")), *(number(row[it], "mL") for it in sizes))
+        for row in rows_of(tables["summary"])
+    ]
+    lines = columns([("Label", "Lesioned", "Lesion-free", "Lesions", "Median mL", "Least", "Most"), *rows], gap=2)
+    count = len(tables["review"]["rank"])
+    lines += ["", f"{counted(count, 'outlier')} in review.csv:" if count else "Nothing stands out for review."]
+    for row in islice(rows_of(tables["review"]), _REVIEWS_SHOWN):
+        place = ", ".join([row["case"], *(f"{it} {row[it]}" for it in ("label", "lesion") if row[it] is not None)])
+        lines += _wrapped(f"{row['rank']}. {place}: {row['reason']}")
+    return "\n".join(lines)
+
+
+def raters_text(tables: dict[str, Table]) -> str:
+    by_label = _by_label(tables["summary"], "statistic")
+    if len(by_label) > _MOST_LABELS_IN_FULL:
+        titles = {"dice": "Dice", "presence_kappa": "Kappa", "volume_icc": "ICC", "suggested_tolerance_mm": "Tol. mm"}
+        titles |= {"dice_difference": "Method - rater"} if "dice_difference" in tables["summary"]["statistic"] else {}
+        table = [(label, *(number(rows[it]["value"]) for it in titles)) for label, rows in by_label.items()]
+        return "\n".join(columns([("Label", *titles.values()), *table]))
+    lines = []
+    for label, rows in by_label.items():
+        shown = [(title, rows[name], unit) for name, (title, unit) in _AGREEMENT.items() if name in rows]
+        table = [(title, _estimate(row, "value", "", unit), str(row["n"])) for title, row, unit in shown]
+        lines += columns([(f"Label {label}", "Value [95% interval]", "Cases"), *table])
+        if "within_rater_variation" in rows:
+            verdict, margin = _VERDICTS[rows["within_rater_variation"]["value"]], rows["dice_margin"]["value"]
+            lines += ["", *_wrapped(f"{verdict} (margin: {margin:.3f} Dice).", indent="")]
+        lines.append("")
+    return "\n".join(lines[:-1])
+
+
+def edits_text(tables: dict[str, Table]) -> str:
+    blocks = [*_effort(_by_label(tables["summary"], "metric")), _kinds(tables)]
+    if "groups" in tables:
+        heading = ("Group", "Label", "Edit", "Edits", "Cases", "Median mL", "Elongation", "Off centre, mm")
+        medians = ("median_volume_ml", "median_elongation", "median_off_centre_mm")
+        groups = [
+            (*(str(row[it.lower()]) for it in heading[:5]), *(number(row[it], "mL") for it in medians))
+            for row in islice(rows_of(tables["groups"]), 2 * _REVIEWS_SHOWN)
+        ]
+        blocks.append(columns([heading, *groups], gap=2))
+    rules = [
+        line
+        for row in rows_of(tables["rules"])
+        for line in _wrapped(
+            f"Rule {row['rule']}, label {row['label']}: delete if {row['delete_if']}. On other subjects, it fixes "
+            f"{row['errors_fixed']} of {row['errors_seen']} false lesions and loses {row['true_lesions_lost']} of "
+            f"{row['true_lesions_seen']} true ones."
+        )
+    ]
+    blocks += [
+        rules or ["No deletion rule helps."],
+        ["A corrected mask favours its source, so these scores are optimistic."],
+    ]
+    return "\n\n".join(map("\n".join, blocks))
+
+
+def _effort(by_label: dict[str, _Rows]) -> list[list[str]]:
+    if len(by_label) > _MOST_LABELS_IN_FULL:
+        cells = [(name, group) for group in _GROUPS for name in ("images", "edits", "untouched")]
+        table = [
+            (label, *(number(rows[it][group], _EFFORT[it][1]) for it, group in cells))
+            for label, rows in by_label.items()
+        ]
+        headings = [("", "Lesioned", "", "", "Lesion-free", "", ""), ("Label", *(name for name, _ in cells))]
+        return [columns([*headings, *table], gap=2)]
+    return [
+        columns(
+            [(f"Label {label}", "Lesioned", "Lesion-free")]
+            + [
+                (title, *(_estimate(rows[name], group, f"{group}_", unit) for group in _GROUPS))
+                for name, (title, unit) in _EFFORT.items()
+            ]
+        )
+        for label, rows in by_label.items()
+    ]
+
+
+def _kinds(tables: dict[str, Table]) -> list[str]:
+    audit = tables.get("audit", {"edit": [], "audit": []})
+    audited = Counter(zip(audit["edit"], audit["audit"], strict=True))
+    verdicts = ("kept", "amended", "undone", "added") if "audit" in tables else ()
+    lines: list[Sequence[str]] = [("Edit", "Count", "mL", *(it.capitalize() for it in verdicts))]
+    for kind in dict.fromkeys(tables["kinds"]["edit"]):
+        rows = [row for row in rows_of(tables["kinds"]) if row["edit"] == kind]
+        volumes_ml = [row["changed_ml"] for row in rows]
+        total_ml = number(None if None in volumes_ml else sum(volumes_ml), "mL")
+        lines.append(
+            (kind, str(sum(row["edits"] for row in rows)), total_ml, *(str(audited[kind, it]) for it in verdicts))
+        )
+    return columns(lines)
+
+
+def apply_rules_text(tables: dict[str, Table]) -> str:
+    changes = tables["changes"]
+    lines = [f"Deleted {counted(len(changes['case']), 'lesion')} in {counted(len(set(changes['case'])), 'case')}."]
+    for (rule, text), count in sorted(Counter(zip(changes["rule"], changes["delete_if"], strict=True)).items()):
+        lines += _wrapped(f"Rule {rule} ({text}): {count:,}")
+    return "\n".join(lines)
+
+
+def _by_label(summary: Table, key: str) -> dict[str, _Rows]:
+    by_label: dict[str, _Rows] = {}
+    for row in rows_of(summary):
+        by_label.setdefault(row["label"], {})[row[key]] = row
+    return by_label
+
+
+def _estimate(row: dict[str, Any], column: str, prefix: str, unit: str) -> str:
+    value, low, high = (number(row[name], unit) for name in (column, f"{prefix}ci_low", f"{prefix}ci_high"))
+    return value if row[f"{prefix}ci_low"] is None else f"{value} [{low}, {high}]"
+
+
+def _wrapped(text: str, indent: str = "   ") -> list[str]:
+    return wrap(printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from segeval.masks.grid import Grid
+from segeval.masks.morphology import dilated
 from segeval.masks.region import EMPTY, Region
 from segeval.masks.runs import Runs
 from segeval.options.phantom import CohortDesign, Perturbations
@@ -59,7 +60,7 @@ class Phantom:
         near = region.box.grown(1)
         for other in (*self.ref, *self.pred):
             if other not in own and other.region.box.intersection(near).size:
-                region -= shapes.with_neighbours(other.region)
+                region -= dilated(other.region, 26)
         return region
 
 

@@ -41,6 +41,7 @@ _RATERS = {
     "b": Perturbations(grow=0.9, ragged=1.0, miss=0.1, false_positives=0.15, false_ml=(0.05, 0.2), method=3),
     "c": Perturbations(shift=0.9, ragged=1.3, miss_below=0.15, method=4),
 }
+_AUDITED_CASES = 8
 _ON_ANOTHER_GRID = "case_005"
 _NOT_SEEN_BY_RATER_C = "case_018"
 
@@ -59,9 +60,17 @@ def sample_masks() -> Iterator[tuple[str, Runs, Grid]]:
             yield f"pred/{case}.nii.gz", painted(cautious.pred), grid
         yield f"pred_sensitive/{case}.nii.gz", painted(sensitive.pred), grid
         yield f"probabilities/{case}.nii.gz", probability_map(sensitive, random), grid
+        if index < _AUDITED_CASES:
+            yield f"audited/{case}.nii.gz", painted(_audited(ref, sensitive.pred, index)), grid
         for rater, errors in _RATERS.items():
             if (rater, case) != ("c", _NOT_SEEN_BY_RATER_C):
                 yield f"raters/{rater}/{case}.nii.gz", painted(predict(ref, grid, _DESIGN, errors, index).pred), grid
+
+
+def _audited(corrected: list[Lesion], automatic: list[Lesion], index: int) -> list[Lesion]:
+    """A supervisor restores a deleted lesion in every other case, and deletes the smallest in every third."""
+    deleted = [it for it in automatic if not any(it.region & kept.region for kept in corrected)]
+    return (corrected if index % 3 else corrected[:-1]) + deleted[: index % 2]
 
 
 def _on_finer_grid(lesions: list[Lesion], grid: Grid) -> tuple[Runs, Grid]:

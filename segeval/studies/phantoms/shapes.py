@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from segeval.masks import keys
+from segeval.masks import keys, morphology
 from segeval.masks.box import Box
 from segeval.masks.components import components
 from segeval.masks.grid import Floats, Grid
@@ -74,11 +74,6 @@ def dilated(region: Region, radius_mm: float, grid: Grid) -> Region:
     return grown.clipped(grid.box)
 
 
-def with_neighbours(region: Region) -> Region:
-    """With every voxel that touches it, even at a corner."""
-    return _swept(region, keys.step((np.arange(9) // 3 - 1, np.arange(9) % 3 - 1, 0)), np.ones(9, np.int64))
-
-
 def _swept(region: Region, steps: NDArray[np.int64], columns: NDArray[np.int64]) -> Region:
     """The region at each step, with its runs made longer at both ends by that step's columns."""
     starts, stops = region.starts + (steps - columns)[:, None], region.stops + (steps + columns)[:, None]
@@ -86,7 +81,7 @@ def _swept(region: Region, steps: NDArray[np.int64], columns: NDArray[np.int64])
 
 
 def eroded(region: Region, radius_mm: float, grid: Grid) -> Region:
-    return region - dilated((with_neighbours(region) - region).clipped(grid.box), radius_mm, grid)
+    return region - dilated((morphology.dilated(region, 26) - region).clipped(grid.box), radius_mm, grid)
 
 
 def ragged(region: Region, depth_mm: float, grid: Grid, random: Generator) -> Region:

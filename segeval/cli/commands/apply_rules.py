@@ -1,0 +1,25 @@
+from segeval.cli.declare import Command
+from segeval.options.edits import ApplyRulesOptions
+
+
+def apply_rules(options: ApplyRulesOptions) -> None:
+    """Delete the lesions that rules describe, into a new folder.
+
+    OUT gets the new masks and changes.csv, a row for each deleted lesion. MASKS are never altered.
+    """
+    from segeval.api.apply_rules import run_apply_rules
+    from segeval.studies.terminal import apply_rules_text
+
+    result = run_apply_rules(options)
+    if not options.quiet:
+        print(apply_rules_text(result.tables))
+
+
+command = Command(
+    ApplyRulesOptions,
+    apply_rules,
+    examples=(
+        "segeval apply-rules edits/rules.toml predictions -o cleaned",
+        "segeval apply-rules edits/rules.toml case_001.nii.gz -o cleaned",
+    ),
+)

@@ -1,0 +1,184 @@
+"""Any number of masks of one case: found by name, each read once, and brought onto one grid."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from segeval.errors import UsageError, counted, listing, suggestion
+from segeval.masks.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.masks.grid import Grid
+from segeval.masks.labels import Label
+from segeval.masks.mask import Mask
+from segeval.masks.names import is_number, label_order, name_keys, shared_name
+from segeval.masks.region import Region
+from segeval.options.declare import FilePath, declarations
+from segeval.options.masks import LabelOptions
+from segeval.options.scoring import Settings
+from segeval.pairing.finding import is_single_mask, require_masks
+from segeval.pairing.label_files import with_label_file
+from segeval.pairing.matching import match_names
+from segeval.readers.formats import probe_grid, read_mask
+from segeval.readers.source import ReadRequest, Source
+from segeval.run.loading import read_requests
+
+AUTOMATIC = "automatic"  # the role that takes --threshold, and the predictions' side of --label
+Found = TypeVar("Found")
+Masks = dict[str, AlignedLabel]  # one label by role, each mask as the `pred` of an empty reference
+
+
+@dataclass(frozen=True)
+class MaskSet:
+    name: str
+    sources: dict[str, Source]  # by role: a rater, or a stage of editing
+
+
+def mask_sets(paths: Mapping[str, tuple[FilePath, str]], images: FilePath | None) -> list[MaskSet]:
+    """The cases of any role, from each role's path and flag. A case has the name that its first role gives it."""
+    all_single = all(is_single_mask(Path(path)) for path, _ in paths.values())
+    cases: dict[str, dict[str, Source]] = {}
+    for role, (path, flag) in paths.items():
+        found = require_masks(Path(path), flag, None if images is None else Path(images))
+        known = dict(zip(found, cases, strict=False)) if all_single else match_names(found, cases)
+        for name, source in found.items():
+            cases.setdefault(known.get(name, name), {})[role] = source
+    return [MaskSet(name, cases[name]) for name in sorted(cases)]
+
+
+def refuse_gaps(cases: Iterable[MaskSet], role: str, path: object, unpaired: Collection[str]) -> None:
+    if gaps := [case.name for case in cases if role not in case.sources]:
+        names = listing(name + (suggestion(name, unpaired) if n < 10 else "") for n, name in enumerate(gaps))
+        raise UsageError(path, f"no mask for {counted(len(gaps), 'case')}: {names}", "Add or rename the files")
+
+
+def mask_settings(options: LabelOptions) -> Settings:
+    """The settings of `evaluate` that a command shares, and the defaults of the others."""
+    given = vars(with_label_file(options))
+    shared = {it.name: given[it.name] for it in declarations(Settings) if it.about.is_setting and it.name in given}
+    label_plan(Settings(**shared))  # refuses bad labels
+    return Settings(**shared)
+
+
+@dataclass(frozen=True)
+class Studied(Generic[Found]):
+    """What was found in a case. Only the cohort can say whether lone structures, such as 1 and 255, are one."""
+
+    structures: dict[str, dict[str, bool]]  # by role: each name, and whether it holds a voxel that counts
+    notes: list[str]
+    apart: Found
+    joined: Found | None
+
+
+class LoadedCase:
+    """The common grid is that of the first mask, other than an automatic one, that stores a whole image."""
+
+    def __init__(self, case: MaskSet, settings: Settings) -> None:
+        self.settings, self._plan = settings, label_plan(settings)
+        self.masks: dict[str, Mask] = {}
+        for role, source in case.sources.items():
+            self.masks[role] = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
+        base = min(self.masks.items(), key=lambda it: (it[0] == AUTOMATIC, it[1].grid.is_crop))[1]
+        self.grid = base.grid
+        blank = Mask(base.origin, base.grid, {})
+        self._aligned = {role: AlignedCase(blank, mask, settings) for role, mask in self.masks.items()}
+        self._ignored_names = {
+            role: () if role == AUTOMATIC else self._plan.ignored_structures(mask.structures)
+            for role, mask in self.masks.items()
+        }
+        self.ignored = Region.union(
+            self._aligned[role].alignment.region(self.masks[role].structures[name])
+            for role, names in self._ignored_names.items()
+            for name in names
+        )
+        for aligned in self._aligned.values():
+            aligned.area = replace(aligned.area, ignored=self.ignored)
+
+    def _request(self, case: MaskSet, role: str) -> ReadRequest:
+        for_people, for_method = read_requests(self.settings)
+        takes_threshold = role == AUTOMATIC or (AUTOMATIC not in case.sources and for_people.threshold is None)
+        return for_method if takes_threshold else for_people
+
+    def _lender(self, case: MaskSet) -> Callable[[], Grid | None]:
+        """For a format without a grid of its own."""
+
+        def grid() -> Grid | None:
+            probed = (probe_grid(source, self._request(case, role)) for role, source in case.sources.items())
+            return next((mask.grid for mask in self.masks.values()), None) or next(filter(None, probed), None)
+
+        return grid
+
+    @cached_property
+    def members(self) -> dict[str, dict[str, tuple[str, ...]]]:
+        """For each label, in order: the structures that make it up in each role."""
+        labels = {}
+        for role, mask in self.masks.items():
+            names = [name for name in mask.structures if name not in self._ignored_names[role]]
+            labels[role] = self._plan.labels((), names) if role == AUTOMATIC else self._plan.labels(names, ())
+        key_of = name_keys([label.name for label in own] for own in labels.values())
+        shown: dict[str, str] = {}
+        members: dict[str, dict[str, tuple[str, ...]]] = {}
+        for role, own in labels.items():
+            for label in own:
+                name = shown.setdefault(key_of[label.name], label.name)
+                members.setdefault(name, {})[role] = label.ref + label.pred
+        return {name: members[name] for name in sorted(members, key=label_order)}
+
+    def select(self, name: str, members: Mapping[str, tuple[str, ...]]) -> Masks:
+        return {role: it.select(Label(name, (), members.get(role, ()))) for role, it in self._aligned.items()}
+
+    def study(self, analyse: Callable[[dict[str, Masks]], Found]) -> Studied[Found]:
+        """`analyse` takes the masks of each label."""
+        labels = {name: self.select(name, members) for name, members in self.members.items()}
+        if self._plan.is_explicit:
+            held = {
+                role: {it: bool(mask.structures[it]) for it in mask.structures} for role, mask in self.masks.items()
+            }
+            return Studied(held, self._notes(labels), analyse(labels), None)
+        # A value is in a file only by its voxels, while a segment is there even when it is empty.
+        labels = {
+            name: masks
+            for name, masks in labels.items()
+            if not is_number(name) or any(it.has_prediction for it in masks.values())
+        }
+        held = {
+            role: {name: masks[role].has_prediction for name, masks in labels.items() if role in self.members[name]}
+            for role in self.masks
+        }
+        filled = {role: [name for name, found in names.items() if found] for role, names in held.items()}
+        joined = None
+        if name := joined_name(filled.values()):
+            members = {role: self.members[names[0]][role] for role, names in filled.items() if names}
+            joined = analyse({name: self.select(name, members)})
+        return Studied(held, self._notes(labels), analyse(labels), joined)
+
+    def _notes(self, labels: dict[str, Masks]) -> list[str]:
+        notes = []
+        for role, aligned in self._aligned.items():
+            own = [*aligned.pred.notes, aligned.alignment.note]
+            if aligned.alignment.kind == "resampled":
+                own.append("resampled onto the common grid")
+            if any(masks[role].pred_outside_ml for masks in labels.values()):
+                treated = "counted" if self.settings.outside == "count" else "left out"
+                own.append(f"voxels beyond the common field of view, {treated}")
+            notes += [f"{role}: {note}" for note in own if note]
+        return notes
+
+
+def joined_name(sides: Collection[Collection[str]]) -> str | None:
+    """The label that each side's only structure stands for, if they differ in name alone."""
+    names = sorted({name for side in sides for name in side}, key=label_order)
+    if len(names) < 2 or any(len(side) > 1 for side in sides):
+        return None
+    shared = [shared_name(*pair) for pair in combinations(names, 2)]
+    return shared[-1] if all(shared) else None
+
+
+def paired(ref: AlignedLabel, pred: AlignedLabel) -> AlignedLabel:
+    """Two roles' masks as a reference and a prediction."""
+    return replace(pred, ref=ref.pred, ref_objects=ref.pred_objects, ref_field=ref.pred_field)
+
+
+def are_disjoint(regions: Collection[Region]) -> bool:
+    return len(regions) < 2 or Region.union(regions).voxels == sum(region.voxels for region in regions)

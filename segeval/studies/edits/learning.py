@@ -1,0 +1,140 @@
+"""Deletion rules, learned from the edits of some subjects and judged on the others."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from segeval.errors import counted
+from segeval.masks.runs import Array
+from segeval.stats.table import Table, from_rows
+from segeval.studies.edits.case import Edited
+from segeval.studies.edits.rules import EVIDENCE, Condition, Rule
+from segeval.studies.features import COMPARABLE, Features, stacked, taken
+from segeval.studies.naming import Naming
+
+_MOST_RULES = 3  # for a label
+_LEAST_GAIN = 2  # in errors fixed: one could be chance
+_GAIN_FOR_SECOND_CONDITION = 1.1
+
+
+@dataclass(frozen=True)
+class Proposals:
+    rules: list[tuple[Rule, list[int]]]  # each with the values of EVIDENCE
+    remark: str
+
+    def table(self) -> Table:
+        rows = (
+            {"rule": number, "label": rule.label, "delete_if": str(rule), **dict(zip(EVIDENCE, evidence, strict=True))}
+            for number, (rule, evidence) in enumerate(self.rules, 1)
+        )
+        return from_rows(("rule", "label", "delete_if", *EVIDENCE), rows)
+
+
+def propose_rules(
+    cases: Mapping[str, Edited], naming: Naming, subject_of: Mapping[str, str], loss_weight: float, seed: int
+) -> Proposals:
+    """A rule's evidence counts only the lesions that the rules before it have left."""
+    subjects = sorted({subject_of[case] for case in cases})
+    if len(subjects) < 2:
+        return Proposals([], "no rule is proposed: it takes one subject to learn from and another to judge on")
+    held_out = {
+        subjects[it] for it in np.random.default_rng(seed).random(len(subjects)).argsort()[: len(subjects) // 2]
+    }
+    parts: dict[str, list[Features]] = {label: [] for label in naming.names}
+    for case, edited in cases.items():
+        for label, features in edited.lesions.items():
+            is_held_out = np.full(len(features["voxels"]), subject_of[case] in held_out)
+            parts[naming.of(label)].append(features | {"deleted": edited.deleted[label], "held_out": is_held_out})
+    rules = []
+    for label, own in parts.items():
+        lesions = stacked(own, (*COMPARABLE, "deleted", "held_out"))
+        is_held_out = lesions["held_out"].astype(bool)
+        learning, judging = taken(lesions, ~is_held_out), taken(lesions, is_held_out)
+        errors = judging["deleted"].astype(bool)
+        left = np.ones(len(errors), bool)
+        for conditions in _learned(learning, np.where(learning["deleted"], 1, -loss_weight - 1e-6)):
+            rule = Rule(label, conditions)
+            hit = rule.deletes(judging) & left
+            fixed, lost = int((hit & errors).sum()), int((hit & ~errors).sum())
+            if fixed >= _LEAST_GAIN and fixed > loss_weight * lost:
+                rules.append((rule, [fixed, int(errors.sum()), lost, int((~errors).sum())]))
+                left &= ~hit
+    split = (
+        f"learned from {counted(len(subjects) - len(held_out), 'subject')} and judged on the other {len(held_out):,}"
+    )
+    return Proposals(rules, f"the rules were {split}" if rules else f"no rule helps, of those {split}")
+
+
+def _learned(lesions: Features, gains: Array) -> Iterator[tuple[Condition, ...]]:
+    """The best rule of one or two conditions, then the best for the lesions that it leaves, and so on."""
+    for _ in range(_MOST_RULES):
+        if np.count_nonzero(gains > 0) < _LEAST_GAIN:
+            return
+        search = _Search(lesions, gains)
+        gain, conditions = search.best_rule()
+        if gain < _LEAST_GAIN:
+            return
+        yield conditions
+        left = ~Rule(None, conditions).deletes(lesions)
+        lesions, gains = taken(lesions, left), gains[left]
+
+
+class _Search:
+    """Every limit on every feature is tried at once: a limit's gain is a running sum along the sorted values."""
+
+    def __init__(self, lesions: Features, gains: Array) -> None:
+        self._lesions, self._gains = lesions, gains
+        # `voxels` means another size on another grid, so it serves only for pictures.
+        names = [name for name in COMPARABLE if np.isfinite(lesions[name]).all()]
+        names = [name for name in names if name != "voxels" or "volume_ml" not in names]
+        self._tests = [(name, comparison) for name in names for comparison in "<>"]
+        values = np.array([lesions[name] * sign for name in names for sign in (1, -1)])
+        self._order = values.argsort(axis=1, kind="stable")
+        self._sorted = np.take_along_axis(values, self._order, axis=1)
+        self._can_part = np.diff(self._sorted, axis=1) > 1e-5 * np.abs(self._sorted[:, 1:])
+
+    def best_rule(self) -> tuple[float, tuple[Condition, ...]]:
+        gain, only = self._best_condition(np.ones(len(self._gains), bool))
+        if only is None:
+            return 0.0, ()
+        best: tuple[float, tuple[Condition, ...]] = gain, (only,)
+        needed = max(gain * _GAIN_FOR_SECOND_CONDITION, gain + _LEAST_GAIN)
+        if needed > self._gains.clip(min=0).sum():
+            return best
+        # Neither condition of a good pair need help alone, so each test is also tried as the first of two.
+        for order, values in zip(self._order, self._sorted, strict=True):
+            errors = (self._gains[order] > 0).nonzero()[0]
+            for last in errors[[len(errors) // 2, len(errors) * 9 // 10]]:
+                within = np.zeros(len(order), bool)
+                within[order[values <= values[last]]] = True
+                second = self._best_condition(within)[1] or only
+                gain, first = self._best_condition(second.holds(self._lesions))
+                if first is not None and gain >= needed and gain > best[0]:
+                    best = gain, tuple(sorted((first, second), key=lambda it: COMPARABLE.index(it.feature)))
+        return best
+
+    def _best_condition(self, within: Array) -> tuple[float, Condition | None]:
+        """Among equals, the plainest feature, with the roundest limit that parts the same lesions."""
+        if not self._can_part.any():
+            return 0.0, None
+        gains = np.where(self._can_part, (self._gains * within)[self._order].cumsum(axis=1)[:, :-1].round(9), -np.inf)
+        test, first = np.unravel_index(gains.argmax(), gains.shape)
+        beyond = within[self._order[test, first + 1 :]]
+        low, high = self._sorted[test, [first, first + 1 + beyond.argmax()]].tolist()
+        feature, comparison = self._tests[test]
+        limit = _roundest(low, high) * (1 if comparison == "<" else -1) + 0.0
+        return float(gains[test, first]), Condition(feature, comparison, limit)
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits in the middle half between two values, so that it has a margin to both.
+
+    For values of one sign, the middle is on a log scale.
+    """
+    ends = np.geomspace(low, high, 5) if low * high > 0 else np.linspace(low, high, 5)
+    decimals = -math.floor(math.log10(max(abs(low), abs(high))))
+    while not ends[1] <= round(float(ends[2]), decimals) <= ends[3]:
+        decimals += 1
+    return round(float(ends[2]), decimals)

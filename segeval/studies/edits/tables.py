@@ -1,0 +1,95 @@
+"""The cohort's tables of edits and effort."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from segeval.stats.intervals import Estimate, mean_estimates, share_estimate, subject_numbers
+from segeval.stats.table import Table, from_rows
+from segeval.studies.edits.case import Edited, Row
+from segeval.studies.edits.inference import KINDS
+from segeval.studies.features import FEATURES
+from segeval.studies.naming import Naming
+
+_EDIT_COLUMNS = ("case", "label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
+_EFFORT = ("edits", *(f"{kind}_edits" for kind in KINDS), "added_ml", "removed_ml", "apl_mm", "dice")
+_GROUPS = {"lesioned": 1, "lesion_free": 0}
+VERDICTS = ("kept", "amended", "undone", "added")
+
+
+def edit_tables(
+    cases: Mapping[str, Edited], naming: Naming, subject_of: Mapping[str, str], seed: int
+) -> dict[str, Table]:
+    def named(case: str, rows: Sequence[Row]) -> list[Row]:
+        return [
+            row | {"case": case, "label": naming.of(row["label"]), "from_label": naming.of(row["from_label"])}
+            for row in rows
+        ]
+
+    edits = [row for case, edited in cases.items() for row in named(case, edited.edits)]
+    effort = _effort(cases, naming, edits)
+    tables = {
+        "edits": from_rows(_EDIT_COLUMNS, edits),
+        "cases": from_rows(("case", "label", "lesioned", "untouched", "auto_ml", "corrected_ml", *_EFFORT), effort),
+        "kinds": _kinds(edits, naming.names),
+        "summary": _summary(effort, naming.names, subject_of, seed),
+    }
+    if any(edited.audit is not None for edited in cases.values()):
+        audit = (row for case, edited in cases.items() for row in named(case, edited.audit or ()))
+        tables["audit"] = from_rows((*_EDIT_COLUMNS[:3], "audit", "kept_share", *_EDIT_COLUMNS[3:]), audit)
+    return tables
+
+
+def _effort(cases: Mapping[str, Edited], naming: Naming, edits: list[Row]) -> list[Row]:
+    """A relabelling counts under the new label, but leaves neither label untouched."""
+    counts = Counter((row["case"], row["label"], row["edit"]) for row in edits)
+    touched = {(row["case"], row[column]) for row in edits for column in ("label", "from_label")}
+    rows = []
+    for case, edited in cases.items():
+        effort = naming.renamed(edited.effort)
+        for label in naming.names:
+            by_kind = {f"{kind}_edits": counts[case, label, kind] for kind in KINDS}
+            known = {"case": case, "label": label, "untouched": int((case, label) not in touched)}
+            rows.append(effort.get(label, edited.no_effort) | known | by_kind | {"edits": sum(by_kind.values())})
+    return rows
+
+
+def _kinds(edits: list[Row], labels: Sequence[str]) -> Table:
+    groups: dict[tuple[str, str], list[Row]] = {key: [] for key in product(labels, KINDS)}
+    for row in edits:
+        groups[row["label"], row["edit"]].append(row)
+    totals, rows = Counter(row["label"] for row in edits), []
+    for (label, kind), own in groups.items():
+        volumes_ml = [row["changed_ml"] for row in own]
+        rows.append(
+            {
+                "label": label,
+                "edit": kind,
+                "edits": len(own),
+                "share": len(own) / totals[label] if totals[label] else None,
+                "cases": len({row["case"] for row in own}),
+                "changed_ml": None if None in volumes_ml else float(sum(volumes_ml)),
+            }
+        )
+    return from_rows(("label", "edit", "edits", "share", "cases", "changed_ml"), rows)
+
+
+def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, str], seed: int) -> Table:
+    """Means for an image. An image is lesioned if its corrected mask has the label."""
+    summary: list[Row] = []
+    for index, label in enumerate(labels):
+        cells: dict[str, Row] = {name: {"label": label, "metric": name} for name in ("images", "untouched", *_EFFORT)}
+        summary += cells.values()
+        for group, lesioned in _GROUPS.items():
+            rows = [row for row in effort[index :: len(labels)] if row["lesioned"] == lesioned]
+            subjects = subject_numbers(subject_of[row["case"]] for row in rows)
+            samples = np.array([[row.get(name) for row in rows] for name in _EFFORT], np.float64)
+            untouched = share_estimate([row["untouched"] for row in rows], subjects, seed)
+            estimates = [Estimate(len(rows)), untouched, *mean_estimates(samples, subjects, seed)]
+            counts = [len(rows), len(rows), *np.isfinite(samples).sum(axis=1).tolist()]
+            for target, (value, low, high), count in zip(cells.values(), estimates, counts, strict=True):
+                target.update({group: value, f"{group}_n": count, f"{group}_ci_low": low, f"{group}_ci_high": high})
+    spreads = (f"{group}_{name}" for group in _GROUPS for name in ("n", "ci_low", "ci_high"))
+    return from_rows(("label", "metric", *_GROUPS, *spreads), summary)
