@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from operator import add, le, sub
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ class Box(NamedTuple):
 
     @classmethod
     def of_shape(cls, shape: Index, low: Index = (0, 0, 0)) -> "Box":
-        return cls(low, tuple(start + size for start, size in zip(low, shape, strict=True)))
+        return cls(low, tuple(map(add, low, shape)))
 
     @classmethod
     def around(cls, points: ArrayLike) -> "Box":
@@ -28,7 +29,8 @@ class Box(NamedTuple):
 
     @property
     def shape(self) -> Index:
-        return tuple(max(high - low, 0) for low, high in zip(self.low, self.high, strict=True))
+        low, high = self
+        return max(high[0] - low[0], 0), max(high[1] - low[1], 0), max(high[2] - low[2], 0)
 
     @property
     def size(self) -> int:
@@ -40,10 +42,7 @@ class Box(NamedTuple):
 
     def grown(self, margin: int | Index) -> "Box":
         margins = (margin,) * 3 if isinstance(margin, int) else margin
-        return Box(
-            tuple(low - by for low, by in zip(self.low, margins, strict=True)),
-            tuple(high + by for high, by in zip(self.high, margins, strict=True)),
-        )
+        return Box(tuple(map(sub, self.low, margins)), tuple(map(add, self.high, margins)))
 
     def intersection(self, other: "Box") -> "Box":
         return Box(tuple(map(max, self.low, other.low)), tuple(map(min, self.high, other.high)))
@@ -52,7 +51,7 @@ class Box(NamedTuple):
         return Box(tuple(map(min, self.low, other.low)), tuple(map(max, self.high, other.high)))
 
     def holds(self, other: "Box") -> bool:
-        return self.hull(other) == self
+        return all(map(le, self.low + other.high, other.low + self.high))
 
     def slices_in(self, outer: "Box") -> tuple[slice, ...]:
         """Where this box lies in an array that covers `outer`."""

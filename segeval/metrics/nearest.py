@@ -19,10 +19,13 @@ from segeval.masks.keys import Keys
 _REACH = 7
 _CANDIDATES = np.indices((2 * _REACH + 1,) * 3).reshape(3, -1) - _REACH
 _ROUND_ENDS = (6, 18, 42, 90, 170, 250)  # offsets are tried in rounds, and ranked in a byte
+# The shorter the offset, the higher its rank, so that a maximum picks the nearest hit. Rank 0 is none.
+_RANKS = ~np.arange(_ROUND_ENDS[-1], dtype=np.uint8)[:, None]
 _LOOKS_PER_TREE_QUERY = 400  # what a query costs, in look-ups
 _TABLE_VOXELS_PER_TARGET = 250  # in an emptier box, the table costs more than it saves
 _TRANSFORM_VOXELS_PER_QUERY = 30  # what a far query costs, in voxels of a distance transform
 _TRANSFORM_IMPORT_VOXELS = 2**21
+_FEW_LOOKS = 4000
 _BATCH_LOOKS = 2**16  # keeps the temporary arrays in the CPU's cache
 
 
@@ -57,11 +60,11 @@ def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, dist
     is_target = np.zeros(box.size, np.uint8)
     is_target[keys.positions_in(box, targets)] = 255
     steps = (np.array([rows * columns, columns, 1]) @ offsets.steps)[:, None]
-    # The shorter the offset, the higher its rank, so that a maximum picks the nearest hit. Rank 0 is none.
-    ranks = np.arange(len(steps), 0, -1, dtype=np.uint8)[:, None]
-    length_of_rank = np.append(offsets.lengths_mm, 0)[::-1]
+    ranks = _RANKS[: len(steps)]
     left, positions, first = np.arange(len(queries)), keys.positions_in(box, queries), 0
     for end in _ROUND_ENDS:
+        if len(left) * end < _FEW_LOOKS and end < min(len(steps), _ROUND_ENDS[-1]):
+            continue  # so few that starting a round costs more than the looks
         batch = _BATCH_LOOKS // (end - first)
         best = np.concatenate(
             [
@@ -69,7 +72,7 @@ def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, dist
                 for at in range(0, len(left), batch)
             ]
         )
-        distances[left] = length_of_rank.take(best)
+        distances[left] = offsets.lengths_mm.take(~best, mode="clip")
         unsettled = (best == 0).nonzero()[0]
         settled_share = 1 - len(unsettled) / len(left)
         left, positions = left[unsettled], positions[unsettled]

@@ -13,6 +13,7 @@ from segeval.metrics.nearest import nearest_mm
 
 # The four rows of corners that touch a row of voxels, in the order of the area table's bits.
 _CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.STEPS[1]])
+_EVENT_TAGS = ((_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4))[..., None]  # by mask: the row's step, then the bit
 
 
 def surfel_distances(
@@ -20,11 +21,11 @@ def surfel_distances(
 ) -> tuple[DirectedDistances, DirectedDistances]:
     """From the reference's surface to the prediction's, and back. Neither region may be empty."""
     starts, lengths, codes = _corner_stretches(ref, pred)
-    areas = [element_areas(axes_mm, flat_axis).take(side) for side in codes]
-    on_surface = [side > 0 for side in areas]
+    areas = element_areas(axes_mm, flat_axis).take(codes)
+    on_surface = (areas > 0) & (lengths > 0)
     shared = (on_surface[0] & on_surface[1]).nonzero()[0]
     shared_keys = keys.ranges(starts[shared], lengths[shared])
-    own = [(on_surface[side] & ~on_surface[1 - side]).nonzero()[0] for side in (0, 1)]
+    own = [(on_surface[side] > on_surface[1 - side]).nonzero()[0] for side in (0, 1)]
     own_keys = [keys.ranges(starts[stretches], lengths[stretches]) for stretches in own]
     box = ref.box.hull(pred.box).grown(1)
 
@@ -32,7 +33,7 @@ def surfel_distances(
         distances = nearest_mm(own_keys[side], np.concatenate((shared_keys, own_keys[1 - side])), axes_mm, box)
         weights = areas[side][own[side]].repeat(lengths[own[side]])
         shared_area = (areas[side][shared] * lengths[shared]).sum()
-        return DirectedDistances(np.append(distances, 0), np.append(weights, shared_area))
+        return DirectedDistances(np.concatenate((distances, (0,))), np.concatenate((weights, (shared_area,))))
 
     return directed(0), directed(1)
 
@@ -45,20 +46,19 @@ def surface_elements(region: Region, axes_mm: Floats, flat_axis: int | None) -> 
     return keys.ranges(starts[kept], lengths[kept]), areas[kept].repeat(lengths[kept])
 
 
-def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, list[NDArray[np.uint8]]]:
+def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, NDArray[np.uint8]]:
     """Stretches of voxel corners along which neither block code changes: starts, lengths and both codes."""
     # Each end of a run switches one bit in each of four rows of corners.
-    tags = (_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4)
     events = np.concatenate(
         [
-            ((np.concatenate((region.starts, region.stops)) << 3) + side_tags[:, None]).reshape(-1)
-            for region, side_tags in zip((ref, pred), tags, strict=True)
+            ((np.concatenate((region.starts, region.stops)) << 3) + tags).reshape(-1)
+            for region, tags in zip((ref, pred), _EVENT_TAGS, strict=True)
         ]
     )
     events.sort()
     states = np.bitwise_xor.accumulate(np.uint8(1) << (events.astype(np.uint8) & 7))
     events >>= 3
-    last_at_corner = np.append(events[1:] != events[:-1], True).nonzero()[0]
+    last_at_corner = np.concatenate((events[1:] != events[:-1], (True,))).nonzero()[0]
     corners, states = events[last_at_corner], states[last_at_corner]
     # Each such corner is a stretch of one. It is followed by a stretch up to the next, with one state on both sides.
     starts, lengths = corners.repeat(2), np.ones(2 * len(corners), np.int64)
@@ -66,4 +66,4 @@ def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, list[NDArr
     lengths[1:-1:2] = corners[1:] - corners[:-1] - 1
     after = states.repeat(2)
     before = np.concatenate((after[-1:], after[:-1]))
-    return starts, lengths, [(after & 15) | (before << 4), (after >> 4) | (before & 240)]
+    return starts, lengths, np.array([(after & 15) | (before << 4), (after >> 4) | (before & 240)])

@@ -129,8 +129,10 @@ def _label_runs(volume: Volume, box: Box, request: ReadRequest) -> Runs:
                 _refuse_scan(np.concatenate(all_positions), np.concatenate(all_values), volume.origin)
                 next_scan_check *= 4
         filled, was_blank = filled + len(chunk), is_blank
-    kept, values = changes(np.concatenate(all_values))
-    positions = np.concatenate(all_positions)[kept]
+    positions, values = all_positions[0], all_values[0]
+    if len(all_values) > 1:
+        kept, values = changes(np.concatenate(all_values))
+        positions = np.concatenate(all_positions)[kept]
     _refuse_scan(positions, values, volume.origin)
     return Runs.from_changes(positions, values, box)
 
