@@ -107,6 +107,9 @@ def _section(
 def _value(declared: Declaration, value: Any, path: Path) -> Any:
     if isinstance(value, dict):
         raise UsageError(declared.flag, "it is a table", f"Write {declared.name} = VALUE")
+    if declared.kind is float and any("," in str(item) for item in (value if isinstance(value, list) else [value])):
+        remedy = "Write decimals with a point, and several numbers as [1, 5]"
+        raise UsageError(declared.flag, f"{value!r} is not valid: its comma may be a decimal one", remedy)
     value = declared.checked(value)
     if declared.kind is not Path:
         return value

@@ -1,6 +1,7 @@
 """A config file's table for each label, written out as the options that it stands for."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,8 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
     if "pred_values" in lists:
         values = f"{values or _plain(name)}:{lists['pred_values']}"
     tolerance, require = table.get("tolerance"), table.get("require", [])
+    with suppress(ValueError):
+        tolerance = float(tolerance) if isinstance(tolerance, str) else tolerance
     if tolerance is not None and not (type(tolerance) in (int, float) and 0 <= tolerance < 1e9):
         raise UsageError(place, f"the tolerance {tolerance!r} is not valid", "Give a number of mm, such as 2.5")
     limits = tuple(require) if isinstance(require, list) else (require,)

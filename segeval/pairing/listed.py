@@ -1,11 +1,12 @@
 """Cases that a CSV file lists: --pairs."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from segeval.errors import UsageError, counted
 from segeval.pairing.case import Case, Pairing
-from segeval.pairing.finding import case_name, require_masks
+from segeval.pairing.finding import require_masks
 from segeval.pairing.patterns import fixed_beginning, is_pattern
 from segeval.readers.source import Source
 from segeval.sheets import rows_by_line
@@ -19,7 +20,7 @@ def listed_cases(sheet: Path, images: Path | None, problems: list[UsageError]) -
     cases, why_missing = [], {}
     line_of: dict[str, int] = {}
     for line, row in rows.items():
-        name, place = case_name(row["case"]), f"{sheet}, line {line}"
+        name, place = unicodedata.normalize("NFC", row["case"]), f"{sheet}, line {line}"
         paths = {role: _path(sheet, cell) for role, cell in row.items() if role != "case" and cell}
         if "pred" in paths and not _is_there(paths["pred"]):
             why_missing[name] = f"there is no {paths.pop('pred')}"

@@ -18,7 +18,7 @@ TABLES = """
 tolerance = 1.5
 [label.core]
 values = [1, 3]
-tolerance = 2
+tolerance = "2"
 require = "dice>=0.5"
 [label.GTV]
 values = ["GTV: primary"]
@@ -64,7 +64,7 @@ def test_tables_without_values_choose_no_labels(options):
 
 
 def test_what_is_given_directly_wins(options):
-    assert options(TABLES, tolerance="4").tolerance == 4
+    assert options("seed = 3", seed="4").seed == 4
     assert options(TABLES, label_tolerance=["Core=7"]).label_tolerances_mm == {"Core": 7, "liver": 0.00001}
     assert options(TABLES, require=["iou>0"]).require == ("iou>0",)
     assert not options("binary = true", binary=False).binary

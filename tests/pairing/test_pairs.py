@@ -1,9 +1,11 @@
 """--pairs, --roi, --case and single masks, through the command line."""
 
+import os
+
 import numpy as np
 import pytest
 
-from tests.support import boxes, read_csv, save, save_cohort
+from tests.support import boxes, read_csv, run_process, save, save_cohort
 
 REF, PRED = boxes(np.s_[2:6, 2:6, 2:6]), boxes(np.s_[4:8, 2:6, 2:6])  # 64 voxels each, 32 shared
 LEFT, RIGHT = boxes(np.s_[:5]), boxes(np.s_[5:])
@@ -67,6 +69,13 @@ def test_an_empty_or_absent_prediction_is_a_missing_one(sheet, counts, cli, tmp_
 def test_a_bad_row_is_refused_before_any_work(sheet, cli, tmp_path, rows, cause):
     outcome = cli("evaluate", "--pairs", sheet("case,ref,pred\n" + rows), "-o", tmp_path / "out")
     assert (outcome.status, cause in outcome.stderr, (tmp_path / "out").exists()) == (2, True, False), outcome.stderr
+
+
+def test_a_listed_name_needs_no_utf8_locale(sheet, tmp_path):
+    environment = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    pairs = sheet("case,ref,pred\nKöln,a/r.nii.gz,b/p.nii.gz\n")
+    assert run_process("evaluate", "--pairs", pairs, "-o", tmp_path / "out", env=environment).status == 0
+    assert read_csv(tmp_path / "out/cases.csv")[0]["case"] == "Köln"
 
 
 def test_pairs_and_folders_do_not_mix(sheet, cli, tmp_path):
