@@ -18,7 +18,7 @@ def axes_within(across: int | None) -> tuple[int, ...]:
 
 
 def dilated(region: Region, connectivity: Connectivity, axes: tuple[int, ...] = ALL_AXES) -> Region:
-    """The region with its voxels' neighbours along these axes. Within a slice, 6 means 4 and 26 means 8."""
+    """The region and its neighbours along these axes. Within a slice, 6 means 4, and the others 8."""
     return Region.union(_neighbour_rows(region, connectivity, axes, 1))
 
 

@@ -47,7 +47,7 @@ def depths_mm(voxels: Region, region: Region, axes_mm: Floats, within: Box) -> F
 
 def _is_sheared(axes_mm: Floats) -> bool:
     directions = axes_mm / np.linalg.norm(axes_mm, axis=0)
-    return bool(np.abs(directions.T @ directions - np.eye(3)).max() > 1e-6)  # above float32's rounding
+    return bool(np.abs(directions.T @ directions - np.eye(3)).max() > 1e-4)  # above a header's rounding
 
 
 def _is_worth_a_transform(voxels: Region, box: Box, shifts: int) -> bool:

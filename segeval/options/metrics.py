@@ -3,7 +3,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, get_args
 
 from segeval.errors import UsageError
 from segeval.options.declare import Options, option
@@ -60,7 +60,9 @@ class MetricOptions(Options):
     lesion_distances: bool = option(False, "Add each lesion's surface distances to lesions.csv.")
     confusion: bool = option(False, "Write confusion.csv: which labels were taken for which.")
     protocol: ProtocolName | None = option(
-        None, "Also score by a challenge's or a tool's own rules, into protocol.csv and protocol_summary.csv."
+        None,
+        f"Also score by a challenge's or a tool's own rules, into protocol.csv: {', '.join(get_args(ProtocolName))}.",
+        metavar="NAME",
     )
 
     def __post_init__(self) -> None:

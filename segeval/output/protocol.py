@@ -27,5 +27,5 @@ def protocol_text(summary: Table) -> str:
     pooling = (
         "Totals over all cases." if name == "picai" else "Means over all cases that define them, lesion-free or not."
     )
-    heading = textwrap.wrap(f"Protocol {name}. {PROTOCOLS[name].definition}", WIDTH, break_on_hyphens=False)
+    heading = textwrap.wrap(f"By the rules of {PROTOCOLS[name].definition}", WIDTH, break_on_hyphens=False)
     return "\n".join([*heading, "", *columns(lines), "", pooling])

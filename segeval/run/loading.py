@@ -28,8 +28,8 @@ def as_prediction(mask: Mask, options: ComparisonOptions) -> Mask:
     if not _is_detection_map(options):
         return mask
     # A plain mask stays one. And a candidate has a sharp edge, so it is resampled as a label.
-    graded = {name: it for name, it in mask.fields.items() if ((it.values != 0) & (it.values != 1)).any()}
-    return replace(mask, fields=graded, threshold=None)
+    is_graded = any(((it.values != 0) & (it.values != 1)).any() for it in mask.fields.values())
+    return replace(mask, fields=mask.fields if is_graded else {}, threshold=None)
 
 
 def _is_detection_map(options: ComparisonOptions) -> bool:

@@ -11,7 +11,7 @@ import segeval
 from segeval.metrics.protocols.catalogue import PROTOCOLS
 from segeval.options.metrics import ProtocolName
 from segeval.stats.table import rows_of
-from tests.support import ROOT, blobs, boxes, csv_files, fixture_l, fixture_s, read_csv, save_cohort
+from tests.support import ROOT, blobs, boxes, csv_files, fixture_l, fixture_s, read_csv, save, save_cohort
 
 S = np.s_
 UNIT = np.eye(4)
@@ -218,6 +218,13 @@ def test_picai_reads_graded_references_and_detection_maps_as_they_are(run):
     # In order of confidence: hit, false, hit, false, hit; and one lesion is missed.
     precision, auroc = (1 + 2 / 3 + 3 / 5) / 4, 4 / 6
     holds(values["all", "1"], {"average_precision": precision, "auroc": auroc, "score": (precision + auroc) / 2})
+
+
+def test_picai_keeps_a_thin_candidates_confidence_on_another_grid(tmp_path):
+    moved = UNIT + 0.3 * np.eye(4, k=3)
+    ref, pred = save(tmp_path / "ref.nii", CUBE, UNIT), save(tmp_path / "pred.nii", 0.8 * boxes(S[3, 2:8, 2:8]), moved)
+    rows = segeval.evaluate(ref, pred, protocol="picai").protocol.set_index("metric").value
+    assert (rows["confidence"], rows["lesion_tp"]) == (0.8, 1)
 
 
 def test_picai_refuses_raw_softmax_unless_it_is_given_a_threshold(run):

@@ -7,7 +7,7 @@ import numpy as np
 from segeval.masks.aligned import AlignedCase
 from segeval.masks.components import components
 from segeval.masks.labels import Label
-from segeval.masks.morphology import dilated
+from segeval.masks.morphology import axes_within, dilated
 from segeval.metrics.declare import CROP_MISS_DISTANCE_MM as PENALTY_MM
 from segeval.metrics.families.background import specificity
 from segeval.metrics.families.overlap import dice, recall
@@ -59,7 +59,7 @@ def _score(case: AlignedCase, label: Label, *, dilations: int, least_mm3: float)
 def _lesion_wise(pair: MaskPair, dilations: int, least_mm3: float) -> Values:
     grown = pair.ref
     for _ in range(dilations):
-        grown = dilated(grown, 18)
+        grown = dilated(grown, 18, axes_within(pair.masks.flat_axis))
     footprints, pred = components(grown), components(pair.pred)
     near, lesions = Lesions(footprints, pred), Lesions(footprints.within(pair.ref), pred)
     # The slack keeps rounding from lifting a lesion of exactly the limit above it.

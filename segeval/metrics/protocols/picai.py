@@ -1,10 +1,13 @@
 """PI-CAI's matching of lesion candidates. Its scores exist only for a cohort."""
 
+from functools import reduce
+
 import numpy as np
 
 from segeval.masks.aligned import AlignedCase
 from segeval.masks.components import components
 from segeval.masks.labels import Label
+from segeval.masks.mask import Field
 from segeval.masks.region import Region
 from segeval.masks.runs import Runs
 from segeval.metrics.lesions import Lesions, best_matches
@@ -17,10 +20,10 @@ def picai(case: AlignedCase, label: Label) -> Values:
     _refuse_softmax(case, label)
     masks = case.select(label)
     lesions = Lesions(components(masks.ref), components(masks.pred), best_matches(_LEAST_IOU, bonus=1))
-    if masks.pred_field is None:
-        confidences = np.ones(len(lesions.pred_voxels))
-    else:
-        confidences = lesions.confidences(masks.pred_field)[1]
+    field = masks.pred_field
+    if field is not None and case.pred.threshold is None and case.alignment.kind == "resampled":
+        field = _without_interpolation(case, label)
+    confidences = np.ones(len(lesions.pred_voxels)) if field is None else lesions.confidences(field)[1]
     # A candidate that overlaps a lesion enough, but lost it to another, is neither right nor wrong.
     false = np.bincount(lesions.link_pred, lesions.link_iou >= _LEAST_IOU, len(confidences)) == 0
     hits, false_hits = confidences[lesions.link_pred[lesions.matches]].tolist(), confidences[false].tolist()
@@ -32,6 +35,13 @@ def picai(case: AlignedCase, label: Label) -> Values:
         "tp_confidences": hits,
         "fp_confidences": false_hits,
     }
+
+
+def _without_interpolation(case: AlignedCase, label: Label) -> Field:
+    """A detection map on the reference's lattice. Interpolation would lower a thin candidate's confidence."""
+    native = reduce(Field.maximum, (case.pred.fields[name] for name in label.pred))
+    runs = case.alignment.runs(Runs.from_array(native.values, native.low))
+    return Field(runs.to_array(runs.box), runs.box.low)
 
 
 def _refuse_softmax(case: AlignedCase, label: Label) -> None:
