@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from segeval.api.calling import python_call
-from segeval.errors import OutputError, SegevalError, UsageError
+from segeval.errors import OutputError, SegevalError, UsageError, listing
 from segeval.masks.aligned import label_plan
 from segeval.options.report import PageOptions, ReportOptions
 from segeval.options.running import ConsoleOptions, WorkerOptions
@@ -23,6 +23,12 @@ from segeval.output.report.drawing import Drawn, render
 from segeval.output.report.page import page_html
 from segeval.output.report.paper import paper_files
 from segeval.output.report.stored import as_stored, read_tables
+from segeval.pairing.patterns import is_pattern
+from segeval.output.report.studies.comparison import comparison_page
+from segeval.output.report.studies.edits import edits_page
+from segeval.output.report.studies.raters import raters_page
+from segeval.output.report.studies.volumes import volumes_page
+from segeval.output.report.studies.study import Study
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.folder import ResultFolder
@@ -35,13 +41,14 @@ from segeval.stats.table import Table
 REPORT_FILE = "report.html"
 _PAPER = "paper/"
 _COHORT_COMMANDS = ("evaluate", "summarize")
+_STUDY_PAGES = {"compare": comparison_page, "raters": raters_page, "edits": edits_page, "volumes": volumes_page}
 
 
 def run_report(options: ReportOptions) -> Path:
     """Write report.html and paper/ for a result of any command, and return the page's path."""
     result = Path(options.result)
-    _refuse_unfinished(result)
-    if options.images is not None and not os.path.lexists(options.images):
+    _refuse_unfit(result)
+    if options.images is not None and not (os.path.lexists(options.images) or is_pattern(Path(options.images))):
         raise UsageError(options.images, "there is no such file or folder", "Check the path given to --images")
     with ResultFolder(Path(options.out or result), [REPORT_FILE]) as folder, _in_users_words(result):
         run = read_run(result)
@@ -68,10 +75,12 @@ def _is_needed(table: str, run: dict[str, Any]) -> bool:
     return run["command"] not in _COHORT_COMMANDS or table not in ("cases", "lesions", "protocol")
 
 
-def _refuse_unfinished(result: Path) -> None:
+def _refuse_unfit(result: Path) -> None:
     is_split = (result / "shards").is_dir() and not (result / "run.json").exists()
     if is_split or "shard" in read_run(result):
         raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
+    if (command := read_run(result).get("command")) not in (known := (*_COHORT_COMMANDS, *_STUDY_PAGES)):
+        raise UsageError(result, f"there is no report on `segeval {command}`", f"Give a result of {listing(known)}")
 
 
 @contextmanager
@@ -100,7 +109,8 @@ def _write(
             just_scored = is_fresh and run["command"] == "evaluate"
             page, problems = _cohort_page(result, tables, options, executor, just_scored=just_scored)
         else:
-            raise UsageError(result, f"there is no report on `segeval {run['command']}`", "Give another result")
+            page = _STUDY_PAGES[run["command"]](Study.of(run, tables, options))
+            problems = ["--overlay draws only on a result of evaluate or summarize"] * bool(options.overlay)
         drawn = _draw(page, executor)
     if not options.hide_names:
         page.facts.insert(0, result.resolve().name)
@@ -122,18 +132,18 @@ def _cohort_page(
 ) -> tuple[Page, list[str]]:
     """The page, and the problems that only stderr may name."""
     stored = load_result(result)
-    options.refuse_unknown_overlays([record.case for record in stored.records])
     shown = options.shown_names(record.case for record in stored.records)
+    options.refuse_unknown_overlays(shown)
     records = {shown[it.case]: replace(it, case=shown[it.case]) for it in stored.records}
     results = Results(reduce_records(records.values(), stored.settings), stored.run, tables)
     plotted, others = plotted_labels(results, options.plot_label)
-    labels = cohort_labels(results.cohort.records, label_plan(stored.settings))
+    labels = cohort_labels(results.cohort.records, label_plan(stored.settings), stored.settings.ref_only_labels)
     choices = choose_overlays(results.cohort, plotted, others, [shown[it] for it in options.overlay])
     spellings = {
         label: frozenset(name for name, key in labels.key_of.items() if key == labels.key_of[label])
         for label in {choice.label for choice in choices}
     }
-    scans, problems = _scans(options, stored.run, stored.records)
+    scans, problems = _scans(options, stored.run, list(shown))
     scans = scans and {shown[case]: scan for case, scan in scans.items()}
     stale = {} if just_scored else stale_cases(results.cohort.records)
     revisit = draw_overlays(choices, records, spellings, stale, scans, stored.settings, executor)
@@ -141,11 +151,11 @@ def _cohort_page(
 
 
 def _scans(
-    options: PageOptions, run: dict[str, Any], records: list[CaseRecord]
+    options: PageOptions, run: dict[str, Any], names: list[str]
 ) -> tuple[dict[str, Source] | None, list[str]]:
     images = (options.images if isinstance(options, ReportOptions) else None) or run.get("images")
     try:
-        return None if images is None else find_scans(Path(images), records), []
+        return None if images is None else find_scans(Path(images), names), []
     except SegevalError as error:
         return {}, [str(error)]
 

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from segeval.output.layout import number
-from segeval.output.report.content import Cell
+from segeval.output.report.content import Cell, Notice
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
+from segeval.errors import counted
 from segeval.stats.table import Table
 
 Row = Mapping[str, Any]
 
+SMALL_SAMPLE = 30  # below this, a bootstrap interval of Dice covers the truth less than nine times in ten
 NONE = "\N{EN DASH}"
 TITLES = {
     "dice": "Dice",
@@ -63,10 +66,17 @@ def count_cell(count: float | None) -> Cell:
     return Cell(NONE if count is None else f"{count:,.0f}")
 
 
+def small_sample(size: int, unit: str) -> list[Notice]:
+    effect = "intervals of means tend to be too narrow" if size >= FEWEST_FOR_BOOTSTRAP else "means have no interval"
+    return [Notice("caution", f"A small sample of {counted(size, unit)}: {effect}.")] * (0 < size < SMALL_SAMPLE)
+
+
 def listed(cells: Iterable[Any], unit: str = "") -> list[str]:
     """A column of a listing. Each distinct value is formatted once."""
     column = list(cells)
-    texts = {it: "" if it is None else number(it, unit) for it in set(column)}
+    # A score of 1 is read from a CSV file as a whole number.
+    kind = float if any(isinstance(it, float) for it in column) else int
+    texts = {it: "" if it is None else number(kind(it), unit) for it in set(column)}
     return [texts[it] for it in column]
 
 

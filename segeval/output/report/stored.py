@@ -12,7 +12,7 @@ from segeval.stats.table import Table
 # Whatever they look like, these stay text: a label may be 007, and a site 1e3.
 _TEXT_COLUMNS = {
     *("case", "case_from", "case_to", "label", "group", "group_by", "subject", "visit_from", "visit_to", "stratum"),
-    *("method", "method_a", "method_b", "better", "require"),
+    *("method", "method_a", "method_b", "better", "require", "rater_a", "rater_b", "from_label"),
 }
 
 

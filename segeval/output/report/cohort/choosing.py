@@ -8,10 +8,10 @@ from typing import NamedTuple
 from segeval.metrics.declare import Better, Metric, Value
 from segeval.output.layout import number
 from segeval.output.report.cells import millilitres, sentence, title
+from segeval.output.report.labels import FEW_LABELS
 from segeval.stats.cohort import Cohort
 
 REQUESTED = "Requested"
-FEW_LABELS = 3
 _MOST_OVERLAYS = 48  # about 2.5 MB, over scans
 _MOST_CASES = 24  # each is read again
 _MOST_LABELS_OF_A_REQUEST = 6

@@ -5,7 +5,7 @@ import numpy as np
 from segeval.errors import counted
 from segeval.output.report.cells import estimate
 from segeval.output.report.charts import Scale, Series, XYChart
-from segeval.output.report.cohort.results import LabelResults
+from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import VERMILION
 

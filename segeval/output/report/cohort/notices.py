@@ -3,13 +3,13 @@
 import numpy as np
 
 from segeval.errors import counted, listing
-from segeval.output.report.cells import sentence
-from segeval.output.report.cohort.results import LabelResults, Results
+from segeval.output.report.cells import SMALL_SAMPLE, sentence, small_sample
+from segeval.output.report.cohort.results import Results
+from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import Notice
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 from segeval.stats.table import rows_of
 
-SMALL_SAMPLE = 30  # below this, a bootstrap interval of Dice covers the truth less than nine times in ten
 
 
 def cohort_notices(results: Results) -> list[Notice]:
@@ -53,11 +53,7 @@ def label_notices(label: LabelResults) -> list[Notice]:
     if lost := int(np.nansum(label.column("lesion_fn"))):
         total = counted(lost + int(np.nansum(label.column("lesion_tp"))), "reference lesion")
         notices += [Notice("caution", f"Not detected: {lost:,} of {total}.")] * ("lesion_tp" in label.tables["cases"])
-    if 0 < (size := sample_size(label)) < SMALL_SAMPLE:
-        unit = "lesioned subject" if "subjects" in label.summary else f"lesioned {image}"
-        effect = "intervals for means are narrower than they should be"
-        effect = effect if size >= FEWEST_FOR_BOOTSTRAP else "too few for an interval of a mean"
-        notices.append(Notice("caution", f"A small sample of {counted(size, unit)}: {effect}."))
+    notices += small_sample(sample_size(label), f"lesioned {'subject' if 'subjects' in label.summary else image}")
     if not lesioned:
         notices.append(Notice("caution", f"No {image} is lesioned, so there is no Dice."))
     if not free:

@@ -9,11 +9,12 @@ from segeval.errors import UsageError, counted, suggestion
 from segeval.masks.names import name_key
 from segeval.output.report.charts import Scale, Series, XYChart
 from segeval.output.report.cohort.checklist import checklist
-from segeval.output.report.cohort.choosing import FEW_LABELS, REQUESTED
+from segeval.output.report.cohort.choosing import REQUESTED
 from segeval.output.report.cohort.methods import methods_paragraph
 from segeval.output.report.cohort.notices import cohort_notices, label_notices, overview_notices
 from segeval.output.report.cohort.plots import DICE, dice_intervals, label_plots
-from segeval.output.report.cohort.results import LabelResults, Results
+from segeval.output.report.cohort.results import Results
+from segeval.output.report.labels import FEW_LABELS, MOST_PANELS, LabelResults, labels_to_plot, why_unplotted
 from segeval.output.report.cohort.revisiting import Revisit
 from segeval.output.report.cohort.sheets import case_listing, detail_sheets, main_sheet, overview_sheet
 from segeval.output.report.content import Overlay, Page, Panel, Plot, Sheet
@@ -22,8 +23,6 @@ from segeval.output.report.paper import file_names
 from segeval.stats.summary import COLUMNS
 from segeval.stats.table import from_rows
 
-_MOST_PLOTTED_LABELS = 16  # each costs about a second, and a quarter of a megabyte
-_MOST_PANELS = 400  # each label's tables add 5 kB
 _MOST_OVERLAYS_IN_A_FIGURE = 6
 
 
@@ -31,15 +30,9 @@ def plotted_labels(results: Results, requested: Sequence[str]) -> tuple[list[str
     """The labels that get plots of their own, and the others. Each list has the worst first."""
     labels = sorted(results.labels, key=lambda label: label.mean_dice)
     names = [label.name for label in labels]
-    wanted = set()
-    for name in requested:
-        if not (matches := {name} & set(names) or {it for it in names if name_key(it) == name_key(name)}):
-            cause = f"there is no label {name}{suggestion(name, names)}"
-            raise UsageError("--plot-label", cause, "Name it as the label column of cases.csv does")
-        wanted |= matches
     # A plot of one point says less than the table does.
     worthwhile = [it.name for it in labels if len(labels) <= FEW_LABELS or it.lesioned.sum() > 1]
-    wanted.update(worthwhile[:_MOST_PLOTTED_LABELS])
+    wanted = labels_to_plot(names, worthwhile, requested)
     return [it for it in names if it in wanted], [it for it in names if it not in wanted]
 
 
@@ -47,7 +40,7 @@ def cohort_page(results: Results, plotted: Sequence[str], others: Sequence[str],
     facts = [counted(len(results.cohort.records), "case")]
     facts += [counted(len(results.labels), "label")] * (len(results.labels) > 1)
     page = Page("Segmentation report", facts, [], cohort_notices(results) + revisit.notices, case_listing(results))
-    endings, with_panel = file_names(results.cohort.labels), {*plotted, *others[:_MOST_PANELS]}
+    endings, with_panel = file_names(results.cohort.labels), {*plotted, *others[:MOST_PANELS]}
     for label in results.labels:
         if label.name in with_panel:
             panel = _label_panel(label, results, endings[label.name], is_plotted=label.name in plotted)
@@ -72,7 +65,7 @@ def _label_panel(label: LabelResults, results: Results, ending: str, *, is_plott
         note = "A mean over only the cases that could be scored would flatter the model. Those cases follow."
         panel.headline = [Sheet("No summary", [], [], note)]
     if not is_plotted:
-        panel.about_plots = f"This label has no plots of its own. The option --plot-label '{label.name}' adds them."
+        panel.about_plots = why_unplotted(label.name)
         return panel
     panel.plots = label_plots(label, ending)
     if np.isnan(label.column("ref_volume_ml")).all():

@@ -22,13 +22,13 @@ from segeval.output.report.charts import (
     XYChart,
 )
 from segeval.output.report.cohort.curves import curve_plots
-from segeval.output.report.cohort.results import LabelResults
+from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import Plot
-from segeval.output.report.drawing import ORANGE, VERMILION
+from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
+from segeval.output.report.histograms import size_chart
 from segeval.stats.table import Table, rows_of
 
 DICE = Scale("Dice", "score")
-_MOST_BARS = 9
 
 
 def label_plots(label: LabelResults, ending: str) -> list[Plot]:
@@ -66,16 +66,11 @@ def _lesion_sizes(label: LabelResults) -> Plot | None:
     if not (volume > 0).any():
         return None
     detected = np.array(label.tables["lesions"]["outcome"]) == "detected"
-    edges = log_edges(volume[volume > 0])
-    found, total = (histogram(volume[which & (volume > 0)], edges) for which in (detected, True))
-    chart = BarChart(
-        Scale("Lesion volume, mL (log scale)"),
-        "Reference lesions",
-        f"n = {counted(int(total.sum()), 'lesion')}, {found.sum():,.0f} detected",
-        [Stack(found, "Detected"), Stack(total - found, "Missed", ORANGE)],
-        edges=edges,
-        tops=[_percent(part, whole) for part, whole in zip(found, total, strict=True)],
-    )
+    parts = [(detected, "Detected", BLUE), (~detected, "Missed", ORANGE)]
+    chart = size_chart("Lesion volume", "Reference lesions", volume, parts)
+    found, total = chart.stacks[0].heights, chart.stacks[0].heights + chart.stacks[1].heights
+    count = f"n = {counted(int(total.sum()), 'lesion')}, {found.sum():,.0f} detected"
+    chart = replace(chart, count=count, tops=list(map(_percent, found, total)))
     caption = "The reference lesions by size. Above each bar is the share that was detected."
     return Plot("lesion-sizes", "Lesion sizes and detection rate", caption, chart)
 
@@ -85,27 +80,6 @@ def _percent(part: float, whole: float) -> str:
     if not whole:
         return ""
     return f"{min(max(100 * part / whole, part > 0), 100 - (part < whole)):.0f}%"
-
-
-def log_edges(values: Floats) -> list[float]:
-    """Round edges, at even steps on a log scale, that take in all the values."""
-    low, high = _with_slack(np.array([values.min(), values.max()]))
-    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
-    for steps in ((1, 2, 5), (1, 3), (1,)):
-        edges = np.array([float(f"{step}e{power}") for power in powers for step in steps])
-        edges = edges[edges.searchsorted(low, "right") - 1 : edges.searchsorted(high, "right") + 1]
-        if len(edges) <= _MOST_BARS and len(steps) > 1:
-            break
-    return list(edges.tolist())
-
-
-def histogram(values: Floats, edges: list[float]) -> Floats:
-    return np.histogram(_with_slack(values), edges)[0].astype(np.float64)
-
-
-def _with_slack(values: Floats) -> Floats:
-    """As in strata.csv, a spacing stored as float32 does not move 1 mL into the bin below."""
-    return values * (1 + 1e-6)
 
 
 def _precision_recall(label: LabelResults) -> Plot | None:

@@ -11,45 +11,9 @@ from numpy.typing import NDArray
 from segeval.masks.grid import Floats
 from segeval.output.report.cells import Row, split_by
 from segeval.output.report.drawing import floats
+from segeval.output.report.labels import LabelResults, by_label
 from segeval.stats.cohort import Cohort
 from segeval.stats.table import Table, rows_of
-
-
-@dataclass(frozen=True)
-class LabelResults:
-    name: str
-    tables: Mapping[str, Table]  # this label's rows; a table without any is absent
-    image: str  # what a row of cases.csv is: an image or a slice
-
-    def column(self, name: str, table: str = "cases") -> Floats:
-        """NaN where it is undefined, or was not computed."""
-        columns = self.tables.get(table, {})
-        return floats(columns[name]) if name in columns else np.full(len(columns.get("label", ())), np.nan)
-
-    @cached_property
-    def lesioned(self) -> NDArray[np.bool_]:
-        return np.asarray(self.column("lesioned") == 1)
-
-    @cached_property
-    def lesion_free(self) -> NDArray[np.bool_]:
-        return np.asarray(self.column("lesioned") == 0)
-
-    @cached_property
-    def summary(self) -> dict[str, Row]:
-        return {row["metric"]: row for row in rows_of(self.tables.get("summary", {}))}
-
-    @cached_property
-    def statistics(self) -> dict[str, Row]:
-        return {row["statistic"]: row for row in rows_of(self.tables.get("cohort", {}))}
-
-    def statistic(self, name: str) -> float | None:
-        return self.statistics[name]["value"] if name in self.statistics else None
-
-    @cached_property
-    def mean_dice(self) -> float:
-        """For putting labels in order, the worst first: infinite if there is none."""
-        mean = self.summary["dice"]["lesioned"] if "dice" in self.summary else None
-        return np.inf if mean is None else float(mean)
 
 
 @dataclass(frozen=True)
@@ -74,11 +38,7 @@ class Results:
     @cached_property
     def labels(self) -> list[LabelResults]:
         tables = {**self.tables, "cases": self.cohort.cases, "lesions": self.cohort.lesions}
-        split = {name: split_by(table, "label") for name, table in tables.items()}
-        return [
-            LabelResults(label, {name: parts[label] for name, parts in split.items() if label in parts}, self.image)
-            for label in self.cohort.labels
-        ]
+        return by_label(tables, self.cohort.labels, self.image)
 
     def cases_where(self, attribute: str, value: str) -> list[str]:
         return [record.case for record in self.cohort.records if getattr(record, attribute) == value]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from segeval.output.report.cohort.choosing import Choice
 from segeval.output.report.content import Notice, Overlay
 from segeval.output.report.overlays import Drawing, Job, draw_case
 from segeval.pairing.case import Case
-from segeval.pairing.finding import find_masks
+from segeval.pairing.finding import find_masks, is_single_mask
 from segeval.pairing.matching import match_names
 from segeval.readers.formats import sources_among
 from segeval.readers.source import Source
@@ -48,16 +48,25 @@ def _scored_inputs(record: CaseRecord) -> dict[str, dict[str, object]]:
     return {role: it for role, it in record.inputs.items() if role != "pred" or record.status == "ok"}
 
 
-def find_scans(images: Path, records: Sequence[CaseRecord]) -> dict[str, Source]:
-    """By case name. A DICOM mask's scan is the series that it refers to."""
-    found = find_masks(images, "--images", problems=[])
-    names = [record.case for record in records]
-    if len(found) == len(names) == 1 and not (images.is_dir() and next(iter(found.values())).path != images):
+def find_scans(images: Path, names: Sequence[str]) -> dict[str, Source]:
+    """By case name. A single scan goes with a single case, whatever their names."""
+    found = {name: scan for name, it in find_masks(images, "--images", problems=[]).items() if (scan := _scan_of(it))}
+    if len(found) == len(names) == 1 and is_single_mask(images):
         return {names[0]: next(iter(found.values()))}
     scans: dict[str, Source] = {}
     for offered in ({_FIRST_CHANNEL.sub("", name): it for name, it in found.items()}, found):
         scans |= {case: offered[name] for case, name in match_names(names, offered).items()}
     return scans
+
+
+def _scan_of(source: Source) -> Source | None:
+    """For a SEG or an RTSTRUCT, the series that it was drawn on."""
+    return _referenced_series([source]) if source.format in ("dicom.seg", "dicom.rtstruct") else source
+
+
+def _referenced_series(sources: Iterable[Source]) -> Source | None:
+    files = next((source.series for source in sources if source.series), ())
+    return Source(files[0].parent, "dicom.series", files) if files and files[0].exists() else None
 
 
 def draw_overlays(
@@ -75,7 +84,7 @@ def draw_overlays(
         sources = {role: Source.from_json(it) for role, it in _scored_inputs(records[name]).items()}
         if sources and name not in stale:
             case = Case(name, sources["ref"], sources.get("pred"), sources.get("roi"))
-            scan = None if scans is None else _referenced_series(case) or scans.get(name)
+            scan = None if scans is None else _referenced_series(sources.values()) or scans.get(name)
             jobs.append(Job(case, scan, {it.label: spellings[it.label] for it in choices if it.case == name}))
     outcomes = {
         job.case.name: it for job, it in executor.run(partial(draw_case, settings), jobs, lambda it: it.sources)
@@ -94,15 +103,6 @@ def draw_overlays(
     bare = [job.case.name for job in jobs if scans is not None and job.scan is None]
     unfit = sorted(name for name, it in drawings.items() if it.scan_problem)
     return Revisit(overlays, _notices(stale, bare, unfit), [it for it in problems if it])
-
-
-def _referenced_series(case: Case) -> Source | None:
-    files = next((source.series for source in case.sources.values() if source.series), ())
-    try:
-        found = sources_among(files) if all(map(os.path.exists, files)) else []
-    except UsageError:
-        return None
-    return found[0] if len(found) == 1 else None
 
 
 def _notices(stale: Mapping[str, str], bare: Collection[str], unfit: Collection[str]) -> list[Notice]:

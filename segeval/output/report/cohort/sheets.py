@@ -6,28 +6,16 @@ import numpy as np
 
 from segeval.output.console import printable
 from segeval.output.report.cells import NONE, Row, count_cell, estimate, listed, summary_cell, title
-from segeval.output.report.cohort.results import LabelResults, Results
-from segeval.output.report.content import Cell, Listing, Sheet
-from segeval.stats.summary import GROUPS
+from segeval.output.report.cohort.results import Results
+from segeval.output.report.labels import LabelResults
+from segeval.output.report.content import MOST_LISTED_ROWS, Cell, Listing, Sheet
+from segeval.stats.summary import GROUPS, HEADLINE
 from segeval.stats.table import rows_of
 
-_HEADLINE = {
-    "precision": "Precision",
-    "recall": "Recall",
-    "hd95_mm": "HD95, mm",
-    "assd_mm": "ASSD, mm",
-    "nsd": "Surface Dice (NSD)",
-    "lesion_f1": "Lesion F1",
-    "lesion_dice": "Lesion Dice",
-    "lesion_fp": "False lesions per image",
-    "volume_error_ml": "Volume bias, mL",
-    "abs_volume_error_ml": "Absolute volume error, mL",
-}
 _LISTED = (
     *("dice", "precision", "recall", "hd95_mm", "nsd", "ref_volume_ml", "pred_volume_ml"),
     *("lesion_f1", "lesion_fn", "lesion_fp"),
 )
-_MOST_LISTED_ROWS = 30_000  # about 3 MB
 _HOW_TO_READ = "Mean [95% interval]; distances are median (quartiles). Clean: nothing predicted."
 
 
@@ -39,8 +27,8 @@ def main_sheet(label: LabelResults, results: Results, name: str) -> Sheet:
         rows.append([Cell("Dice"), summary_cell(summary["dice"], "lesioned", ""), Cell(NONE)])
         rows.append([Cell("Share clean"), Cell(NONE), summary_cell(summary["dice"], "lesion_free", "")])
     rows.append([Cell("Missed entirely"), count_cell(summary["missed_images"]["lesioned"]), Cell(NONE)])
-    for metric in _shown(list(_HEADLINE), units, but="dice"):
-        heading = _HEADLINE.get(metric, title(metric)).replace("image", label.image)
+    for metric in _shown([it for it in HEADLINE if it != "dice"], units, but="dice"):
+        heading = HEADLINE.get(metric, title(metric)).replace("image", label.image)
         rows.append([Cell(heading), *(_with_own_size(label, metric, group, units[metric]) for group in GROUPS)])
     heading = "Result" if results.cohort.labels == ["1"] else f"Result for label {label.name}"
     return Sheet(heading, _group_header(label), rows, _HOW_TO_READ, name)
@@ -134,7 +122,7 @@ def case_listing(results: Results) -> Listing:
         for name in ("lesioned", "clean", "dice", "fp")
     )
     group = np.select([lesioned == 1, clean == 0, clean == 1], [1, 2, 3], 0)
-    order = np.lexsort((np.nan_to_num(np.where(group == 1, dice, -extra)), group))[:_MOST_LISTED_ROWS].tolist()
+    order = np.lexsort((np.nan_to_num(np.where(group == 1, dice, -extra)), group))[:MOST_LISTED_ROWS].tolist()
     groups = group.tolist()
 
     def outcome(row: int) -> str:

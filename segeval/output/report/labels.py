@@ -1,0 +1,81 @@
+"""A result's tables, a label at a time, and which labels get plots of their own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segeval.errors import UsageError, suggestion
+from segeval.masks.grid import Floats
+from segeval.masks.names import name_key
+from segeval.output.report.cells import Row, split_by
+from segeval.output.report.drawing import floats
+from segeval.stats.table import Table, rows_of
+
+FEW_LABELS = 3
+MOST_PANELS = 400  # each label's table adds 3 kB
+_MOST_PLOTTED_LABELS = 16  # each costs about a second, and a quarter of a megabyte
+
+
+@dataclass(frozen=True)
+class LabelResults:
+    name: str
+    tables: Mapping[str, Table]  # this label's rows; a table without any is absent
+    image: str  # what a row of cases.csv is: an image or a slice
+
+    def rows(self, table: str) -> list[Row]:
+        return list(rows_of(self.tables.get(table, {})))
+
+    def column(self, name: str, table: str = "cases") -> Floats:
+        """NaN where it is undefined, or was not computed."""
+        columns = self.tables.get(table, {})
+        return floats(columns[name]) if name in columns else np.full(len(columns.get("label", ())), np.nan)
+
+    @cached_property
+    def lesioned(self) -> NDArray[np.bool_]:
+        return np.asarray(self.column("lesioned") == 1)
+
+    @cached_property
+    def lesion_free(self) -> NDArray[np.bool_]:
+        return np.asarray(self.column("lesioned") == 0)
+
+    @cached_property
+    def summary(self) -> dict[str, Row]:
+        return {row["metric"]: row for row in self.rows("summary")}
+
+    @cached_property
+    def statistics(self) -> dict[str, Row]:
+        return {row["statistic"]: row for row in self.rows("cohort")}
+
+    def statistic(self, name: str) -> float | None:
+        return self.statistics[name]["value"] if name in self.statistics else None
+
+    @cached_property
+    def mean_dice(self) -> float:
+        """For putting labels in order, the worst first: infinite if there is none."""
+        mean = self.summary["dice"]["lesioned"] if "dice" in self.summary else None
+        return np.inf if mean is None else float(mean)
+
+
+def by_label(tables: Mapping[str, Table], labels: Sequence[str], image: str = "image") -> list[LabelResults]:
+    split = {name: split_by(table, "label") for name, table in tables.items()}
+    return [
+        LabelResults(label, {name: parts[label] for name, parts in split.items() if label in parts}, image)
+        for label in labels
+    ]
+
+
+def labels_to_plot(labels: Sequence[str], worthwhile: Sequence[str], requested: Sequence[str]) -> set[str]:
+    wanted = set(worthwhile[:_MOST_PLOTTED_LABELS])
+    for name in requested:
+        if not (matches := {name} & set(labels) or {it for it in labels if name_key(it) == name_key(name)}):
+            cause = f"there is no label {name}{suggestion(name, labels)}"
+            raise UsageError("--plot-label", cause, "Name it as the label column of the result's tables does")
+        wanted |= matches
+    return wanted
+
+
+def why_unplotted(label: str) -> str:
+    return f"Among so many labels, this one has no plots of its own. The option --plot-label '{label}' adds them."

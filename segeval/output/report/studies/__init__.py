@@ -1,0 +1,1 @@
+"""The reports on results of `compare`, `raters`, `edits` and `volumes`."""

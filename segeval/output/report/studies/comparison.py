@@ -1,0 +1,162 @@
+"""Methods side by side: their ranks, and their paired differences."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from segeval.errors import counted, listing
+from segeval.options.scoring import Settings
+from segeval.output.report.cells import NONE, Row, count_cell, estimate, small_sample
+from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Sheet
+from segeval.output.report.definitions import input_sentences, interval_sentences, metric_sentences
+from segeval.output.report.labels import LabelResults
+from segeval.output.report.studies.comparison_plots import comparison_plots, first_rankings, measure
+from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.terminal import unit_of
+from segeval.stats.comparison import ALPHA
+from segeval.stats.resampling import RESAMPLES
+from segeval.stats.table import Table, rows_of
+
+_MOST_TESTS_IN_THE_HEADLINE = 16
+_TESTS = {
+    "sign_flip": "a two-sided sign-flip permutation test",
+    "mcnemar": "McNemar's exact test for the share of clean images",
+    "delong": "DeLong's test for AUROC",
+}
+
+
+def comparison_page(study: Study) -> Page:
+    facts = [counted(len(study.names), "method"), counted(study.run["counts"]["cases"], "case")]
+    study.notices.append(Notice("info", "All methods were scored on identical references, with the same settings."))
+    return study.page(
+        "Comparison of methods",
+        facts,
+        partial(_panel, study),
+        comparison_plots,
+        partial(_overview, study),
+        partial(_methods, study),
+        _cases(study),
+    )
+
+
+def _panel(study: Study, label: LabelResults) -> Panel:
+    tests = label.rows("comparison")
+    panel = Panel(label.name, [_ranks(study, label)], _verdicts(tests))
+    differences = _differences(study, tests, "Paired differences")
+    if len(tests) <= _MOST_TESTS_IN_THE_HEADLINE:
+        panel.headline.append(differences)
+    elif tests:
+        first = [it for it in tests if measure(it) == measure(tests[0])]
+        panel.headline.append(_differences(study, first, f"Paired differences in {measure(tests[0])}"))
+        panel.details.append(replace(differences, title="Every paired difference", name=None))
+    return panel
+
+
+def _ranks(study: Study, label: LabelResults) -> Sheet:
+    rankings = first_rankings(label)
+    titles, rows = [Cell("Method")], {it["method"]: [Cell(it["method"])] for own in rankings[:1] for it in own}
+    for ranking in rankings:
+        first = ranking[0]
+        titles += [Cell(measure(first).partition(" (lesion-free")[0], f"{_group(first)}, n = {first['n']:,}"), Cell("Rank")]
+        for it in ranking:
+            spread = f"[{it['rank_low']}, {it['rank_high']}]" if it["rank_low"] is not None else ""
+            value = estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"]))
+            rows[it["method"]] += [value, Cell(str(it["rank"]), spread)]
+    note = "Mean [95% interval], and rank [the range of 95% of the resamples]."
+    return Sheet(study.heading("Methods", label), titles, list(rows.values()), note, "table")
+
+
+def _group(row: Row) -> str:
+    return str(row["group"]).replace("_", "-")
+
+
+def _differences(study: Study, tests: Sequence[Row], title: str) -> Sheet:
+    is_pair = len(study.names) == 2
+    rows = [
+        [
+            *([] if is_pair else [Cell(f"{it['method_a']} \N{MINUS SIGN} {it['method_b']}")]),
+            Cell(measure(it)),
+            count_cell(it["n"]),
+            estimate(it["difference"], it["ci_low"], it["ci_high"], unit_of(it["metric"])),
+            Cell(NONE if it["p_holm"] is None else "< 0.001" if it["p_holm"] < 0.001 else f"{it['p_holm']:.3f}"),
+            Cell(it["better"] or (NONE if it["same_cases"] else "not judged")),
+        ]
+        for it in tests
+    ]
+    titles = header(*([] if is_pair else ["Methods"]), "Measure", "n", "Difference", "p (Holm)", "Better")
+    note = f"{study.names[0]} minus {study.names[1]}. " * is_pair
+    note += f"Mean [95% interval]. Better: p < {ALPHA} after Holm's correction for {_test_count(study)}."
+    note += " Not judged: defined on different images for the two." * any(not it["same_cases"] for it in tests)
+    return Sheet(title, titles, rows, note, "table-differences", 1 if is_pair else 2)
+
+
+def _test_count(study: Study) -> str:
+    return counted(sum(p is not None for p in study.tables["comparison"]["p"]), "test")
+
+
+def _verdicts(tests: Sequence[Row]) -> list[Notice]:
+    wins: dict[str, dict[str, None]] = {}
+    for it in tests:
+        if it["better"]:
+            loser = it["method_b" if it["better"] == it["method_a"] else "method_a"]
+            wins.setdefault(f"{it['better']} is better than {loser}", {})[measure(it)] = None
+    texts = [f"{pair} in: {'; '.join(measures)}." for pair, measures in wins.items()]
+    texts = texts if len(texts) <= 4 else [f"In at least one measure, {listing(wins, 4)}."]
+    texts.append(
+        f"{'Otherwise, the' if wins else 'The'} methods cannot be told apart. They may still differ: see the intervals."
+    )
+    sizes = [it["n"] for it in tests if it["group"] == "lesioned"]
+    return [*(Notice("info", text) for text in texts), *small_sample(max(sizes, default=0), "lesioned image")]
+
+
+def _overview(study: Study) -> Sheet:
+    rows, titles = [], set()
+    for label in study.labels:
+        ranking = next((own for own in first_rankings(label) if own[0]["group"] == "lesioned"), [])
+        values = {it["method"]: estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"])) for it in ranking}
+        titles.update(map(measure, ranking))
+        decided = sum(bool(it["better"]) for it in label.rows("comparison"))
+        size = count_cell(ranking[0]["n"] if ranking else 0)
+        rows.append([Cell(label.name), size, *(values.get(it, Cell(NONE)) for it in study.names), count_cell(decided)])
+    note = f"{listing(sorted(titles))} in lesioned images: mean [95% interval]. Differences: tests with Holm's p < {ALPHA}."
+    return Sheet("Methods by label", header("Label", "n", *study.names, "Differences"), rows, note)
+
+
+def _cases(study: Study) -> Listing:
+    scores = study.tables["scores"]
+    metric = list(scores)[list(scores).index("clean") + 1 :]
+    name = metric[0] if metric else "clean"
+    by_image: dict[tuple[Any, ...], list[float | None]] = {}
+    for row in rows_of({it: scores[it] for it in ("case", "label", "slice", "lesioned", name) if it in scores}):
+        if row["lesioned"]:
+            by_image.setdefault((row["case"], row["label"], row.get("slice")), []).append(row[name])
+    table: Table = {column: [key[place] for key in by_image] for place, column in enumerate(("case", "label"))}
+    table |= {"slice": [key[2] for key in by_image]} if "slice" in scores else {}
+    known = [[float(it) for it in values if it is not None] for values in by_image.values()]
+    table["range"] = [max(it) - min(it) if it else None for it in known]
+    columns = {"slice": ("Slice", "")}
+    for place, method in enumerate(study.names):
+        table[str(place)] = [None if (it := values[place]) is None else float(it) for values in by_image.values()]
+        columns[str(place)] = (method, unit_of(name))
+    note = f"{measure({'metric': name, 'group': 'lesioned'})} in each lesioned image. The largest disagreement is first."
+    ordered = in_order(table, [-(it or 0) for it in table["range"]])
+    return study.listing("Cases", ordered, columns | {"range": ("Range", unit_of(name))}, note)
+
+
+def _methods(study: Study) -> list[str]:
+    comparison, thresholds = study.tables["comparison"], study.run["thresholds"]
+    used = "; ".join(text for name, text in _TESTS.items() if name in comparison["test"])
+    settings = replace(study.settings, threshold=None)
+    own = [f"{it:g} for {name}" for name, it in zip(study.names, thresholds.values(), strict=True) if it is not None]
+    return [
+        f"The methods {listing(study.names, 100)} were scored on the same references of "
+        f"{counted(study.run['counts']['cases'], 'case')} and compared using {study.version}.",
+        *input_sentences(settings),
+        *([f"Predicted values were foreground above {listing(own, 100)}."] if own else []),
+        f"Lesioned and lesion-free {'slices' if settings.slices else 'images'} were compared apart.",
+        *metric_sentences(settings, set(comparison["metric"])),
+        *interval_sentences(study.run["statistics"], "scans" if settings.slices else "images"),
+        f"Mean paired differences were tested ({used}), with Holm's correction over all {_test_count(study)}.",
+        f"Methods were ranked by their means, and again in each of {RESAMPLES:,} resamples.",
+    ]

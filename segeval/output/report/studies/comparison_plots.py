@@ -1,0 +1,84 @@
+"""The plots of a comparison, for one label."""
+
+import numpy as np
+
+from segeval.errors import counted
+from segeval.output.report.cells import Row, split_by, title
+from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, Series, XYChart
+from segeval.output.report.content import Plot
+from segeval.output.report.drawing import floats, shortened
+from segeval.output.report.labels import LabelResults
+from segeval.output.terminal import unit_of
+
+
+def measure(row: Row) -> str:
+    if row["group"] != "lesion_free":
+        return title(row["metric"])
+    return f"{'Share clean' if row['metric'] == 'dice' else title(row['metric'])} (lesion-free)"
+
+
+def first_rankings(label: LabelResults) -> list[list[Row]]:
+    """Each group's first ranked metric, best method first. That is Dice and the share clean, by default."""
+    rankings: dict[str, list[Row]] = {}
+    for row in label.rows("ranks"):
+        ranking = rankings.setdefault(row["group"], [])
+        ranking += [row] * (not ranking or ranking[0]["metric"] == row["metric"])
+    return list(rankings.values())
+
+
+def comparison_plots(label: LabelResults) -> list[Plot | None]:
+    rankings = first_rankings(label)
+    return [_differences(label), *(_cases(label, it) for it in rankings[:1]), *map(_stability, rankings)]
+
+
+def _differences(label: LabelResults) -> Plot | None:
+    """For two methods, every measure on the first one's scale. For more, the first measure of every pair."""
+    tests = [row for row in label.rows("comparison") if row["difference"] is not None]
+    if not tests:
+        return None
+    first, unit = tests[0], unit_of(tests[0]["metric"])
+    pairs = [f"{shortened(it['method_a'], 13)} \N{MINUS SIGN} {shortened(it['method_b'], 12)}" for it in tests]
+    if len({(it["method_a"], it["method_b"]) for it in tests}) == 1:
+        named = [(measure(it), it) for it in tests if unit_of(it["metric"]) == unit]
+        axis, about = f"Difference, {unit}".rstrip(", "), f"{first['method_a']} minus {first['method_b']}"
+    else:
+        named = [(pair, it) for pair, it in zip(pairs, tests, strict=True) if measure(it) == measure(first)]
+        axis, about = f"Difference in {measure(first)}", "The first method minus the second"
+    names, rows = zip(*named[:MOST_ROWS], strict=True)
+    sizes = [f"{it['n']:,}{' *' * bool(it['better'])}" for it in rows]
+    series = [Estimates.of(rows, ("difference", "ci_low", "ci_high"))]
+    chart = IntervalChart(Scale(axis), "At the right, n", names, sizes, series, zero_line=True)
+    caption = f"{about}: the mean and its 95% interval. A star marks a difference that holds after Holm's correction."
+    return Plot("differences", "Paired differences", caption, chart, chart.inches)
+
+
+def _cases(label: LabelResults, ranking: list[Row]) -> Plot | None:
+    if ranking[0]["group"] != "lesioned":
+        return None
+    metric, names = ranking[0]["metric"], [it["method"] for it in ranking[:2]]
+    scores = split_by(label.tables["scores"], "method")
+    y, x = (floats(scores[name][metric]) for name in names)
+    known = np.isfinite(x + y) & (floats(scores[names[0]]["lesioned"]) == 1)
+    is_score = not unit_of(metric) and ((0 <= x[known]) & (np.maximum(x, y)[known] <= 1) & (y[known] >= 0)).all()
+    scales = [Scale(f"{title(metric)}: {shortened(name)}", "score" if is_score else "linear") for name in names]
+    count = f"n = {counted(int(known.sum()), 'lesioned slice' if 'slice' in scores[names[0]] else 'lesioned image')}"
+    chart = XYChart(scales[1], scales[0], count, [Series(x[known], y[known])], diagonal=True)
+    return Plot("paired-cases", "The best two, case by case", "On the dotted line, they score the same.", chart)
+
+
+def _stability(ranking: list[Row]) -> Plot | None:
+    first, rows = ranking[0], ranking[:MOST_ROWS]
+    if first["rank_low"] is None:
+        return None
+    chart = IntervalChart(
+        Scale("Rank (1 is best)", "count"),
+        f"n = {first['n']:,}. At the right, the share of first places",
+        [it["method"] for it in rows],
+        [f"{it['share_first']:.0%}" for it in rows],
+        [Estimates.of(rows, ("rank", "rank_low", "rank_high"))],
+    )
+    caption = "The observed rank, and the range of 95% of the ranks when the cases are resampled."
+    if first["kendall_tau"] is not None:
+        caption += f" Mean Kendall's tau to the observed ranking: {first['kendall_tau']:.2f}."
+    name = f"ranks-{first['group'].replace('_', '-')}"
+    return Plot(name, f"Rank stability: {measure(first)}", caption, chart, chart.inches)

@@ -1,0 +1,131 @@
+"""The corrections that automatic masks needed."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+from segeval.errors import counted
+from segeval.output.report.cells import count_cell, estimate, small_sample, value_cell
+from segeval.output.report.charts import BarChart, Scale, Series, Stack, XYChart
+from segeval.output.report.content import Cell, Notice, Page, Panel, Plot, Sheet
+from segeval.output.report.definitions import input_sentences, interval_sentences
+from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
+from segeval.output.report.histograms import size_chart
+from segeval.output.report.labels import LabelResults
+from segeval.output.report.studies.study import Study, header, in_order
+from segeval.stats.summary import GROUPS
+
+_EFFORT = {
+    "untouched": ("Share left untouched", ""),
+    "edits": ("Edits", "edits"),
+    "added_ml": ("Added, mL", "mL"),
+    "removed_ml": ("Removed, mL", "mL"),
+    "apl_mm": ("Added path length, mm", "mm"),
+    "dice": ("Dice", ""),
+}
+_OPTIMISTIC = "A corrected mask favours the mask that it started from, so these scores are optimistic."
+
+
+def edits_page(study: Study) -> Page:
+    cases = study.tables["cases"]
+    study.notices.insert(0, Notice("caution", _OPTIMISTIC))
+    columns = {"corrected_ml": ("Corrected, mL", "mL")} | {it: _EFFORT[it] for it in list(_EFFORT)[1:]}
+    columns |= {f"{kind}_edits": (kind.capitalize(), "") for kind in dict.fromkeys(study.tables["kinds"]["edit"])}
+    return study.page(
+        "Edits to automatic masks",
+        [counted(len(set(cases["case"])), "case"), counted(len(study.tables["edits"]["edit"]), "edit")],
+        partial(_panel, study),
+        lambda label: [_kinds(label), _sizes(label), _effort(label)],
+        partial(_overview, study),
+        partial(_methods, study),
+        study.listing("Cases", in_order(cases, [-it for it in cases["edits"]]), columns, "The most edited is first."),
+    )
+
+
+def _cell(label: LabelResults, metric: str, group: str) -> Cell:
+    row = label.summary[metric]
+    return estimate(row[group], row[f"{group}_ci_low"], row[f"{group}_ci_high"], _EFFORT[metric][1])
+
+
+def _panel(study: Study, label: LabelResults) -> Panel:
+    sizes = [label.summary["images"][group] for group in GROUPS]
+    titles = [Cell("For an image"), Cell("Lesioned images", f"n = {sizes[0]:,}"), Cell("Lesion-free images", f"n = {sizes[1]:,}")]
+    rows = [[Cell(text), *(_cell(label, metric, group) for group in GROUPS)] for metric, (text, _) in _EFFORT.items()]
+    note = "Mean [95% interval]. An image is lesioned if its corrected mask has the label."
+    sheets = [Sheet(study.heading("Effort", label), titles, rows, note, "table"), _kinds_sheet(study, label)]
+    if rules := label.rows("rules"):
+        rows = [
+            header(it["delete_if"], f"{it['errors_fixed']:,} of {it['errors_seen']:,}", f"{it['true_lesions_lost']:,} of {it['true_lesions_seen']:,}")
+            for it in rules
+        ]
+        titles = header("Delete a lesion if", "False lesions fixed", "True lesions lost")
+        note = "Counted on subjects that the rule was not learned from."
+        sheets.append(Sheet("Proposed rules", titles, rows, note, "table-rules"))
+    return Panel(label.name, sheets, small_sample(sizes[0], "lesioned image"))
+
+
+def _kinds_sheet(study: Study, label: LabelResults) -> Sheet:
+    audited = Counter((it["edit"], it["audit"]) for it in label.rows("audit"))
+    verdicts = ("kept", "amended", "undone", "added") if "audit" in study.tables else ()
+    rows = [
+        [Cell(it["edit"]), count_cell(it["edits"]), count_cell(it["cases"]), value_cell(it["changed_ml"], "mL")]
+        + [count_cell(audited[it["edit"], verdict]) for verdict in verdicts]
+        for it in label.rows("kinds")
+    ]
+    titles = [*header("Edit", "Count", "Cases", "Changed, mL"), *(Cell(it.capitalize(), "by the audit") for it in verdicts)]
+    return Sheet("Kinds of edit", titles, rows, name="table-kinds")
+
+
+def _overview(study: Study) -> Sheet:
+    titles, rows = [Cell("Label")], [[Cell(label.name)] for label in study.labels]
+    for group in GROUPS:
+        titles += [Cell(text, group.replace("_", "-")) for text in ("n", "Edits", "Untouched")]
+        for row, label in zip(rows, study.labels, strict=True):
+            row += [count_cell(label.summary["images"][group]), *(_cell(label, it, group) for it in ("edits", "untouched"))]
+    return Sheet("Effort by label", titles, rows, "Mean for an image [95% interval].")
+
+
+def _kinds(label: LabelResults) -> Plot:
+    counts = label.column("edits", "kinds")
+    chart = BarChart(
+        Scale("Kind of edit"),
+        "Edits",
+        f"n = {counted(int(counts.sum()), 'edit')}",
+        [Stack(counts)],
+        names=label.tables["kinds"]["edit"],
+        tops=[f"{count:,.0f}" for count in counts],
+    )
+    return Plot("edit-kinds", "Kinds of edit", "An add mends a missed lesion, and a delete a false one.", chart)
+
+
+def _sizes(label: LabelResults) -> Plot | None:
+    volume = label.column("changed_ml", "edits")
+    if not (volume > 0).any():
+        return None
+    kinds = np.array(label.tables["edits"]["edit"])
+    parts = [(kinds == "add", "Add", ORANGE), (kinds == "delete", "Delete", VERMILION)]
+    chart = size_chart("Changed volume", "Edits", volume, [*parts, (~np.isin(kinds, ("add", "delete")), "Other", BLUE)])
+    return Plot("edit-sizes", "Sizes of the edits", "The volume that each edit added or removed.", chart)
+
+
+def _effort(label: LabelResults) -> Plot | None:
+    volume, edits = label.column("corrected_ml"), label.column("edits")
+    if not (known := volume > 0).any():
+        return None
+    scales = Scale("Corrected volume, mL (log scale)", "log"), Scale("Edits", "count")
+    chart = XYChart(*scales, f"n = {counted(int(known.sum()), 'lesioned image')}", [Series(volume[known], edits[known])])
+    return Plot("edits-by-volume", "Edits against lesion volume", "A point for each lesioned image.", chart)
+
+
+def _methods(study: Study) -> list[str]:
+    cases = counted(len(set(study.tables["cases"]["case"])), "case")
+    return [
+        f"The automatic masks of {cases} were compared with their corrected versions using {study.version}.",
+        *input_sentences(study.settings),
+        f"Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' "
+        f"{'numbered objects' if study.settings.instances else f'{study.settings.connectivity}-connected components'} overlap.",
+        "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",
+        *interval_sentences(study.run["settings"]),
+        _OPTIMISTIC,
+    ]
