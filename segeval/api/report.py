@@ -23,16 +23,15 @@ from segeval.output.report.drawing import Drawn, render
 from segeval.output.report.page import page_html
 from segeval.output.report.paper import paper_files
 from segeval.output.report.stored import as_stored, read_tables
-from segeval.pairing.patterns import is_pattern
 from segeval.output.report.studies.comparison import comparison_page
 from segeval.output.report.studies.edits import edits_page
 from segeval.output.report.studies.raters import raters_page
-from segeval.output.report.studies.volumes import volumes_page
 from segeval.output.report.studies.study import Study
+from segeval.output.report.studies.volumes import volumes_page
+from segeval.pairing.patterns import is_pattern
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.folder import ResultFolder
-from segeval.run.record import CaseRecord
 from segeval.run.store import load_result, read_run
 from segeval.stats.cohort import reduce_records
 from segeval.stats.labels import cohort_labels
@@ -150,9 +149,7 @@ def _cohort_page(
     return cohort_page(results, plotted, others, revisit), problems + revisit.problems
 
 
-def _scans(
-    options: PageOptions, run: dict[str, Any], names: list[str]
-) -> tuple[dict[str, Source] | None, list[str]]:
+def _scans(options: PageOptions, run: dict[str, Any], names: list[str]) -> tuple[dict[str, Source] | None, list[str]]:
     images = (options.images if isinstance(options, ReportOptions) else None) or run.get("images")
     try:
         return None if images is None else find_scans(Path(images), names), []

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from segeval.output.layout import number
-from segeval.output.report.content import Cell, Notice
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 from segeval.errors import counted
+from segeval.output.report.content import Cell, Notice
+from segeval.output.terminal import value_text
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 from segeval.stats.table import Table
 
 Row = Mapping[str, Any]
@@ -43,13 +43,13 @@ def title(name: str) -> str:
 
 
 def value_cell(value: float | None, unit: str = "") -> Cell:
-    return Cell(NONE if value is None else number(float(value), unit))
+    return Cell(NONE if value is None else value_text(float(value), unit))
 
 
 def estimate(value: float | None, low: float | None, high: float | None, unit: str = "") -> Cell:
     if value is None or low is None or high is None:
         return value_cell(value, unit)
-    return Cell(number(float(value), unit), f"[{number(float(low), unit)}, {number(float(high), unit)}]")
+    return Cell(value_text(float(value), unit), f"[{value_text(float(low), unit)}, {value_text(float(high), unit)}]")
 
 
 def summary_cell(row: Row, group: str, unit: str) -> Cell:
@@ -57,7 +57,7 @@ def summary_cell(row: Row, group: str, unit: str) -> Cell:
     if row[group] is None:
         return Cell(NONE)
     if unit == "mm" and row[f"{group}_n"] > 1:
-        median, q1, q3 = (number(float(row[f"{group}_{it}"]), unit) for it in ("median", "q1", "q3"))
+        median, q1, q3 = (value_text(float(row[f"{group}_{it}"]), unit) for it in ("median", "q1", "q3"))
         return Cell(median, f"({q1} to {q3})")
     return estimate(row[group], row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)
 
@@ -76,7 +76,7 @@ def listed(cells: Iterable[Any], unit: str = "") -> list[str]:
     column = list(cells)
     # A score of 1 is read from a CSV file as a whole number.
     kind = float if any(isinstance(it, float) for it in column) else int
-    texts = {it: "" if it is None else number(kind(it), unit) for it in set(column)}
+    texts = {it: "" if it is None else value_text(kind(it), unit) for it in set(column)}
     return [texts[it] for it in column]
 
 

@@ -24,6 +24,8 @@ def input_sentences(settings: Settings, *, with_roi: bool = False) -> Iterator[s
         yield "All non-zero values were joined into one label."
     elif settings.label:
         yield f"The labels were, by their values, {'; '.join(settings.label)}."
+    elif settings.labels:
+        yield "The labels were those of the data set's own label file."
     if settings.alias:
         yield f"These names were taken as the same structure: {'; '.join(settings.alias)}."
     for side, threshold in (("Predicted", settings.threshold), ("Reference", settings.ref_threshold)):
@@ -78,15 +80,18 @@ def _surface(settings: Settings, metrics: set[str]) -> Iterator[str]:
         yield f"Surface distances were measured between {between}: {in_words(used)}."
 
 
+def lesion_words(settings: Settings) -> str:
+    return "the numbered objects" if settings.instances else f"{settings.connectivity}-connected components"
+
+
 def _lesions(settings: Settings, metrics: set[str]) -> Iterator[str]:
-    lesions = "the numbered objects" if settings.instances else f"{settings.connectivity}-connected components"
     if settings.match_iou is None:
         rule = "a reference lesion was detected if any predicted voxel lay in it, and a predicted lesion that "
         rule += "overlapped none was a false positive"
     else:
         rule = f"they were matched one to one at an IoU of at least {settings.match_iou:g}, and an unmatched "
         rule += "predicted lesion was a false positive"
-    yield f"Lesions were {lesions}; {rule}."
+    yield f"Lesions were {lesion_words(settings)}; {rule}."
     if settings.min_lesion_ml:
         least = f"{settings.min_lesion_ml:g} mL"
         yield f"Reference lesions and false positives under {least} were left out of the lesion metrics."

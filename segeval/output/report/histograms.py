@@ -13,7 +13,9 @@ _MOST_EDGES = 9
 _FLOAT32_SLACK = 1 + 1e-6  # as in strata.csv, a spacing stored as float32 does not put 1 mL below 1 mL
 
 
-def size_chart(quantity: str, items: str, volumes_ml: Floats, parts: Sequence[tuple[NDArray[np.bool_], str, str]]) -> BarChart:
+def size_chart(
+    quantity: str, items: str, volumes_ml: Floats, parts: Sequence[tuple[NDArray[np.bool_], str, str]]
+) -> BarChart:
     """Each part is a stack: which items it holds, its name and its colour. Items without a volume are left out."""
     known, volumes_ml = volumes_ml > 0, volumes_ml * _FLOAT32_SLACK
     edges = _edges(volumes_ml[known].min(), volumes_ml[known].max())

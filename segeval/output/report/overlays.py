@@ -69,7 +69,7 @@ def _label(case: AlignedCase, name: str, spellings: frozenset[str]) -> Label:
 
 def _read_scan(source: Source, grid: Grid, settings: Settings) -> Scan:
     spacing_mm = None if settings.spacing is None else tuple(settings.spacing)
-    scan = read_mask(source, ReadRequest(np.inf, spacing_mm=spacing_mm, other_grid=lambda: grid))
+    scan = read_mask(source, ReadRequest(np.inf, spacing_mm=spacing_mm, other_grid=lambda: grid, is_scan=True))
     if len(scan.fields) != 1:
         raise InputError(source.path, "it is not one grey image", "Give a scan")
     (field,) = scan.fields.values()

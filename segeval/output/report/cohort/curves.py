@@ -5,9 +5,9 @@ import numpy as np
 from segeval.errors import counted
 from segeval.output.report.cells import estimate
 from segeval.output.report.charts import Scale, Series, XYChart
-from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import VERMILION
+from segeval.output.report.labels import LabelResults
 
 
 def curve_plots(label: LabelResults) -> list[Plot | None]:

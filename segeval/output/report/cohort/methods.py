@@ -2,16 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from segeval.errors import counted
-from segeval.metrics.declare import CROP_MISS_DISTANCE_MM
-from segeval.options.scoring import Settings
-from segeval.output.report.cells import in_words
 from segeval.output.report.cohort.results import Results
 from segeval.output.report.definitions import input_sentences, interval_sentences, metric_sentences
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
-from segeval.stats.resampling import RESAMPLES
+
 
 def methods_paragraph(results: Results) -> str:
     settings, run = results.cohort.settings, results.run

@@ -5,11 +5,9 @@ import numpy as np
 from segeval.errors import counted, listing
 from segeval.output.report.cells import SMALL_SAMPLE, sentence, small_sample
 from segeval.output.report.cohort.results import Results
-from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import Notice
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
+from segeval.output.report.labels import LabelResults
 from segeval.stats.table import rows_of
-
 
 
 def cohort_notices(results: Results) -> list[Notice]:

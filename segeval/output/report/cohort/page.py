@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from segeval.errors import UsageError, counted, suggestion
-from segeval.masks.names import name_key
+from segeval.errors import counted
 from segeval.output.report.charts import Scale, Series, XYChart
 from segeval.output.report.cohort.checklist import checklist
 from segeval.output.report.cohort.choosing import REQUESTED
@@ -14,10 +13,10 @@ from segeval.output.report.cohort.methods import methods_paragraph
 from segeval.output.report.cohort.notices import cohort_notices, label_notices, overview_notices
 from segeval.output.report.cohort.plots import DICE, dice_intervals, label_plots
 from segeval.output.report.cohort.results import Results
-from segeval.output.report.labels import FEW_LABELS, MOST_PANELS, LabelResults, labels_to_plot, why_unplotted
 from segeval.output.report.cohort.revisiting import Revisit
-from segeval.output.report.cohort.sheets import case_listing, detail_sheets, main_sheet, overview_sheet
+from segeval.output.report.cohort.sheets import case_listing, cohort_sheets, detail_sheets, main_sheet, overview_sheet
 from segeval.output.report.content import Overlay, Page, Panel, Plot, Sheet
+from segeval.output.report.labels import FEW_LABELS, MOST_PANELS, LabelResults, labels_to_plot, why_unplotted
 from segeval.output.report.overlays import overlay_plot
 from segeval.output.report.paper import file_names
 from segeval.stats.summary import COLUMNS
@@ -51,6 +50,7 @@ def cohort_page(results: Results, plotted: Sequence[str], others: Sequence[str],
         page.panels.insert(0, _overview(results, revisit))
         page.paper_plots += _overlay_plots("overlays", page.panels[0].overlays)
     if results.has_summary:
+        page.panels[0].details += cohort_sheets(results)
         page.methods, page.checks = methods_paragraph(results), checklist(results)
     return page
 

@@ -1,13 +1,11 @@
 """One label's plots. Each function gives None where the result holds nothing for it."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from segeval.errors import counted
-from segeval.masks.grid import Floats
 from segeval.output.layout import number
 from segeval.output.report.cells import split_by
 from segeval.output.report.charts import (
@@ -22,10 +20,10 @@ from segeval.output.report.charts import (
     XYChart,
 )
 from segeval.output.report.cohort.curves import curve_plots
-from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
 from segeval.output.report.histograms import size_chart
+from segeval.output.report.labels import LabelResults
 from segeval.stats.table import Table, rows_of
 
 DICE = Scale("Dice", "score")

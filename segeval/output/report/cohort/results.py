@@ -5,15 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from segeval.masks.grid import Floats
-from segeval.output.report.cells import Row, split_by
-from segeval.output.report.drawing import floats
 from segeval.output.report.labels import LabelResults, by_label
 from segeval.stats.cohort import Cohort
-from segeval.stats.table import Table, rows_of
+from segeval.stats.table import Table
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Back to the files that were scored: whether they are still the same, their scans, and their overlays."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from segeval.errors import UsageError, counted, listing
+from segeval.errors import counted, listing
 from segeval.options.scoring import Settings
 from segeval.output.report.cohort.choosing import Choice
 from segeval.output.report.content import Notice, Overlay
@@ -16,7 +15,6 @@ from segeval.output.report.overlays import Drawing, Job, draw_case
 from segeval.pairing.case import Case
 from segeval.pairing.finding import find_masks, is_single_mask
 from segeval.pairing.matching import match_names
-from segeval.readers.formats import sources_among
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.fingerprint import content_hashes

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from segeval.output.console import printable
-from segeval.output.report.cells import NONE, Row, count_cell, estimate, listed, summary_cell, title
+from segeval.output.report.cells import NONE, Row, count_cell, estimate, listed, summary_cell, title, value_cell
+from segeval.output.report.charts import MOST_ROWS
 from segeval.output.report.cohort.results import Results
-from segeval.output.report.labels import LabelResults
 from segeval.output.report.content import MOST_LISTED_ROWS, Cell, Listing, Sheet
+from segeval.output.report.labels import LabelResults
 from segeval.stats.summary import GROUPS, HEADLINE
 from segeval.stats.table import rows_of
 
@@ -80,7 +81,7 @@ def overview_sheet(results: Results) -> Sheet:
 
 def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sheet]:
     sheets = []
-    if strata := list(rows_of(label.tables.get("strata", {}))):
+    if strata := label.rows("strata"):
         units = {"lesion_load": f"{label.image.capitalize()}s by reference volume", "lesion_size": "Lesions by volume"}
         rows = [
             [
@@ -93,6 +94,15 @@ def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sh
         ]
         header = list(map(Cell, ("Of", "mL", "Metric", "n", "Value [95% interval]")))
         sheets.append(Sheet("By lesion size", header, rows, name=f"table-sizes{ending}", text_columns=3))
+    if groups := [row for row in label.rows("groups") if row["metric"] == "dice"][:MOST_ROWS]:
+        rows = [
+            [Cell(it["group_by"]), Cell(it["group"] or "(none)")]
+            + [cell for group in GROUPS for cell in (count_cell(it[f"{group}_n"]), summary_cell(it, group, ""))]
+            for it in groups
+        ]
+        header = [Cell("By"), Cell("Group"), Cell("n", "lesioned"), Cell("Dice")]
+        header += [Cell("n", "lesion-free"), Cell("Share clean")]
+        sheets.append(Sheet("By subgroup", header, rows, _HOW_TO_READ, f"table-groups{ending}", text_columns=2))
     if label.statistics:
         rows = [[Cell(name), count_cell(it["n"]), _statistic_cell(name, it)] for name, it in label.statistics.items()]
         header = list(map(Cell, ("Statistic", "n", "Value [95% interval]")))
@@ -105,6 +115,30 @@ def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sh
         ]
         note = f"Named as in summary.csv: for lesion-free {label.image}s, dice is the share clean. {_HOW_TO_READ}"
         sheets.append(Sheet("Every metric", _group_header(label), rows, note))
+    return sheets
+
+
+def cohort_sheets(results: Results) -> list[Sheet]:
+    """Those that belong to no one label."""
+    sheets = []
+    if scores := list(rows_of(results.tables.get("protocol_summary", {})))[: 4 * MOST_ROWS]:
+        rows = [
+            [Cell(it["label"] or "all"), Cell(it["metric"]), count_cell(it["n"]), value_cell(it["value"])]
+            for it in scores
+        ]
+        header = list(map(Cell, ("Label", "Metric", "n", "Value")))
+        note = "Under the protocol's own rules, also for empty masks, so these may differ from the result above."
+        sheets.append(Sheet(f"Protocol {scores[0]['protocol']}", header, rows, note, "table-protocol", text_columns=2))
+    if means := list(rows_of(results.tables.get("label_average", {}))):
+        rows = [
+            [
+                Cell(title(it["metric"])),
+                count_cell(it["n"]),
+                estimate(it["value"], it["ci_low"], it["ci_high"], results.units[it["metric"]]),
+            ]
+            for it in means
+        ]
+        sheets.append(Sheet("Averaged over labels", list(map(Cell, ("Metric", "n", "Mean [95% interval]"))), rows))
     return sheets
 
 

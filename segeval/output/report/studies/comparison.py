@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from segeval.errors import counted, listing
-from segeval.options.scoring import Settings
 from segeval.output.report.cells import NONE, Row, count_cell, estimate, small_sample
 from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Sheet
 from segeval.output.report.definitions import input_sentences, interval_sentences, metric_sentences
@@ -58,7 +57,10 @@ def _ranks(study: Study, label: LabelResults) -> Sheet:
     titles, rows = [Cell("Method")], {it["method"]: [Cell(it["method"])] for own in rankings[:1] for it in own}
     for ranking in rankings:
         first = ranking[0]
-        titles += [Cell(measure(first).partition(" (lesion-free")[0], f"{_group(first)}, n = {first['n']:,}"), Cell("Rank")]
+        titles += [
+            Cell(measure(first).partition(" (lesion-free")[0], f"{_group(first)}, n = {first['n']:,}"),
+            Cell("Rank"),
+        ]
         for it in ranking:
             spread = f"[{it['rank_low']}, {it['rank_high']}]" if it["rank_low"] is not None else ""
             value = estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"]))
@@ -111,15 +113,17 @@ def _verdicts(tests: Sequence[Row]) -> list[Notice]:
 
 
 def _overview(study: Study) -> Sheet:
-    rows, titles = [], set()
+    rows, titles = [], set[str]()
     for label in study.labels:
         ranking = next((own for own in first_rankings(label) if own[0]["group"] == "lesioned"), [])
-        values = {it["method"]: estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"])) for it in ranking}
+        values = {
+            it["method"]: estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"])) for it in ranking
+        }
         titles.update(map(measure, ranking))
         decided = sum(bool(it["better"]) for it in label.rows("comparison"))
         size = count_cell(ranking[0]["n"] if ranking else 0)
         rows.append([Cell(label.name), size, *(values.get(it, Cell(NONE)) for it in study.names), count_cell(decided)])
-    note = f"{listing(sorted(titles))} in lesioned images: mean [95% interval]. Differences: tests with Holm's p < {ALPHA}."
+    note = f"{listing(sorted(titles))} in lesioned images: mean [95% interval]. Differences: Holm's p < {ALPHA}."
     return Sheet("Methods by label", header("Label", "n", *study.names, "Differences"), rows, note)
 
 
@@ -139,7 +143,9 @@ def _cases(study: Study) -> Listing:
     for place, method in enumerate(study.names):
         table[str(place)] = [None if (it := values[place]) is None else float(it) for values in by_image.values()]
         columns[str(place)] = (method, unit_of(name))
-    note = f"{measure({'metric': name, 'group': 'lesioned'})} in each lesioned image. The largest disagreement is first."
+    note = (
+        f"{measure({'metric': name, 'group': 'lesioned'})} in each lesioned image. The largest disagreement is first."
+    )
     ordered = in_order(table, [-(it or 0) for it in table["range"]])
     return study.listing("Cases", ordered, columns | {"range": ("Range", unit_of(name))}, note)
 

@@ -59,7 +59,7 @@ def _cases(label: LabelResults, ranking: list[Row]) -> Plot | None:
     scores = split_by(label.tables["scores"], "method")
     y, x = (floats(scores[name][metric]) for name in names)
     known = np.isfinite(x + y) & (floats(scores[names[0]]["lesioned"]) == 1)
-    is_score = not unit_of(metric) and ((0 <= x[known]) & (np.maximum(x, y)[known] <= 1) & (y[known] >= 0)).all()
+    is_score = not unit_of(metric) and ((x[known] >= 0) & (np.maximum(x, y)[known] <= 1) & (y[known] >= 0)).all()
     scales = [Scale(f"{title(metric)}: {shortened(name)}", "score" if is_score else "linear") for name in names]
     count = f"n = {counted(int(known.sum()), 'lesioned slice' if 'slice' in scores[names[0]] else 'lesioned image')}"
     chart = XYChart(scales[1], scales[0], count, [Series(x[known], y[known])], diagonal=True)

@@ -9,7 +9,7 @@ from segeval.errors import counted
 from segeval.output.report.cells import count_cell, estimate, small_sample, value_cell
 from segeval.output.report.charts import BarChart, Scale, Series, Stack, XYChart
 from segeval.output.report.content import Cell, Notice, Page, Panel, Plot, Sheet
-from segeval.output.report.definitions import input_sentences, interval_sentences
+from segeval.output.report.definitions import input_sentences, interval_sentences, lesion_words
 from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
 from segeval.output.report.histograms import size_chart
 from segeval.output.report.labels import LabelResults
@@ -50,13 +50,21 @@ def _cell(label: LabelResults, metric: str, group: str) -> Cell:
 
 def _panel(study: Study, label: LabelResults) -> Panel:
     sizes = [label.summary["images"][group] for group in GROUPS]
-    titles = [Cell("For an image"), Cell("Lesioned images", f"n = {sizes[0]:,}"), Cell("Lesion-free images", f"n = {sizes[1]:,}")]
+    titles = [
+        Cell("For an image"),
+        Cell("Lesioned images", f"n = {sizes[0]:,}"),
+        Cell("Lesion-free images", f"n = {sizes[1]:,}"),
+    ]
     rows = [[Cell(text), *(_cell(label, metric, group) for group in GROUPS)] for metric, (text, _) in _EFFORT.items()]
     note = "Mean [95% interval]. An image is lesioned if its corrected mask has the label."
     sheets = [Sheet(study.heading("Effort", label), titles, rows, note, "table"), _kinds_sheet(study, label)]
     if rules := label.rows("rules"):
         rows = [
-            header(it["delete_if"], f"{it['errors_fixed']:,} of {it['errors_seen']:,}", f"{it['true_lesions_lost']:,} of {it['true_lesions_seen']:,}")
+            header(
+                it["delete_if"],
+                f"{it['errors_fixed']:,} of {it['errors_seen']:,}",
+                f"{it['true_lesions_lost']:,} of {it['true_lesions_seen']:,}",
+            )
             for it in rules
         ]
         titles = header("Delete a lesion if", "False lesions fixed", "True lesions lost")
@@ -73,7 +81,10 @@ def _kinds_sheet(study: Study, label: LabelResults) -> Sheet:
         + [count_cell(audited[it["edit"], verdict]) for verdict in verdicts]
         for it in label.rows("kinds")
     ]
-    titles = [*header("Edit", "Count", "Cases", "Changed, mL"), *(Cell(it.capitalize(), "by the audit") for it in verdicts)]
+    titles = [
+        *header("Edit", "Count", "Cases", "Changed, mL"),
+        *(Cell(it.capitalize(), "by the audit") for it in verdicts),
+    ]
     return Sheet("Kinds of edit", titles, rows, name="table-kinds")
 
 
@@ -82,7 +93,10 @@ def _overview(study: Study) -> Sheet:
     for group in GROUPS:
         titles += [Cell(text, group.replace("_", "-")) for text in ("n", "Edits", "Untouched")]
         for row, label in zip(rows, study.labels, strict=True):
-            row += [count_cell(label.summary["images"][group]), *(_cell(label, it, group) for it in ("edits", "untouched"))]
+            row += [
+                count_cell(label.summary["images"][group]),
+                *(_cell(label, it, group) for it in ("edits", "untouched")),
+            ]
     return Sheet("Effort by label", titles, rows, "Mean for an image [95% interval].")
 
 
@@ -114,7 +128,9 @@ def _effort(label: LabelResults) -> Plot | None:
     if not (known := volume > 0).any():
         return None
     scales = Scale("Corrected volume, mL (log scale)", "log"), Scale("Edits", "count")
-    chart = XYChart(*scales, f"n = {counted(int(known.sum()), 'lesioned image')}", [Series(volume[known], edits[known])])
+    chart = XYChart(
+        *scales, f"n = {counted(int(known.sum()), 'lesioned image')}", [Series(volume[known], edits[known])]
+    )
     return Plot("edits-by-volume", "Edits against lesion volume", "A point for each lesioned image.", chart)
 
 
@@ -123,8 +139,8 @@ def _methods(study: Study) -> list[str]:
     return [
         f"The automatic masks of {cases} were compared with their corrected versions using {study.version}.",
         *input_sentences(study.settings),
-        f"Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' "
-        f"{'numbered objects' if study.settings.instances else f'{study.settings.connectivity}-connected components'} overlap.",
+        f"Lesions were {lesion_words(study.settings)}.",
+        "Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' lesions overlap.",
         "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",
         *interval_sentences(study.run["settings"]),
         _OPTIMISTIC,

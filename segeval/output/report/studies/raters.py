@@ -70,8 +70,12 @@ def _cell(row: Row) -> Cell:
 
 def _panel(study: Study, label: LabelResults) -> Panel:
     found = _statistics(label)
-    rows = [[Cell(text), _cell(found[it]), count_cell(found[it]["n"])] for it, text in _STATISTICS.items() if it in found]
-    sheet = Sheet(study.heading("Agreement", label), header("Statistic", "Value [95% interval]", "Cases"), rows, name="table")
+    rows = [
+        [Cell(text), _cell(found[it]), count_cell(found[it]["n"])] for it, text in _STATISTICS.items() if it in found
+    ]
+    sheet = Sheet(
+        study.heading("Agreement", label), header("Statistic", "Value [95% interval]", "Cases"), rows, name="table"
+    )
     notices = small_sample(found["dice"]["n"], "marked case")
     if "within_rater_variation" in found:
         verdict, margin = found["within_rater_variation"]["value"], found["dice_margin"]["value"]
@@ -81,7 +85,9 @@ def _panel(study: Study, label: LabelResults) -> Panel:
 
 
 def _overview(study: Study) -> Sheet:
-    shown = [it for it in ("dice", "presence_kappa", "volume_icc", "dice_difference") if it in _statistics(study.labels[0])]
+    shown = [
+        it for it in ("dice", "presence_kappa", "volume_icc", "dice_difference") if it in _statistics(study.labels[0])
+    ]
     rows = []
     for label in study.labels:
         found = _statistics(label)
@@ -132,7 +138,7 @@ def _methods(study: Study) -> list[str]:
         "staple": "estimated by STAPLE",
     }.get(options["consensus"], f"the {options['consensus']} of the masks")
     sentences = [
-        f"Agreement between {counted(len(study.names), 'rater')} ({listing(study.names, 100)}) was measured using {study.version}.",
+        f"Agreement between the raters {listing(study.names, 100)} was measured using {study.version}.",
         *input_sentences(study.settings),
         "Dice = 2TP/(2TP+FP+FN) was averaged over each case's pairs of raters, leaving out pairs of empty masks.",
         "Agreement on the presence of a lesion is Fleiss' kappa, and on volume ICC(A,1).",
@@ -142,6 +148,6 @@ def _methods(study: Study) -> list[str]:
         margin = "the raters' own standard deviation" if options["margin"] is None else f"{options['margin']:g}"
         sentences.append(
             "The method and each left-out rater were scored against the same consensus of the other raters. The method "
-            f"counted as within the raters' variation if the whole interval of that difference lay above minus {margin}."
+            f"was within the raters' variation if the interval of that difference lay above minus {margin}."
         )
     return [*sentences, *interval_sentences(options)]

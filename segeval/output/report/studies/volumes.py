@@ -7,7 +7,7 @@ from segeval.errors import counted
 from segeval.output.report.cells import NONE, count_cell, value_cell
 from segeval.output.report.charts import Scale, Series, XYChart
 from segeval.output.report.content import Cell, Notice, Page, Panel, Plot, Sheet
-from segeval.output.report.definitions import input_sentences
+from segeval.output.report.definitions import input_sentences, lesion_words
 from segeval.output.report.drawing import BLUE, VERMILION, floats
 from segeval.output.report.histograms import size_chart
 from segeval.output.report.labels import LabelResults
@@ -29,7 +29,9 @@ def volumes_page(study: Study) -> Page:
     if review["case"]:
         cases = counted(len(set(review["case"])), "case")
         study.notices.insert(0, Notice("caution", f"To review: {counted(len(review['case']), 'outlier')} in {cases}."))
-    largest_first = in_order(volumes, [-(it or 0) for it in volumes["voxels" if None in volumes["volume_ml"] else "volume_ml"]])
+    largest_first = in_order(
+        volumes, [-(it or 0) for it in volumes["voxels" if None in volumes["volume_ml"] else "volume_ml"]]
+    )
     page = study.page(
         "Volumes",
         [counted(len(set(volumes["case"])), "case")],
@@ -46,11 +48,23 @@ def volumes_page(study: Study) -> Page:
 def _summary(title: str, labels: Sequence[LabelResults]) -> Sheet:
     rows = []
     for it in (row for label in labels for row in label.rows("summary")):
-        median, q1, q3, least, most = (value_cell(it[f"{name}_ml"], "mL") for name in ("median", "q1", "q3", "min", "max"))
+        median, q1, q3, least, most = (
+            value_cell(it[f"{name}_ml"], "mL") for name in ("median", "q1", "q3", "min", "max")
+        )
         middle = Cell(median.text, f"({q1.text} to {q3.text})" if median.text != NONE and it["lesioned"] > 1 else "")
-        rows.append([Cell(it["label"]), *(count_cell(it[name]) for name in ("lesioned", "lesion_free", "lesions")), middle, least, most])
+        rows.append(
+            [
+                Cell(it["label"]),
+                *(count_cell(it[name]) for name in ("lesioned", "lesion_free", "lesions")),
+                middle,
+                least,
+                most,
+            ]
+        )
     titles = header("Label", "Lesioned", "Lesion-free", "Lesions", "Median, mL", "Least", "Most")
-    return Sheet(title, titles, rows, "The volumes are those of the cases that have the label: median (quartiles).", "table")
+    return Sheet(
+        title, titles, rows, "The volumes are those of the cases that have the label: median (quartiles).", "table"
+    )
 
 
 def _review(study: Study) -> Sheet:
@@ -91,9 +105,9 @@ def _counts(label: LabelResults) -> Plot | None:
 def _methods(study: Study) -> list[str]:
     settings, cases = study.settings, counted(len(set(study.tables["volumes"]["case"])), "case")
     return [
-        f"Volumes were measured in the masks of {cases} using {study.version}, as the number of voxels times their volume.",
+        f"Volumes were measured in the masks of {cases} using {study.version} by counting voxels.",
         *input_sentences(settings),
-        f"Lesions were {'the numbered objects' if settings.instances else f'{settings.connectivity}-connected components'}.",
+        f"Lesions were {lesion_words(settings)}.",
         f"A case or lesion was listed for review if it lay {study.run['settings']['outlier_score']:g} robust standard "
         "deviations or more from its label's median, or if it lacked a label that nearly all cases had.",
     ]
