@@ -1,6 +1,7 @@
 """The three kinds of chart. Each is plain data that draws itself, so that a worker can be handed one."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from segeval.masks.grid import Floats
@@ -20,8 +23,8 @@ MOST_ROWS = 120  # of an IntervalChart that still fits a page
 _MOST_VECTOR_POINTS = 400  # more become one picture within the SVG, whose size then stops growing
 # Margins are fixed, as fitting them would draw each figure twice.
 _LEFT_INCHES, _RIGHT_INCHES, _BOTTOM_INCHES, _TOP_INCHES = 0.56, 0.14, 0.42, 0.36
-_ROW_INCHES, _LETTER_INCHES, _WIDE_INCHES = 0.14, 0.062, 7.2
-_MOST_ROWS_IN_ONE_COLUMN = 20
+_ROW_INCHES, _WIDE_INCHES = 0.14, 7.2
+_MOST_ROWS_IN_ONE_COLUMN, _NARROW_LETTERS = 20, 28
 
 
 class Scale(NamedTuple):
@@ -145,17 +148,20 @@ class IntervalChart:
     def inches(self) -> tuple[float, float]:
         rows = math.ceil(len(self.names) / self._columns)
         height = rows * _ROW_INCHES * (0.7 + 0.3 * len(self.series)) + _BOTTOM_INCHES + _TOP_INCHES
-        return PLOT_INCHES[0] if self._columns == 1 else _WIDE_INCHES, max(height, PLOT_INCHES[1])
+        is_wide = self._columns > 1 or max(map(len, self.names)) > _NARROW_LETTERS
+        return _WIDE_INCHES if is_wide else PLOT_INCHES[0], max(height, PLOT_INCHES[1])
 
     def __call__(self, figure: Figure) -> None:
-        names = [shortened(name) for name in self.names]
-        left = 0.16 + _LETTER_INCHES * max(sum(1.7 if ord(it) > 0x2E7F else 1 for it in name) for name in names)
-        right = 0.1 + _LETTER_INCHES * max(map(len, self.sizes))
+        names = [shortened(name, 2 * _NARROW_LETTERS // self._columns) for name in self.names]
+        left, right = (0.16 + max(map(_width_inches, set(texts))) for texts in (names, self.sizes))
+        most_left = 0.6 * figure.get_figwidth() / self._columns
         per_column = math.ceil(len(names) / self._columns)
         extent = np.concatenate([[0.0] * self.zero_line, *(part for it in self.series for part in it[:3])])
         for column in range(self._columns):
             part = slice(column * per_column, (column + 1) * per_column)
-            axes = _new_axes(figure, "" if column else self.count, (min(left, 2.0), right), (column, self._columns))
+            axes = _new_axes(
+                figure, "" if column else self.count, (min(left, most_left), right), (column, self._columns)
+            )
             axes.grid(axis="x")
             rows = np.arange(len(names[part]))
             for number, (values, lows, highs, label, color, marker) in enumerate(self.series):
@@ -175,6 +181,13 @@ class IntervalChart:
             axes.set(ylim=(per_column - 0.4, -0.6), yticks=())
             _set_scale(axes, "x", self.x, extent)
             _legend(axes)
+
+
+def _width_inches(text: str) -> float:
+    """Of a row's name. East Asian letters come from another font, in which they are square."""
+    narrow = "".join(it for it in text if unicodedata.east_asian_width(it) not in "WF")
+    points = text_to_path.get_text_width_height_descent(narrow, FontProperties(size=7), ismath=False)[0]
+    return (points + 7 * (len(text) - len(narrow))) / 72
 
 
 def _new_axes(

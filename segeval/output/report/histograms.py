@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from segeval.errors import counted
 from segeval.masks.grid import Floats
 from segeval.output.report.charts import BarChart, Scale, Stack
 
@@ -23,7 +24,13 @@ def size_chart(
         Stack(np.histogram(volumes_ml[which & known], edges)[0].astype(np.float64), name, color)
         for which, name, color in parts
     ]
-    return BarChart(Scale(f"{quantity}, mL (log scale)"), items, f"n = {known.sum():,}", stacks, edges=edges)
+    return BarChart(
+        Scale(f"{quantity}, mL (log scale)"),
+        items,
+        f"n = {counted(int(known.sum()), items.lower().removesuffix('s'))}",
+        stacks,
+        edges=edges,
+    )
 
 
 def _edges(low: float, high: float) -> list[float]:

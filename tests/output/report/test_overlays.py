@@ -1,9 +1,15 @@
+import re
+
 import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
 from PIL import Image
 
+from segeval.masks.grid import Grid
+from segeval.masks.mask import Mask
+from segeval.masks.region import Region
+from segeval.studies.dicom_writing import write_rtstruct, write_scan, write_seg
 from tests.report_support import AGREED, EXTRA, MISSED, Plane, Report
 from tests.support import boxes, oblique
 
@@ -110,3 +116,32 @@ def test_a_picture_has_one_plane_as_it_is_stored_and_no_sides(cli, tmp_path):
     assert all(a.mean() < b.mean() for a, b in zip(plane.where(MISSED), plane.where(AGREED), strict=True))
     assert "Dice against lesion volume" not in report.plots
     assert "not met Add a spatial metric. It needs a physical size" in report.text("methods")
+
+
+def test_a_colour_photograph_is_drawn_in_grey(cli, tmp_path):
+    mask, photograph = np.zeros((40, 60), np.uint8), np.full((40, 60, 3), (200, 30, 30), np.uint8)
+    mask[10:30, 10:50], photograph[:, :30] = 1, (20, 0, 60)
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    Image.fromarray(photograph).save(tmp_path / "eye.png")
+    paths = ["-r", tmp_path / "mask.png", "-p", tmp_path / "mask.png", "--images", tmp_path / "eye.png"]
+    cli("evaluate", *paths, "-o", tmp_path / "out", "--metrics", "dice", "--report")
+    (figure,) = Report(tmp_path / "out").overlays.values()
+    row = Plane(figure, "").scan[160]
+    assert row[:150].max() < 10 < 245 < row[170:].min()
+
+
+@pytest.mark.parametrize("write", [write_seg, write_rtstruct])
+def test_a_dicom_mask_is_drawn_on_its_series_and_no_identifier_gets_out(cli, tmp_path, write):
+    grid = Grid.from_xyz(SHAPE, RAS)
+    write_scan(tmp_path / "scans" / "1.2.3", SCAN.T.copy(), grid, "Secret")
+    for role, array in (("ref", REF), ("pred", PRED)):
+        (tmp_path / role).mkdir()
+        write(tmp_path / role / "a.dcm", Mask("", grid, {"1": Region.from_array(array.T.copy())}), "Secret")
+    paths = ["-r", tmp_path / "ref", "-p", tmp_path / "pred", "--images", tmp_path / "scans"]
+    assert cli("evaluate", *paths, "-o", tmp_path / "out", "--metrics", "dice", "--report").status == 0
+    report = Report(tmp_path / "out")
+    plane = Plane(next(iter(report.overlays.values())), "axial")
+    assert marks_beside(plane, MISSED, AGREED) == {"L", "A"}
+    assert plane.scan[160, -40] > plane.scan[160, 40] + 100
+    assert "Secret" not in report.html
+    assert not re.search(r"\d+(\.\d+){3}|2\.25\.\d", report.html)

@@ -27,7 +27,9 @@ _TESTS = {
 
 def comparison_page(study: Study) -> Page:
     facts = [counted(len(study.names), "method"), counted(study.run["counts"]["cases"], "case")]
-    study.notices.append(Notice("info", "All methods were scored on identical references, with the same settings."))
+    study.notices.append(
+        Notice("info", "All methods were scored on identical references, with the same metric settings.")
+    )
     return study.page(
         "Comparison of methods",
         facts,
@@ -66,7 +68,7 @@ def _ranks(study: Study, label: LabelResults) -> Sheet:
             value = estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"]))
             rows[it["method"]] += [value, Cell(str(it["rank"]), spread)]
     note = "Mean [95% interval], and rank [the range of 95% of the resamples]."
-    return Sheet(study.heading("Methods", label), titles, list(rows.values()), note, "table")
+    return Sheet(study.heading("Ranking", label), titles, list(rows.values()), note, "table")
 
 
 def _group(row: Row) -> str:
@@ -88,7 +90,7 @@ def _differences(study: Study, tests: Sequence[Row], title: str) -> Sheet:
     ]
     titles = header(*([] if is_pair else ["Methods"]), "Measure", "n", "Difference", "p (Holm)", "Better")
     note = f"{study.names[0]} minus {study.names[1]}. " * is_pair
-    note += f"Mean [95% interval]. Better: p < {ALPHA} after Holm's correction for {_test_count(study)}."
+    note += f"Mean [95% interval, uncorrected]. Better: p < {ALPHA} after Holm's correction for {_test_count(study)}."
     note += " Not judged: defined on different images for the two." * any(not it["same_cases"] for it in tests)
     return Sheet(title, titles, rows, note, "table-differences", 1 if is_pair else 2)
 

@@ -37,7 +37,7 @@ def _differences(label: LabelResults) -> Plot | None:
     if not tests:
         return None
     first, unit = tests[0], unit_of(tests[0]["metric"])
-    pairs = [f"{shortened(it['method_a'], 13)} \N{MINUS SIGN} {shortened(it['method_b'], 12)}" for it in tests]
+    pairs = [f"{shortened(it['method_a'], 26)} \N{MINUS SIGN} {shortened(it['method_b'], 26)}" for it in tests]
     if len({(it["method_a"], it["method_b"]) for it in tests}) == 1:
         named = [(measure(it), it) for it in tests if unit_of(it["metric"]) == unit]
         axis, about = f"Difference, {unit}".rstrip(", "), f"{first['method_a']} minus {first['method_b']}"

@@ -103,7 +103,7 @@ def _pairs(label: LabelResults) -> Plot | None:
     chart = IntervalChart(
         Scale("Dice", "score"),
         "At the right, n: the cases that the first rater marked",
-        [f"{shortened(it['rater_a'], 13)}, {shortened(it['rater_b'], 13)}" for it in rows],
+        [f"{shortened(it['rater_a'], 26)}, {shortened(it['rater_b'], 26)}" for it in rows],
         [f"{it['lesioned_n']:,}" for it in rows],
         [Estimates.of(rows, ("lesioned", "lesioned_ci_low", "lesioned_ci_high"))],
     )

@@ -134,7 +134,8 @@ def _notes(run: Mapping[str, Any], short: Mapping[str, str], *, hide: bool) -> l
     metadata = run.get("statistics", run["settings"]).get("metadata")
     for path, name in {**short, **({metadata: "the metadata"} if metadata else {})}.items():
         notes = [note.replace(path, name) for note in notes]
-    return [Notice("caution", f"{sentence(note).rstrip('.')}.") for note in notes]
+    names = (*run.get("methods", ()), *short.values())  # these keep their own first letter
+    return [Notice("caution", f"{(it if it.startswith(names) else sentence(it)).rstrip('.')}.") for it in notes]
 
 
 def header(*titles: str) -> list[Cell]:
