@@ -19,7 +19,10 @@ _MOST_SUGGESTIONS = 10
 
 def pair_cases(options: InputOptions) -> Pairing:
     problems: list[UsageError] = []
-    pairing = pair_what_can_be(options, problems)
+    try:
+        pairing = pair_what_can_be(options, problems)
+    except UsageError as error:
+        problems.append(error)
     if len(problems) > 1:
         first = problems[0]
         more = f"{first.remedy}. `segeval check` lists this and {counted(len(problems) - 1, 'more problem')}"
@@ -63,7 +66,12 @@ def _by_name(options: InputOptions, images: Path | None, problems: list[UsageErr
     if options.ref is None or options.pred is None:
         raise UsageError("--ref and --pred", "both are needed", "Give -r REF -p PRED, or --pairs FILE.csv")
     ref_path, pred_path = Path(options.ref), Path(options.pred)
-    refs = require_masks(ref_path, "--ref", images, problems)
+    try:
+        refs = require_masks(ref_path, "--ref", images, problems)
+    except UsageError as error:
+        problems.append(error)
+        find_masks(pred_path, "--pred", images, problems)  # for its own problems
+        return Pairing([])
     is_one_ref, is_one_pred = len(refs) == 1 and is_single_mask(ref_path), is_single_mask(pred_path)
     preds = (require_masks if is_one_pred else find_masks)(pred_path, "--pred", images, problems)
     # A single mask goes by the name of its case, whatever its file is called.
@@ -82,7 +90,7 @@ def _renamed(found: dict[str, Source], name: str) -> dict[str, Source]:
 
 def _only_case(pairing: Pairing, name: str, where: FilePath | None, problems: list[UsageError]) -> Pairing:
     cases = [case for case in pairing.cases if case.name == name]
-    if not cases:
+    if pairing.cases and not cases:
         cause = f"no reference is named {name}{suggestion(name, (case.name for case in pairing.cases))}"
         problems.append(UsageError("--case", cause, f"Name one of the cases in {where}"))
     is_paired = all(case.pred is not None for case in cases)

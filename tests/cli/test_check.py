@@ -78,6 +78,11 @@ def test_check_ends_as_evaluate_does(tmp_path, cli, pred, options, status):
     assert (cli("check", *arguments).status, cli("evaluate", *arguments).status) == (status, status)
 
 
+def test_both_wrong_paths_are_named(tmp_path, cli):
+    outcome = cli("check", "-r", tmp_path / "a", "-p", tmp_path / "b")
+    assert (outcome.status, "given to --ref" in outcome.stderr, "given to --pred" in outcome.stderr) == (2, True, True)
+
+
 def test_a_result_folder_that_evaluate_would_refuse(tmp_path, cli):
     refs, preds = save_cohort(tmp_path, {"a": (MASK, MASK)})
     (tmp_path / "summary.csv").write_text("mine")
