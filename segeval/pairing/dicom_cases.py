@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from segeval.pairing.dicom_series import Series, identify, named_series, only_series_in_frame, series_among
+from segeval.pairing.dicom_series import Series, identify_all, named_series, only_series_in_frame, series_among
 from segeval.pairing.folders import Parts
 from segeval.readers.dicom.identity import Identity
 from segeval.readers.formats import split_extension
@@ -25,7 +25,7 @@ class DicomCases:
         self._series: dict[Parts, list[Series]] = {}
         self._drawings: list[tuple[Parts, Identity]] = []
         for parts, paths in files.items():
-            identities = [file for file in map(identify, paths) if file.kind != "other"]
+            identities = [file for file in identify_all(tuple(paths)) if file.kind != "other"]
             self._series[parts] = series_among(identities)
             taken = {path for series in self._series[parts] for path in series.files}
             self._drawings += [(parts, file) for file in identities if file.path not in taken]
@@ -69,10 +69,10 @@ class DicomCases:
         # It names none that is here: those of its frame of reference, in its folder or its case folder.
         for above in _lineage(parts)[:2]:
             is_case_folder = bool(above) and self._drawings_below[above] == 1
+            near = [series for _, series in self._series_below[above]] if is_case_folder else self._series[parts]
             near = [
-                series for place, series in (self._series_below[above] if is_case_folder else []) if place != parts
-            ] + [series for series in self._series[parts] if not series.is_multi_frame]
-            near = [series for series in near if drawing.frame_of_reference in ("", series.frame_of_reference)]
+                it for it in near if len(it.files) > 1 and drawing.frame_of_reference in ("", it.frame_of_reference)
+            ]
             if near and drawing.kind != "image":
                 return above, near
         return None, []

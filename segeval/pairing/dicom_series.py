@@ -17,7 +17,7 @@ from segeval.readers.formats import is_dicom, split_extension
 
 _GLANCE_FILES = 8
 
-identify = remembered(identity.identify)
+identify_all = remembered(identity.identify_all)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _find(drawing: Identity, folders: list[Path] | dict[str, list[Path]]) -> Ser
 @remembered
 def _series_in(folder: Path) -> list[Series]:
     with suppress(UsageError):
-        return series_among([identify(file) for file in _unnamed(list_folder(folder)) if is_dicom(file)])
+        return series_among(identify_all(tuple(filter(is_dicom, _unnamed(list_folder(folder))))))
     return []
 
 
@@ -99,7 +99,7 @@ def _folders_by_glance(folder: Path, listings: Callable[[Path], list[Listing]]) 
     """By the first image of each, since most folders hold one series."""
     found = defaultdict(list)
     for listing in listings(folder):
-        files = (identify(file) for file in islice(_unnamed(listing), _GLANCE_FILES) if is_dicom(file))
+        files = (identity.identify(file) for file in islice(_unnamed(listing), _GLANCE_FILES) if is_dicom(file))
         if uid := next((file.series_uid for file in files if file.kind == "image" and file.series_uid), None):
             found[uid].append(listing.folder)
     return found

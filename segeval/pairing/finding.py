@@ -32,7 +32,7 @@ def find_masks(
     elif not os.path.lexists(path):
         raise UsageError(path, "there is no such file or folder", f"Check the path given to {flag}")
     elif is_special(path):
-        raise _special(path)
+        raise UsageError(path, "it is a pipe or a device, not a file", "Save the mask as a file")
     elif os.path.isdir(path):  # noqa: PTH112
         root, named = path, _in_folder(path, images, met)
     else:
@@ -40,9 +40,7 @@ def find_masks(
     found: dict[str, Source] = {}
     for parts, source in named:
         name = case_name("/".join(parts) or Path(os.path.abspath(root)).name)  # noqa: PTH100
-        if len(source.files) > 1 and source.format != "dicom.series" and (odd := [*filter(is_special, source.files)]):
-            met.append(_special(odd[0]))
-        elif found.setdefault(name, source) is not source:
+        if found.setdefault(name, source) is not source:
             met.append(UsageError(source.path, f"it and {found[name].path} are both case {name}", "Keep one of them"))
     if problems is None and met:
         raise met[0]
@@ -85,10 +83,6 @@ def is_single_mask(path: Path) -> bool:
 def case_name(text: str) -> str:
     """One spelling on every file system, which can be written as UTF-8."""
     return unicodedata.normalize("NFC", os.fsencode(text).decode("utf-8", "backslashreplace"))
-
-
-def _special(path: Path) -> UsageError:
-    return UsageError(path, "it is a pipe or a device, not a file", "Save the mask as a file")
 
 
 def _in_folder(folder: Path, images: Path | None, problems: list[UsageError]) -> list[Named]:

@@ -80,7 +80,7 @@ def sources_among(files: Sequence[Path]) -> list[Source]:
     formats = ((file, split_extension(file.name)[1]) for file in files)
     sources = [_source(file, format_name) for file, format_name in formats if format_name]
     data_files = {file for source in sources for file in source.files[1:]}
-    return [source for source in sources if source.path not in data_files]
+    return [source for source in sources if source.path not in data_files] if data_files else sources
 
 
 def header_of(file: Path) -> Path:

@@ -1,7 +1,9 @@
 """What a DICOM file is and what it belongs to, from the first part of its header."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -25,6 +27,10 @@ _KINDS_BY_MODALITY: dict[str, Kind] = {"SEG": "seg", "RTSTRUCT": "rtstruct"}
 _COLUMNS, _ROIS = keyword_dict["Columns"], keyword_dict["StructureSetROISequence"]
 _REFERRED_SERIES = ("ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence")
 
+_HEAD_BYTES = 2**14
+_CLASS_ELEMENT = re.compile(rb"\x02\0\x02\0UI..([0-9.]+)", re.DOTALL)
+_SERIES_ELEMENT = re.compile(rb"\x20\0\x0e\0(?:UI..|..\0\0)([0-9.]+)", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -34,6 +40,22 @@ class Identity:
     frame_of_reference: str = ""
     refers_to: frozenset[str] = frozenset()  # series
     is_multi_frame: bool = False
+
+
+def identify_all(paths: Iterable[Path]) -> list[Identity]:
+    """Of a series, only the first slice is parsed. The others show the same class and series in their first bytes."""
+    known: dict[tuple[bytes, ...], Identity] = {}
+    identities = []
+    for path in paths:
+        head = b""
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            head = file.read(_HEAD_BYTES)
+        marks = (*_CLASS_ELEMENT.findall(head), *_SERIES_ELEMENT.findall(head))
+        found = replace(known[marks], path=path) if marks in known else identify(path)
+        if found.kind == "image" and len(marks) == 2 and marks[1].decode() == found.series_uid:
+            known[marks] = found
+        identities.append(found)
+    return identities
 
 
 @quietly()
@@ -48,7 +70,7 @@ def identify(path: Path) -> Identity:
         if kind == "unknown":  # a private class, or a damaged one
             kind = _KINDS_BY_MODALITY.get(header.code("Modality"), "image" if header.has("Rows") else kind)
             kind = "other" if kind == "unknown" and header.has("SeriesInstanceUID") else kind
-        if kind == "image" and not header.has("Rows"):
+        if kind == "unknown" or (kind == "image" and not header.has("Rows")):
             return Identity(path, kind)
         is_multi_frame = (header.number("NumberOfFrames") or 1) > 1
         series_uid = header.code("SeriesInstanceUID")

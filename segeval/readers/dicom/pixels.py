@@ -21,6 +21,7 @@ from segeval.masks.grid import MAX_AXIS_VOXELS
 from segeval.masks.runs import Array, Runs
 from segeval.readers.damage import DamagedFile
 from segeval.readers.dicom.elements import UNDEFINED_LENGTH, Header, parsing, shown_uid
+from segeval.readers.native_output import captured_stderr
 from segeval.readers.values import CHUNK_BYTES
 
 MAX_COMPRESSED_FRAME_PIXELS = 2**27
@@ -167,7 +168,9 @@ def _decoded_by_itk(fragment: bytes, syntax: str, options: dict[str, Any]) -> Ar
     frame.BitsAllocated, frame.BitsStored = options["bits_allocated"], options["bits_stored"]
     frame.HighBit, frame.PixelRepresentation = options["bits_stored"] - 1, options["pixel_representation"]
     frame.PhotometricInterpretation, frame.PixelData = "MONOCHROME2", fragment
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, captured_stderr() as printed:
         frame.save_as(path := Path(folder, "frame.dcm"), enforce_file_format=True)
         pixels: Array = sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
+    if b"Corrupt JPEG data" in printed:  # libjpeg only warns of this, and makes up the pixels
+        raise ValueError(printed)
     return pixels

@@ -13,6 +13,7 @@ from segeval.masks.grid import Floats, Grid
 from segeval.readers.dicom.elements import Header, Item, shown_uid
 from segeval.readers.dicom.identity import frame_of_reference
 from segeval.readers.dicom.pixels import stored_shape
+from segeval.readers.unplaced import unplaced_grid
 
 LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 _ROUNDING_MM = 0.011  # between two positions that were written with two decimals
@@ -113,10 +114,9 @@ def picture_grid(file: Frames, spacing_mm: tuple[float, ...] | None) -> Grid:
     """For one slice with no position, such as a radiograph's."""
     stored = file.numbers("PixelMeasuresSequence", "PixelSpacing", 2)
     pixel_mm = file.header.numbers("ImagerPixelSpacing", 2) if stored is None else stored[0]
-    given = spacing_mm or (1.0,)
-    x_mm, y_mm = (given * 2)[:2] if pixel_mm is None else pixel_mm[::-1]
-    affine = np.diag([x_mm, y_mm, file.stated_mm("SliceThickness") or (*given[2:], 1.0)[0], 1])[:, [2, 1, 0, 3]]
-    return Grid((1, *file.shape[1:]), affine, positioned=False, physical=pixel_mm is not None or bool(spacing_mm))
+    if pixel_mm is not None:
+        spacing_mm = (*pixel_mm[::-1].tolist(), file.stated_mm("SliceThickness") or 1.0)
+    return unplaced_grid(file.shape[:0:-1], spacing_mm, file.header.path)
 
 
 def tolerance_mm(step_mm: float) -> float:
