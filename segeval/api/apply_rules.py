@@ -22,10 +22,11 @@ def run_apply_rules(options: ApplyRulesOptions) -> Result:
     cases = mask_sets({AUTOMATIC: (options.masks, "MASKS")}, options.images)
     study = Study("apply-rules", options, "changes", [options.rules, options.masks, options.images])
     with study.open(cases, [f"{case.name}.nii.gz" for case in cases]):
-        changes, labels = {}, set[str]()
+        changes, labels, by_structure = {}, set[str](), []
         for case, applied in study.run(partial(apply_to_case, rules, settings), cases):
             study.write(applied.files)
             changes[case.name] = applied.changes
+            by_structure += [case.name] if any(name.startswith(f"{case.name}/") for name in applied.files) else []
             labels.update(applied.labels)
         if not rules:
             study.note(f"{options.rules} holds no rule, so the masks are unchanged")
@@ -33,6 +34,8 @@ def run_apply_rules(options: ApplyRulesOptions) -> Result:
             if rule.label is not None and not any(map(rule.applies_to, labels)):
                 held = listing(sorted(labels, key=label_order), 30)
                 study.note(f"rule {number} is for label {rule.label}, which no mask has; they hold {held}")
+        if by_structure:
+            study.note(f"each structure has its own file, as {{case}}/{{label}}: {listing(sorted(by_structure), 5)}")
         log = from_rows(CHANGE_COLUMNS, (row for case in sorted(changes) for row in changes[case]))
         stored = [{"label": rule.label, "delete_if": str(rule)} for rule in rules]
         return study.finish({"changes": log}, {"rules": stored})

@@ -48,6 +48,7 @@ def describe(lesions: Runs, grid: Grid) -> Features:
     places = grid.to_ras_mm(centres)
     largest = large_to_small(voxels, places)[0]
     from_centre = places - grid.to_ras_mm((np.array(grid.shape)[:, None] - 1) / 2)
+    from_centre *= np.nan if grid.is_crop else 1  # a crop's centre is not the image's
     features = {
         "volume_ml": voxels * grid.voxel_ml,
         "voxels": voxels,

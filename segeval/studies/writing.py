@@ -32,7 +32,7 @@ def label_map(parts: Iterable[tuple[int, Region]]) -> Runs:
 
 def default_extension(grid: Grid) -> str:
     """A picture stays one, since NIfTI would give its pixels a size."""
-    return "png" if not grid.physical and grid.shape[0] == 1 else "nii.gz"
+    return "nii.gz" if grid.physical else "png" if grid.shape[0] == 1 else "tif"
 
 
 def structure_file(case: str, structure: str, extension: str) -> str:
@@ -48,8 +48,8 @@ def mask_bytes(runs: Runs, grid: Grid, extension: str = "nii.gz", *, slope: floa
         affine = grid.affine.copy()
         affine[:3, 3:] = transform(grid.affine, np.array(box.low)[:, None])
         grid = replace(grid, shape=box.shape, affine=affine)
-    if extension == "png":
-        return _png(runs, box)
+    if extension in ("png", "tif"):
+        return _picture(runs, box, extension)
     if extension in ("nrrd", "mha"):
         return _through_itk(runs, box, grid, extension)
     blocks = _nifti(runs, box, grid, slope)
@@ -82,11 +82,15 @@ def _nifti(runs: Runs, box: Box, grid: Grid, slope: float) -> Iterator[bytes]:
             yield bytes(slab.size * runs.values.itemsize)
 
 
-def _png(runs: Runs, box: Box) -> bytes:
+def _picture(runs: Runs, box: Box, extension: str) -> bytes:
     from PIL import Image
 
     file = io.BytesIO()
-    Image.fromarray(runs.to_array(box)[0]).save(file, "png")
+    first, *rest = map(Image.fromarray, runs.to_array(box))
+    if extension == "png":
+        first.save(file, "png")
+    else:
+        first.save(file, "tiff", save_all=True, append_images=rest, compression="tiff_adobe_deflate")
     return file.getvalue()
 
 

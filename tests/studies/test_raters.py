@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import SimpleITK as sitk
 import surface_distance
+from PIL import Image
 from statsmodels.stats.inter_rater import fleiss_kappa
 
 from segeval import evaluate
@@ -149,6 +150,20 @@ def test_overlapping_labels_get_a_file_each_and_ignored_voxels_stay_ignored(tmp_
     cases = evaluate(pattern, tmp_path / "r0", label=["whole=whole:1,2", "core=core:2"], quiet=True).cases
     assert cases[["tp", "dice"]].to_numpy().tolist() == [[216, 1], [8, 1]]
     assert not (tmp_path / "out/consensus/a.nii.gz").exists()
+
+
+@pytest.mark.parametrize("pages", [1, 3])
+def test_pictures_gain_no_size_by_way_of_their_consensus(tmp_path, pages):
+    masks = [blobs(seed, (pages, 30, 24), share=0.4) for seed in range(3)]
+    for rater, mask in zip("abc", masks, strict=True):
+        (tmp_path / rater).mkdir()
+        first, *rest = map(Image.fromarray, mask * 255)
+        first.save(tmp_path / rater / "x.tif", save_all=True, append_images=rest)
+    raters([tmp_path / rater for rater in "abc"], out=tmp_path / "out", quiet=True)
+    for maps, options in (("consensus", {}), ("agreement", {"ref_threshold": 0.5})):
+        row = evaluate(tmp_path / "out" / maps, tmp_path / "a", quiet=True, **options).cases.iloc[0]
+        assert (row.tp, row.fn) == ((masks[0] * (sum(masks) > 1)).sum(), (sum(masks[1:]) > 1 + masks[0]).sum())
+        assert np.isnan(row.ref_volume_ml)
 
 
 def test_each_file_is_read_once(tmp_path, monkeypatch):

@@ -104,6 +104,7 @@ def test_other_lesions_keep_their_values_and_geometry(tmp_path, text, left):
         ("[[rule]]\ndelete_if = []", "no condition"),
         ("connectivity = 8", "connectivity"),
         ("[[rule]\n", "line 1"),
+        ("\n", "empty"),
     ],
 )
 def test_a_faulty_rule_is_refused_with_its_cause(cli, tmp_path, text, words):

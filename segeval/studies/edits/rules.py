@@ -79,9 +79,13 @@ def _toml(value: object) -> str:
 
 def read_rules(path: Path) -> tuple[list[Rule], LesionOptions]:
     try:
-        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(path, f"it cannot be read ({error})", "Give a UTF-8 TOML file of rules") from None
+        text = path.read_text(encoding="utf-8-sig")
+        stored = tomllib.loads(text)
+    except (OSError, ValueError, RecursionError) as error:
+        remedy = "Give a UTF-8 TOML file, in which conditions go in quotes"
+        raise UsageError(path, f"it cannot be read ({error})", remedy) from None
+    if not text.strip():
+        raise UsageError(path, "it is empty", "Give the rules.toml that `segeval edits` wrote, or write a [[rule]]")
     _refuse_unknown_keys(path, stored, ("rule", *_READING))
     entries = stored.pop("rule", [])
     entries = entries if isinstance(entries, list) else [entries]

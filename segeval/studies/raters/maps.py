@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from segeval.errors import OutputError
+from segeval.errors import OutputError, listing
 from segeval.masks.names import is_number
 from segeval.masks.region import EMPTY
 from segeval.masks.runs import Runs
@@ -52,10 +52,14 @@ class MapSpool:
 
 
 def layout_notes(cases: Mapping[str, Rated], labels: Sequence[str]) -> list[str]:
-    if not cases or not _is_by_structure(cases, labels):
-        return []
-    pattern = f"consensus/{{case}}/{{label}}.{default_extension(next(iter(cases.values())).grid)}"
-    return [f"the labels have names or overlap, so each has its own file: give evaluate -r 'OUT/{pattern}'"]
+    notes = []
+    if cases and _is_by_structure(cases, labels):
+        pattern = f"consensus/{{case}}/{{label}}.{default_extension(next(iter(cases.values())).grid)}"
+        notes.append(f"the labels have names or overlap, so each has its own file: give evaluate -r 'OUT/{pattern}'")
+    if cropped := [name for name, rated in cases.items() if rated.grid.is_crop]:
+        remedy = "pass --images here, or --miss-distance to evaluate"
+        notes.append(f"the masks store only a crop, and so does their consensus ({remedy}): {listing(cropped, 5)}")
+    return notes
 
 
 def _is_by_structure(cases: Mapping[str, Rated], labels: Sequence[str]) -> bool:
@@ -69,7 +73,9 @@ def _label_map_files(case: str, rated: Rated, maps: Maps, ignored: Sequence[str]
     extension = default_extension(rated.grid)
     return {
         f"consensus/{case}.{extension}": mask_bytes(label_map(parts), rated.grid, extension),
-        f"agreement/{case}.nii.gz": _shares(next(filter(None, maps.support.values()), label_map(())), rated),
+        f"agreement/{case}.{_share_extension(rated)}": _shares(
+            next(filter(None, maps.support.values()), label_map(())), rated
+        ),
     }
 
 
@@ -77,13 +83,22 @@ def _structure_files(case: str, label: str, rated: Rated, maps: Maps) -> dict[st
     extension, consensus = default_extension(rated.grid), label_map([(1, maps.consensus.get(label, EMPTY))])
     return {
         f"consensus/{structure_file(case, label, extension)}": mask_bytes(consensus, rated.grid, extension),
-        f"agreement/{structure_file(case, label, 'nii.gz')}": _shares(maps.support.get(label, label_map(())), rated),
+        f"agreement/{structure_file(case, label, _share_extension(rated))}": _shares(
+            maps.support.get(label, label_map(())), rated
+        ),
     }
+
+
+def _share_extension(rated: Rated) -> str:
+    return "nii.gz" if rated.grid.physical else "tif"
 
 
 def _shares(votes: Runs, rated: Rated) -> bytes:
     """Counts with a slope, which is rounded down so that half of the raters are never above 0.5."""
     raters = len(rated.absent.voxels)
+    if not rated.grid.physical:
+        shares = Runs(votes.starts, votes.stops, (votes.values / raters).astype(np.float32))
+        return mask_bytes(shares, rated.grid, _share_extension(rated))
     slope = np.float32(1 / raters)
     slope = np.nextafter(slope, np.float32(0)) if float(slope) > 1 / raters else slope
     return mask_bytes(votes, rated.grid, slope=float(slope))
