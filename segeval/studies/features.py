@@ -93,7 +93,7 @@ def as_table(columns: dict[str, Array]) -> Table:
 
 
 def _cells(values: Array) -> list[Any]:
-    cells: list[Any] = (
-        np.where(np.isnan(values), np.array(None), values) if values.dtype.kind == "f" else values
-    ).tolist()
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        values = np.where(np.isnan(values), np.array(None), values)
+    cells: list[Any] = values.tolist()
     return cells

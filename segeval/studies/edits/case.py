@@ -6,23 +6,26 @@ from typing import Any
 import numpy as np
 
 from segeval.masks.names import label_order
+from segeval.masks.region import Region
 from segeval.masks.runs import Array
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.path_length import added_path_length_mm
 from segeval.options.scoring import Settings
-from segeval.stats.table import rows_of
 from segeval.studies.cases import AUTOMATIC, LoadedCase, Masks, MaskSet, Studied, paired
 from segeval.studies.edits.inference import KINDS, Edits, infer_edits
-from segeval.studies.features import Features, as_table
+from segeval.studies.features import FEATURES, Features, in_order, stacked, taken
 
 CORRECTED, AUDITED = "corrected", "audited"
+EDIT_COLUMNS = ("label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
+AUDIT_COLUMNS = (*EDIT_COLUMNS[:2], "audit", "kept_share", *EDIT_COLUMNS[2:])
 Row = dict[str, Any]
+Columns = dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Edited:
-    edits: list[Row]
-    audit: list[Row] | None  # None if no supervisor saw the case
+    edits: Columns
+    audit: Columns | None  # None if no supervisor saw the case
     effort: dict[str, Row]  # by label
     no_effort: Row  # for any label that no mask has
     lesions: dict[str, Features]  # of the automatic mask, by label
@@ -41,43 +44,53 @@ def edit_case(settings: Settings, case: MaskSet) -> Studied[Edited]:
     def analyse(labels: dict[str, Masks]) -> Edited:
         first_pass = pairs(labels, AUTOMATIC, CORRECTED)
         edits, lesions, deleted = infer_edits(first_pass)
-        rows, audit = [row for part in edits for row in _rows(part, voxel_ml)], None
+        parts, audit = [_columns(part, voxel_ml) for part in edits], None
         if AUDITED in case.sources:
             audited, automatic = ({name: it[role].pred for name, it in labels.items()} for role in (AUDITED, AUTOMATIC))
-            kept = (share for part in edits for share in part.share_in(audited).tolist())
-            audit = [row | _verdict(share) for row, share in zip(rows, kept, strict=True)]
-            # An edit that only returns to the automatic mask is already there, as an edit undone.
-            for part in infer_edits(pairs(labels, CORRECTED, AUDITED)).edits:
-                news = zip(_rows(part, voxel_ml), part.share_in(automatic).tolist(), strict=True)
-                audit += [row | {"audit": "added"} for row, share in news if share != 1]
+            judged = [columns | _verdicts(part.share_in(audited)) for columns, part in zip(parts, edits, strict=True)]
+            new = [_new_edits(it, automatic, voxel_ml) for it in infer_edits(pairs(labels, CORRECTED, AUDITED)).edits]
+            audit = stacked([_in_order(judged, AUDIT_COLUMNS), _in_order(new, AUDIT_COLUMNS)], AUDIT_COLUMNS)
         effort = {name: _effort(pair) for name, pair in first_pass.items()}
-        return Edited(
-            sorted(rows, key=_order), audit and sorted(audit, key=_order), effort, no_effort, lesions, deleted
-        )
+        return Edited(_in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions, deleted)
 
     return loaded.study(analyse)
 
 
-def _rows(edits: Edits, voxel_ml: float) -> list[Row]:
+def _columns(edits: Edits, voxel_ml: float) -> Columns:
     changed = edits.added + edits.removed if edits.from_label is None else edits.features["voxels"]
-    volumes = {
+    return edits.features | {
+        "label": np.full(len(changed), edits.label, object),
+        "edit": edits.kinds.astype(object),
+        "from_label": np.full(len(changed), edits.from_label, object),
         "changed_ml": changed * voxel_ml,
         "added_ml": edits.added * voxel_ml,
         "removed_ml": edits.removed * voxel_ml,
     }
-    table = as_table({"edit": edits.kinds, **volumes, **edits.features})
-    return [row | {"label": edits.label, "from_label": edits.from_label} for row in rows_of(table)]
 
 
-def _order(row: Row) -> tuple[Any, ...]:
-    place = (round(row[axis] or 0, 2) for axis in ("x_mm", "y_mm", "z_mm"))
-    return row.get("audit") == "added", label_order(row["label"]), KINDS.index(row["edit"]), -row["voxels"], *place
+def _in_order(parts: list[Columns], names: tuple[str, ...]) -> Columns:
+    """By label and kind, then from large to small."""
+    columns = stacked(parts, names)
+    order = in_order(columns)
+    for name, values in (("edit", KINDS), ("label", sorted(set(columns["label"]), key=label_order))):
+        ranks = {value: rank for rank, value in enumerate(values)}
+        order = order[np.argsort([ranks[value] for value in columns[name][order]], kind="stable")]
+    return taken(columns, order)
 
 
-def _verdict(kept_share: float) -> Row:
-    if np.isnan(kept_share):  # with --instances, a split or a merge may change no voxel
-        return {}
-    return {"audit": {1.0: "kept", 0.0: "undone"}.get(kept_share, "amended"), "kept_share": kept_share}
+def _verdicts(kept_shares: Array) -> Columns:
+    """With --instances, a split or a merge may change no voxel. It then has no verdict."""
+    verdicts = np.full(len(kept_shares), None, object)
+    for verdict, holds in (("undone", kept_shares == 0), ("amended", kept_shares > 0), ("kept", kept_shares == 1)):
+        verdicts[holds] = verdict
+    return {"audit": verdicts, "kept_share": kept_shares}
+
+
+def _new_edits(edits: Edits, automatic: dict[str, Region], voxel_ml: float) -> Columns:
+    """One that only returns to the automatic mask is already listed, as an edit undone."""
+    count = len(edits.kinds)
+    verdicts = {"audit": np.full(count, "added", object), "kept_share": np.full(count, np.nan)}
+    return taken(_columns(edits, voxel_ml) | verdicts, edits.share_in(automatic) != 1)
 
 
 def _effort(pair: MaskPair) -> Row:

@@ -8,44 +8,41 @@ import numpy as np
 
 from segeval.stats.intervals import Estimate, mean_estimates, share_estimate, subject_numbers
 from segeval.stats.table import Table, from_rows
-from segeval.studies.edits.case import Edited, Row
+from segeval.studies.edits.case import AUDIT_COLUMNS, EDIT_COLUMNS, Columns, Edited, Row
 from segeval.studies.edits.inference import KINDS
-from segeval.studies.features import FEATURES
+from segeval.studies.features import as_table, stacked
 from segeval.studies.naming import Naming
 
-_EDIT_COLUMNS = ("case", "label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
 _EFFORT = ("edits", *(f"{kind}_edits" for kind in KINDS), "added_ml", "removed_ml", "apl_mm", "dice")
 _GROUPS = {"lesioned": 1, "lesion_free": 0}
-VERDICTS = ("kept", "amended", "undone", "added")
 
 
 def edit_tables(
     cases: Mapping[str, Edited], naming: Naming, subject_of: Mapping[str, str], seed: int
 ) -> dict[str, Table]:
-    def named(case: str, rows: Sequence[Row]) -> list[Row]:
-        return [
-            row | {"case": case, "label": naming.of(row["label"]), "from_label": naming.of(row["from_label"])}
-            for row in rows
-        ]
-
-    edits = [row for case, edited in cases.items() for row in named(case, edited.edits)]
+    edits = _joined({case: edited.edits for case, edited in cases.items()}, EDIT_COLUMNS, naming)
     effort = _effort(cases, naming, edits)
     tables = {
-        "edits": from_rows(_EDIT_COLUMNS, edits),
+        "edits": edits,
         "cases": from_rows(("case", "label", "lesioned", "untouched", "auto_ml", "corrected_ml", *_EFFORT), effort),
         "kinds": _kinds(edits, naming.names),
         "summary": _summary(effort, naming.names, subject_of, seed),
     }
-    if any(edited.audit is not None for edited in cases.values()):
-        audit = (row for case, edited in cases.items() for row in named(case, edited.audit or ()))
-        tables["audit"] = from_rows((*_EDIT_COLUMNS[:3], "audit", "kept_share", *_EDIT_COLUMNS[3:]), audit)
+    if audits := {case: edited.audit for case, edited in cases.items() if edited.audit is not None}:
+        tables["audit"] = _joined(audits, AUDIT_COLUMNS, naming)
     return tables
 
 
-def _effort(cases: Mapping[str, Edited], naming: Naming, edits: list[Row]) -> list[Row]:
+def _joined(cases: Mapping[str, Columns], names: tuple[str, ...], naming: Naming) -> Table:
+    table: Table = {"case": [case for case, columns in cases.items() for _ in columns["label"]]}
+    table |= as_table(stacked(list(cases.values()), names))
+    return table | {name: list(map(naming.of, table[name])) for name in ("label", "from_label")}
+
+
+def _effort(cases: Mapping[str, Edited], naming: Naming, edits: Table) -> list[Row]:
     """A relabelling counts under the new label, but leaves neither label untouched."""
-    counts = Counter((row["case"], row["label"], row["edit"]) for row in edits)
-    touched = {(row["case"], row[column]) for row in edits for column in ("label", "from_label")}
+    counts = Counter(zip(edits["case"], edits["label"], edits["edit"], strict=True))
+    touched = {key for name in ("label", "from_label") for key in zip(edits["case"], edits[name], strict=True)}
     rows = []
     for case, edited in cases.items():
         effort = naming.renamed(edited.effort)
@@ -56,20 +53,20 @@ def _effort(cases: Mapping[str, Edited], naming: Naming, edits: list[Row]) -> li
     return rows
 
 
-def _kinds(edits: list[Row], labels: Sequence[str]) -> Table:
-    groups: dict[tuple[str, str], list[Row]] = {key: [] for key in product(labels, KINDS)}
-    for row in edits:
-        groups[row["label"], row["edit"]].append(row)
-    totals, rows = Counter(row["label"] for row in edits), []
+def _kinds(edits: Table, labels: Sequence[str]) -> Table:
+    groups: dict[tuple[str, str], list[int]] = {key: [] for key in product(labels, KINDS)}
+    for row, key in enumerate(zip(edits["label"], edits["edit"], strict=True)):
+        groups[key].append(row)
+    totals, rows = Counter(edits["label"]), []
     for (label, kind), own in groups.items():
-        volumes_ml = [row["changed_ml"] for row in own]
+        volumes_ml = [edits["changed_ml"][row] for row in own]
         rows.append(
             {
                 "label": label,
                 "edit": kind,
                 "edits": len(own),
                 "share": len(own) / totals[label] if totals[label] else None,
-                "cases": len({row["case"] for row in own}),
+                "cases": len({edits["case"][row] for row in own}),
                 "changed_ml": None if None in volumes_ml else float(sum(volumes_ml)),
             }
         )
