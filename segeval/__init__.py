@@ -7,10 +7,18 @@ from segeval.errors import CohortError, GateError, InputError, OutputError, Sege
 from segeval.version import __version__
 
 if TYPE_CHECKING:
+    from segeval.api.apply_rules import apply_rules
+    from segeval.api.check import check
+    from segeval.api.compare import compare
+    from segeval.api.edits import edits
     from segeval.api.evaluate import evaluate
+    from segeval.api.phantom import phantom
+    from segeval.api.raters import raters
+    from segeval.api.report import report
     from segeval.api.result import Result
     from segeval.api.score import Scores, score
     from segeval.api.summarize import summarize
+    from segeval.api.volumes import volumes
 
 __all__ = [
     "CohortError",
@@ -22,9 +30,17 @@ __all__ = [
     "SegevalError",
     "UsageError",
     "__version__",
+    "apply_rules",
+    "check",
+    "compare",
+    "edits",
     "evaluate",
+    "phantom",
+    "raters",
+    "report",
     "score",
     "summarize",
+    "volumes",
 ]
 
 _MODULE_OF_CLASS = {"Result": "result", "Scores": "score"}

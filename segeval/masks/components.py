@@ -26,7 +26,8 @@ def components(region: Region, connectivity: Connectivity = 26) -> Runs:
         shape, positions = box.shape, keys.positions_in(box, region.starts)
     else:
         shape, positions = _without_empty_planes(region)
-    image = paint(positions, region.lengths, np.ones(1, bool), shape)
+    # Not bool: cc3d's path for those runs out of labels where an odd-sized array is full of separate voxels.
+    image = paint(positions, region.lengths, np.ones(1, np.uint8), shape)
     numbers = cc3d.connected_components(image, connectivity=connectivity)
     return Runs(region.starts, region.stops, numbers.reshape(-1)[positions].astype(np.int64))
 

@@ -1,11 +1,11 @@
 """The cohort's labels, and the rules that no single case can decide."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from segeval.errors import CohortError, listing
+from segeval.errors import CohortError, listing, nearest_spelling, suggestion
 from segeval.masks.labels import LabelPlan
-from segeval.masks.names import label_order, name_keys, shared_name
+from segeval.masks.names import label_order, name_key, name_keys, shared_name
 from segeval.run.record import CaseRecord, LabelScores
 
 _CASES_TO_TRUST_A_LONE_LABEL = 5
@@ -73,6 +73,18 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequ
         if alone := sorted(set(own) - set(other), key=label_order):
             labels.notes.append(f"labels found only in the {side}: {listing(alone, 30)}")
     return labels
+
+
+def check_tolerances(labels: CohortLabels, tolerances_mm: Collection[str], plan: LabelPlan, cases: int) -> None:
+    """A mistyped name would leave a label with the default tolerance. A few cases may simply lack the label."""
+    given, known = ({name_key(name): name for name in names} for names in (tolerances_mm, labels.names))
+    without = [known[key] for key in known if key not in given]
+    for name in (given[key] for key in given if key not in known):
+        cause = f"there is no label {name}{suggestion(name, without)}"
+        if plan.is_explicit or (cases >= _CASES_TO_TRUST_A_LONE_LABEL and nearest_spelling(name, without)):
+            labels.failure = labels.failure or CohortError("--label-tolerance", cause, "Correct or remove it")
+        else:
+            labels.notes.append(f"--label-tolerance: {cause}")
 
 
 def _named_labels(plan: LabelPlan, ref: dict[str, bool], pred: dict[str, bool]) -> CohortLabels:

@@ -1,3 +1,4 @@
+import itertools
 import operator
 
 import numpy as np
@@ -55,3 +56,12 @@ def test_components_are_those_of_scipy(seed, connectivity, rank):
     found = components(Region.from_array(mask), connectivity).to_array(Box.of_shape(mask.shape))
     assert found.max() == count
     assert len(set(zip(found[mask > 0], expected[mask > 0], strict=True))) == count
+
+
+@pytest.mark.parametrize("connectivity", [6, 18, 26])
+def test_the_most_components_that_each_small_shape_can_hold(connectivity):
+    for shape in itertools.product(range(1, 6), repeat=3):
+        lattice = np.zeros(shape, bool)
+        lattice[::2, ::2, ::2] = True
+        mask = np.indices(shape).sum(axis=0) % 2 == 0 if connectivity == 6 else lattice
+        assert components(Region.from_array(mask), connectivity).values.max() == mask.sum()
