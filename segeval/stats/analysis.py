@@ -74,12 +74,13 @@ class Analysis:
 
     def _label_remarks(self, images: Images, cohort: Cohort) -> list[str]:
         soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
-        is_graded = not np.isnan(images.lesioned.samples(soft)).any() and thresholds.holds_probabilities(images)
+        is_beyond = self._has_maps and not thresholds.holds_probabilities(images)
+        is_beyond |= bool(np.isnan(images.lesioned.samples(soft)).any())
         remarks = {
             "images without a pixel size are in no size stratum and no volume statistic": (
                 np.isnan(images.lesioned["ref_ml"]).any()
             ),
-            "values beyond 0 to 1 give no soft metric, calibration or Dice by threshold": not is_graded,
+            "values beyond 0 to 1 give no soft metric, calibration or Dice by threshold": is_beyond,
             "no subject has two visits, so there is no change": (
                 self._visits is not None and all(len(visits) < 2 for visits in self._visits.values())
             ),

@@ -1,9 +1,11 @@
 """The one reducer: stored records become the cohort's rows, for `evaluate` and `summarize` alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from segeval.errors import CohortError, counted, listing
 from segeval.masks.aligned import label_plan
@@ -65,33 +67,42 @@ class Cohort:
 
     @cached_property
     def cases(self) -> Table:
-        rows = self.rows
-        values = [row.scores.values for row in rows]
-
-        def columns(*names: str) -> Table:
-            return {name: [row.get(name) for row in values] for name in names}
-
+        rows, metrics = self.rows, [metric.name for metric in self.metrics]
+        names = ["lesioned", "clean", "pred_outside_ml", *metrics]
+        cells = list(chain.from_iterable(picked((row.scores.values for row in rows), names)))
+        values = {name: cells[place :: len(names)] for place, name in enumerate(names)}
         return {
             **self.image_columns(rows),
             "status": [row.record.status for row in rows],
-            **columns("lesioned", "clean"),
+            "lesioned": values["lesioned"],
+            "clean": values["clean"],
             "alignment": [row.record.alignment for row in rows],
-            **columns("pred_outside_ml"),
+            "pred_outside_ml": values["pred_outside_ml"],
             "note": [row.record.note or None for row in rows],
-            **columns(*(metric.name for metric in self.metrics)),
+            **{name: values[name] for name in metrics},
         }
 
     @cached_property
     def lesions(self) -> Table:
         """Beyond the standard columns, it has any that the records hold."""
         rows = [row for row in self.rows if row.scores.lesions]
-        names = dict.fromkeys((*LESION_COLUMNS, *(name for row in rows for name in row.scores.lesions)))
-        table = self.image_columns([row for row in rows for _ in row.scores.lesions["lesion"]])
-        for name in names:
-            table[name] = cells = []
-            for row in rows:
-                cells += row.scores.lesions.get(name) or [None] * len(row.scores.lesions["lesion"])
-        return table
+        names = dict.fromkeys(chain(LESION_COLUMNS, *(row.scores.lesions for row in rows)))
+        table: Table = {name: [] for name in names}
+        for row in rows:
+            lesions = row.scores.lesions
+            for name, cells in table.items():
+                cells += lesions.get(name) or [None] * len(lesions["lesion"])
+        return self.image_columns([row for row in rows for _ in row.scores.lesions["lesion"]]) | table
+
+
+def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterator[Iterable[Any]]:
+    """Each one's values of two or more names, None for any that it lacks."""
+    pick = itemgetter(*names)
+    for values in stored:
+        try:
+            yield pick(values)
+        except KeyError:
+            yield map(values.get, names)
 
 
 def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:

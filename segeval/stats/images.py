@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segeval.masks.grid import Floats
-from segeval.stats.cohort import Cohort, Row
+from segeval.stats.cohort import Cohort, Row, picked
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, Subjects, subject_means, subject_numbers
 
 Flags = NDArray[np.bool_]
@@ -72,8 +72,14 @@ class Images:
         return (np.arange(len(self)) if self.subjects is None else self.subjects).repeat(np.array(counts, np.intp))
 
     def lesion_column(self, name: str) -> list[Any]:
-        tables = [row.scores.lesions for row in self.rows if row.scores.lesions]
-        return list(chain.from_iterable(table.get(name) or [None] * len(table["outcome"]) for table in tables))
+        cells: list[Any] = []
+        for table in self._lesion_tables:
+            cells += table.get(name) or [None] * len(table["outcome"])
+        return cells
+
+    @cached_property
+    def _lesion_tables(self) -> list[dict[str, list[Any]]]:
+        return [row.scores.lesions for row in self.rows if row.scores.lesions]
 
 
 def too_few(images: Images, group: str) -> str:
@@ -87,12 +93,12 @@ def too_few(images: Images, group: str) -> str:
 def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int) -> Images:
     rows = cohort.rows_of_label(label)
     names = ["lesioned", "clean", "missed", *(metric.name for metric in cohort.metrics)]
-    cells = [
-        (*map(row.scores.values.get, names), *map(row.scores.details.get, _DETAILS), row.record.status == "missing")
-        for row in rows
-    ]
+    cells = chain.from_iterable(picked((row.scores.values for row in rows), names))
+    values = np.empty((len(names) + len(_DETAILS) + 1, len(rows)))
+    values[: len(names)] = np.fromiter(cells, np.float64).reshape(len(rows), len(names)).T
+    values[len(names) : -1] = [[row.scores.details.get(name) for row in rows] for name in _DETAILS]
+    values[-1] = [row.record.status == "missing" for row in rows]
     names += [*_DETAILS, "missing"]
-    values = np.array(cells, np.float64).reshape(len(rows), len(names)).T.copy()
     subjects = None
     if subject_of_case is not None:
         subjects = subject_numbers(subject_of_case[row.record.case] for row in rows)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from segeval.masks.grid import Floats
-from segeval.stats.resampling import quantiles, resampled_sums
+from segeval.stats.resampling import quantiles, resampled_means, resampled_sums
 
 Subjects = NDArray[np.intp] | None
 
@@ -57,7 +57,7 @@ def mean_estimates(samples: Floats, subjects: Subjects = None, seed: int = 0) ->
         for row, mean in zip(rows.tolist(), ordered.mean(axis=1).tolist(), strict=True):
             estimates[row] = Estimate(mean)
         if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(ordered)).any():
-            bounds = percentile_bounds(resampled_sums(ordered[varying], seed) / size)
+            bounds = percentile_bounds(resampled_means(ordered[varying], seed))
             for row, (low, high) in zip(rows[varying].tolist(), bounds.tolist(), strict=True):
                 estimates[row] = Estimate(estimates[row].value, low, high)
     return estimates

@@ -9,7 +9,7 @@ import numpy as np
 from segeval.masks.grid import Floats
 from segeval.stats.distributions import two_sided_p
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, by_size, percentile_bounds, varies
-from segeval.stats.resampling import random_words, resampled_sums, whole_numbers
+from segeval.stats.resampling import random_bytes, resampled_means, whole_numbers
 
 FEWEST_FOR_TEST = 3
 FLIPS = 9999
@@ -36,7 +36,7 @@ def paired_differences(differences: Floats, seed: int) -> list[Difference]:
         for row, mean in zip(rows.tolist(), means.tolist(), strict=True):
             found[row] = Difference(mean, p=p_values[row] if size >= FEWEST_FOR_TEST else None)
         if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(values)).any():
-            resampled = resampled_sums(values[varying], seed) / size
+            resampled = resampled_means(values[varying], seed)
             parts = (rows[varying], means[varying], percentile_bounds(resampled), *_spread_and_normality(resampled))
             for row, mean, (low, high), sd, normality in zip(*(part.tolist() for part in parts), strict=True):
                 found[row] = Difference(mean, low, high, found[row].p, mean / sd, two_sided_p(mean / sd), normality)
@@ -104,9 +104,9 @@ def _drawn_p(whole: Floats, limits: Floats, seed: int) -> Floats:
     units, totals = whole.shape[1], whole.sum(axis=1)
     batch = min(max(_SIGNS_AT_A_TIME // units, 1), FLIPS)
     beyond = np.ones(len(whole))  # the signs as observed
-    for page, first in enumerate(range(0, FLIPS, batch)):
+    for first in range(0, FLIPS, batch):
         size = min(batch, FLIPS - first) * units
-        flipped = np.unpackbits(random_words(seed, -1 - page, size // 32 + 1).view(np.uint8), count=size)
+        flipped = np.unpackbits(np.frombuffer(random_bytes(seed, f"flip {first}", size // 8 + 1), np.uint8), count=size)
         sums = flipped.reshape(-1, units).astype(np.float64) @ whole.T
         beyond += ((sums <= (totals - limits) / 2) | (sums >= (totals + limits) / 2)).sum(axis=0)
     return beyond / (FLIPS + 1)

@@ -5,7 +5,6 @@ sum is then exact, and neither the BLAS nor its threads can change a bit by addi
 """
 
 import random
-from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -14,40 +13,66 @@ from numpy.typing import NDArray
 from segeval.masks.grid import Floats
 
 RESAMPLES = 2000
-_PAGE_WORDS = 2**15  # the draws that are worked on at a time, within the CPU's cache
+FEWEST_FOR_POISSON = 50
+_UNITS_AT_A_TIME = 50  # their counts stay within the CPU's cache
+# A count for each value of a random byte: Poisson's distribution with mean 1, in 256ths.
+_POISSON = bytes(count for count, share in enumerate((94, 94, 47, 16, 4, 1)) for _ in range(share))
+
+Counts = NDArray[np.uint8]
 
 
-@lru_cache(maxsize=128)
-def random_words(seed: int, page: int, count: int) -> NDArray[np.uint32]:
-    """Python's generator loads sooner than NumPy's, and samples of all sizes share these pages."""
-    return np.frombuffer(random.Random(f"{seed}/{page}").randbytes(4 * count), "<u4")
+def random_bytes(seed: int, stream: str, count: int) -> bytes:
+    """Python's generator loads sooner than NumPy's."""
+    return random.Random(f"{seed}/{stream}").randbytes(count)
 
 
-def resample_counts(units: int, seed: int) -> Iterator[Floats]:
-    """How often each unit (a column) is drawn in each resample (a row), some resamples at a time."""
-    batch = min(max(_PAGE_WORDS // units, 1), RESAMPLES)
-    row_starts = np.arange(0, batch * units, units).repeat(units)
-    for page, first in enumerate(range(0, RESAMPLES, batch)):
-        size = min(batch, RESAMPLES - first) * units
-        draws = random_words(seed, page, max(_PAGE_WORDS, units))[:size].astype(np.int64)
-        draws *= units
-        draws >>= 32
-        draws += row_starts[:size]
-        yield np.bincount(draws, minlength=size).astype(np.float64).reshape(-1, units)
+def resample_counts(units: int, seed: int) -> list[Counts]:
+    """How often each unit (a row) is drawn in each resample (a column), in blocks of some units.
+
+    Few units are drawn with replacement, as many as there are. For many, each unit's count is drawn by itself
+    (the Poisson bootstrap). That gives the same intervals, and samples of every size can share the draws.
+    """
+    if units < FEWEST_FOR_POISSON:
+        return [_multinomial_counts(units, seed)]
+    return [_poisson_counts(first, seed)[: units - first] for first in range(0, units, _UNITS_AT_A_TIME)]
+
+
+@lru_cache(maxsize=FEWEST_FOR_POISSON)
+def _multinomial_counts(units: int, seed: int) -> Counts:
+    words = np.frombuffer(random_bytes(seed, f"{units} draws", 4 * units * RESAMPLES), "<u4").reshape(units, RESAMPLES)
+    cells = (words.astype(np.int64) * units >> 32) * RESAMPLES + np.arange(RESAMPLES)
+    return np.bincount(cells.reshape(-1), minlength=cells.size).astype(np.uint8).reshape(cells.shape)
+
+
+@lru_cache(maxsize=1000)
+def _poisson_counts(first_unit: int, seed: int) -> Counts:
+    drawn = random_bytes(seed, f"from {first_unit}", _UNITS_AT_A_TIME * RESAMPLES)
+    return np.frombuffer(drawn.translate(_POISSON), np.uint8).reshape(-1, RESAMPLES)
 
 
 def whole_numbers(samples: Floats) -> tuple[Floats, Floats]:
-    """Each row as whole numbers whose sums are exact, and the step that turns them back."""
+    """Each row as whole numbers, and the step that turns them back. Sums of twice as many are exact."""
     largest = np.abs(samples).max(axis=1, keepdims=True)
-    step = np.ldexp(1.0, np.maximum(np.frexp(largest)[1] + samples.shape[1].bit_length() - 53, -1000))
+    step = np.ldexp(1.0, np.maximum(np.frexp(largest)[1] + samples.shape[1].bit_length() - 52, -1000))
     return np.rint(samples / step), step
 
 
 def resampled_sums(samples: Floats, seed: int) -> Floats:
     """For each row of values, its sum in each resample. All rows share the draws."""
     whole, step = whole_numbers(samples)
-    sums: Floats = np.concatenate([counts @ whole.T for counts in resample_counts(samples.shape[1], seed)]).T
-    return np.multiply(sums, step, order="C")
+    sums, part = np.zeros((2, len(samples), RESAMPLES))
+    block = np.empty((_UNITS_AT_A_TIME, RESAMPLES))
+    for number, counts in enumerate(resample_counts(samples.shape[1], seed)):
+        weights, first = block[: len(counts)], number * _UNITS_AT_A_TIME
+        weights[:] = counts
+        sums += np.matmul(whole[:, first : first + len(counts)], weights, out=part)
+    sums *= step
+    return np.asarray(sums)
+
+
+def resampled_means(samples: Floats, seed: int) -> Floats:
+    sums = resampled_sums(np.concatenate((samples, np.ones_like(samples[:1]))), seed)
+    return np.asarray(sums[:-1] / sums[-1])
 
 
 def quantiles(ordered: Floats, shares: tuple[float, ...]) -> Floats:

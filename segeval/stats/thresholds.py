@@ -120,11 +120,8 @@ def _lesion_estimates(images: Images) -> list[Estimate]:
     if images.lesioned.independent_units < FEWEST_FOR_BOOTSTRAP:
         return [Estimate(value) for value in values]
     batch = max(_CELLS_AT_A_TIME // len(owners), 1)
-    resampled = [
-        statistics(counts[first : first + batch])
-        for counts in resample_counts(units, images.seed)
-        for first in range(0, len(counts), batch)
-    ]
+    counts = np.concatenate(resample_counts(units, images.seed)).T
+    resampled = [statistics(counts[at : at + batch].astype(np.float64, "C")) for at in range(0, len(counts), batch)]
     return list(map(percentile_estimate, values, np.concatenate(resampled, axis=1)))
 
 

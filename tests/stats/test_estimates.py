@@ -50,11 +50,13 @@ def test_an_interval_depends_only_on_its_own_values_and_the_seed():
     assert mean_estimate(values, seed=1) != alone
 
 
-def test_resampled_sums_are_exact_in_any_order_of_addition():
-    samples = np.random.default_rng(0).lognormal(size=(3, 300))
+@pytest.mark.parametrize("size", [30, 320])
+def test_resampled_sums_are_exact_in_any_order_of_addition(size):
+    samples = np.random.default_rng(0).lognormal(size=(3, size))
     whole, step = whole_numbers(samples)
-    counts = np.concatenate(list(resample_counts(300, 0))).astype(np.int64)
-    assert counts.shape == (RESAMPLES, 300) and (counts.sum(axis=1) == 300).all()
+    counts = np.concatenate(resample_counts(size, 0)).astype(np.int64).T
+    assert counts.shape == (RESAMPLES, size)
+    assert (counts.mean(), counts.var()) == pytest.approx((1, 1 - 1 / size), abs=0.02)
     assert (resampled_sums(samples, 0) == (whole.astype(np.int64) @ counts.T) * step).all()
     assert whole * step == pytest.approx(samples, abs=1e-11)
 
