@@ -13,7 +13,7 @@ from segeval.pairing.finding import require_masks
 from segeval.pairing.matching import match_names
 from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.run.joining import joined_records, load_parts
-from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, read_records, write_records
+from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, copy_records, read_records
 
 
 def run_summarize(options: SummarizeOptions) -> Result:
@@ -42,7 +42,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
             # run.json stays, as the folder may be the only copy of what is being summarised.
             is_input = any(part.path.resolve() == folder.path.resolve() for part in parts)
             folder.clear(keep=[RECORDS_FILE, RUN_FILE] if is_input else [RECORDS_FILE])
-            write_records(folder, records)
+            copy_records(folder, parts)
         for record in records:
             if record.status == "error":
                 console.error(record.note)

@@ -48,6 +48,13 @@ def write_records(folder: ResultFolder, records: Iterable[CaseRecord]) -> None:
     folder.write(RECORDS_FILE, b"".join(map(_line, records)))
 
 
+def copy_records(folder: ResultFolder, parts: Iterable[StoredResult]) -> None:
+    """A finished result's file holds its own cases only, so joining needs no encoding."""
+    with folder.writing(RECORDS_FILE):
+        content = b"".join((part.path / RECORDS_FILE).read_bytes() for part in parts)
+    folder.write(RECORDS_FILE, content)
+
+
 @contextmanager
 def journal(folder: ResultFolder) -> Iterator[Callable[[CaseRecord], None]]:
     """A function that stores one more record at once."""
