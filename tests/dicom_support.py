@@ -57,6 +57,15 @@ def edited(path):
     dataset.save_as(path)
 
 
+def delimit(elements):
+    """Give the sequences among them an undefined length, as DCMTK does."""
+    for element in elements:
+        if element.VR == "SQ":
+            element.is_undefined_length = True
+            for item in element.value:
+                item.is_undefined_length_sequence_item = True
+
+
 def save_by_highdicom(path, scan, pixels, names, kind="BINARY", **options):
     """`pixels` is a label map, or has a last axis of segments."""
     import highdicom as hd

@@ -6,7 +6,6 @@ would cost ten times as much as all the rest.
 
 import io
 import re
-import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,16 +18,15 @@ from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_description, keyword_dict
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.dataset import FileDataset
-from pydicom.filereader import data_element_generator, read_partial
+from pydicom.filereader import read_partial
 
 from segeval.errors import SegevalError
 from segeval.masks.grid import Floats
 from segeval.readers.damage import DamagedFile, not_this_format
 from segeval.readers.dicom.marker import DICOM_HEAD_BYTES, starts_like_dicom
+from segeval.readers.dicom.sequences import PixelElement, is_cut, items_of, read_elements
 
-UNDEFINED_LENGTH = 0xFFFFFFFF
-_PIXEL_TAGS = {keyword_dict[keyword]: keyword for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")}
-_ITEM_TAG = (0xFFFE, 0xE000)
+_FIRST_BULKY_TAG = 0x30060000  # contours, functional groups and pixels all come after it
 _UID = re.compile(r"[0-9]+(\.[0-9]+)+")
 
 
@@ -96,13 +94,9 @@ class Item:
 
     def items(self, *keywords: str) -> list["Item"]:
         """The items of a sequence; with more keywords, those of the sequences within them."""
-        element = self.elements.get(keyword_dict[keywords[0]])
-        if element is None or not element.value:
-            return []
         with parsing(self.path):
-            is_raw = isinstance(element, RawDataElement)
-            parts = _split_sequence(element) if is_raw else (dict(item.items()) for item in element.value)
-            found = [Item(self.path, elements, self.encodings) for elements in parts]
+            parts = items_of(self.elements.get(keyword_dict[keywords[0]]))
+        found = [Item(self.path, elements, self.encodings) for elements in parts]
         return [inner for item in found for inner in item.items(*keywords[1:])] if keywords[1:] else found
 
     def damaged(self, keyword: str) -> DamagedFile:
@@ -118,14 +112,6 @@ class Item:
     def _bytes(self, keyword: str) -> bytes:
         value = getattr(self.elements.get(keyword_dict[keyword]), "value", None)
         return value if isinstance(value, bytes) else b""
-
-
-@dataclass(frozen=True)
-class PixelElement:
-    keyword: str
-    vr: str | None
-    offset: int
-    length: int
 
 
 @dataclass(frozen=True)
@@ -145,27 +131,19 @@ class Header(Item):
 
 
 def read_header(path: Path) -> Header:
-    met: list[tuple[str, str | None, int]] = []
-
-    def at_pixels(tag: int, vr: str | None, length: int) -> bool:
-        if keyword := _PIXEL_TAGS.get(int(tag)):
-            met.append((keyword, vr, length))
-        return bool(keyword)
-
     with BoundedFile(path) as file, parsing(path):
         if not starts_like_dicom(file.peek(DICOM_HEAD_BYTES)):
             raise not_this_format(path, "DICOM")
-        dataset = read_partial(file, at_pixels, force=True)
-        position = (dataset.buffer or file).tell()
-        elements = raw_elements(dataset)
-        if any(map(_is_cut, elements.values())):
+        dataset = read_partial(file, lambda tag, *_: int(tag) >= _FIRST_BULKY_TAG, force=True)
+        stream: Any = dataset.buffer or file
+        is_implicit, is_little_endian = map(bool, dataset.original_encoding)
+        # Some files are not in the syntax that they declare. pydicom notices, and notes it on each element.
+        last = next((it for it in reversed(raw_elements(dataset).values()) if isinstance(it, RawDataElement)), None)
+        bulky, pixels = read_elements(stream, (last.is_implicit_VR if last else is_implicit, is_little_endian))
+        elements = raw_elements(dataset) | bulky
+        if any(map(is_cut, elements.values())):
             raise DamagedFile(path, "it is truncated: it ends in the middle of an element")
-        encodings = convert_encodings(dataset.get("SpecificCharacterSet"))
-    pixels = None
-    if met:
-        keyword, vr, length = met[-1]
-        pixels = PixelElement(keyword, vr, position + (12 if vr else 8), length)
-    return Header(path, elements, encodings, dataset, pixels)
+        return Header(path, elements, convert_encodings(dataset.get("SpecificCharacterSet")), dataset, pixels)
 
 
 def raw_elements(dataset: FileDataset) -> dict[int, Any]:
@@ -186,22 +164,3 @@ class BoundedFile(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         return io.BufferedReader.read(self, -1 if size is None or size > self._size else size)
-
-
-def _is_cut(element: Any) -> bool:
-    is_sized = isinstance(element, RawDataElement) and element.length != UNDEFINED_LENGTH
-    return is_sized and len(element.value or b"") < element.length
-
-
-def _split_sequence(sequence: RawDataElement) -> Iterator[dict[int, Any]]:
-    stored = sequence.value or b""
-    is_unknown = sequence.VR == "UN"  # its content is then always implicit and little endian
-    syntax = (sequence.is_implicit_VR or is_unknown, sequence.is_little_endian or is_unknown)
-    stream = io.BytesIO(stored)
-    while stream.tell() < len(stored):
-        group, number, length = struct.unpack("<HHL" if syntax[1] else ">HHL", stream.read(8))
-        content = stream if length == UNDEFINED_LENGTH else io.BytesIO(stream.read(length))
-        elements = {int(element.tag): element for element in data_element_generator(content, *syntax)}
-        if (group, number) != _ITEM_TAG or any(map(_is_cut, elements.values())):
-            raise ValueError("the lengths within a sequence do not add up")
-        yield elements

@@ -8,11 +8,12 @@ import pytest
 
 from segeval.errors import InputError, SegevalError
 from segeval.studies.dicom_writing import write_mask_series, write_rtstruct, write_seg
-from tests.dicom_support import GRID, edited, lesions, mask_of, read, save_scan
+from tests.dicom_support import GRID, delimit, edited, lesions, mask_of, read, save_scan
 from tests.support import AFFINE, read_csv, run_process, save
 
 NAME, BIRTH_DATE = "Zzyzx", "19310417"
 MASK = mask_of(a=lesions(slices=slice(3, 5)))
+KINDS = ["series", "seg", "rtstruct", "delimited seg", "delimited rtstruct"]
 
 
 def personalise(folder):
@@ -26,7 +27,10 @@ def written(folder, kind):
     if kind == "series":
         write_mask_series(folder, MASK, "s")
     else:
-        (write_seg if kind == "seg" else write_rtstruct)(folder / "mask.dcm", MASK, "s")
+        (write_seg if kind.endswith("seg") else write_rtstruct)(folder / "mask.dcm", MASK, "s")
+    if kind.startswith("delimited"):
+        with edited(folder / "mask.dcm") as dataset:
+            delimit(dataset.iterall())
     personalise(folder)
     return (folder, folder / "0009.dcm") if kind == "series" else (folder / "mask.dcm",) * 2
 
@@ -84,7 +88,7 @@ def test_each_bad_case_fails_alone(tmp_path):
     assert "Warning" not in stderr
 
 
-@pytest.mark.parametrize("kind", ["series", "seg", "rtstruct"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, kind):
     path, file = written(tmp_path / "case", kind)
     stored, refusals = file.read_bytes(), 0
@@ -100,7 +104,7 @@ def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, kind):
     assert refusals >= len(sizes) - 1
 
 
-@pytest.mark.parametrize("kind", ["series", "seg", "rtstruct"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_changed_bytes_give_a_mask_or_a_message(tmp_path, kind):
     path, file = written(tmp_path / "case", kind)
     stored, random, messages = file.read_bytes(), np.random.default_rng(0), []

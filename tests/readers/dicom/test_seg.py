@@ -15,6 +15,7 @@ from tests.dicom_support import (
     OBLIQUE,
     SHAPE,
     TILTED,
+    delimit,
     edited,
     lesions,
     mask_of,
@@ -131,13 +132,12 @@ def test_big_endian(path):
 
 
 @pytest.mark.parametrize("outer_too", [True, False])
-def test_sequences_of_undefined_length(path, outer_too):
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian])
+def test_sequences_of_undefined_length(path, outer_too, syntax):
     write_seg(path, mask_of(a=lesions(1), b=lesions(2)), "s")
     with edited(path) as seg:
-        for element in (it for it in seg.iterall() if it.VR == "SQ"):
-            element.is_undefined_length = outer_too or element.tag not in seg
-            for item in element.value:
-                item.is_undefined_length_sequence_item = True
+        delimit(element for element in seg.iterall() if outer_too or element.tag not in seg)
+        seg.file_meta.TransferSyntaxUID = syntax
     assert (voxels(read(path), "b") == lesions(2)).all()
 
 
@@ -219,3 +219,11 @@ def test_it_is_2d_only_if_its_source_is(path, tmp_path):
     write_seg(path, mask_of(flat, a=lesions()[3:4]), "s")
     assert read(path).grid.flat_axis is None
     assert read(path, images=save_scan(tmp_path / "images" / "scan", flat)).grid.flat_axis == 0
+
+
+def test_a_file_that_is_not_in_the_syntax_that_it_declares(path):
+    write_seg(path, mask_of(a=lesions()), "s")
+    seg = pydicom.dcmread(path)
+    seg.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    pydicom.dcmwrite(path, seg, implicit_vr=True, little_endian=True, force_encoding=True)
+    assert (voxels(read(path), "a") == lesions()).all()
