@@ -8,7 +8,6 @@ from pathlib import Path
 
 from segeval.errors import UsageError, listing
 from segeval.masks.names import spelling
-from segeval.pairing.folders import RESULT_MARKER as RESULT_MARKER
 from segeval.pairing.folders import Parts, is_special, walk
 from segeval.pairing.patterns import Match, find_matches, fixed_beginning, is_pattern
 from segeval.pairing.search import one_search
