@@ -1,6 +1,7 @@
 """Numbers and metrics as a reader sees them."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from segeval.errors import counted
@@ -12,6 +13,7 @@ from segeval.stats.table import Table
 Row = Mapping[str, Any]
 
 SMALL_SAMPLE = 30  # below this, a bootstrap interval of Dice covers the truth less than nine times in ten
+_MOST_LISTED_ROWS = 30_000  # about 2.5 MB
 NONE = "\N{EN DASH}"
 TITLES = {
     "dice": "Dice",
@@ -69,6 +71,16 @@ def count_cell(count: float | None) -> Cell:
 def small_sample(size: int, unit: str) -> list[Notice]:
     effect = "intervals of means tend to be too narrow" if size >= FEWEST_FOR_BOOTSTRAP else "means have no interval"
     return [Notice("caution", f"A small sample of {counted(size, unit)}: {effect}.")] * (0 < size < SMALL_SAMPLE)
+
+
+def within_limit(rows: Sequence[int], labels: Sequence[str]) -> list[int]:
+    """The rows that a listing has room for: the first ones of each label."""
+    most, seen, kept = max(_MOST_LISTED_ROWS // (len(set(labels)) or 1), 1), Counter[str](), []
+    for row in rows:
+        seen[labels[row]] += 1
+        if seen[labels[row]] <= most or len(rows) <= _MOST_LISTED_ROWS:
+            kept.append(row)
+    return kept
 
 
 def listed(cells: Iterable[Any], unit: str = "") -> list[str]:

@@ -239,4 +239,6 @@ def _set_scale(axes: Axes, which: Literal["x", "y"], scale: Scale, values: Float
 def _legend(axes: Axes) -> None:
     if axes.get_legend_handles_labels()[0]:
         spacing = {"borderpad": 0, "borderaxespad": 0.3, "handlelength": 1.1, "handletextpad": 0.4, "columnspacing": 1}
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, **spacing)
+        legend = axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, **spacing)
+        for line in legend.get_lines():  # however faint a crowd of points is
+            line.set(alpha=1, markersize=4)

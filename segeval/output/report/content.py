@@ -9,7 +9,6 @@ if TYPE_CHECKING:
 
     from segeval.output.report.planes import Plane
 
-MOST_LISTED_ROWS = 30_000  # about 3 MB
 PLOT_INCHES = (3.5, 2.8)  # a journal's column
 
 

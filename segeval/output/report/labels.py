@@ -56,6 +56,8 @@ class LabelResults:
     def mean_dice(self) -> float:
         """For putting labels in order, the worst first: infinite if there is none."""
         mean = self.summary["dice"]["lesioned"] if "dice" in self.summary else None
+        if not self.summary and np.isfinite(dice := self.column("dice")).any():  # some cases failed
+            mean = np.nanmean(dice)
         return np.inf if mean is None else float(mean)
 
 

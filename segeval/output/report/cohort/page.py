@@ -23,6 +23,7 @@ from segeval.stats.summary import COLUMNS
 from segeval.stats.table import from_rows
 
 _MOST_OVERLAYS_IN_A_FIGURE = 6
+_NO_SUMMARY = Sheet("No summary", [], [], "A mean over only the cases that could be scored might flatter the model.")
 
 
 def plotted_labels(results: Results, requested: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -62,8 +63,7 @@ def _label_panel(label: LabelResults, results: Results, ending: str, *, is_plott
         panel.headline = [sheet if is_plotted else replace(sheet, name=None)]
         panel.details = detail_sheets(label, results, ending) if is_plotted else []
     else:
-        note = "A mean over only the cases that could be scored would flatter the model. Those cases follow."
-        panel.headline = [Sheet("No summary", [], [], note)]
+        panel.headline = [_NO_SUMMARY]
     if not is_plotted:
         panel.about_plots = why_unplotted(label.name)
         return panel
@@ -75,7 +75,7 @@ def _label_panel(label: LabelResults, results: Results, ending: str, *, is_plott
 
 def _overview(results: Results, revisit: Revisit) -> Panel:
     panel = Panel(None, notices=overview_notices(results))
-    panel.headline = [overview_sheet(results)] if results.has_summary else []
+    panel.headline = [overview_sheet(results)] if results.has_summary else [_NO_SUMMARY]
     if results.has_summary and "dice" in results.units:
         rows = (label.summary["dice"] for label in sorted(results.labels, key=lambda it: it.mean_dice))
         table = from_rows(COLUMNS, rows)

@@ -5,10 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from segeval.output.console import printable
-from segeval.output.report.cells import NONE, Row, count_cell, estimate, listed, summary_cell, title, value_cell
+from segeval.output.report.cells import (
+    NONE,
+    Row,
+    count_cell,
+    estimate,
+    listed,
+    summary_cell,
+    title,
+    value_cell,
+    within_limit,
+)
 from segeval.output.report.charts import MOST_ROWS
 from segeval.output.report.cohort.results import Results
-from segeval.output.report.content import MOST_LISTED_ROWS, Cell, Listing, Sheet
+from segeval.output.report.content import Cell, Listing, Sheet
 from segeval.output.report.labels import LabelResults
 from segeval.stats.summary import GROUPS, HEADLINE
 from segeval.stats.table import rows_of
@@ -156,7 +166,8 @@ def case_listing(results: Results) -> Listing:
         for name in ("lesioned", "clean", "dice", "fp")
     )
     group = np.select([lesioned == 1, clean == 0, clean == 1], [1, 2, 3], 0)
-    order = np.lexsort((np.nan_to_num(np.where(group == 1, dice, -extra)), group))[:MOST_LISTED_ROWS].tolist()
+    order = np.lexsort((np.nan_to_num(np.where(group == 1, dice, -extra)), group)).tolist()
+    order = within_limit(order, cases["label"])
     groups = group.tolist()
 
     def outcome(row: int) -> str:
@@ -173,7 +184,7 @@ def case_listing(results: Results) -> Listing:
     columns = [listed((cases[name][row] for row in order), results.units.get(name, "")) for name in numbers]
     note = "Worst first. A column's heading sorts by it. An empty cell is undefined, as Dice is without a lesion."
     if len(order) < len(groups):
-        note += f" These are the first {len(order):,} of the {len(groups):,} rows of cases.csv."
+        note += f" These are each label's worst rows: {len(order):,} of the {len(groups):,} in cases.csv."
     return Listing(
         "Cases",
         [*(name.capitalize() for name in names), "Outcome", *(title(it).replace("slice", "Slice") for it in numbers)],

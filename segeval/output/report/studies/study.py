@@ -11,8 +11,8 @@ from segeval.options.declare import declarations
 from segeval.options.report import PageOptions
 from segeval.options.scoring import Settings
 from segeval.output.console import printable
-from segeval.output.report.cells import listed, sentence
-from segeval.output.report.content import MOST_LISTED_ROWS, Cell, Listing, Notice, Page, Panel, Plot, Sheet
+from segeval.output.report.cells import listed, sentence, within_limit
+from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Plot, Sheet
 from segeval.output.report.labels import MOST_PANELS, LabelResults, by_label, labels_to_plot, why_unplotted
 from segeval.output.report.paper import file_names
 from segeval.stats.table import Table
@@ -104,14 +104,15 @@ class Study:
         has_labels = len(self.labels) > 1
         shown = {"case": ("Case", None), **({"label": ("Label", None)} if has_labels else {}), **columns}
         shown = {name: it for name, it in shown.items() if name in table}
+        rows = within_limit(range(len(table["label"])), table["label"])
         cells = [
-            [printable(it or "") for it in table[name][:MOST_LISTED_ROWS]]
+            [printable(table[name][row] or "") for row in rows]
             if unit is None
-            else listed(table[name][:MOST_LISTED_ROWS], unit)
+            else listed((table[name][row] for row in rows), unit)
             for name, (_, unit) in shown.items()
         ]
-        if len(table["case"]) > MOST_LISTED_ROWS:
-            note += f" These are the first {MOST_LISTED_ROWS:,} of {len(table['case']):,} rows."
+        if len(rows) < len(table["case"]):
+            note += f" These are each label's first rows: {len(rows):,} of {len(table['case']):,}."
         header, texts = [heading for heading, _ in shown.values()], sum(unit is None for _, unit in shown.values())
         return Listing(title, header, list(zip(*cells, strict=True)), texts, has_labels, note)
 
