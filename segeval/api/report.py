@@ -31,7 +31,7 @@ from segeval.output.report.studies.volumes import volumes_page
 from segeval.pairing.patterns import is_pattern
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
-from segeval.run.folder import ResultFolder
+from segeval.run.folder import RUN_FILE, ResultFolder
 from segeval.run.store import load_result, read_run
 from segeval.stats.cohort import reduce_records
 from segeval.stats.labels import cohort_labels
@@ -49,7 +49,10 @@ def run_report(options: ReportOptions) -> Path:
     _refuse_unfit(result)
     if options.images is not None and not (os.path.lexists(options.images) or is_pattern(Path(options.images))):
         raise UsageError(options.images, "there is no such file or folder", "Check the path given to --images")
-    with ResultFolder(Path(options.out or result), [REPORT_FILE]) as folder, _in_users_words(result):
+    out = Path(options.out or result)
+    if (out / RUN_FILE).exists() and not out.samefile(result):
+        raise UsageError(out, "it holds another result, which this report would seem to be of", "Choose another -o")
+    with ResultFolder(out, [REPORT_FILE]) as folder, _in_users_words(result):
         run = read_run(result)
         names = [
             it for it in run["files"] if re.fullmatch(r"[\w.]+\.csv", it) and _is_needed(it.partition(".")[0], run)
@@ -75,7 +78,7 @@ def _is_needed(table: str, run: dict[str, Any]) -> bool:
 
 
 def _refuse_unfit(result: Path) -> None:
-    is_split = (result / "shards").is_dir() and not (result / "run.json").exists()
+    is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
     if is_split or "shard" in read_run(result):
         raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
     if (command := read_run(result).get("command")) not in (known := (*_COHORT_COMMANDS, *_STUDY_PAGES)):

@@ -1,5 +1,6 @@
 """Sentences for a methods paragraph, from the settings that a result was really made with."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -76,6 +77,11 @@ def _surface(settings: Settings, metrics: set[str]) -> Iterator[str]:
         "masd_mm": "MASD was the mean of the two directed means",
         "nsd": f"surface Dice (NSD) was the share of both surfaces within {tolerance} of the other",
     }
+    for name in sorted(metrics - definitions.keys()):
+        if other := re.fullmatch(r"hd([\d.]+)_mm", name):
+            definitions[name] = definitions["hd95_mm"].replace("95th percentile", "percentile").replace("95", other[1])
+        elif other := re.fullmatch(r"nsd_([\d.]+)mm", name):
+            definitions[name] = f"NSD was also given at {other[1]} mm"
     if used := [text for name, text in definitions.items() if name in metrics]:
         yield f"Surface distances were measured between {between}: {in_words(used)}."
 

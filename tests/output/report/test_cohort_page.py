@@ -106,12 +106,13 @@ def test_methods_follow_the_settings_and_the_checklist_the_metrics(cli, tmp_path
         np.array([[1.1, 0, 0, -11], [0, 1.4, 0, 7], [0, 0, 2, 30], [0, 0, 0, 1]]),
     )
     options = "--connectivity 6 --match-iou 0.25 --tolerance 2.5 --miss-distance 90 --missing skip --seed 7 --binary"
-    evaluate(cli, tmp_path, *options.split(), "--metrics", "dice,nsd,hd95_mm,lesion_f1", "--report")
+    evaluate(cli, tmp_path, *options.split(), "--metrics", "dice,nsd,hd99_mm,lesion_f1", "--report")
     report = Report(tmp_path / "out")
     text = report.text("methods")
     for words in (
         *("6-connected", "IoU of at least 0.25", "within 2.5 mm", "set to 90 mm", "seed 7", "joined into one label"),
         *("1 case had no usable prediction and was excluded", "In 1 case, the prediction was resampled"),
+        "HD99 was the larger of the two directed percentiles",
         "not met Give precision and recall",
     ):
         assert words in text
@@ -186,6 +187,7 @@ def test_bad_requests_are_refused_with_the_remedy(cli, graded, tmp_path):
         (["report", tmp_path / "out" / "shards" / "1-of-2"], "segeval summarize"),
         (["report", cut], "summary.csv: it has been changed or cut"),
         (["report", graded, "--overlay", "found_9"], "there is no case found_9 (nearest: found_"),
+        (["report", graded, "-o", cut], "it holds another result"),
         (["report", graded, "--plot-label", "2"], "there is no label 2"),
         (["report", graded, "--images", tmp_path / "none"], "no such file or folder"),
         (["evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "new", "--overlay", "alarm"], "Add --report"),

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from segeval.cli.main import run
+from segeval.output.report.cells import within_limit
 from segeval.output.report.content import Cell, Sheet
 from segeval.output.report.paper import file_names, latex_table
 from tests.report_support import AWKWARD_CASES, AWKWARD_GROUPS, AWKWARD_LABELS, Report, awkward_arguments, svg_texts
@@ -61,6 +62,12 @@ def test_latex_prints_the_names_as_they_are(tmp_path, repeats):
 def test_labels_never_share_a_file_or_leave_the_folder():
     assert file_names(["Liver", "../Left kidney"]) == {"Liver": "-liver", "../Left kidney": "-left-kidney"}
     assert file_names(["PTV+5", "ptv-5", "肝"]) == {"PTV+5": "-1-ptv-5", "ptv-5": "-2-ptv-5", "肝": "-3"}
+
+
+def test_a_table_too_long_for_the_page_keeps_the_first_rows_of_every_label():
+    labels = ["poor"] * 20_000 + ["good"] * 20_000
+    assert within_limit(range(40_000), labels) == [*range(15_000), *range(20_000, 35_000)]
+    assert within_limit(range(25_000), labels[:25_000]) == list(range(25_000))
 
 
 def test_many_labels_get_an_overview_and_plots_on_request(cli, tmp_path):

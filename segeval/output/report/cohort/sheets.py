@@ -75,23 +75,24 @@ _COUNTS = ("images", "subjects", "missed_images", "missing_predictions")
 def overview_sheet(results: Results) -> Sheet:
     """A line for each label. Nothing is averaged over them."""
     metrics = _shown(("dice", "hd95_mm", "nsd"), results.units) or list(results.units)[:3]
-    with_clean = "dice" in metrics and any(label.lesion_free.any() for label in results.labels)
+    with_free = any(label.lesion_free.any() for label in results.labels)
+    with_clean = with_free and "dice" in metrics
     header = [Cell("Label"), Cell("n", "lesioned"), Cell("Missed", "entirely"), *(Cell(title(it)) for it in metrics)]
-    header += [Cell("n", "lesion-free"), Cell("Share clean")] if with_clean else []
+    header += [Cell("n", "lesion-free")] * with_free + [Cell("Share clean")] * with_clean
     rows = []
     for label in results.labels:
         summary = label.summary
         row = [Cell(label.name), *(count_cell(summary[it]["lesioned"]) for it in ("images", "missed_images"))]
         row += [summary_cell(summary[it], "lesioned", results.units[it]) for it in metrics]
-        if with_clean:
-            row += [count_cell(summary["images"]["lesion_free"]), summary_cell(summary["dice"], "lesion_free", "")]
+        row += [count_cell(summary["images"]["lesion_free"])] * with_free
+        row += [summary_cell(summary["dice"], "lesion_free", "")] if with_clean else []
         rows.append(row)
     return Sheet(f"Result for each of the {len(rows):,} labels", header, rows, _HOW_TO_READ, "table", links_labels=True)
 
 
 def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sheet]:
     sheets = []
-    if strata := label.rows("strata"):
+    if any(row["n"] for row in label.rows("strata")):
         units = {"lesion_load": f"{label.image.capitalize()}s by reference volume", "lesion_size": "Lesions by volume"}
         rows = [
             [
@@ -100,7 +101,7 @@ def detail_sheets(label: LabelResults, results: Results, ending: str) -> list[Sh
                 count_cell(it["n"]),
                 estimate(it["value"], it["ci_low"], it["ci_high"]),
             ]
-            for it in strata
+            for it in label.rows("strata")
         ]
         header = list(map(Cell, ("Of", "mL", "Metric", "n", "Value [95% interval]")))
         sheets.append(Sheet("By lesion size", header, rows, name=f"table-sizes{ending}", text_columns=3))

@@ -14,23 +14,18 @@ from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
 from segeval.output.report.histograms import size_chart
 from segeval.output.report.labels import LabelResults
 from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.study_titles import EFFORT
 from segeval.stats.summary import GROUPS
 
-_EFFORT = {
-    "untouched": ("Share left untouched", ""),
-    "edits": ("Edits", "edits"),
-    "added_ml": ("Added, mL", "mL"),
-    "removed_ml": ("Removed, mL", "mL"),
-    "apl_mm": ("Added path length, mm", "mm"),
-    "dice": ("Dice", ""),
-}
+_EFFORT = {name: it for name, it in EFFORT.items() if name != "images"}
 _OPTIMISTIC = "A corrected mask favours the mask that it started from, so these scores are optimistic."
 
 
 def edits_page(study: Study) -> Page:
     cases = study.tables["cases"]
     study.notices.insert(0, Notice("caution", _OPTIMISTIC))
-    columns = {"corrected_ml": ("Corrected, mL", "mL")} | {it: _EFFORT[it] for it in list(_EFFORT)[1:]}
+    columns = {"edits": ("Edits", ""), "corrected_ml": ("Corrected, mL", "mL")}
+    columns |= {it: _EFFORT[it] for it in ("added_ml", "removed_ml", "apl_mm", "dice")}
     columns |= {f"{kind}_edits": (kind.capitalize(), "") for kind in dict.fromkeys(study.tables["kinds"]["edit"])}
     return study.page(
         "Edits to automatic masks",
@@ -51,7 +46,7 @@ def _cell(label: LabelResults, metric: str, group: str) -> Cell:
 def _panel(study: Study, label: LabelResults) -> Panel:
     sizes = [label.summary["images"][group] for group in GROUPS]
     titles = [
-        Cell("For an image"),
+        Cell("Mean"),
         Cell("Lesioned images", f"n = {sizes[0]:,}"),
         Cell("Lesion-free images", f"n = {sizes[1]:,}"),
     ]

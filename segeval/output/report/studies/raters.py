@@ -12,26 +12,8 @@ from segeval.output.report.definitions import input_sentences, interval_sentence
 from segeval.output.report.drawing import shortened
 from segeval.output.report.labels import LabelResults
 from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.study_titles import AGREEMENT, VERDICTS
 
-_STATISTICS = {
-    "marked_by_all": "Cases marked by all raters",
-    "marked_by_some": "Cases marked by some",
-    "marked_by_none": "Cases marked by none",
-    "dice": "Dice between raters",
-    "presence_kappa": "Kappa of lesion presence",
-    "volume_icc": "ICC(A,1) of volumes",
-    "suggested_tolerance_mm": "Suggested NSD tolerance, mm",
-    "rater_weighted_dice": "The method's rater-weighted Dice",
-    "method_clean": "The method's share clean, where none marked",
-    "left_out_rater_dice": "A rater's Dice with the others' consensus",
-    "method_dice": "The method's Dice with the same consensus",
-    "dice_difference": "Method minus rater",
-}
-_VERDICTS = {
-    1: "The method lies within the raters' own variation",
-    0: "The method falls short of the raters",
-    None: "These cases do not show whether the method lies within the raters' own variation",
-}
 _COLUMNS = {
     "raters": ("Raters", ""),
     "marked_by": ("Marked by", ""),
@@ -65,13 +47,13 @@ def _statistics(label: LabelResults) -> dict[str, Row]:
 def _cell(row: Row) -> Cell:
     if row["statistic"].startswith("marked_by"):
         return count_cell(row["value"])
-    return estimate(row["value"], row["ci_low"], row["ci_high"], "mm" * row["statistic"].endswith("_mm"))
+    return estimate(row["value"], row["ci_low"], row["ci_high"], AGREEMENT[row["statistic"]][1])
 
 
 def _panel(study: Study, label: LabelResults) -> Panel:
     found = _statistics(label)
     rows = [
-        [Cell(text), _cell(found[it]), count_cell(found[it]["n"])] for it, text in _STATISTICS.items() if it in found
+        [Cell(text), _cell(found[it]), count_cell(found[it]["n"])] for it, (text, _) in AGREEMENT.items() if it in found
     ]
     sheet = Sheet(
         study.heading("Agreement", label), header("Statistic", "Value [95% interval]", "Cases"), rows, name="table"
@@ -79,7 +61,7 @@ def _panel(study: Study, label: LabelResults) -> Panel:
     notices = small_sample(found["dice"]["n"], "marked case")
     if "within_rater_variation" in found:
         verdict, margin = found["within_rater_variation"]["value"], found["dice_margin"]["value"]
-        text = f"{_VERDICTS[verdict]} (margin: {margin:.3f} Dice)."
+        text = f"{VERDICTS[verdict]} (margin: {margin:.3f} Dice)."
         notices.insert(0, Notice("info" if verdict == 1 else "caution", text))
     return Panel(label.name, [sheet], notices)
 
@@ -92,7 +74,7 @@ def _overview(study: Study) -> Sheet:
     for label in study.labels:
         found = _statistics(label)
         rows.append([Cell(label.name), count_cell(found["dice"]["n"]), *(_cell(found[it]) for it in shown)])
-    titles = header("Label", "n", *(_STATISTICS[it] for it in shown))
+    titles = header("Label", "n", *(AGREEMENT[it][0] for it in shown))
     return Sheet("Agreement by label", titles, rows, f"Value [95% interval]. {NONE}: undefined.")
 
 
