@@ -29,7 +29,9 @@ def score_slices(
     indices = set(range(masks.grid.shape[axis]))
     if masks.area.roi is not None:
         indices &= _slices_of(masks.area.of(masks.area.roi), axis)
-    are_alike = settings.threshold is None and settings.ref_threshold is None and masks.area.roi is None
+    # Slices without a marked voxel score alike, unless their values or their counted voxels bear on calibration.
+    is_masked = settings.threshold is not None and (masks.area.roi is not None or masks.area.ignored)
+    are_alike = masks.pred_field is None and masks.ref_field is None and not is_masked
     blank = sorted(indices - marked) if are_alike else []
     groups = [[index] for index in sorted((indices | marked).difference(blank))] + ([blank] if blank else [])
     stored = []

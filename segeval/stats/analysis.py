@@ -13,7 +13,7 @@ from segeval.stats import change, findings, strata, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
 from segeval.stats.images import Images, label_images, too_few
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, mean_estimate, subject_means, subject_numbers, varies
-from segeval.stats.metadata import Metadata, natural_order, spelt_alike
+from segeval.stats.metadata import Metadata, natural_order
 from segeval.stats.table import Table, from_rows
 
 _COLUMNS = {
@@ -115,8 +115,6 @@ def _group_rows(
     groups = sorted(set(group_of_case.values()), key=lambda group: (not group, natural_order(group), group))
     if blank := [case for case, group in group_of_case.items() if not group]:
         remarks[f"no {column}, so grouped under an empty name"] = blank
-    if alike := spelt_alike(group_of_case):
-        remarks[f"groups of {column} that differ only in letter case are kept apart"] = alike
     places = {group: place for place, group in enumerate(groups)}
     members = [np.array([places[group_of_case[row.record.case]] for row in it.rows], np.intp) for it in labels]
     rows = []

@@ -23,7 +23,10 @@ COLUMNS = (
     *("ref_change_ml", "pred_change_ml", "change_error_ml", "ref_change_pct", "pred_change_pct"),
 )
 _FIRST_VISITS = {"baseline", "bl", "pre", "preop", "before", "sesbaseline", "sesbl", "sespre"}
-_NUMBERED = re.compile(r"(?P<before>[^0-9]*?)(?P<number>(?:^-)?[0-9]+(?:\.[0-9]+)?)(?P<after>[^0-9]*)")
+_NUMBERED = re.compile(
+    r"(?P<before>[^0-9]*?)(?P<number>(?:(?<!\S)-)?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?)(?P<after>[^0-9]*)"
+)
+_YEAR_LAST = re.compile(r"(?:[0-9]{3,4}|[0-9]{1,2}\.)(?:19|20)[0-9]{2}")  # 31012024 and 01.2024 are no numbers
 _NO_CHANGE_ML = 1e-9
 
 
@@ -94,8 +97,10 @@ def _times(names: list[str], order: str | None) -> dict[str, float]:
     later = [name for name in names if name not in times]
     if len(later) == 1 and name_key(later[0]) != "screening":
         return times | {later[0]: 0.0}
+    if all(map(_YEAR_LAST.fullmatch, later)):
+        return {}
     numbered = {name: match for name in later if (match := _NUMBERED.fullmatch(spelling(name)))}
-    if len(numbered) == len(later) and len({(name_key(it["before"]), it["after"]) for it in numbered.values()}) == 1:
+    if len(numbered) == len(later) and len({(it["before"].strip(), it["after"]) for it in numbered.values()}) == 1:
         return times | {name: float(match["number"]) for name, match in numbered.items()}
     try:
         dates = {name: datetime.fromisoformat(name.replace("/", "-")).replace(tzinfo=None) for name in later}

@@ -4,16 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from segeval.errors import UsageError, counted, listing, suggestion
 from segeval.masks.names import spelling
 from segeval.options.statistics import SubjectOptions
-from segeval.pairing.finding import case_name
 from segeval.pairing.matching import match_names
 from segeval.readers.formats import split_extension
 from segeval.sheets import rows_by_line
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
+_LOOSE_END = re.compile(r"(?<=.)\.0*$")  # as in "north." and "1.0"
 _NO_VALUE = {"", "n/a", "#n/a", "-", "?"}
 _PERHAPS_NO_VALUE = {"na", "nan", "null", "none"}  # ids stay text, but R and pandas write these for a blank
 
@@ -31,18 +32,24 @@ class Metadata:
         self.subjects = self.identifiers(options.subject) if options.subject else None
 
     def column(self, name: str) -> dict[str, str]:
-        """Each case's cell."""
-        return {case: case_name(self._rows[line][name]) for case, line in self._lines.items()}
+        """Each case's cell. North and north may be one value or two, so they are refused."""
+        cells = {case: normalize("NFC", self._rows[line][name]) for case, line in self._lines.items()}
+        first_with: dict[str, str] = {}
+        for case, cell in cells.items():
+            first = first_with.setdefault(_LOOSE_END.sub("", " ".join(spelling(cell).split())), case)
+            if cells[first] != cell:
+                both = " and ".join(f"{cells[it]!r} (line {self._lines[it]})" for it in (first, case))
+                remedy = "Spell them alike, or give them clearly different names"
+                raise UsageError(self.path, f"its column {name} has both {both}", remedy)
+        return cells
 
     def identifiers(self, name: str) -> dict[str, str]:
-        """A column in which a blank, or a second spelling, would silently join or split subjects or visits."""
+        """A column in which blanks would silently join subjects or visits."""
         cells = self.column(name)
         blank = [case for case, cell in cells.items() if spelling(cell) in _NO_VALUE]
         if blank:
             cause = f"line {self._lines[blank[0]]} has no {name} ({cells[blank[0]]!r}), for case {listing(blank)}"
             raise UsageError(self.path, cause, f"Give every case its {name}")
-        if alike := spelt_alike(cells):
-            raise UsageError(self.path, f"its column {name} has both {' and '.join(alike)}", "Spell them alike")
         for word in sorted(cell for cell in set(cells.values()) if spelling(cell) in _PERHAPS_NO_VALUE):
             self.notes.append(f"{word} is taken as one {name}: {listing((it for it in cells if cells[it] == word), 5)}")
         return cells
@@ -52,7 +59,7 @@ class Metadata:
         self._rows = rows_by_line(self.path, list(dict.fromkeys([*_FIELD.findall(template), *columns])))
         known, lines_of = set(cases), defaultdict(list)
         for line, row in self._rows.items():
-            name = case_name(_filled(template, row))
+            name = normalize("NFC", _filled(template, row))
             lines_of[name if name in known else split_extension(name)[0]].append(line)
         matches = match_names(cases, lines_of)
         if absent := [case for case in cases if case not in matches]:
@@ -72,15 +79,6 @@ class Metadata:
             return UsageError(self.path, cause, remedy)
         hint = suggestion(absent[0], unused[:5000]) or (f" (it has, for one, {unused[0]!r})" if unused else "")
         return UsageError(self.path, cause + hint, "Add the rows, or build the names with --case-column")
-
-
-def spelt_alike(cells: dict[str, str]) -> list[str]:
-    """Two values that differ only in letter case, if there are any."""
-    seen: dict[str, str] = {}
-    for cell in cells.values():
-        if seen.setdefault(spelling(cell), cell) != cell:
-            return [seen[spelling(cell)], cell]
-    return []
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:

@@ -1,10 +1,12 @@
 """Groups, subjects and visits."""
 
+import os
+
 import pytest
 
 import segeval
 from tests.stats.cohorts import rows_by, save_bars
-from tests.support import csv_files, read_csv
+from tests.support import csv_files, read_csv, run_process
 
 CASES = {"007_1": (4, 4), "007_2": (8, 8), "007_3": (6, 6), "NA_1": (10, 0), "NA_2": (5, 0), "9_1": (0, 0)}
 SHEET = """id,visit,site,name
@@ -72,6 +74,8 @@ def with_visits(first, second, third):
     ("visits", "order"),
     [
         (("-1", "9.5", "10"), None),
+        (("day -7", "day 0", "day 3"), None),
+        (("2E+00", "9E+00", "1E+01"), None),
         (("V2", "V9", "V10"), None),
         (("Baseline", "6 months", "12 months"), None),
         (("2023-12-31", "2024-01-05", "2024-01-05 13:30"), None),
@@ -94,17 +98,28 @@ def test_visits_are_put_in_order_of_time(summarize, visits, order):
         (SHEET + "8,1,10,007_1\n", "lines 2 and 9 are both case 007_1"),
         (SHEET.replace("9,1", ",1"), "line 7 has no id"),
         (SHEET.replace("9,1", "#N/A,1"), "line 7 has no id"),
-        (SHEET.replace("NA,1", "Na,1"), "both Na and NA"),
+        (SHEET.replace("NA,1", "Na,1"), "both 'Na' .line 5. and 'NA'"),
+        (SHEET.replace("NA,1,02", "NA,1,02."), "both '02.' .line 5. and '02'"),
+        (with_visits("31012024", "01022024", "01012025"), "--visit-order"),
+        (with_visits("D-7", "D0", "D3"), "--visit-order"),
     ],
 )
 def test_a_sheet_that_would_need_a_guess_is_refused(summarize, sheet, message):
     with pytest.raises(segeval.UsageError, match=message):
-        summarize(sheet, subject="id", visit="visit")
+        summarize(sheet, subject="id", visit="visit", group_by="site")
 
 
 def test_file_names_serve_as_case_names(summarize):
     sheet = "name;id\n" + "".join(f"{case}.nii.gz;{case.split('_')[0]}\n" for case in CASES)
     assert summarize(sheet, subject="id").tables == summarize(subject="id").tables
+
+
+def test_accents_survive_an_ascii_locale(scored, tmp_path):
+    (tmp_path / "sheet.csv").write_text(SHEET.replace(",02,", ",Malmo\u0308,"), encoding="utf-8")
+    options = ["--metadata", tmp_path / "sheet.csv", "--case-column", "name", "--group-by", "site"]
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert run_process("summarize", scored, "-o", tmp_path / "out", *options, env=os.environ | locale).status == 0
+    assert "Malm\u00f6" in {row["group"] for row in read_csv(tmp_path / "out/groups.csv")}
 
 
 def test_evaluate_and_summarize_write_the_same_files(cli, scored, tmp_path):

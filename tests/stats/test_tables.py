@@ -132,6 +132,12 @@ def test_missing_predictions(tmp_path, missing, sensitivity, specificity, false_
     assert (rows["fp_per_image"]["value"], rows["fp_per_image"]["n"]) == false_lesions
 
 
+def test_a_cohort_that_is_wholly_skipped_has_empty_cells(tmp_path):
+    folders = save_bars(tmp_path, {"a": (4, None), "b": (None, 4)})
+    result = segeval.evaluate(*folders, missing="skip", threshold=0.5, prevalence=0.1, average_labels=True)
+    assert set(result.tables["cohort"]["n"]) == {0} and set(result.tables["strata"]["value"]) == {None}
+
+
 def test_labels_are_averaged_only_when_asked_and_only_where_lesioned(tmp_path):
     both = bar(4) + 2 * bar(4, row=4)
     folders = save_bars(tmp_path, [(both, 4), (bar(4), both)])
