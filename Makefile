@@ -3,7 +3,9 @@ BIN := .venv/bin
 .PHONY: demo test lint bench test-browser test-peers test-slurm clean
 
 demo: .venv/has-core
-	$(BIN)/segeval evaluate -r sample_data/ref -p sample_data/pred -o results/demo --report
+	$(BIN)/segeval evaluate -r sample_data/ref -p sample_data/pred -o results/demo \
+		--metadata sample_data/metadata.csv --group-by site --report
+	@echo "Open the report: results/demo/report.html"
 
 test: .venv/has-test
 	$(BIN)/pytest -q -n auto

@@ -31,7 +31,7 @@ def main() -> NoReturn:
     try:
         status = run(sys.argv[1:])
     except _Stopped as stopped:
-        console.error("stopped. Finished cases are kept: run the same command to go on.")
+        console.error("stopped. Run the same command again: evaluate keeps the cases that it has finished.")
         status = 128 + stopped.args[0]
     gc.freeze()  # or Python searches everything for garbage once more as it exits
     sys.exit(status)

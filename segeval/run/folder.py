@@ -113,7 +113,7 @@ class ResultFolder:
         try:
             yield
         except OSError as error:
-            remedy = "Free some space or mend the permissions, then run again: finished cases are kept"
+            remedy = "Free some space or mend the permissions, and run again: evaluate keeps its finished cases"
             raise OutputError(self.path / name, f"it cannot be written ({error.strerror})", remedy) from None
 
     def _refuse_foreign(self, name: str, error: type[UsageError | OutputError]) -> None:
