@@ -228,6 +228,7 @@ def _set_scale(axes: Axes, which: Literal["x", "y"], scale: Scale, values: Float
         axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
         decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         steps = (1, 2, 5) if high / low < 100 else (1, 3) if high / low < 1000 else (1,)
+        steps = (1, 1.5, 2, 3, 5, 7) if high / low < 10 else steps
         ticks = (step * 10.0**power for power in decades[:: len(decades) // 9 + 1] for step in steps)
         axis.set_major_locator(FixedLocator([tick for tick in ticks if low <= tick <= high]))
         axis.set_minor_locator(NullLocator())

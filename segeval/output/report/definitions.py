@@ -8,7 +8,7 @@ from segeval.metrics.declare import CROP_MISS_DISTANCE_MM
 from segeval.options.scoring import Settings
 from segeval.output.report.cells import in_words
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
-from segeval.stats.resampling import RESAMPLES
+from segeval.stats.resampling import FEWEST_FOR_POISSON, RESAMPLES
 
 _FORMULAS = {
     "dice": "Dice = 2TP/(2TP+FP+FN)",
@@ -116,6 +116,6 @@ def interval_sentences(options: Mapping[str, Any], units: str = "images") -> Ite
         yield f"Values were averaged within {units} first, and whole {units} were resampled."
     yield (
         f"The 95% confidence intervals are percentile bootstrap intervals for means ({RESAMPLES:,} resamples, seed "
-        f"{options['seed']}, given from {FEWEST_FOR_BOOTSTRAP} {units}) and Wilson intervals for shares of "
-        f"independent {units}."
+        f"{options['seed']}, given from {FEWEST_FOR_BOOTSTRAP} {units}, with Poisson weights from "
+        f"{FEWEST_FOR_POISSON}) and Wilson intervals for shares of independent {units}."
     )
