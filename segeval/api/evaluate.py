@@ -9,8 +9,10 @@ from segeval.api.publishing import STANDARD_FILES, Publisher, refuse_other_cohor
 from segeval.api.result import Result
 from segeval.errors import UsageError, counted, listing
 from segeval.masks.aligned import label_plan
+from segeval.options.declare import declarations
 from segeval.options.evaluate import EvaluateOptions
 from segeval.options.scoring import Settings
+from segeval.options.statistics import StatisticsOptions
 from segeval.output import console
 from segeval.pairing.case import Case
 from segeval.pairing.label_files import with_label_file
@@ -19,7 +21,7 @@ from segeval.run.cohort import reusable, score_cases
 from segeval.run.executor import Executor
 from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.run.record import CaseRecord
-from segeval.run.shards import cases_of_shard, refuse_other_split, shard_folder
+from segeval.run.shards import cases_of_shard, refuse_other_split, shard_facts, shard_folder
 from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, journal, read_records, write_records
 
 
@@ -47,7 +49,9 @@ def run_evaluate(options: EvaluateOptions) -> Result:
     cases = pairing.cases
     if shard:
         cases = cases_of_shard(cases, *shard)
-        facts["shard"] = {"index": shard[0], "count": shard[1], "all_cases": names}
+        facts["shard"] = shard_facts(pairing.cases, *shard)
+        if later := [it.flag for it in declarations(StatisticsOptions) if getattr(options, it.name) != it.default]:
+            console.note(f"a shard has no statistics: give {listing(later)} to summarize", quiet=options.quiet)
     with ExitStack() as stack:
         executor = stack.enter_context(Executor(options))
         folder = None if options.out is None else stack.enter_context(result_folder(options, pairing.cases))

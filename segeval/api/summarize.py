@@ -1,6 +1,7 @@
 """Joining and regrouping stored results."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from segeval.api.calling import python_call
@@ -30,6 +31,9 @@ def run_summarize(options: SummarizeOptions) -> Result:
         refuse_input_folder(Path(options.out or "-"), [Path(options.expect)])
     if options.out is not None:
         refuse_other_command(Path(options.out), SCORING_COMMANDS)
+    if not options.require:  # a shard cannot judge its limits, so they must not get lost
+        limits = (limit for part in parts if "shard" in part.run for limit in part.run["require"])
+        options = replace(options, require=list(dict.fromkeys(limits)))
     publisher = Publisher("summarize", names, parts[0].settings, options)
     facts = {
         "images": parts[0].run.get("images"),
@@ -37,6 +41,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
     }
     with nullcontext() if options.out is None else ResultFolder(Path(options.out), STANDARD_FILES) as folder:
         if folder is not None:
+            facts["joined_within"] = any(folder.path.resolve() in part.path.resolve().parents for part in parts)
             if not options.overwrite:
                 refuse_other_cohort(folder, list(read_records(folder.path)), names)
             # run.json stays, as the folder may be the only copy of what is being summarised.

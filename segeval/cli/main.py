@@ -1,6 +1,7 @@
 """The `segeval` command: its subcommands, its signals and its exit status."""
 
 import gc
+import os
 import pkgutil
 import signal
 import sys
@@ -26,8 +27,10 @@ def main() -> NoReturn:
     tune_process()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115 - it may have been closed
+        stream.reconfigure(errors="backslashreplace")
+        setattr(sys, name, stream)
     try:
         status = run(sys.argv[1:])
     except _Stopped as stopped:

@@ -1,8 +1,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from segeval.errors import GateError
+from segeval.errors import GateError, OutputError
 from segeval.options.evaluate import SummaryOptions
+from segeval.output import console
 
 if TYPE_CHECKING:
     from segeval.api.result import Result
@@ -15,7 +16,12 @@ def print_summary(run: "Callable[[], Result]", options: SummaryOptions) -> None:
     except GateError as error:
         _print(error.result, options)
         raise
-    _print(result, options)
+    try:
+        _print(result, options)
+    except OutputError:
+        if result.folder is not None:  # it exists only after a run that exits 0
+            (result.folder / "summary.csv").unlink()
+        raise
 
 
 def _print(result: "Result", options: SummaryOptions) -> None:
@@ -24,6 +30,6 @@ def _print(result: "Result", options: SummaryOptions) -> None:
     if "summary" not in result.tables:  # a shard has none
         return
     if options.json:
-        print(summary_json(result.tables["summary"]))
+        console.show(summary_json(result.tables["summary"]))
     elif not options.quiet:
-        print(summary_text(result.tables))
+        console.show(summary_text(result.tables))

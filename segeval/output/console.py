@@ -1,10 +1,13 @@
-"""Notes, errors and progress, on stderr."""
+"""Tables on stdout; notes, errors and progress on stderr."""
 
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from segeval.errors import OutputError
 
 _LOG_INTERVAL_S = 30.0
 _REDRAW_INTERVAL_S = 0.1
@@ -16,12 +19,35 @@ def printable(text: str) -> str:
 
 
 def error(message: object) -> None:
-    print(f"error: {printable(str(message))}", file=sys.stderr, flush=True)
+    _say(f"error: {message}")
 
 
 def note(message: str, *, quiet: bool) -> None:
     if not quiet:
-        print(f"note: {printable(message)}", file=sys.stderr, flush=True)
+        _say(f"note: {message}")
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # a full or closed log must not end the run
+        _write(printable(line), sys.stderr)
+
+
+def show(text: str) -> None:
+    """Print a table. A reader that has seen enough, such as `head`, is no failure."""
+    try:
+        _write(text, sys.stdout)
+    except BrokenPipeError:
+        pass
+    except OSError as failure:
+        raise OutputError("stdout", f"it cannot be written ({failure.strerror})", "Free some space") from None
+
+
+def _write(text: str, stream: TextIO) -> None:
+    try:
+        print(text, file=stream, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python fails again as it exits
+        raise
 
 
 @contextmanager
@@ -52,7 +78,7 @@ def _counter(interval_s: float, show: Callable[[int, float], None], total: int |
 
 def _log_line(done: int, total: int, elapsed_s: float) -> None:
     minutes, seconds = divmod(round(elapsed_s / done * (total - done)), 60)
-    print(f"{done:,} of {total:,} cases done, about {minutes}:{seconds:02} left", file=sys.stderr, flush=True)
+    _say(f"{done:,} of {total:,} cases done, about {minutes}:{seconds:02} left")
 
 
 def _bar(total: int) -> Iterator[Callable[[], None]]:

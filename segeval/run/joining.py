@@ -44,7 +44,7 @@ def _result_folders(folder: Path) -> list[Path]:
         if unfinished := [index for index, path in paths.items() if not (path / RUN_FILE).exists()]:
             raise _rerun(folder, "are missing or unfinished", unfinished, count)
         return list(paths.values())
-    if _is_scored(folder):
+    if (folder / RECORDS_FILE).exists() and not read_run(folder).get("joined_within"):
         return [folder]
     # Results within it are newer than an earlier join of them.
     return list(_scored_within(folder)) or [folder]
@@ -97,10 +97,19 @@ def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:
         folder = newest.path.parent
         if outdated := [part.run["shard"]["index"] for part in parts if part.run["shard"]["all_cases"] != cases]:
             raise _rerun(folder, f"were run on another list of cases than {newest.path.name}", outdated, count)
+        sizes = dict(zip(cases, newest.run["shard"]["input_bytes"], strict=True))
+        if stale := [part.run["shard"]["index"] for part in parts if _has_other_inputs(part, sizes)]:
+            raise _rerun(folder, f"scored other files than {newest.path.name} saw later", stale, count)
         if absent := [case for case in cases if case not in present]:
             given = {part.run["shard"]["index"] for part in parts}
             indices = [index for index in range(1, count + 1) if index not in given] or sorted(given)
             raise _rerun(folder, f"leave out {listing(absent)}", indices, count)
+
+
+def _has_other_inputs(part: StoredResult, sizes: dict[str, int]) -> bool:
+    """As when a task of a new array never ran, and its folder still holds the last method's scores."""
+    own = dict(zip(part.run["shard"]["all_cases"], part.run["shard"]["input_bytes"], strict=True))
+    return any(own[record.case] != sizes[record.case] for record in part.records)
 
 
 def _rerun(folder: Path, problem: str, indices: Sequence[int], count: int) -> UsageError:

@@ -28,6 +28,12 @@ def refuse_other_split(out: Path, count: int | None) -> None:
         )
 
 
+def shard_facts(cases: Sequence[Case], index: int, count: int) -> dict[str, object]:
+    """What a shard saw of the whole cohort, for `summarize` to check that all shards saw the same."""
+    sizes = [sum(map(stored_bytes, case.sources.values())) for case in cases]
+    return {"index": index, "count": count, "all_cases": [case.name for case in cases], "input_bytes": sizes}
+
+
 def cases_of_shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
     """Dealt back and forth from the largest reference down, so that counts and sizes even out.
 

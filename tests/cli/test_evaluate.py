@@ -253,3 +253,15 @@ def test_slow_libraries_are_imported_only_where_needed(tmp_path):
 
 def test_version():
     assert run_process("--version").stdout == f"segeval {segeval.__version__}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirection", "status"), [("| true", 0), (">&- 2>&-", 0), ("2>/dev/full", 0), (">/dev/full", 1)]
+)
+def test_the_summary_follows_the_exit_status_whatever_becomes_of_the_streams(tmp_path, redirection, status):
+    save_cohort(tmp_path, FOUR_KINDS | {"extra": (None, CUBE)})
+    shell = ["bash", "-o", "pipefail", "-c", f'"$@" evaluate -r ref -p pred -o out {redirection}', "-", *SEGEVAL]
+    done = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, (tmp_path / "out/summary.csv").exists()) == (status, status == 0)
+    assert "Traceback" not in done.stderr

@@ -122,3 +122,33 @@ def test_whether_255_is_label_1_is_decided_by_the_whole_cohort(cli, out, tmp_pat
 
 def test_a_folder_that_is_no_result_is_refused(refusal, tmp_path):
     assert "no finished segeval result" in refusal(tmp_path / "nowhere")
+
+
+def test_a_shard_left_over_from_another_method_is_refused(run_shards, refusal, tmp_path):
+    run_shards([1, 2], 2)
+    shutil.copytree(tmp_path / "ref", tmp_path / "pred", dirs_exist_ok=True)
+    run_shards([1], 2)
+    assert "Rerun --shard 2/2" in refusal()
+
+
+def test_only_the_shard_of_a_mended_file_needs_a_rerun(cohort, cli, out, tmp_path, expected_csvs):
+    mended = (tmp_path / "pred/004.nii.gz").read_bytes()
+    (tmp_path / "pred/004.nii.gz").write_bytes(b"")
+    (failed,) = [index for index in (1, 2, 3) if cli(*cohort, "--shard", f"{index}/3").status]
+    (tmp_path / "pred/004.nii.gz").write_bytes(mended)
+    cli(*cohort, "--shard", f"{failed}/3")
+    assert cli("summarize", out, "-o", out).status == 0
+    assert csv_files(out) == expected_csvs
+
+
+def test_a_limit_given_to_the_shards_is_judged_when_they_are_joined(run_shards, cli, out):
+    run_shards([1, 2], 2, "--require", "dice>1")
+    assert cli("summarize", out, "-o", out).status == 3
+
+
+def test_a_result_never_gives_way_to_an_unrelated_one_within_it(cohort, cli, out, tmp_path, expected_csvs):
+    cli(*cohort)
+    cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "ref", "-o", out / "perfect")
+    for _ in range(2):
+        cli("summarize", out, "-o", out)
+    assert csv_files(out) == expected_csvs
