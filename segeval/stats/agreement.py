@@ -14,7 +14,7 @@ from segeval.stats.intervals import (
     subject_sums,
     varies,
 )
-from segeval.stats.resampling import resampled_sums
+from segeval.stats.resampling import resampled_sums, shuffled_places
 
 _FEWEST_FOR_AGREEMENT = 3
 _LIMIT_SDS = 1.96
@@ -57,7 +57,8 @@ def limits_of_agreement(differences: Floats, subjects: Subjects = None, seed: in
     moments = subject_sums(np.array([np.ones(len(offsets)), offsets, offsets**2]), subjects)
     if moments.shape[1] < FEWEST_FOR_BOOTSTRAP or not varies(differences):
         return Estimate(centre - spread), Estimate(centre + spread)
-    count, total, squares = resampled_sums(moments[:, np.lexsort(moments)], seed)
+    moments = moments[:, np.lexsort(moments)]
+    count, total, squares = resampled_sums(moments[:, shuffled_places(moments[2])], seed)
     centres = centre + total / count
     spreads = _LIMIT_SDS * np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1))
     lower, upper = (percentile_estimate(centre + sign * spread, centres + sign * spreads) for sign in (-1, 1))

@@ -14,7 +14,7 @@ from segeval.metrics.declare import Metric
 from segeval.metrics.lesions import LESION_COLUMNS
 from segeval.options.scoring import Settings
 from segeval.run.record import CaseRecord, LabelScores
-from segeval.stats.labels import cohort_labels
+from segeval.stats.labels import check_tolerances, cohort_labels
 from segeval.stats.table import Table
 
 
@@ -107,7 +107,9 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
 
 def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     ordered = sorted(records, key=lambda record: record.case)
-    labels = cohort_labels(ordered, label_plan(settings), settings.ref_only_labels)
+    plan = label_plan(settings)
+    labels = cohort_labels(ordered, plan, settings.ref_only_labels)
+    check_tolerances(labels, settings.label_tolerances_mm, plan, len(ordered))
     scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []

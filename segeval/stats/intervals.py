@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from segeval.masks.grid import Floats
-from segeval.stats.resampling import quantiles, resampled_means, resampled_sums
+from segeval.stats.resampling import quantiles, resampled_means, resampled_sums, shuffled_places
 
 Subjects = NDArray[np.intp] | None
 
@@ -57,7 +57,8 @@ def mean_estimates(samples: Floats, subjects: Subjects = None, seed: int = 0) ->
         for row, mean in zip(rows.tolist(), ordered.mean(axis=1).tolist(), strict=True):
             estimates[row] = Estimate(mean)
         if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(ordered)).any():
-            bounds = percentile_bounds(resampled_means(ordered[varying], seed))
+            shuffled = np.take_along_axis(ordered[varying], shuffled_places(ordered[varying]), axis=1)
+            bounds = percentile_bounds(resampled_means(shuffled, seed))
             for row, (low, high) in zip(rows[varying].tolist(), bounds.tolist(), strict=True):
                 estimates[row] = Estimate(estimates[row].value, low, high)
     return estimates
@@ -147,5 +148,5 @@ def _ratio(totals: Floats, counts: Floats, seed: int) -> Estimate:
     value = float(parts[0].sum() / parts[1].sum())
     if len(counts) < FEWEST_FOR_BOOTSTRAP or not varies(totals / counts):
         return Estimate(value)
-    sums = resampled_sums(parts, seed)
+    sums = resampled_sums(parts[:, shuffled_places(parts[0])], seed)
     return percentile_estimate(value, sums[0] / sums[1])

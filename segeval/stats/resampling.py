@@ -50,6 +50,18 @@ def _poisson_counts(first_unit: int, seed: int) -> Counts:
     return np.frombuffer(drawn.translate(_POISSON), np.uint8).reshape(-1, RESAMPLES)
 
 
+def shuffled_places(ordered: Floats) -> NDArray[np.intp]:
+    """For each sorted row that is not all zero, an order that follows from its values alone.
+
+    Left sorted, all cohorts of a size would meet the draws alike, and share one error in their intervals' width.
+    """
+    size = ordered.shape[-1]
+    places = np.frombuffer(random_bytes(0, "order", 4 * size), "<u4").argsort(kind="stable")
+    sizes = np.abs(ordered)
+    turns = np.rint(1e6 * np.pi * sizes.mean(axis=-1) / sizes.max(axis=-1)).astype(np.intp) % size
+    return np.tile(places, 2).take(turns[..., None] + np.arange(size))
+
+
 def whole_numbers(samples: Floats) -> tuple[Floats, Floats]:
     """Each row as whole numbers, and the step that turns them back. Sums of twice as many are exact."""
     largest = np.abs(samples).max(axis=1, keepdims=True)

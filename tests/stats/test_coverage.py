@@ -34,6 +34,13 @@ def test_mean_of_skewed_dice(generator):
     assert coverage(mean_estimates(generator.beta(6, 2, (2000, 100))), 0.75) == ABOUT_95
 
 
+@pytest.mark.parametrize("size", [30, 60, 100, 300])
+def test_the_default_seed_favours_no_width(generator, size):
+    dice = generator.beta(6, 2, (300, size))
+    _, low, high = np.array(mean_estimates(dice)).T
+    assert np.mean((high - low) / stats.sem(dice, axis=1, ddof=0)) == pytest.approx(2 * 1.96, rel=0.015)
+
+
 def test_correlated_visits_need_their_subjects(generator):
     dice = stats.norm.cdf(visits(generator, 2000)) ** (1 / 3)
     assert coverage(mean_estimates(dice, SUBJECTS), 0.75) == ABOUT_95
