@@ -20,6 +20,8 @@ from segeval.output.report.content import PLOT_INCHES
 from segeval.output.report.drawing import BLUE, GREY, floats, shortened
 
 MOST_ROWS = 120  # of an IntervalChart that still fits a page
+# The ticks in each decade, by how many decades the axis spans.
+_LOG_TICKS: list[list[float]] = [[1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]]
 _MOST_VECTOR_POINTS = 400  # more become one picture within the SVG, whose size then stops growing
 # Margins are fixed, as fitting them would draw each figure twice.
 _LEFT_INCHES, _RIGHT_INCHES, _BOTTOM_INCHES, _TOP_INCHES = 0.56, 0.14, 0.42, 0.36
@@ -227,8 +229,7 @@ def _set_scale(axes: Axes, which: Literal["x", "y"], scale: Scale, values: Float
         low, high = float(np.nanmin(values)) / 1.6, float(np.nanmax(values)) * 1.6
         axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
         decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-        steps = (1, 2, 5) if high / low < 100 else (1, 3) if high / low < 1000 else (1,)
-        steps = (1, 1.5, 2, 3, 5, 7) if high / low < 10 else steps
+        steps = _LOG_TICKS[min(int(math.log10(high / low)), len(_LOG_TICKS) - 1)]
         ticks = (step * 10.0**power for power in decades[:: len(decades) // 9 + 1] for step in steps)
         axis.set_major_locator(FixedLocator([tick for tick in ticks if low <= tick <= high]))
         axis.set_minor_locator(NullLocator())
