@@ -59,7 +59,7 @@ def shuffled_places(ordered: Floats) -> NDArray[np.intp]:
     places = np.frombuffer(random_bytes(0, "order", 4 * size), "<u4").argsort(kind="stable")
     sizes = np.abs(ordered)
     turns = np.rint(1e6 * np.pi * sizes.mean(axis=-1) / sizes.max(axis=-1)).astype(np.intp) % size
-    return np.tile(places, 2).take(turns[..., None] + np.arange(size))
+    return np.asarray(np.tile(places, 2)[turns[..., None] + np.arange(size)])
 
 
 def whole_numbers(samples: Floats) -> tuple[Floats, Floats]:
