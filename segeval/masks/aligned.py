@@ -76,7 +76,7 @@ class AlignedCase:
         self.ref, self.pred, self.options = ref, pred, options
         self.plan = label_plan(options)
         self.alignment = self._align(pred)
-        ignored = self.plan.ignored_structures(ref.structures)
+        self.ignored = ignored = self.plan.ignored_structures(ref.structures)
         self.ref_names = [name for name in ref.structures if name not in ignored]
         inside = None
         if roi is not None:

@@ -38,16 +38,20 @@ class Alignment:
             return runs
         if self.kind == "reindexed":
             return Runs.joined([self.region(part).numbered(n) for n, part in regions_by_value(runs).items()])
-        # A tie goes right, anterior or superior, however the source is stored.
+        return resample_nearest(runs, self.to_target, self._tie_shift)
+
+    @property
+    def _tie_shift(self) -> Floats:
+        """A tie goes right, anterior or superior, however the source is stored."""
         axes = self.source.axes_mm
-        directions = np.sign(axes[np.abs(axes).argmax(axis=0), range(3)])
-        return resample_nearest(runs, self.to_target, TOLERANCE_VOXELS * directions)
+        shift: Floats = TOLERANCE_VOXELS * np.sign(axes[np.abs(axes).argmax(axis=0), range(3)])
+        return shift
 
     def field(self, field: Field) -> Field:
         if self.kind != "resampled":
             return field if self.kind == "same" else reindex_field(field, self.to_target)
         if not field.holds_labels:
-            return resample_linear(field, self.to_target)
+            return resample_linear(field, self.source.box, self.to_target, self._tie_shift)
         runs = self.runs(Runs.from_array(field.values, field.low))
         return Field(runs.to_array(runs.box.grown(1)), runs.box.grown(1).low)
 
@@ -86,20 +90,19 @@ def align(
     if same_shape and (source.affine == target.affine).all():
         return by_index()
     alignment = _by_position(source, target)
-    if same_shape and not _is_same_view(alignment, target):
+    # An array saved with another library's axis order has the same sizes in another order.
+    if sorted(source.shape) == sorted(target.shape) and not _is_same_view(alignment, target):
+        mend = "Save it with the scan's affine" + (f", or {_BY_INDEX}" if same_shape else " and axis order")
         if _is_placeholder(source, target):
-            raise refusal("it has a placeholder affine, as if saved without the scan's geometry", _MEND_HEADER)
+            raise refusal("it has a placeholder affine, as if saved without the scan's geometry", mend)
         if _is_placeholder(target, source) and not np.allclose(source.axes_mm, target.axes_mm, atol=1e-4):
-            raise refusal("the reference has a placeholder affine in place of the scan's geometry", _MEND_HEADER)
+            raise refusal("the reference has a placeholder affine in place of the scan's geometry", mend)
     if not (source.is_crop or target.is_crop or _views_meet(source, target, alignment.to_target)):
         raise refusal(
             "the two fields of view do not overlap",
             f"Check that both belong to one scan. If only a header is wrong, {_BY_INDEX}",
         )
     return alignment
-
-
-_MEND_HEADER = f"Save it with the scan's affine, or {_BY_INDEX}"
 
 
 def _by_position(source: Grid, target: Grid) -> Alignment:

@@ -1,5 +1,6 @@
 """Which structures of two masks make up each label."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -90,7 +91,7 @@ def _parse_label(text: str) -> Label:
 
 
 def _parse_values(values: str, flag: str, text: str) -> tuple[str, ...]:
-    parsed = tuple(value.strip() for value in values.split(","))
+    parsed = tuple(re.sub(r"^(-?[0-9]+)\.0*$", r"\1", value.strip()) for value in values.split(","))
     if not all(parsed):
         raise UsageError(f"{flag} {text}", "a value is missing", "List values or segment names between commas")
     if any(is_number(value) and int(value) == 0 for value in parsed):

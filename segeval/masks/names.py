@@ -25,7 +25,8 @@ def name_key(name: str) -> str:
     text = spelling(name)
     if is_number(text):
         return str(int(text))
-    return "".join(letter for letter in text if unicodedata.category(letter)[0] in "LMN") or text
+    letters = "".join(letter for letter in text if unicodedata.category(letter)[0] in "LMN")
+    return letters if letters and not is_number(letters) else text  # "1.5" is not the value 15
 
 
 def name_keys(masks: Iterable[Iterable[str]]) -> dict[str, str]:

@@ -54,19 +54,24 @@ def resample_nearest(runs: Runs, to_target: Floats, tie_shift: Floats) -> Runs:
     return Runs.joined(parts)
 
 
-def resample_linear(field: Field, to_target: Floats) -> Field:
-    """Trilinear interpolation, with zero all around the field."""
+def resample_linear(field: Field, image: Box, to_target: Floats, tie_shift: Floats) -> Field:
+    """Trilinear interpolation. The source image's outer voxels reach to its edge, and beyond that is zero."""
     target_box = _target_box(field.box.grown(1), to_target)
     source_box = field.box.grown(2)
     source = field.to_array(source_box).reshape(-1)
     _, rows, columns = source_box.shape
     target = np.empty(target_box.shape, np.result_type(source.dtype, np.float32))
     for slab, coordinates in _source_coordinates(field.box.grown(1), to_target, source_box.low):
-        positions, fractions = np.zeros((1, 1, 1), np.intp), []
-        for coordinate, size in zip(coordinates, source_box.shape, strict=True):
+        positions, fractions, is_inside = np.zeros((1, 1, 1), np.intp), [], np.ones((1, 1, 1), bool)
+        for axis, (coordinate, size) in enumerate(zip(coordinates, source_box.shape, strict=True)):
+            first, last = image.low[axis] - source_box.low[axis], image.high[axis] - source_box.low[axis] - 1
+            nearest = np.floor(coordinate + (0.5 + tie_shift[axis]))
+            is_inside = is_inside & (nearest >= first) & (nearest <= last)
             # Rounding noise in a header must not decide a value that lies exactly on the threshold.
             halves = (coordinate * 2).round() / 2
-            snapped = np.where(abs(coordinate - halves) < 1e-4, halves, coordinate).clip(0, size - 2)
+            snapped = np.where(abs(coordinate - halves) < 1e-4, halves, coordinate).clip(
+                max(first, 0), min(last, size - 2)
+            )
             positions = positions * size + snapped.astype(np.intp)
             fractions.append(snapped % 1)
         offsets = itertools.product((0, rows * columns), (0, columns), (0, 1))
@@ -74,7 +79,7 @@ def resample_linear(field: Field, to_target: Floats) -> Field:
         for fraction in reversed(fractions):
             pairs = zip(corners[0::2], corners[1::2], strict=True)
             corners = [low * (1 - fraction) + high * fraction for low, high in pairs]
-        target[slab.slices_in(target_box)] = corners[0]
+        target[slab.slices_in(target_box)] = corners[0] * is_inside
     return Field(target, target_box.low)
 
 

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -27,8 +28,17 @@ class LabelOptions(Options):
         (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
     )
     instances: bool = option(False, "Values number objects, not classes: each is one lesion of label 1.")
-    threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
-    ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
+    threshold: float | None = option(
+        None, "Predicted values above this are foreground.", metavar="T", within=(0, math.inf)
+    )
+    ref_threshold: float | None = option(
+        None, "Reference values above this are foreground.", metavar="T", within=(0, math.inf)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ignore_label and self.ref_threshold is not None:
+            raise UsageError("--ignore-label", "a thresholded reference has no labels to ignore", "Use --roi")
 
 
 @dataclass(frozen=True, kw_only=True)

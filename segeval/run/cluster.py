@@ -1,6 +1,9 @@
 """Tasks on an existing Dask cluster."""
 
+import io
+import pickle
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from segeval.errors import UsageError
@@ -32,7 +35,9 @@ def run_on_cluster(
     from distributed import KilledWorker, as_completed
 
     digest = code_digest()
-    indices = {client.submit(_run, work, [task], digest, pure=False, priority=-n): n for n, task in enumerate(tasks)}
+    indices = {
+        client.submit(_run, _packed((work, task)), digest, pure=False, priority=-n): n for n, task in enumerate(tasks)
+    }
     for future in as_completed(indices, loop=client.loop):
         index = indices.pop(future)
         try:
@@ -46,7 +51,20 @@ def run_on_cluster(
         yield index, outcome
 
 
-def _run(work: Callable[[Task], Outcome], task: list[Task], digest: str) -> Outcome:
+class _AbsolutePaths(pickle.Pickler):
+    """A worker has a working folder of its own, which its threads and other clients share."""
+
+    def reducer_override(self, value: object) -> Any:
+        return (Path, (str(value.absolute()),)) if isinstance(value, Path) else NotImplemented
+
+
+def _packed(call: object) -> bytes:
+    _AbsolutePaths(packed := io.BytesIO()).dump(call)
+    return packed.getvalue()
+
+
+def _run(packed: bytes, digest: str) -> Any:
     if digest != code_digest():
         raise UsageError("--scheduler", "a worker has another version of segeval", "Install the same one everywhere")
-    return work(task[0])
+    work, task = pickle.loads(packed)
+    return work(task)

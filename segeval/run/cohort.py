@@ -6,7 +6,7 @@ from functools import partial
 
 from segeval.options.scoring import Settings
 from segeval.pairing.case import Case
-from segeval.run.executor import Executor, Failure
+from segeval.run.executor import Executor, Failure, from_here
 from segeval.run.fingerprint import describe_inputs, method_digest, same_contents
 from segeval.run.record import CaseRecord
 from segeval.run.scoring import score_case
@@ -31,4 +31,6 @@ def score_cases(
     for case, outcome in executor.run(work, cases, lambda case: list(case.sources.values())):
         if isinstance(outcome, Failure):
             outcome = CaseRecord(case.name, "error", outcome.message, inputs=describe_inputs(case))
+        elif outcome.status == "missing":
+            outcome.note = from_here(outcome.note)
         on_finished(outcome)

@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from segeval.errors import InputError, SegevalError
@@ -53,7 +55,7 @@ class Executor:
         """
         tasks = sorted(tasks, key=lambda task: -sum(map(stored_bytes, sources(task))))
         named = [(task, " and ".join(str(source.path) for source in sources(task))) for task in tasks]
-        guarded = partial(_guarded, work, os.getcwd() if self._client else None)  # noqa: PTH109
+        guarded = partial(_guarded, work)
         workers = self._options.jobs or available_cpus()
         finished: Any
         if self._client is not None:
@@ -66,7 +68,15 @@ class Executor:
             preload(source for task in tasks for source in sources(task))
             finished = run_in_pool(guarded, named, workers, _died)
         self._stack.callback(finished.close)
-        return ((tasks[index], outcome) for index, outcome in finished)
+        return (
+            (tasks[index], Failure(from_here(outcome.message)) if isinstance(outcome, Failure) else outcome)
+            for index, outcome in finished
+        )
+
+
+def from_here(message: str) -> str:
+    """With paths below the working folder made relative, so that it reads the same wherever the case ran."""
+    return re.sub(rf"(?<!\S){re.escape(f'{Path.cwd()}{os.sep}')}", "", message)
 
 
 def stored_bytes(source: Source) -> int:
@@ -75,11 +85,9 @@ def stored_bytes(source: Source) -> int:
     return 0
 
 
-def _guarded(work: Callable[[Task], Outcome], folder: str | None, named: tuple[Task, str]) -> Outcome | Failure:
+def _guarded(work: Callable[[Task], Outcome], named: tuple[Task, str]) -> Outcome | Failure:
     task, files = named
     try:
-        if folder is not None:
-            os.chdir(folder)
         return work(task)
     except SegevalError as error:
         return Failure(str(error))

@@ -88,5 +88,5 @@ def score_masks(
         preds = preds or [name for name in record.pred_structures if name in case.pred.fields]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
             record.joined = measure(case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
-    record.details = case_details(case, settings)
+    record.details = case_details(case, settings) | ({"ignored": list(case.ignored)} if case.ignored else {})
     return record

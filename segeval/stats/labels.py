@@ -1,7 +1,7 @@
 """The cohort's labels, and the rules that no single case can decide."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from segeval.errors import CohortError, listing, nearest_spelling, suggestion
 from segeval.masks.labels import LabelPlan
@@ -37,7 +37,18 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequ
         [record.pred_structures for record in records],
     )
     if plan.is_explicit:
-        return _named_labels(plan, _merged(refs), _merged(preds))
+        labels = _named_labels(plan, _merged(refs), _merged(preds))
+    else:
+        labels = _found_labels(refs, preds, sum(record.status == "ok" for record in records), ref_only)
+    found = {name for record in records for name in record.details.get("ignored", ())}
+    if unused := [it for it in plan.ignored if not replace(plan, ignored=(it,)).ignored_structures(found)]:
+        labels.notes.append(f"--ignore-label: no reference has {listing(unused)}, so nothing was left out for it")
+    return labels
+
+
+def _found_labels(
+    refs: list[dict[str, bool]], preds: list[dict[str, bool]], scored: int, ref_only: Sequence[str]
+) -> CohortLabels:
     key_of = name_keys([*refs, *preds])
     shown: dict[str, str] = {}
     for name, key in key_of.items():  # the references' first spelling wins
@@ -60,7 +71,6 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequ
         return labels
     key_of.setdefault("1", "1")
     counts = sorted((len(set(in_ref).difference(ref_only)), len(in_pred)))
-    scored = sum(record.status == "ok" for record in records)
     disjoint = counts[0] > 0 and not set(in_ref) & set(in_pred)
     if disjoint or (counts[0] == 1 < counts[1] and scored >= _CASES_TO_TRUST_A_LONE_LABEL):
         labels.failure = CohortError(

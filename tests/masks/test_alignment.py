@@ -85,11 +85,25 @@ def test_labels_are_resampled_as_by_simpleitk(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_probabilities_are_resampled_as_by_simpleitk(seed):
     affine, alignment = random_grids(seed)
-    values = np.pad(np.random.default_rng(seed).random(np.subtract(SHAPE, 2)), 1)
+    values = np.random.default_rng(seed).random(SHAPE)
     target = as_itk(np.zeros((25, 20, 15)), AFFINE)
     expected = sitk.GetArrayFromImage(sitk.Resample(as_itk(values, affine), target, sitk.Transform(), sitk.sitkLinear))
     found = alignment.field(Field(values.T)).to_array(Grid.from_xyz((25, 20, 15), AFFINE).box)
-    assert found == pytest.approx(expected, abs=2e-4)
+    # Apart from centres within 0.001 voxel of the file's edge, which the rule for ties decides.
+    differs = np.abs(found - expected) > 2e-4
+    assert differs.sum() < 5
+    assert not (found * expected)[differs].any()
+
+
+@pytest.mark.parametrize(("inside", "outside", "threshold"), [(0.6, 0, 0.5), (0.99, 0, 0.2), (5.5, -5.5, 0)])
+def test_a_map_reaches_to_the_edge_of_its_file_and_no_further(evaluate, inside, outside, threshold):
+    column = boxes(s[4:10, 4:10, :])
+    thick = (np.where(column[..., ::2], inside, outside), moved([0, 0, 0.5], [1, 1, 2]))
+    assert evaluate(column, thick, threshold=threshold).cases.dice[0] == 1
+
+
+def test_a_transposed_array_with_a_placeholder_affine_is_refused(evaluate):
+    assert "placeholder" in refusal(evaluate, (CUBE, moved([8, -6, -16])), (CUBE.T, np.eye(4)))
 
 
 def test_far_apart_lesions_are_all_resampled(evaluate):

@@ -43,6 +43,26 @@ def test_ignored_voxels_count_for_neither_mask():
     }
 
 
+def test_a_value_with_decimals_is_never_another_value():
+    assert dice_by_label(labelled(9, 90, 15), labelled(9), label=["a=9.0", "b=1.5"]) == {"a": 1, "b": None}
+
+
+def test_an_ignored_value_that_no_reference_has_is_pointed_out(tmp_path):
+    (note,) = [it for it in cohort(tmp_path, (labelled(1, 9), labelled(1)), ignore_label="9,8").notes if "ignore" in it]
+    assert "no reference has 8," in note
+
+
+@pytest.mark.parametrize("options", [{"threshold": -1}, {"ignore_label": 9, "ref_threshold": 0.5}])
+def test_thresholds_that_would_turn_background_into_foreground_are_refused(options):
+    with pytest.raises(segeval.UsageError):
+        segeval.score(labelled(1, 9), labelled(1), **options)
+
+
+def test_a_tolerance_for_a_mistyped_label_is_refused():
+    with pytest.raises(segeval.CohortError, match="nearest: liver"):
+        segeval.score(labelled(1), labelled(1), label="liver=1", label_tolerance="livre=2")
+
+
 def test_instances_that_touch_stay_apart():
     ref = boxes(s[1:5, 1:5, 1:5]) + boxes(s[5:9, 1:5, 1:5], value=2)
     scores = segeval.score(ref, np.choose(ref, [0, 40, 7]), instances=True)

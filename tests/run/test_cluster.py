@@ -1,16 +1,18 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 from distributed import LocalCluster
 
 from segeval.run import store
 from tests.support import csv_files
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+
 
 def test_dask_with_a_worker_killed_midway_changes_no_byte(cohort, cli, tmp_path, expected_csvs, monkeypatch):
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path, **settings) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path, **LOOPBACK) as cluster:
         victims, stored, as_line = [worker.pid for worker in cluster.workers.values()][:1], [], store._line
 
         def kill_a_worker_at_the_third(record):
@@ -31,3 +33,15 @@ def test_without_dask_the_extra_is_named(cohort, cli, tmp_path, monkeypatch):
     outcome = cli(*cohort, "--scheduler", "127.0.0.1:1")
     assert (outcome.status, "[dask]" in outcome.stderr) == (2, True)
     assert not (tmp_path / "out").exists()
+
+
+def test_dask_leaves_the_workers_folder_alone_and_words_errors_as_a_local_run(cohort, cli, tmp_path, monkeypatch):
+    (tmp_path / "pred/004.nii.gz").write_bytes(b"")
+    with LocalCluster(n_workers=1, threads_per_worker=4, local_directory=tmp_path, **LOOPBACK) as cluster:
+        began = str(Path.cwd())
+        monkeypatch.chdir(tmp_path)
+        cli("evaluate", "-r", "ref", "-p", "pred", "-o", "dask", "--scheduler", cluster.scheduler_address)
+        with cluster.get_client() as client:
+            assert list(client.run(os.getcwd).values()) == [began]
+    cli("evaluate", "-r", "ref", "-p", "pred", "-o", "local")
+    assert csv_files(tmp_path / "dask") == csv_files(tmp_path / "local")
