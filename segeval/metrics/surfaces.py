@@ -18,6 +18,7 @@ from segeval.metrics.surfels import surface_elements, surfel_distances
 
 _BATCH_PLANES = 2**17  # well within the lattice
 _BATCH_RUNS = 2**16
+_LEAST_REACH = 16  # in planes: among smaller pairs, a further batch costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +48,19 @@ class Surfaces:
         low, high = np.minimum(sides[0].low, sides[1].low), np.maximum(sides[0].high, sides[1].high)
         # No two points of a pair are further apart than its reach, in planes.
         reach = np.linalg.norm(self.axes_mm, axis=0) @ (high - low) * np.linalg.norm(np.linalg.inv(self.axes_mm)[0])
-        widths = high[0] - low[0] + 2 + np.maximum(reach, np.roll(reach, -1)).astype(np.int64)
-        places, runs = widths.cumsum() - widths, (sides[0].run_counts + sides[1].run_counts).cumsum()
-        firsts = np.unique(places // _BATCH_PLANES + runs // _BATCH_RUNS, return_index=True)[1]
-        found = []
-        for first, last in pairwise([*firsts.tolist(), len(lesions)]):
-            planes = places[first:last] - places[first]
-            regions = [side.moved(first, planes - low[0, first:last]) for side in sides]
-            found += self._by_planes(regions[0], regions[1], planes)
-        return dict(zip(lesions.tolist(), found, strict=True))
+        found: dict[int, SurfaceDistances] = {}
+        # Pairs of like size fill their common box best, and a well-filled box is searched without a tree.
+        size_classes = np.log2(reach + _LEAST_REACH).astype(np.int64) // 2
+        for size_class in np.unique(size_classes):
+            pairs = (size_classes == size_class).nonzero()[0]
+            widths = high[0, pairs] - low[0, pairs] + 2 + int(reach[pairs].max())
+            places, runs = widths.cumsum() - widths, (sides[0].run_counts + sides[1].run_counts)[pairs].cumsum()
+            firsts = np.unique(places // _BATCH_PLANES + runs // _BATCH_RUNS, return_index=True)[1]
+            for first, last in pairwise([*firsts.tolist(), len(pairs)]):
+                batch, planes = pairs[first:last], places[first:last] - places[first]
+                regions = [side.moved(batch, planes * keys.STEPS[0] - keys.step(low[:, batch])) for side in sides]
+                found.update(zip(lesions[batch].tolist(), self._by_planes(regions[0], regions[1], planes), strict=True))
+        return dict(sorted(found.items()))
 
     def _by_planes(self, ref: Region, pred: Region, first_planes: Keys) -> list[SurfaceDistances]:
         points = self._points(ref), self._points(pred)
@@ -110,10 +115,11 @@ class _Members:
         )
         self.run_counts = np.bincount(pairs, self._counts[lesions]).astype(np.int64)
 
-    def moved(self, first_pair: int, planes: Keys) -> Region:
-        """Pairs from the first on, each moved by so many planes."""
-        members = (self._pairs >= first_pair) & (self._pairs < first_pair + len(planes))
+    def moved(self, pairs: Array, steps: Keys) -> Region:
+        """These pairs, which are in order, each moved by its step of the keys."""
+        places = pairs.searchsorted(self._pairs)
+        members = pairs.take(places, mode="clip") == self._pairs
         lesions = self._lesions[members]
         chosen = self._order[keys.ranges(self._firsts[lesions], self._counts[lesions])]
-        steps = (planes[self._pairs[members] - first_pair] * keys.STEPS[0]).repeat(self._counts[lesions])
+        steps = steps[places[members]].repeat(self._counts[lesions])
         return Region.from_runs(self._runs.starts[chosen] + steps, self._runs.stops[chosen] + steps)

@@ -1,12 +1,15 @@
 """The default evaluations of panoptica and nnU-Net."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from segeval.masks.aligned import AlignedCase, AlignedLabel
 from segeval.masks.components import components
 from segeval.masks.grid import Floats
 from segeval.masks.labels import Label
-from segeval.masks.region import Region
+from segeval.masks.mask import Mask
+from segeval.masks.region import EMPTY, Region, regions_by_value
 from segeval.masks.runs import Runs
 from segeval.metrics.families.overlap import dice, fn, fp, iou, tp
 from segeval.metrics.lesions import Lesions, greedy_matches
@@ -46,23 +49,26 @@ def _instances(case: AlignedCase, label: Label, masks: AlignedLabel) -> tuple[Ru
         return lesions.ref, lesions.pred
     if masks.flat_axis is not None:
         return components(masks.ref, 6), components(masks.pred, 6)
-    refs, preds = [masks.ref], [masks.pred]
-    if len(label.ref) > 1 and not case.plan.binary:
-        refs = [case.ref.structures[name] & masks.ref for name in label.ref]
-    if len(label.pred) > 1 and not case.plan.binary:
-        preds = [case.alignment.region(case.pred.structures[name]) & masks.pred for name in label.pred]
-    return _components_of_each(refs), _components_of_each(preds)
+    if case.plan.binary or max(len(label.ref), len(label.pred)) < 2:
+        return components(masks.ref), components(masks.pred)
+    ref, pred = _by_value(case.ref, label.ref), case.alignment.runs(_by_value(case.pred, label.pred))
+    return _components_of_each(ref, masks.ref), _components_of_each(pred, masks.pred)
 
 
-def _components_of_each(regions: list[Region]) -> Runs:
-    parts, count = [], 0
-    for part in map(components, regions):
-        parts.append(Runs(part.starts, part.stops, part.values + count))
-        count += int(part.values.max(initial=0))
-    joined = Runs.joined(parts)
+def _by_value(mask: Mask, names: Sequence[str]) -> Runs:
+    parts = [mask.structures[name].numbered(number) for number, name in enumerate(names, 1)]
+    joined = Runs.joined([EMPTY.numbered(0), *parts])
     if (joined.starts[1:] < joined.stops[:-1]).any():
         raise Misfit("it needs one label at each voxel, but segments overlap", "Pass --binary, or --label for each")
     return joined
+
+
+def _components_of_each(values: Runs, within: Region) -> Runs:
+    parts, count = [EMPTY.numbered(0)], 0
+    for part in map(components, regions_by_value(values.within(within)).values()):
+        parts.append(Runs(part.starts, part.stops, part.values + count))
+        count += int(part.values.max())
+    return Runs.joined(parts)
 
 
 def _mean(values: Floats) -> float | None:
