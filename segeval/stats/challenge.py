@@ -3,10 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from segeval.masks.names import name_keys
+from segeval.masks.aligned import label_plan
 from segeval.metrics.confusion import BACKGROUND
 from segeval.run.record import CaseRecord
 from segeval.stats.cohort import Cohort
+from segeval.stats.labels import cohort_labels
 from segeval.stats.table import Table, from_rows
 
 
@@ -23,7 +24,7 @@ def challenge_outputs(cohort: Cohort) -> tuple[dict[str, Table], dict[str, Any]]
 def challenge_tables(cohort: Cohort) -> dict[str, Table]:
     settings = cohort.settings
     records = [it for it in cohort.records if it.status != "missing" or settings.missing != "skip"]
-    tables = {"confusion": _confusion(records, cohort.labels)} if settings.confusion else {}
+    tables = {"confusion": _confusion(records, cohort)} if settings.confusion else {}
     if settings.protocol is not None:
         from segeval.stats.protocol import aggregate, case_table, protocol_scores
 
@@ -32,14 +33,12 @@ def challenge_tables(cohort: Cohort) -> dict[str, Table]:
     return tables
 
 
-def _confusion(records: list[CaseRecord], labels: list[str]) -> Table:
+def _confusion(records: list[CaseRecord], cohort: Cohort) -> Table:
     """A row for each two labels that share voxels anywhere in the cohort."""
     details = [record.details["confusion"] for record in records]
-    key_of = name_keys([[BACKGROUND], labels, *(it["ref_voxels"] for it in details)])
-    shown: dict[str, str] = {}
-    for name, key in key_of.items():
-        shown.setdefault(key, name)
-    names, place = list(shown.values()), {key: number for number, key in enumerate(shown)}
+    key_of = {BACKGROUND: BACKGROUND} | cohort_labels(cohort.records, label_plan(cohort.settings)).key_of
+    names = [BACKGROUND, *cohort.labels]
+    place = {key_of[name]: number for number, name in enumerate(names)}
     cells: dict[tuple[int, int], list[tuple[int, float | None]]] = defaultdict(list)
     totals: dict[int, int] = defaultdict(int)
     for it in details:

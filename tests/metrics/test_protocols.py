@@ -199,6 +199,17 @@ def test_wmh_erases_other_pathology_from_the_prediction(options, run):
     holds(values["all", "1"], {"dice": 1, "lesion_f1": 1, "hd95_mm": 0})
 
 
+def test_wmh_keeps_other_pathology_apart_at_any_reference_threshold(run):
+    other = boxes(S[12:16, 2:6, 2:6])
+    values = run("wmh2017", {"a": (0.45 * CUBE + 2.0 * other, CUBE)}, ref_threshold=0.4)
+    holds(values["a", "1"], {"dice": 1, "lesion_recall": 1})
+
+
+def test_wmh_does_not_take_a_thresholded_255_for_background(run):
+    with pytest.raises(segeval.SegevalError, match="--label"):
+        run("wmh2017", {"a": (255 * CUBE, CUBE)}, ref_threshold=0.5)
+
+
 def test_wmh_precision_is_over_predicted_lesions(run):
     pred = boxes(S[2, 2, 2], S[5, 5, 5], S[15, 15, 9])
     assert run("wmh2017", {"a": (CUBE, pred)})["a", "1"]["lesion_f1"] == pytest.approx(2 * (2 / 3) / (2 / 3 + 1))
@@ -243,6 +254,14 @@ def test_panoptica_keeps_touching_values_apart(options, count, run):
 def test_panoptica_matches_at_exactly_a_half_and_joins_four_neighbours_in_2d(run):
     ref, pred = (boxes(*places, shape=(9, 9, 1)) for places in ((S[0, 0:2], S[5, 5], S[6, 6]), (S[0, 0],)))
     holds(run("panoptica", {"a": (ref, pred)})["a", "1"], detections(1, 0, 2) | {"sq": 0.5, "sq_rvd": -0.5})
+
+
+def test_panoptica_keeps_values_apart_on_a_finer_grid(tmp_path):
+    mask = boxes(S[0:4, 0:4, 0:4], S[12:14, 0:4, 0:4]) + boxes(S[4:8, 0:4, 0:4], value=2)
+    finer = np.diag([0.5, 1, 1, 1]) - 0.25 * np.eye(4, k=3)
+    files = save(tmp_path / "ref.nii", mask, UNIT), save(tmp_path / "pred.nii", mask.repeat(2, 0), finer)
+    values = segeval.evaluate(*files, protocol="panoptica").protocol.set_index("metric").value
+    holds(values, detections(3, 0, 0) | {"sq": 1, "sq_assd_mm": 0})
 
 
 def test_the_aggregate_has_the_spread(tmp_path):
@@ -292,6 +311,13 @@ def test_confusion_counts_each_pair_of_labels(labels, tmp_path):
             sizes = [both.sum(), both.sum() * 0.003, both.sum() / own.sum(), both.any(axis=(1, 2, 3)).sum()]
             expected.append([ref_label, pred_label, *map(pytest.approx, sizes)])
     assert [list(row.values()) for row in rows_of(table)] == expected
+
+
+def test_confusion_joins_the_values_that_the_cohort_takes_as_one_label(tmp_path):
+    folders = save_cohort(tmp_path, {"a": (255 * CUBE, boxes(S[2:5, 2:8, 2:8])), "b": (BLANK, CUBE)})
+    table = segeval.evaluate(*folders, confusion=True).confusion
+    expected = [["0", "0", 2 * (4320 - 216)], ["0", "1", 216], ["1", "0", 108], ["1", "1", 108]]
+    assert table[["ref_label", "pred_label", "voxels"]].to_numpy().tolist() == expected
 
 
 def test_arrays_can_be_scored_by_a_protocol():

@@ -13,7 +13,7 @@ from segeval.metrics.families.volume import abs_volume_error_ml, abs_volume_erro
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.path_length import slice_axis
-from segeval.metrics.protocols.declare import Values, foreground, own_pair, refuse_other_values
+from segeval.metrics.protocols.declare import Misfit, Values, foreground, own_pair, refuse_other_values
 from segeval.metrics.surfaces import voxel_distances
 from segeval.options.metrics import WMH_OTHER_PATHOLOGY, MetricOptions
 
@@ -81,9 +81,14 @@ def _wmh_pair(case: AlignedCase, label: Label) -> MaskPair:
     ref, pred = masks.ref, masks.pred
     others = [name for name in case.ref_names if name == WMH_OTHER_PATHOLOGY and name not in label.ref]
     other = Region.union(case.ref.structures[name] for name in others)
-    if (field := masks.ref_field) is not None and case.ref.threshold == 0.5:
-        ref = masks.area.of(Region.from_array((field.values >= 0.5) & (field.values <= 1.5), field.low))
-        other = Region.from_array((field.values >= 1.5) & (field.values <= 2.5), field.low)
+    if (field := masks.ref_field) is not None and (threshold := case.ref.threshold) is not None and threshold < 1.5:
+        if (field.values > 2.5).any():
+            remedy = "Name the lesions' values with --label, as in --label wmh=255, and drop --ref-threshold"
+            raise Misfit("it knows reference values up to 2.5, but the masks hold higher ones", remedy)
+        if threshold == 0.5:
+            ref = masks.area.of(Region.from_array(field.values >= 0.5, field.low))
+        ref -= Region.from_array(field.values > 1.5, field.low)
+        other = Region.from_array(field.values >= 1.5, field.low)
     if (field := masks.pred_field) is not None and case.pred.threshold == 0.5:
         pred = masks.area.of(Region.from_array(field.values >= 0.5, field.low))
     return own_pair(replace(masks, ref=ref, pred=pred - other))
