@@ -1,11 +1,13 @@
 """Other tools' definitions beside those tools, and each protocol beside the default run. Needs the peers extra.
 
-Times are CPU seconds within one process, from files to scores, after a first call has done the imports.
+Times are CPU seconds from files to scores, with one thread on both sides. A call is timed after another has done the
+imports. A command is a whole process on both sides, start-up included.
 """
 
 import argparse
 import contextlib
 import io
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -14,10 +16,11 @@ from typing import get_args
 import nibabel as nib
 import numpy as np
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 import segeval
 from benchmarks.measure import SEGEVAL, call_cpu_s, process_cost
-from segeval.options.metrics import ProtocolName
+from segeval.options.metrics import MetricOptions, ProtocolName
 
 
 def blobs(seed, shape, share, smoothness):
@@ -83,23 +86,41 @@ def evaluate(folders, **options):
     return partial(segeval.evaluate, *folders, jobs=1, quiet=True, **options)
 
 
+def command(folders, out, *options):
+    return [*SEGEVAL, "evaluate", "-r", folders[0], "-p", folders[1], "-o", out, "--jobs", 1, "--quiet", *options]
+
+
 def race(title, ours, theirs, repeats):
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), threadpool_limits(1):
         own_s, other_s = call_cpu_s(ours, repeats=5), call_cpu_s(theirs, repeats=repeats)
+    show(title, own_s, other_s)
+
+
+def show(title, own_s, other_s):
     print(f"{title:58} {own_s:7.3f} s {other_s:7.3f} s {other_s / own_s:6.1f}x", flush=True)
 
 
 def against_peers(tumours, prostates, repeats):
-    import medpy.metric, panoptica, picai_eval  # noqa: E401, F401, I001 - imports are not timed
+    import medpy.metric, picai_eval  # noqa: E401, F401, I001 - imports are not timed
 
-    print(f"{'':58} {'segeval':>9} {'peer':>9}")
     pooled = evaluate(tumours, binary=True, surface="voxel-pooled", metrics="dice,hd95_mm,assd_mm")
     race("--surface voxel-pooled / MedPy", pooled, partial(by_medpy, *tumours), repeats)
-    for title, options in (("", {}), (" --metrics dice", {"metrics": "dice"})):
-        panoptic = evaluate(tumours, protocol="panoptica", **options)
-        race(f"--protocol panoptica{title} / panoptica", panoptic, partial(by_panoptica, *tumours), repeats)
     picai = evaluate(prostates, protocol="picai")
     race("--protocol picai / picai_eval", picai, partial(by_picai_eval, *prostates), repeats)
+
+
+def against_panoptica(folders, out, repeats):
+    """With --metrics dice, both do the same work. Without it, segeval also makes all of its standard tables."""
+    import panoptica  # noqa: F401 - a call's imports are not timed
+
+    script = "import sys, pathlib, benchmarks.protocols as it; it.by_panoptica(*map(pathlib.Path, sys.argv[1:]))"
+    other_s = process_cost([sys.executable, "-c", script, *folders], repeats=repeats).cpu_s
+    for metrics in ("dice", ",".join(MetricOptions().metrics)):
+        title = f"panoptica, {folders[0].parent.name}, {'same work' if metrics == 'dice' else 'all tables'}"
+        ours = evaluate(folders, protocol="panoptica", metrics=metrics)
+        race(f"{title}, call", ours, partial(by_panoptica, *folders), repeats)
+        own = process_cost(command(folders, out, "--protocol", "panoptica", "--metrics", metrics), fresh=out)
+        show(f"{title}, command", own.cpu_s, other_s)
 
 
 def against_distance_transforms(repeats):
@@ -117,9 +138,8 @@ def against_default(folders, out):
     print(f"{'':16} {'Python':>9} {'':6} {'command':>9}")
     default = None
     for protocol in (None, *get_args(ProtocolName)):
-        command = [*SEGEVAL, "evaluate", "-r", folders[0], "-p", folders[1], "-o", out, "--jobs", 1, "--quiet"]
-        command += ["--protocol", protocol] if protocol else []
-        times = call_cpu_s(evaluate(folders, protocol=protocol)), process_cost(command, fresh=out).cpu_s
+        run = command(folders, out, *(["--protocol", protocol] if protocol else []))
+        times = call_cpu_s(evaluate(folders, protocol=protocol)), process_cost(run, fresh=out).cpu_s
         default = default or times
         cells = (f"{time:7.3f} s {time / base:5.2f}x" for time, base in zip(times, default, strict=True))
         print(f"{protocol or 'default':16}", *cells, flush=True)
@@ -127,19 +147,25 @@ def against_default(folders, out):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, against in (("tumours", "MedPy and panoptica"), ("prostates", "picai_eval"), ("lesions", "the default")):
+    for name, against in (("tumours", "MedPy"), ("prostates", "picai_eval"), ("lesions", "the default")):
         text = f"folders to time against {against}; by default synthetic"
         parser.add_argument(f"--{name}", nargs=2, type=Path, metavar=("REF", "PRED"), help=text)
-    parts = ("peers", "boundary", "default")
+    text = "folders to time against panoptica; repeatable, and by default the tumours"
+    parser.add_argument("--panoptic", nargs=2, type=Path, metavar=("REF", "PRED"), action="append", help=text)
+    parts = ("peers", "panoptica", "boundary", "default")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=2, help="the quickest of this many runs of a peer counts")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
+        tumours = args.tumours or synthetic(scratch / "tumours", (240, 240, 155), (70, 70, 60), 0.1, 8, 10)
+        print(f"{'':58} {'segeval':>9} {'peer':>9}")
         if "peers" in args.only:
-            tumours = args.tumours or synthetic(scratch / "tumours", (240, 240, 155), (70, 70, 60), 0.1, 8, 10)
             prostates = args.prostates or synthetic(scratch / "prostates", (384, 384, 19), (80, 80, 12), 0.03, 4, 20)
             against_peers(tumours, prostates, args.repeats)
+        if "panoptica" in args.only:
+            for folders in args.panoptic or [tumours]:
+                against_panoptica(folders, scratch / "out", args.repeats)
         if "boundary" in args.only:
             against_distance_transforms(args.repeats)
         if "default" in args.only:
