@@ -89,6 +89,9 @@ def run_score(options: ScoreOptions) -> Scores:
     `spacing` is the voxel size in mm along each of the arrays' axes. Without it, mm and mL are undefined.
     """
     ref, pred = np.asarray(options.ref), np.asarray(options.pred)
+    for name, array in (("ref", ref), ("pred", pred)):
+        if not array.ndim:
+            raise InputError(name, "it is no array", "Give an image's voxels, or give files to segeval.evaluate")
     if ref.shape != pred.shape:
         raise InputError("pred", f"its shape is {pred.shape}, and that of ref is {ref.shape}", "Give equal shapes")
     while ref.ndim > 3 and ref.shape[-1] == 1:

@@ -41,12 +41,13 @@ def run_summarize(options: SummarizeOptions) -> Result:
     }
     with nullcontext() if options.out is None else ResultFolder(Path(options.out), STANDARD_FILES) as folder:
         if folder is not None:
-            facts["joined_within"] = any(folder.path.resolve() in part.path.resolve().parents for part in parts)
+            home, paths = folder.path.resolve(), [part.path.resolve() for part in parts]
+            if all(home in path.parents for path in paths):
+                facts["joined_within"] = [path.relative_to(home).as_posix() for path in paths]
             if not options.overwrite:
                 refuse_other_cohort(folder, list(read_records(folder.path)), names)
             # run.json stays, as the folder may be the only copy of what is being summarised.
-            is_input = any(part.path.resolve() == folder.path.resolve() for part in parts)
-            folder.clear(keep=[RECORDS_FILE, RUN_FILE] if is_input else [RECORDS_FILE])
+            folder.clear(keep=[RECORDS_FILE, RUN_FILE] if home in paths else [RECORDS_FILE])
             copy_records(folder, parts)
         for record in records:
             if record.status == "error":

@@ -93,6 +93,8 @@ class AlignedCase:
     @property
     def notes(self) -> list[str]:
         notes = [f"reference: {note}" for note in self.ref.notes] + [f"prediction: {note}" for note in self.pred.notes]
+        if self.options.spacing is not None and self.ref.grid.positioned:
+            notes.append("--spacing was not used: the reference has a spacing of its own")
         return [*notes, self.alignment.note] if self.alignment.note else notes
 
     def select(self, label: Label) -> AlignedLabel:
@@ -127,7 +129,9 @@ class AlignedCase:
 
     def _align(self, mask: Mask) -> Alignment:
         grid = replace(mask.grid, frame_of_reference=None) if self.options.ignore_frame_of_reference else mask.grid
-        return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=self.options.ignore_geometry)
+        # A region of interest on a grid of its own can only be placed by position.
+        by_index = self.options.ignore_geometry and (mask is self.pred or grid.shape == self.ref.grid.shape)
+        return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=by_index)
 
     def _carry(self, native: Region, objects: Runs | None, aligned_field: Field | None) -> tuple[Region, int]:
         """The prediction on the reference's lattice, and how many of its lesions vanished on the way."""

@@ -100,7 +100,7 @@ def align(
     if not (source.is_crop or target.is_crop or _views_meet(source, target, alignment.to_target)):
         raise refusal(
             "the two fields of view do not overlap",
-            f"Check that both belong to one scan. If only a header is wrong, {_BY_INDEX}",
+            "Check that both belong to one scan" + (f". If only a header is wrong, {_BY_INDEX}" if same_shape else ""),
         )
     return alignment
 

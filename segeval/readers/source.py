@@ -42,7 +42,7 @@ class Source:
 @dataclass(frozen=True)
 class ReadRequest:
     threshold: float | None = None  # keep the values, and take those above this as the foreground
-    threshold_flag: str = "--threshold"  # the option that errors name for this side
+    threshold_flag: str | None = "--threshold"  # the option that errors name for this side, if it has one
     spacing_mm: tuple[float, ...] | None = None  # for pictures: x, y and perhaps z
     is_scan: bool = False  # read for display, so that colours become grey
     # The other mask's grid, for formats that have none. It is a function because few readers need it.

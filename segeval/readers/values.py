@@ -24,6 +24,10 @@ _MANY_VALUES = 32
 _FIRST_SCAN_CHECK_RUNS = 2**19
 
 
+class GradedValues(InputError):
+    """Not damage but a forgotten threshold, so no rule for missing predictions covers it."""
+
+
 @dataclass(frozen=True)
 class Volume:
     """A file's voxels before they are understood."""
@@ -84,7 +88,8 @@ def _scaled(volume: Volume, stored: Array) -> Array:
         )
     if (volume.slope, volume.intercept) == (1, 0):
         return stored
-    return stored.astype(np.float64) * volume.slope + volume.intercept
+    scaled = stored.astype(np.float64) * volume.slope + volume.intercept
+    return scaled.astype(np.float32) if stored.itemsize <= 2 else scaled  # the slope is no more precise
 
 
 def _field(volume: Volume) -> Field:
@@ -138,21 +143,19 @@ def _label_runs(volume: Volume, box: Box, request: ReadRequest) -> Runs:
 
 
 def _whole_numbers(values: Array, origin: str, request: ReadRequest) -> Array:
-    threshold = f"{request.threshold_flag} T"
+    remedy = "Give a mask of whole numbers"
+    if request.threshold_flag:
+        remedy += f", or pass {request.threshold_flag} T (0.5 for probabilities): values above T are then foreground"
     if not np.isfinite(values).all():
-        raise InputError(
-            origin,
-            "it holds NaN or infinite values",
-            f"Mend the file, or pass {threshold}: values above T are foreground and NaN is background",
-        )
+        raise InputError(origin, "it holds NaN or infinite values", remedy)
     rounded = values.round()
     errors = np.abs(values - rounded)
-    if errors.max() > ROUNDING_TOLERANCE or np.abs(rounded).max() > 2.0**53:
-        raise InputError(
+    if errors.max() > ROUNDING_TOLERANCE or float(np.abs(rounded).max()) > 2.0**53:
+        raise GradedValues(
             origin,
             f"it holds values that are no integer labels, such as {values[errors.argmax()]:.4g}: it is a "
             "probability map, an interpolated mask or a scan",
-            f"Give a label map, or pass {threshold} (0.5 for probabilities) to take values above T as foreground",
+            remedy,
         )
     return rounded.astype(np.int64)
 

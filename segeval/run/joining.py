@@ -16,6 +16,7 @@ def load_parts(folders: Sequence[Path]) -> list[StoredResult]:
     """The results that the folders are or hold."""
     parts = [load_result(path) for folder in folders for path in _result_folders(folder)]
     _refuse_other_settings(parts)
+    _refuse_other_code(parts)
     _refuse_shard_gaps([part for part in parts if "shard" in part.run])
     return parts
 
@@ -44,10 +45,11 @@ def _result_folders(folder: Path) -> list[Path]:
         if unfinished := [index for index, path in paths.items() if not (path / RUN_FILE).exists()]:
             raise _rerun(folder, "are missing or unfinished", unfinished, count)
         return list(paths.values())
-    if (folder / RECORDS_FILE).exists() and not read_run(folder).get("joined_within"):
-        return [folder]
-    # Results within it are newer than an earlier join of them.
-    return list(_scored_within(folder)) or [folder]
+    if not (folder / RECORDS_FILE).exists():
+        return list(_scored_within(folder)) or [folder]
+    # The results that it joined may have been scored again since.
+    joined = [folder / name for name in read_run(folder).get("joined_within", ())]
+    return joined if joined and all(path.exists() for path in joined) else [folder]
 
 
 def _is_scored(folder: Path) -> bool:
@@ -68,11 +70,7 @@ def _scored_within(folder: Path) -> Iterator[Path]:
 def _refuse_other_settings(parts: Sequence[StoredResult]) -> None:
     def method(part: StoredResult) -> dict[str, object]:
         with_roi = any("roi" in record.inputs for record in part.records)
-        return (
-            part.settings.stored()
-            | {"version": part.run["versions"]["segeval"]}
-            | ({"roi": with_roi} if part.records else {})
-        )
+        return part.settings.stored() | ({"roi": with_roi} if part.records else {})
 
     ranked = Counter(repr(method(part)) for part in parts if part.records)
     usual = max(parts, key=lambda part: ranked[repr(method(part))])
@@ -85,6 +83,19 @@ def _refuse_other_settings(parts: Sequence[StoredResult]) -> None:
         raise UsageError(first.path, cause, f"Rerun with the same settings: {listing(part.path for part, _ in odd)}")
 
 
+def _refuse_other_code(parts: Sequence[StoredResult]) -> None:
+    """With equal settings, the records' digests differ only if segeval did."""
+    digests = [(part, record.method) for part in parts for record in part.records if record.method]
+    if len({digest for _, digest in digests}) > 1:
+        newest, wanted = max(digests, key=lambda it: _finished_ns(it[0]))
+        older = dict.fromkeys(part.path for part, digest in digests if digest != wanted)
+        raise UsageError(newest.path, "another version of segeval scored it than the others", f"Rerun {listing(older)}")
+
+
+def _finished_ns(part: StoredResult) -> int:
+    return (part.path / RUN_FILE).stat().st_mtime_ns
+
+
 def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:
     """Shards in one parent folder are of one run."""
     runs: dict[object, list[StoredResult]] = {}
@@ -92,7 +103,7 @@ def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:
         runs.setdefault(part.path.resolve().parent, []).append(part)
     present = {record.case for part in shards for record in part.records}
     for parts in runs.values():
-        newest = max(parts, key=lambda part: (part.path / RUN_FILE).stat().st_mtime_ns)
+        newest = max(parts, key=_finished_ns)
         count, cases = newest.run["shard"]["count"], newest.run["shard"]["all_cases"]
         folder = newest.path.parent
         if outdated := [part.run["shard"]["index"] for part in parts if part.run["shard"]["all_cases"] != cases]:

@@ -11,6 +11,7 @@ from segeval.options.scoring import ComparisonOptions
 from segeval.pairing.case import Case
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest
+from segeval.readers.values import GradedValues
 
 
 def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]:
@@ -56,8 +57,8 @@ def load_case(
     try:
         pred = pred if case.pred is None else as_prediction(read_mask(case.pred, request), options)
     except InputError as error:
-        if on_unreadable is None:
+        if on_unreadable is None or isinstance(error, GradedValues):
             raise
         on_unreadable(error)
-    roi = None if case.roi is None else read_mask(case.roi, replace(request, threshold=None))
+    roi = None if case.roi is None else read_mask(case.roi, replace(request, threshold=None, threshold_flag=None))
     return AlignedCase(ref, pred, options, roi)

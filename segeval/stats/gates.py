@@ -58,7 +58,12 @@ def parse_gates(texts: Sequence[str], metrics: Sequence[Metric]) -> list[Gate]:
         known = [metric.name for metric in metrics] if statistic == "each" else row_names(metrics)
         if (name := match["metric"].lower()) not in known:
             cause = f"{name} is not among this run's metrics{suggestion(name, known)}"
-            raise UsageError(subject, cause, "Correct it, or add it to --metrics")
+            remedy = (
+                "The share of clean images is dice.lesion_free"
+                if name == "clean"
+                else "Correct it, or add it to --metrics"
+            )
+            raise UsageError(subject, cause, remedy)
         label, group = match["label"] and match["label"].strip(), match["group"] or GROUPS[0]
         gates.append(Gate(text, label, name, group, statistic, match["operator"], float(match["limit"])))
     return gates

@@ -133,6 +133,11 @@ def test_worst_and_skip_also_cover_unreadable_predictions(evaluate, tmp_path, ru
     assert "0 bytes" in outcome.stderr
 
 
+def test_a_forgotten_threshold_is_not_skipped(evaluate):
+    outcome = evaluate({"a": (CUBE, CUBE), "b": (CUBE, CUBE * 0.9)}, "--missing", "skip")
+    assert (outcome.status, "--threshold" in outcome.stderr) == (1, True)
+
+
 def test_predictions_without_a_reference_are_listed(evaluate):
     outcome = evaluate({"a": (CUBE, CUBE), "extra": (None, CUBE)})
     assert outcome.status == 0

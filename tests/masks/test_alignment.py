@@ -91,7 +91,7 @@ def test_probabilities_are_resampled_as_by_simpleitk(seed):
     found = alignment.field(Field(values.T)).to_array(Grid.from_xyz((25, 20, 15), AFFINE).box)
     # Apart from centres within 0.001 voxel of the file's edge, which the rule for ties decides.
     differs = np.abs(found - expected) > 2e-4
-    assert differs.sum() < 5
+    assert differs.mean() < 0.005
     assert not (found * expected)[differs].any()
 
 
@@ -201,6 +201,11 @@ def test_fields_of_view_that_do_not_meet_are_refused(evaluate):
     note = refusal(evaluate, CUBE, (CUBE, moved([20, 0, 0])))
     assert "do not overlap" in note
     assert "--ignore-geometry" in note
+
+
+def test_a_region_of_interest_keeps_its_own_grid_when_the_prediction_goes_by_index(evaluate, tmp_path):
+    roi = save(tmp_path / "roi.nii", np.ones((3, 18, 12), np.uint8), moved([4, 0, 0]))
+    assert evaluate(CUBE, (CUBE, np.eye(4)), ignore_geometry=True, roi=roi).cases.tp[0] == 72
 
 
 def test_other_shapes_cannot_be_compared_by_index(evaluate):

@@ -77,6 +77,12 @@ def test_other_ways_to_store_a_mask_give_the_same_mask(tmp_path, name):
     assert list(cases.ref_volume_ml) == pytest.approx([(value == MASK).sum() * 0.003 for value in (1, 2)])
 
 
+def test_a_scaled_value_on_the_threshold_is_background(tmp_path):
+    (tmp_path / "a.nii").write_bytes(with_header(stored(MASK + 4), scl_slope=0.1, scl_inter=0))
+    cases = segeval.evaluate(save(tmp_path / "b.nii", MASK // 2), tmp_path / "a.nii", threshold=0.5).cases
+    assert cases.dice[0] == 1
+
+
 def test_a_choice_between_forms_is_recorded(tmp_path):
     (tmp_path / "a.nii").write_bytes(SAME_MASK["sform wins"])
     assert "sform and qform disagree" in segeval.evaluate(tmp_path / "a.nii", tmp_path / "a.nii").cases.note[0]

@@ -152,3 +152,18 @@ def test_a_result_never_gives_way_to_an_unrelated_one_within_it(cohort, cli, out
     for _ in range(2):
         cli("summarize", out, "-o", out)
     assert csv_files(out) == expected_csvs
+
+
+def test_shards_from_other_code_are_refused(run_shards, refusal, monkeypatch):
+    run_shards([1], 2)
+    monkeypatch.setattr("segeval.run.fingerprint.code_digest", lambda: "a later release")
+    run_shards([2], 2)
+    assert refusal().rstrip().endswith("1-of-2.")
+
+
+def test_a_case_left_out_of_a_join_does_not_come_back(cli, out, tmp_path, cohort):
+    for name in ("001", "002"):
+        cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "pred", "--case", name, "-o", out / name)
+    cli("summarize", out / "002", "-o", out)
+    cli("summarize", out, "-o", tmp_path / "regrouped")
+    assert list(read_records(tmp_path / "regrouped")) == ["002"]
