@@ -20,9 +20,11 @@ _SETS_ASIDE = {
     "instances": ("label",),
     "label": ("binary", "instances"),
     "labels": ("label", "binary", "instances"),
-    "pairs": ("ref", "pred"),
+    "pairs": ("ref", "pred", "auto", "corrected"),
     "ref": ("pairs",),
     "pred": ("pairs",),
+    "auto": ("pairs",),
+    "corrected": ("pairs",),
     "jobs": ("scheduler",),
 }
 # The file's options that mean nothing while another is off.
@@ -52,17 +54,21 @@ def command_name(options: type) -> str:
     return "-".join(re.findall(r"[A-Z][a-z]*", options.__name__.removesuffix("Options"))).lower()
 
 
-def _read(path: Path, options: type[Options]) -> tuple[dict[str, Any], list[LabelTable]]:
-    """The top level, then the command's own table. `check` is a kind of `evaluate`, so it reads both."""
+def read_toml(path: Path, flag: str) -> dict[str, Any]:
     try:
-        document = keyed(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise UsageError(path, f"it cannot be read ({error.strerror})", "Check the path given to --config") from None
+        raise UsageError(path, f"it cannot be read ({error.strerror})", f"Check the path given to {flag}") from None
     except UnicodeDecodeError:
         raise UsageError(path, "it is not UTF-8 text", "Save the file as UTF-8") from None
     except (ValueError, RecursionError) as error:
         remedy = "Mend that line: text goes in quotes, decimals take a point, and paths take / in place of \\"
         raise UsageError(path, f"it is not valid TOML ({error})", remedy) from None
+
+
+def _read(path: Path, options: type[Options]) -> tuple[dict[str, Any], list[LabelTable]]:
+    """The top level, then the command's own table. `check` is a kind of `evaluate`, so it reads both."""
+    document = keyed(read_toml(path, "--config"), str(path))
     sections = {
         name: keyed(document.pop(key), f"{path}, [{name}]")
         for key in list(document)

@@ -48,7 +48,7 @@ def pair_what_can_be(options: InputOptions, problems: list[UsageError]) -> Pairi
     if options.case is not None:
         pairing = _only_case(pairing, case_name(options.case), options.pairs or options.ref, problems)
     if options.roi is not None:
-        pairing = replace(pairing, cases=_with_regions(pairing.cases, Path(options.roi), images, problems))
+        pairing = replace(pairing, cases=with_regions(pairing.cases, Path(options.roi), images, problems))
     return pairing
 
 
@@ -97,7 +97,7 @@ def _only_case(pairing: Pairing, name: str, where: FilePath | None, problems: li
     return replace(pairing, cases=cases, unpaired=[] if is_paired else pairing.unpaired)
 
 
-def _with_regions(cases: list[Case], path: Path, images: Path | None, problems: list[UsageError]) -> list[Case]:
+def with_regions(cases: list[Case], path: Path, images: Path | None, problems: list[UsageError]) -> list[Case]:
     """One mask serves every case. A region that --pairs gives a case stays."""
     try:
         found = require_masks(path, "--roi", images, problems)

@@ -2,11 +2,10 @@
 
 import json
 import logging
-import os
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +18,7 @@ from segeval.errors import InputError
 from segeval.masks.grid import check_shape
 from segeval.masks.runs import Array
 from segeval.readers.damage import DamagedFile
+from segeval.readers.native_output import captured_stderr
 from segeval.readers.storage import inflated_pieces
 
 _NEW_SUBFILE_TYPE = 254
@@ -105,7 +105,7 @@ class TiffPages:
 
     def _from_pillow(self) -> Array:
         layout, by_libtiff = str(self._image.tile[0][3][0]), self._image.use_load_libtiff
-        with _without_stderr() if by_libtiff else nullcontext():
+        with captured_stderr() if by_libtiff else nullcontext():  # libtiff prints what Pillow raises
             pixels = np.asarray(self._image)
         if pixels.shape[1::-1] != self.sizes[:2]:
             raise DamagedFile(self._path, "its pixels do not have the size that its header gives")
@@ -169,16 +169,3 @@ class TiffPages:
         if max(axes, default=0) > self.sizes[2]:
             cause = f"it is truncated, or not a plain TIFF: it describes {max(axes)} slices, and lists {self.sizes[2]}"
             raise DamagedFile(self._path, cause)
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    """libtiff prints its complaints there. Pillow raises them too."""
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as sink:
-            os.dup2(sink.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
