@@ -1,6 +1,7 @@
 """Timing a whole process, or a call within this one."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -47,8 +48,8 @@ def call_cpu_s(call: Callable[[], object], *, repeats: int = 3) -> float:
 
 
 def _cpu_s() -> float:
-    children = os.times()
-    return time.process_time() + children.children_user + children.children_system
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)  # os.times() counts only whole ticks of 10 ms
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def _launch(command: list[str], *, one_core: bool) -> None:
