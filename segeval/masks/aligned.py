@@ -66,9 +66,8 @@ class AlignedLabel:
 
 
 def label_plan(options: LabelOptions) -> LabelPlan:
-    return LabelPlan.parse(
-        options.label, options.alias, options.ignore_label, binary=options.binary or options.instances
-    )
+    binary = options.binary or (options.instances and not options.label)
+    return LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
 
 
 class AlignedCase:

@@ -35,7 +35,7 @@ class LabelPlan:
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise UsageError("--label", f"{repeated} is named twice", "List its values once, as in core=1,3")
         if binary and named:
-            raise UsageError("--label", "it cannot be combined with --binary or --instances", "Drop one of them")
+            raise UsageError("--label", "it cannot be combined with --binary", "Drop one of them")
         others: dict[str, str] = {}
         for text in aliases:
             name, _, rest = (part.strip() for part in text.partition("="))

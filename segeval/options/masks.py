@@ -27,7 +27,7 @@ class LabelOptions(Options):
     ignore_label: Sequence[str] = option(
         (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
     )
-    instances: bool = option(False, "Values number objects, not classes: each is one lesion of label 1.")
+    instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
     threshold: float | None = option(
         None, "Predicted values above this are foreground.", metavar="T", within=(0, math.inf)
     )

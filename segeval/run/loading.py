@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from segeval.errors import InputError
-from segeval.masks.aligned import AlignedCase
+from segeval.masks.aligned import AlignedCase, label_plan
 from segeval.masks.grid import Grid
 from segeval.masks.mask import Mask
 from segeval.options.scoring import ComparisonOptions
@@ -34,8 +34,10 @@ def as_prediction(mask: Mask, options: ComparisonOptions) -> Mask:
 
 
 def _is_detection_map(options: ComparisonOptions) -> bool:
-    """Whether the prediction's non-zero values are its lesions' confidences."""
-    return options.protocol == "picai" and options.threshold is None
+    """Whether the prediction's non-zero values are its lesions' confidences, and not classes or objects."""
+    if options.protocol != "picai" or options.threshold is not None or options.instances:
+        return False
+    return all(label.pred == ("1",) for label in label_plan(options).named)
 
 
 def read_ref(case: Case, options: ComparisonOptions) -> Mask:

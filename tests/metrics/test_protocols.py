@@ -231,6 +231,15 @@ def test_picai_reads_graded_references_and_detection_maps_as_they_are(run):
     holds(values["all", "1"], {"average_precision": precision, "auroc": auroc, "score": (precision + auroc) / 2})
 
 
+@pytest.mark.parametrize("options", [{"label": "lesion=2"}, {"label": ["1", "2"]}, {"instances": True}])
+def test_picai_does_not_take_classes_or_objects_for_confidences(options, tmp_path):
+    mask = CUBE + boxes(S[8:12, 2:6, 2:6], value=2)
+    folders = save_cohort(tmp_path, {"a": (mask, mask), "b": (BLANK, BLANK)})
+    plain, tables = (segeval.evaluate(*folders, protocol=it, **options).tables for it in (None, "picai"))
+    assert tables["cases"] == plain["cases"]
+    assert {row["value"] for row in rows_of(tables["protocol_summary"]) if row["metric"] == "score"} == {1}
+
+
 def test_picai_keeps_a_thin_candidates_confidence_on_another_grid(tmp_path):
     moved = UNIT + 0.3 * np.eye(4, k=3)
     ref, pred = save(tmp_path / "ref.nii", CUBE, UNIT), save(tmp_path / "pred.nii", 0.8 * boxes(S[3, 2:8, 2:8]), moved)
@@ -249,6 +258,13 @@ def test_picai_refuses_raw_softmax_unless_it_is_given_a_threshold(run):
 def test_panoptica_keeps_touching_values_apart(options, count, run):
     mask = boxes(S[0:4, 0:4, 0:4], S[12:14, 0:4, 0:4]) + boxes(S[4:8, 0:4, 0:4], value=2)
     holds(run("panoptica", {"a": (mask, mask)}, **options)["a", "1"], detections(count, 0, 0) | {"sq_assd_mm": 0})
+
+
+def test_panoptica_scores_each_group_of_instances(run):
+    ref = boxes(S[0:2, 0:4, 0:4], S[4:6, 0:4, 0:4]) + boxes(S[6:8, 0:4, 0:4], value=2) + boxes(S[12:14], value=11)
+    values = run("panoptica", {"a": (ref, (ref + 1) * (ref > 0))}, instances=True, label=["bone=1,2,3", "disc=11,12"])
+    holds(values["a", "bone"], detections(2, 0, 0) | {"pq": 1})
+    holds(values["a", "disc"], detections(1, 0, 0) | {"pq": 1})
 
 
 def test_panoptica_matches_at_exactly_a_half_and_joins_four_neighbours_in_2d(run):

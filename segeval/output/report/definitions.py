@@ -20,12 +20,12 @@ _FORMULAS = {
 
 def input_sentences(settings: Settings, *, with_roi: bool = False) -> Iterator[str]:
     if settings.instances:
-        yield "Each non-zero value was taken as one lesion of a single label."
-    elif settings.binary:
+        yield f"Each non-zero value was taken as one lesion{'' if settings.label else ' of a single label'}."
+    if settings.binary and not settings.instances:
         yield "All non-zero values were joined into one label."
     elif settings.label:
         yield f"The labels were, by their values, {'; '.join(settings.label)}."
-    elif settings.labels:
+    elif settings.labels and not settings.instances:
         yield "The labels were those of the data set's own label file."
     if settings.alias:
         yield f"These names were taken as the same structure: {'; '.join(settings.alias)}."
