@@ -150,7 +150,7 @@ def main():
     for name, against in (("tumours", "MedPy"), ("prostates", "picai_eval"), ("lesions", "the default")):
         text = f"folders to time against {against}; by default synthetic"
         parser.add_argument(f"--{name}", nargs=2, type=Path, metavar=("REF", "PRED"), help=text)
-    text = "folders to time against panoptica; repeatable, and by default the tumours"
+    text = "folders with like values, to time against panoptica; repeatable, and by default the tumours"
     parser.add_argument("--panoptic", nargs=2, type=Path, metavar=("REF", "PRED"), action="append", help=text)
     parts = ("peers", "panoptica", "boundary", "default")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -158,7 +158,8 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        tumours = args.tumours or synthetic(scratch / "tumours", (240, 240, 155), (70, 70, 60), 0.1, 8, 10)
+        if {"peers", "panoptica"} & set(args.only):
+            tumours = args.tumours or synthetic(scratch / "tumours", (240, 240, 155), (70, 70, 60), 0.1, 8, 10)
         print(f"{'':58} {'segeval':>9} {'peer':>9}")
         if "peers" in args.only:
             prostates = args.prostates or synthetic(scratch / "prostates", (384, 384, 19), (80, 80, 12), 0.03, 4, 20)

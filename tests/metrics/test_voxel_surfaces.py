@@ -160,3 +160,12 @@ def test_added_path_length_per_slice_and_with_empty_masks():
 def test_added_path_length_of_one_slice_is_in_its_plane(shape):
     square = boxes(S[2:7, 2:7], shape=(9, 9)).reshape(shape)
     assert segeval.score(square, 0 * square, spacing=2, metrics="apl_mm")["apl_mm"] == 16 * 2
+
+
+def test_lesions_of_very_different_sizes_keep_their_own_distances():
+    """Each prediction is longer than its rod by a different number of voxels, which is then its Hausdorff distance."""
+    ref, pred = np.zeros((2, 300, 20, 3), bool)
+    for row, (start, length) in enumerate([(90, 200), (0, 100), (250, 30), (7, 9), (120, 2)]):
+        ref[start : start + length, 4 * row, 1] = pred[start : start + length + row + 1, 4 * row, 1] = True
+    lesions = segeval.score(ref, pred, spacing=(2, 1, 1), lesion_distances=True, surface="voxel").lesions
+    assert lesions.hd_mm.tolist() == pytest.approx([2, 4, 6, 8, 10])
