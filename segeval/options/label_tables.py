@@ -21,7 +21,7 @@ class LabelTable:
 
     @property
     def label(self) -> str:
-        return f"{self.name}={self.values or _plain(self.name)}"
+        return f"{self.name}={self.values or plain(self.name)}"
 
 
 def keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
     lists = {key: _joined(table[key], f"{place}, {key}") for key in _KEYS[:3] if key in table}
     values = lists.get("values")
     if "pred_values" in lists:
-        values = f"{values or _plain(name)}:{lists['pred_values']}"
+        values = f"{values or plain(name)}:{lists['pred_values']}"
     tolerance, require = table.get("tolerance"), table.get("require", [])
     with suppress(ValueError):
         tolerance = float(tolerance) if isinstance(tolerance, str) else tolerance
@@ -104,9 +104,9 @@ def _joined(stored: Any, place: str) -> str:
         raise UsageError(place, f"{stored!r} is not valid", 'Give numbers or names, such as [1, 3] or ["GTV"]')
     if isinstance(stored, str):
         return stored
-    return ",".join(_plain(item) if isinstance(item, str) else str(item).removesuffix(".0") for item in items)
+    return ",".join(plain(item) if isinstance(item, str) else str(item).removesuffix(".0") for item in items)
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     """Without the marks that separate values. Names match without regard to punctuation."""
     return re.sub(r"[,:=]", " ", name)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from segeval.errors import UsageError
 from segeval.masks.names import is_number, name_key
+from segeval.options.label_tables import plain
 from segeval.options.masks import LabelOptions
 from segeval.sheets import read_text
 
@@ -22,7 +23,7 @@ def with_label_file(options: AnyLabelOptions) -> AnyLabelOptions:
     """
     if options.labels is None:
         return options
-    defined = {name: ",".join(map(str, values)) for name, values in _read_labels(Path(options.labels)).items()}
+    defined = _with_segment_names(_read_labels(Path(options.labels)))
     by_key = {name_key(name): values for name, values in defined.items() if not is_number(name)}
 
     def with_values(text: str) -> str:
@@ -34,6 +35,15 @@ def with_label_file(options: AnyLabelOptions) -> AnyLabelOptions:
         labels = [f"{name}={with_values(values if equals else name)}" for name, equals, values in chosen]
     ignored = [*map(with_values, options.ignore_label), *([by_key["ignore"]] if "ignore" in by_key else [])]
     return replace(options, label=labels, ignore_label=tuple(dict.fromkeys(ignored)))
+
+
+def _with_segment_names(labels: dict[str, list[int]]) -> dict[str, str]:
+    """Each label's values and, for masks that have names in their place, its own name and those of its parts."""
+    names = {name: set(values) for name, values in labels.items() if any(map(str.isalpha, name))}
+    return {
+        label: ",".join([*map(str, values), *(plain(name) for name in names if names[name] <= set(values))])
+        for label, values in labels.items()
+    }
 
 
 def _read_labels(path: Path) -> dict[str, list[int]]:

@@ -95,3 +95,10 @@ def test_segments_match_by_name_or_alias_and_have_their_own_tolerance(tmp_path, 
 def test_instances_that_touch_stay_apart(evaluate):
     (row,) = evaluate("--instances").values()
     assert (row["label"], row["ref_lesions"], row["pred_lesions"], row["tp"]) == ("1", "3", "2", "80")
+
+
+def test_the_files_names_match_segments_whatever_their_numbers(tmp_path, evaluate):
+    ref = segments(tmp_path / "a.seg.nrrd", np.array([0, 2, 1, 3], np.uint8)[REF], ["Tumour", "LIVER", "Body"])
+    labels = dataset(tmp_path, {"background": 0, "liver": 1, "tumour": 2, "both": [1, 2]})
+    assert counts(evaluate(*labels, ref=ref)) == PLAIN | {"both": (64, 32, 0)}
+    assert counts(evaluate(*labels, "--label", "all=liver,tumour", ref=ref)) == {"all": (64, 32, 0)}
