@@ -21,3 +21,4 @@ class Pairing:
     cases: list[Case]  # every reference, in order of name
     unpaired: list[str] = field(default_factory=list)  # predictions without a reference
     why_missing: dict[str, str] = field(default_factory=dict)  # by case, where a list names an absent prediction
+    pattern_hint: str = ""  # options under which references and predictions that are left over would pair

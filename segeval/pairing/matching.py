@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from segeval.masks.names import spelling
 
+_NAMES_TRIED = 10
 _ROLE_WORDS = re.compile(r"(?<![^/])pred_|(?:_(?:seg|mask|gt|label|pred|detection_map))+$")
 
 
@@ -24,6 +25,17 @@ def match_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]
     for offered_name, wanted_name in _folders_of_one(right - set(matches.values()), left, left - matches.keys()):
         matches[wanted_name] = offered_name
     return matches
+
+
+def pattern_for(names: Sequence[str], longer: Sequence[str]) -> str | None:
+    """A pattern under which the longer names would be these names, if the first few agree on one."""
+    patterns = set()
+    for name in names[:_NAMES_TRIED]:
+        as_word = re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])")
+        forms = {as_word.sub("{case}", other) for other in longer if as_word.search(other)}
+        is_per_structure = len(forms) > 1 and all("{case}/" in form for form in forms)
+        patterns |= {form.rpartition("/")[0] + "/{label}" for form in forms} if is_per_structure else forms
+    return patterns.pop() if len(patterns) == 1 else None
 
 
 def _folders_of_one(names: set[str], others: set[str], free: set[str]) -> list[tuple[str, str]]:

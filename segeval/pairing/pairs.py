@@ -1,5 +1,6 @@
 """References, predictions and regions of interest, paired by name or by a list."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from segeval.options.evaluate import InputOptions
 from segeval.pairing.case import Case, Pairing
 from segeval.pairing.finding import case_name, find_masks, is_single_mask, require_masks
 from segeval.pairing.listed import listed_cases
-from segeval.pairing.matching import match_names
+from segeval.pairing.matching import match_names, pattern_for
 from segeval.pairing.patterns import is_pattern
 from segeval.pairing.search import one_search
 from segeval.readers.source import Source
@@ -58,7 +59,8 @@ def refuse_missing(pairing: Pairing, pred: object) -> None:
             pred,
             f"no prediction for {counted(len(missing), 'reference')}: "
             + _with_hints(missing, pairing.unpaired, pairing.why_missing),
-            "Add or rename the files, or pass --missing empty, worst or skip",
+            (f"Try {pairing.pattern_hint}. Else add" if pairing.pattern_hint else "Add")
+            + " or rename the files, or pass --missing empty, worst or skip",
         )
 
 
@@ -81,7 +83,19 @@ def _by_name(options: InputOptions, images: Path | None, problems: list[UsageErr
         preds = _renamed(preds, case_name(options.case) if options.case else next(iter(refs)))
     matches = match_names(refs, preds)
     cases = [Case(name, refs[name], preds[matches[name]] if name in matches else None) for name in sorted(refs)]
-    return Pairing(cases, [] if is_one_ref and matches else sorted(preds.keys() - matches.values()))
+    unpaired = [] if is_one_ref and matches else sorted(preds.keys() - matches.values())
+    hint = _pattern_hint(ref_path, sorted(refs), pred_path, unpaired) if not matches else ""
+    return Pairing(cases, unpaired, pattern_hint=hint)
+
+
+def _pattern_hint(ref_path: Path, refs: list[str], pred_path: Path, preds: list[str]) -> str:
+    """For two folders in which nothing pairs, although the names on both sides hold those of the cases."""
+    ref, pred = pattern_for(preds, refs), pattern_for(refs, preds)
+    folders = [{name.partition("/")[0] for name in side if "/" in name} for side in (refs, preds)]
+    if folders[0] & folders[1] and (len(folders[0]), len(folders[1])) == (len(refs), len(preds)):
+        ref = pred = "{case}"
+    sides = (("-r", ref_path, ref), ("-p", pred_path, pred))
+    return " ".join(f"{flag} {shlex.quote(str(path / end))}" for flag, path, end in sides if end and path.is_dir())
 
 
 def _renamed(found: dict[str, Source], name: str) -> dict[str, Source]:

@@ -1,6 +1,7 @@
 """--pairs, --roi, --case and single masks, through the command line."""
 
 import os
+import shlex
 
 import numpy as np
 import pytest
@@ -105,3 +106,26 @@ def test_a_region_for_each_case_or_one_for_all(tmp_path, counts, cli):
         save(tmp_path / f"anatomy/{case}/brain.nii", region)
     pattern = tmp_path / "anatomy/{case}/brain.nii"
     assert counts(*folders, "--roi", pattern) == {"case_a": (16, 32, 0), "case_b": (16, 0, 32)}
+
+
+@pytest.mark.parametrize(
+    ("refs", "preds", "hint"),
+    [
+        (["{}"], ["RS.{}_auto"], "-p 'pred/RS.{case}_auto'"),
+        (["{}/anat/{}_lesion"], ["{}_pred"], None),
+        (["sub-{}_lesion"], ["{}"], "-r 'ref/sub-{case}_lesion'"),
+        (["{}"], ["{}/liver", "{}/spleen"], "-p 'pred/{case}/{label}'"),
+        (["{}/manual"], ["{}/auto"], "-r 'ref/{case}' -p 'pred/{case}'"),
+    ],
+)
+def test_the_suggested_pattern_pairs_the_cases(tmp_path, monkeypatch, cli, counts, refs, preds, hint):
+    monkeypatch.chdir(tmp_path)
+    for case in ("p1", "p10"):
+        for side, names, array in (("ref", refs, REF), ("pred", preds, PRED)):
+            for name in names:
+                save(tmp_path / side / f"{name.replace('{}', case)}.nii", array)
+    message = cli("evaluate", "-r", "ref", "-p", "pred", "-o", "out").stderr
+    assert f"Try {hint}." in message if hint else "no prediction for 2" in message and "Try" not in message
+    if hint:
+        found = counts("-r", "ref", "-p", "pred", "--binary", *shlex.split(hint))
+        assert found == dict.fromkeys(("p1", "p10"), (32, 32, 32))
