@@ -1,6 +1,6 @@
 """Everything that `evaluate` would meet, with nothing scored and nothing written."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -62,7 +62,7 @@ def run_check(options: CheckOptions) -> Result:
         notes.append("--require limits are judged only by evaluate")
     tables: dict[str, Table] = {
         "pairs": _pairs([case for case in pairing.cases if case.name in surveys], surveys),
-        "labels": _labels(list(surveys.values())),
+        "labels": _labels(list(surveys.values()), settings),
         "problems": {"case": [case for case, _ in problems], "problem": [problem for _, problem in problems]},
     }
     result = Result(tables, notes)
@@ -151,8 +151,16 @@ def _pairs(cases: list[Case], surveys: dict[str, Survey]) -> Table:
     return from_rows(_PAIR_COLUMNS, rows)
 
 
-def _labels(surveys: list[Survey]) -> Table:
-    """How many masks of each side hold each value or segment."""
+def _labels(surveys: list[Survey], settings: Settings | None) -> Table:
+    """How many masks of each side hold each value or segment and, if labels were named, those that take it."""
     ref, pred = (Counter(name for it in surveys for name in it.structures.get(role, ())) for role in _ROLES)
     names = sorted(ref | pred, key=label_order)
-    return {"label": names, "references": [ref[it] for it in names], "predictions": [pred[it] for it in names]}
+    table: Table = {"label": names, "references": [ref[it] for it in names], "predictions": [pred[it] for it in names]}
+    if settings is not None and settings.label:
+        plan, takers = label_plan(settings), defaultdict(set)
+        for held in {tuple(tuple(it.structures.get(role, ())) for role in _ROLES) for it in surveys}:
+            for label in plan.labels(*held):
+                for name in (*label.ref, *label.pred):
+                    takers[name].add(label.name)
+        table["scored_as"] = [", ".join(sorted(takers[name], key=label_order)) or None for name in names]
+    return table

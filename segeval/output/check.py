@@ -60,4 +60,8 @@ def _grids(pairs: list[_Row]) -> list[str]:
 def _labels(labels: Table, pairs: list[_Row]) -> list[str]:
     rows = [(row["label"], f"{row['references']:,}", f"{row['predictions']:,}") for row in rows_of(labels)]
     empty = (f"{sum(row[column] == '' for row in pairs):,}" for column in ("ref_labels", "pred_labels"))
-    return columns([("Value or segment", "References", "Predictions"), *rows, ("(empty mask)", *empty)])
+    lines = [("Value or segment", "References", "Predictions"), *rows, ("(empty mask)", *empty)]
+    if "scored_as" in labels:
+        cells = ("Scored as", *(name or "-" for name in labels["scored_as"]), "")
+        lines = [(*line, cell) for line, cell in zip(lines, cells, strict=True)]
+    return columns(lines)

@@ -65,7 +65,7 @@ def test_all_problems_come_at_once_with_their_remedies(tmp_path, cli):
         (None, [], 2),
         (None, ["--missing", "empty"], 0),
         (0.5 * MASK, [], 1),
-        (0.5 * MASK, ["--missing", "worst"], 0),
+        (0.5 * MASK, ["--missing", "worst"], 1),
         (0.5 * MASK, ["--threshold", "0.3"], 0),
         (0.5 * MASK, ["--protocol", "picai"], 0),
         (9 * MASK, ["--protocol", "brats2023-gli"], 1),
@@ -111,3 +111,13 @@ def test_python_gets_the_tables_also_after_a_problem(tmp_path):
 )
 def test_how_grids_differ(shape, affine, expected):
     assert grid_differences(Grid.from_xyz(SHAPE, AFFINE), Grid.from_xyz(shape, affine)) == expected
+
+
+def test_it_shows_which_named_labels_take_each_value(tmp_path, cli):
+    mask = boxes(np.s_[:2]) + boxes(np.s_[2:4], value=2) + boxes(np.s_[4:6], value=3)
+    ref, pred = save_cohort(tmp_path, {"a": (mask, mask)})
+    lines = cli("check", "-r", ref, "-p", pred, "--label", "core=1", "--label", "whole=1,2").stdout.splitlines()
+    shown = {
+        line[0]: " ".join(line.split()[3:]) for line in lines if line[:2] in ("1 ", "2 ", "3 ") and "case" not in line
+    }
+    assert shown == {"1": "core, whole", "2": "whole", "3": "-"}

@@ -32,9 +32,9 @@ def _print(result: "Result", options: CheckOptions) -> None:
 
     if options.json:
         tables = {name: list(rows_of(table)) for name, table in result.tables.items()}
-        print(json.dumps({**tables, "notes": result.notes}, indent=1), flush=True)
+        console.show(json.dumps({**tables, "notes": result.notes}, indent=1))
     elif not options.quiet:
-        print(check_text(result.tables), flush=True)
+        console.show(check_text(result.tables))
     for note in result.notes:
         console.note(note, quiet=options.quiet)
     for problem in result.tables["problems"]["problem"]:
