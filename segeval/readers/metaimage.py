@@ -12,7 +12,15 @@ from segeval.masks.mask import Mask
 from segeval.readers.damage import DamagedFile, not_this_format
 from segeval.readers.source import ReadRequest, Source
 from segeval.readers.storage import AT_THE_END, Encoding, Storage, existing
-from segeval.readers.text_headers import LPS_TO_RAS, Fields, header_lines, mm_per_unit, named_files, placed_grid
+from segeval.readers.text_headers import (
+    LPS_TO_RAS,
+    Fields,
+    bare_grid,
+    header_lines,
+    mm_per_unit,
+    named_files,
+    placed_grid,
+)
 from segeval.readers.unplaced import unplaced_grid
 from segeval.readers.values import Volume, decode
 
@@ -87,9 +95,10 @@ def _grid(fields: Fields, sizes: list[int], request: ReadRequest) -> tuple[Grid,
     origin_name = _given(fields, "Origin", "Offset", "Position")
     axes_name = _given(fields, "TransformMatrix", "Rotation", "Orientation")
     if not (spacing_name or origin_name or axes_name):
-        return unplaced_grid(shape, request.spacing_mm, fields.path), ()
+        return bare_grid(shape, request.spacing_mm, fields.path)
     factors, notes = mm_per_unit([fields.get("DistanceUnits")] * 3, fields.path)
     spacing = fields.numbers(spacing_name, rank) if spacing_name else np.ones(rank)
+    notes += () if spacing_name else ("its header gives a position but no spacing, which in MetaImage means 1",)
     if not (origin_name or axes_name):
         return unplaced_grid(shape, (np.abs(spacing[:3]) * factors[0]).tolist(), fields.path), notes
     origin = fields.numbers(origin_name, rank) if origin_name else np.zeros(rank)

@@ -15,7 +15,15 @@ from segeval.readers import slicer
 from segeval.readers.damage import DamagedFile, not_this_format
 from segeval.readers.source import ReadRequest, Source
 from segeval.readers.storage import AT_THE_END, Encoding, Storage, existing
-from segeval.readers.text_headers import LPS_TO_RAS, Fields, header_lines, mm_per_unit, named_files, placed_grid
+from segeval.readers.text_headers import (
+    LPS_TO_RAS,
+    Fields,
+    bare_grid,
+    header_lines,
+    mm_per_unit,
+    named_files,
+    placed_grid,
+)
 from segeval.readers.unplaced import unplaced_grid
 from segeval.readers.values import Volume, decode
 
@@ -150,7 +158,7 @@ def _grid(header: _Header, sizes: list[int], spatial: list[int], request: ReadRe
     if not fields.get("space directions"):
         spacings = fields.numbers("spacings", len(sizes))[spatial] if fields.get("spacings") else np.array([np.nan])
         if np.isnan(spacings).all():
-            return unplaced_grid(shape, request.spacing_mm, fields.path), ()
+            return bare_grid(shape, request.spacing_mm, fields.path)
         units = [unit for axis, unit in enumerate(_quoted(fields.get("units"))) if axis in spatial]
         factors, notes = mm_per_unit(units, fields.path)
         return unplaced_grid(shape, (np.abs(spacings) * factors[: len(shape)]).tolist(), fields.path), notes

@@ -12,6 +12,7 @@ import numpy as np
 from segeval.errors import InputError
 from segeval.masks.grid import MAX_AXIS_VOXELS, Floats, Grid, check_shape
 from segeval.readers.damage import DamagedFile
+from segeval.readers.unplaced import unplaced_grid
 
 LPS_TO_RAS = (-1, -1, 1)
 _MAX_HEADER_BYTES = 2**24
@@ -113,6 +114,11 @@ def mm_per_unit(units: Sequence[str], path: Path) -> tuple[Floats, tuple[str, ..
         factors[axis] = factor
     converted = dict.fromkeys(unit for unit, factor in zip(units, factors, strict=False) if factor != 1)
     return factors, tuple(f"lengths in {unit} were converted to mm" for unit in converted)
+
+
+def bare_grid(sizes: Sequence[int], spacing_mm: Sequence[float] | None, path: Path) -> tuple[Grid, tuple[str, ...]]:
+    """For a header with no geometry at all, which other tools read as voxels of 1 mm."""
+    return unplaced_grid(sizes, spacing_mm, path), ("its header gives no spacing and no position",)
 
 
 def placed_grid(sizes: Sequence[int], steps: Floats, origin: Floats, to_ras_mm: Floats) -> Grid:
