@@ -6,12 +6,16 @@ from pathlib import Path
 
 from segeval.pairing.dicom_series import Series, identify_all, named_series, only_series_in_frame, series_among
 from segeval.pairing.folders import Parts
+from segeval.pairing.search import remembered
+from segeval.readers.dicom import series as image_series
 from segeval.readers.dicom.identity import Identity
 from segeval.readers.formats import split_extension
 from segeval.readers.source import Source
 
 _IMAGES = "dicom.series"
 _FORMATS = {"seg": "dicom.seg", "rtstruct": "dicom.rtstruct"}
+
+_is_scan, _is_one_stack = remembered(image_series.is_scan), remembered(image_series.is_one_stack)
 
 
 class DicomCases:
@@ -48,6 +52,7 @@ class DicomCases:
             drawn.append((parts, drawing, case_folder, own))
         referred = {uid for _, drawing in self._drawings for uid in drawing.refers_to}
         geometry.update(series for _, series in self._series_below[()] if series.uid in referred)
+        geometry.update(self._other_scans(geometry))
         occupied = self._other_masks | {parts for parts, _ in self._drawings}
         masks = [
             mask for parts in self._series for mask in self._masks_in(parts, geometry, is_shared=parts in occupied)
@@ -59,6 +64,18 @@ class DicomCases:
             if case_folder is None or is_cohort or self._drawings_below[case_folder] > 1:
                 case_folder = _file_name(parts, drawing.path)
             yield case_folder, self._source(drawing, own)
+
+    def _other_scans(self, geometry: set[Series]) -> list[Series]:
+        """Those of a patient who has a drawing, such as the PET or the MR. A patient who has none must not vanish."""
+        frames = {drawing.frame_of_reference for _, drawing in self._drawings} - {""}
+        patients = {(parts[0], drawing.patient_id) for parts, drawing in self._drawings if parts and drawing.patient_id}
+        return [
+            series
+            for parts, series in self._series_below[()]
+            if series not in geometry
+            and (series.frame_of_reference in frames or (*parts[:1], series.patient_id) in patients)
+            and _is_scan(series.files)
+        ]
 
     def _own_series(self, parts: Parts, drawing: Identity) -> tuple[Parts | None, list[Series]]:
         """The smallest folder that holds a drawing together with its series, and what series that may be."""
@@ -90,8 +107,9 @@ class DicomCases:
         if len(found) < len(self._series[parts]):  # a study in one folder, such as the PET beside the CT
             found, is_shared = [series for series in found if series.is_multi_frame], True
         # A single slice is a case of its own, unless it may belong with others.
-        frames = Counter(series.frame_of_reference for series in found if not series.is_multi_frame)
-        has_stack = any(len(series.files) > 1 and not series.is_multi_frame for series in found)
+        sliced = [series for series in found if not series.is_multi_frame]
+        frames = Counter(series.frame_of_reference for series in sliced)
+        has_stack = any(len(it.files) > 1 for it in sliced) or _is_one_stack(tuple(it.files[0] for it in sliced))
         stacked: list[Path] = []
         for series in found:
             is_loose = not has_stack and (frames[series.frame_of_reference] == 1 or not series.frame_of_reference)

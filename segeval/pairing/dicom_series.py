@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class Series:
     frame_of_reference: str
     files: tuple[Path, ...]
     is_multi_frame: bool
+    patient_id: str = field(repr=False)
 
 
 def series_among(files: Sequence[Identity]) -> list[Series]:
@@ -40,7 +41,7 @@ def series_among(files: Sequence[Identity]) -> list[Series]:
         first = members[0]
         is_sliced = len(members) > 1 or (len(groups) == 1 and not first.is_multi_frame)
         paths = tuple(file.path for file in (members + damaged if is_sliced else members))
-        found.append(Series(uid, first.frame_of_reference, paths, first.is_multi_frame))
+        found.append(Series(uid, first.frame_of_reference, paths, first.is_multi_frame, first.patient_id))
     return found
 
 

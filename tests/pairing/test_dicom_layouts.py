@@ -135,3 +135,49 @@ def test_a_later_search_sees_changed_files(tmp_path):
     assert found(tmp_path / "ref") == {"a": ("seg", 1, 0)}
     write_rtstruct(tmp_path / "ref" / "a.dcm", MASK, "s")
     assert found(tmp_path / "ref") == {"a": ("rtstruct", 1, 0)}
+
+
+def another_scan(folder, subject, patient_id):
+    rename_series(save_scan(folder, subject=subject))
+    set_patient(folder, patient_id)
+
+
+def set_patient(folder, patient_id):
+    for file in folder.rglob("*.dcm"):
+        with edited(file) as dataset:
+            dataset.PatientID = patient_id
+
+
+def test_a_patients_other_scans_are_no_cases(tmp_path):
+    save_scan(tmp_path / "a" / "planning" / "ct")
+    write_rtstruct(tmp_path / "a" / "planning" / "rs" / "1-1.dcm", MASK, "s")
+    set_patient(tmp_path / "a", "1")
+    another_scan(tmp_path / "a" / "planning" / "pet", "s", "1")
+    assert is_single_mask(tmp_path / "a" / "planning")
+    another_scan(tmp_path / "a" / "later" / "mr", "another frame of reference", "1")
+    assert found(tmp_path) == {"a/planning": ("rtstruct", 1, 9)}
+    assert found(tmp_path / "{case}") == {"a": ("rtstruct", 1, 9)}
+
+
+def test_masks_and_patients_without_a_drawing_stay_cases(tmp_path):
+    save_scan(tmp_path / "site" / "a")
+    write_rtstruct(tmp_path / "site" / "a" / "RS.dcm", MASK, "s")
+    write_mask_series(tmp_path / "site" / "mask", MASK, "s")
+    set_patient(tmp_path, "1")
+    another_scan(tmp_path / "site" / "b", "b", "2")
+    another_scan(tmp_path / "c", "c", "1")  # some anonymisers give everyone the same ID
+    assert found(tmp_path).keys() == {"site/a", "site/b", "site/mask", "c"}
+
+
+def test_slices_to_which_itk_gave_uids_of_their_own_are_one_series(tmp_path, cli):
+    import SimpleITK as sitk
+
+    write_mask_series(tmp_path / "ref" / "a", mask_of(a=lesions()), "s")
+    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / "ref" / "a")))
+    (tmp_path / "pred" / "a").mkdir(parents=True)
+    for number in range(9):
+        sitk.WriteImage(image[:, :, number : number + 1], tmp_path / "pred" / "a" / f"{number * 7 % 9}.dcm")
+    assert cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "pred", "-o", tmp_path / "out").status == 0
+    (row,) = read_csv(tmp_path / "out" / "cases.csv")
+    assert (row["dice"], row["alignment"]) == ("1", "same")
+    assert float(row["pred_native_ml"]) == pytest.approx(lesions().sum() * GRID.voxel_ml)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +40,7 @@ class Identity:
     frame_of_reference: str = ""
     refers_to: frozenset[str] = frozenset()  # series
     is_multi_frame: bool = False
+    patient_id: str = field(default="", repr=False)  # only ever compared
 
 
 def identify_all(paths: Iterable[Path]) -> list[Identity]:
@@ -75,7 +76,8 @@ def identify(path: Path) -> Identity:
         is_multi_frame = (header.number("NumberOfFrames") or 1) > 1
         series_uid = header.code("SeriesInstanceUID")
         refers_to = frozenset(item.code("SeriesInstanceUID") for item in referred_series(header) if kind != "image")
-        return Identity(path, kind, series_uid, frame_of_reference(header), refers_to - {""}, is_multi_frame)
+        frame, patient_id = frame_of_reference(header), header.code("PatientID")
+        return Identity(path, kind, series_uid, frame, refers_to - {""}, is_multi_frame, patient_id)
     with suppress(InputError, OSError), parsing(path):
         return Identity(path, _kind(read_file_meta_info(path).get("MediaStorageSOPClassUID", "")))
     return Identity(path, "unknown")

@@ -1,6 +1,7 @@
 """A DICOM file's stored pixel values, a frame at a time."""
 
 import math
+import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,6 +35,7 @@ _COMPRESSIONS = (
     uid.JPEG2000Lossless,
     uid.JPEG2000,
 )
+_JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _UNDECODABLE = "its pixels cannot be decoded: they are damaged, or the header describes them wrongly"
 
@@ -149,12 +151,24 @@ def _decompressed(stored: bytes, header: Header, options: dict[str, Any]) -> Arr
         options |= {"rows": 1, "columns": math.ceil(pixels / 8), "bits_stored": 8}
         return _unpacked(decoder.as_array(fragment, validate=False, **options)[0], pixels)
     if not decoder.is_available or syntax == uid.JPEGExtended12Bit:
+        if stored.startswith(b"\xff\xd8"):  # not JPEG 2000
+            _check_jpeg_frame(stored, options)
         return _decoded_by_itk(fragment, syntax, options)
     return decoder.as_array(fragment, **options)[0]
 
 
 def _unpacked(packed: Array, pixels: int) -> Array:
     return np.unpackbits(packed.reshape(-1), count=pixels, bitorder="little")
+
+
+def _check_jpeg_frame(stored: bytes, options: dict[str, Any]) -> None:
+    """ITK's decoders end the process on a frame that is not as the DICOM header describes it."""
+    start = 2
+    while stored[start + 1] not in _JPEG_FRAME_MARKERS:
+        start += 1 if stored[start + 1] == 0xFF else 2 + int.from_bytes(stored[start + 2 : start + 4])
+    bits, *shape = struct.unpack_from(">BHHB", stored, start + 4)
+    if not 2 <= bits <= min(options["bits_allocated"], 16) or shape != [options["rows"], options["columns"], 1]:
+        raise ValueError(bits, shape)
 
 
 def _decoded_by_itk(fragment: bytes, syntax: str, options: dict[str, Any]) -> Array:

@@ -102,7 +102,10 @@ def planes_of(files: Sequence[Frames]) -> Planes | None:
             if file is not files[0]:
                 cause = f"it differs from {files[0].header.path.name} in orientation, size or pixel spacing"
             raise InputError(file.header.path, cause, "Give one stack of parallel slices")
-    return Planes(files[0].shape[1:], axes[0][0].T, np.concatenate(origins), frame_uid(files[0].header))
+    frame = frame_uid(files[0].header)
+    if len(files) > 2 and not any(frame_uid(file.header) == frame for file in files[1:]):
+        frame = None  # the writer made one up for each slice
+    return Planes(files[0].shape[1:], axes[0][0].T, np.concatenate(origins), frame)
 
 
 def frame_uid(header: Item) -> str | None:

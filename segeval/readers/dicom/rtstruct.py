@@ -18,7 +18,7 @@ from segeval.readers.dicom.filling import fill
 from segeval.readers.dicom.planes import LPS_TO_RAS, extended, frame_uid, levels
 from segeval.readers.source import ReadRequest, Source
 
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")  # the last is not in the standard
 _NOT_CLOSED = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 
 

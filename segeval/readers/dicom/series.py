@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from segeval.masks.grid import Floats, Grid, GridError
 from segeval.masks.mask import Mask
 from segeval.masks.runs import Array
 from segeval.readers.dicom.elements import quietly, read_header
-from segeval.readers.dicom.pixels import frames_of
+from segeval.readers.dicom.pixels import frames_of, stored_shape
 from segeval.readers.dicom.planes import Frames, Planes, levels, picture_grid, planes_of, tolerance_mm
 from segeval.readers.source import ReadRequest, Source
 from segeval.readers.values import Volume, decode
 
 SAME_PLANE_MM = 0.005
+_MANY_VALUES = 32
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,34 @@ def source_stack(source: Source) -> Stack:
         raise InputError(folder, str(error), "Export the series again") from None
 
 
+@quietly()
+def is_scan(paths: Sequence[Path]) -> bool:
+    """By one slice, which is in colour, or has many values that change from pixel to pixel."""
+    with suppress(InputError, OSError):
+        header = read_header(paths[len(paths) // 2])
+        if header.integer("SamplesPerPixel") == 3:
+            return True
+        pixels = next(islice(frames_of(header), stored_shape(header)[0] // 2, None))
+        values, counts = np.unique(pixels, return_counts=True)
+        changes = np.count_nonzero(pixels[:, 1:] != pixels[:, :-1])
+        return len(values) > _MANY_VALUES and bool(2 * changes > pixels.size - counts.max())
+    return False
+
+
+@quietly()
+def is_one_stack(paths: Sequence[Path]) -> bool:
+    """Whether slices that share no UID line up all the same. ITK makes new UIDs for each file that it writes."""
+    with suppress(InputError, GridError, OSError):
+        # Two slices settle it for most folders of unrelated images.
+        stacks = (_stack(_read_headers(some), paths[0], None) for some in (paths[:2], paths))
+        return len(paths) > 2 and all(it.grid.shape[0] == len(it.files) for it in stacks)
+    return False
+
+
 def _mask_stack(source: Source, request: ReadRequest) -> Stack:
     files = _read_headers(source.files)
     sizes = Counter(file.header.code("SeriesInstanceUID") for file in files)
-    if len(sizes) > 1:
+    if len(sizes) > 1 and not (len(sizes) == len(files) and is_one_stack(source.files)):
         firsts = {file.header.code("SeriesInstanceUID"): file.header.path.name for file in reversed(files)}
         found = listing((f"{counted(size, 'file')} from {firsts[series]}" for series, size in sizes.items()), 4)
         raise InputError(source.path, f"it holds {len(sizes)} DICOM series ({found})", "Give each a folder of its own")

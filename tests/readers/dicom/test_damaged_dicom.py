@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pydicom
 import pytest
+from pydicom import uid
 
 from segeval.errors import InputError, SegevalError
 from segeval.studies.dicom_writing import write_mask_series, write_rtstruct, write_seg
@@ -14,6 +15,7 @@ from tests.support import AFFINE, read_csv, run_process, save
 NAME, BIRTH_DATE = "Zzyzx", "19310417"
 MASK = mask_of(a=lesions(slices=slice(3, 5)))
 KINDS = ["series", "seg", "rtstruct", "delimited seg", "delimited rtstruct"]
+SYNTAXES = {"rle series": uid.RLELossless, "deflated seg": uid.DeflatedExplicitVRLittleEndian}
 
 
 def personalise(folder):
@@ -24,7 +26,7 @@ def personalise(folder):
 
 def written(folder, kind):
     """The path to read, and the file to damage."""
-    if kind == "series":
+    if kind.endswith("series"):
         write_mask_series(folder, MASK, "s")
     else:
         (write_seg if kind.endswith("seg") else write_rtstruct)(folder / "mask.dcm", MASK, "s")
@@ -32,7 +34,13 @@ def written(folder, kind):
         with edited(folder / "mask.dcm") as dataset:
             delimit(dataset.iterall())
     personalise(folder)
-    return (folder, folder / "0009.dcm") if kind == "series" else (folder / "mask.dcm",) * 2
+    path, file = (folder, folder / "0009.dcm") if kind.endswith("series") else (folder / "mask.dcm",) * 2
+    if syntax := SYNTAXES.get(kind):
+        with edited(file) as dataset:
+            if syntax.is_compressed:
+                dataset.compress(syntax)
+            dataset.file_meta.TransferSyntaxUID = syntax
+    return path, file
 
 
 def cut(file, share=0.7):
@@ -88,7 +96,7 @@ def test_each_bad_case_fails_alone(tmp_path):
     assert "Warning" not in stderr
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *SYNTAXES])
 def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, kind):
     path, file = written(tmp_path / "case", kind)
     stored, refusals = file.read_bytes(), 0
@@ -104,7 +112,7 @@ def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, kind):
     assert refusals >= len(sizes) - 1
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *SYNTAXES])
 def test_changed_bytes_give_a_mask_or_a_message(tmp_path, kind):
     path, file = written(tmp_path / "case", kind)
     stored, random, messages = file.read_bytes(), np.random.default_rng(0), []

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import config, uid
 
 from segeval.errors import InputError
 from segeval.masks.grid import Grid
@@ -42,6 +42,12 @@ def test_holes_overlaps_and_empty_structures_on_the_series_or_the_other_mask(pat
     for mask in (on_other, read(path)):
         assert list(mask.structures) == list(arrays)
         assert all((voxels(mask, name, grid) == array).all() for name, array in arrays.items())
+
+
+def test_interpolated_contours_are_closed_ones(path):
+    with edited(path) as rtstruct, config.disable_value_validation():
+        contours_of(rtstruct)[2].add_new("ContourGeometricType", "CS", "INTERPOLATED_PLANAR")
+    assert (voxels(read(path, other=GRID), "a") == BLOCK).all()
 
 
 def test_without_any_grid_the_error_names_images(path):

@@ -79,6 +79,17 @@ def test_lossless_jpeg_that_ends_early_is_refused_in_silence(series, tmp_path, c
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize(("place", "byte"), [(4, 255), (4, 0), (6, 0), (8, 200), (9, 3)])
+def test_a_jpeg_frame_that_contradicts_the_header_is_refused(tmp_path, place, byte):
+    path = tmp_path / "frame.dcm"
+    sitk.WriteImage(sitk.GetImageFromArray(lesions()[4].astype(np.uint16)), path, True, compressor="JPEG")
+    stored = bytearray(path.read_bytes())
+    stored[stored.index(b"\xff\xc3\0") + place] = byte  # its bits, rows, columns or components
+    path.write_bytes(stored)
+    with pytest.raises(InputError, match="cannot be decoded"):
+        read(path)
+
+
 def test_files_without_the_marker_and_the_file_meta(series):
     for file in list(series.iterdir()):
         image = pydicom.dcmread(file)
