@@ -17,8 +17,7 @@ from segeval.options.label_tables import LabelTable, keyed, label_tables, named_
 # An option that is given directly sets aside those of the file that it cannot be combined with.
 _SETS_ASIDE = {
     "binary": ("label",),
-    "instances": ("label",),
-    "label": ("binary", "instances"),
+    "label": ("binary",),
     "labels": ("label", "binary", "instances"),
     "pairs": ("ref", "pred", "auto", "corrected"),
     "ref": ("pairs",),

@@ -55,7 +55,7 @@ def with_label_tables(
     """The file's options with what the tables add, and the given ones with `--label NAME` as its table defines it."""
     chooses = any(table.values for table in tables)  # tables without values only describe labels
     scored = tables
-    if given.get("binary") or given.get("instances"):
+    if given.get("binary"):
         scored = [table for table in tables if table.name == "1" and not table.values]
     elif given.get("label"):
         defined = {table.name.casefold(): table.label for table in tables}
@@ -64,7 +64,7 @@ def with_label_tables(
         scored = [table for table in tables if table.name.casefold() in names]
     elif given.get("labels"):
         scored = [table for table in tables if not table.values]
-    is_overruled = any(given.get(name) for name in ("binary", "instances", "label", "labels"))
+    is_overruled = any(given.get(name) for name in ("binary", "label", "labels"))
     added = {
         "label": [table.label for table in tables] if chooses and not is_overruled else [],
         "alias": [f"{table.name}={table.aliases}" for table in tables if table.aliases],

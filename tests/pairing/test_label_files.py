@@ -102,3 +102,12 @@ def test_the_files_names_match_segments_whatever_their_numbers(tmp_path, evaluat
     labels = dataset(tmp_path, {"background": 0, "liver": 1, "tumour": 2, "both": [1, 2]})
     assert counts(evaluate(*labels, ref=ref)) == PLAIN | {"both": (64, 32, 0)}
     assert counts(evaluate(*labels, "--label", "all=liver,tumour", ref=ref)) == {"all": (64, 32, 0)}
+
+
+@pytest.mark.parametrize(
+    ("stored", "given"), [("instances = true", "--label=discs=1,2"), ("[label]\ndiscs = [1, 2]", "--instances")]
+)
+def test_instances_and_labels_combine_across_the_config_file_and_the_command_line(tmp_path, evaluate, stored, given):
+    (tmp_path / "segeval.toml").write_text(stored)
+    rows = evaluate("--config", tmp_path / "segeval.toml", given)
+    assert {label: row["ref_lesions"] for label, row in rows.items()} == {"discs": "2"}
