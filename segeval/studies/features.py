@@ -41,7 +41,12 @@ def describe(lesions: Runs, grid: Grid) -> Features:
     spread[:, 2, 2] += mean(lengths * lengths - 1) / 12
     # A voxel is a solid, so that a lone one has a shape too. A pixel of a 2D image has no thickness.
     spread += np.diag([axis != grid.flat_axis for axis in range(3)]) / 12
-    variances = np.linalg.eigvalsh(grid.axes_mm @ spread @ grid.axes_mm.T).T[::-1].clip(0)
+    # Lone voxels, of which noise has very many, share one shape.
+    is_solved = voxels > 1
+    is_solved[first_lone := voxels.argmin()] = True
+    solved = np.linalg.eigvalsh(grid.axes_mm @ spread[is_solved] @ grid.axes_mm.T).T[::-1].clip(0)
+    rows = is_solved.cumsum() - 1
+    variances = solved.take(np.where(is_solved, rows, rows[first_lone]), axis=1)
     # The axes of the ellipsoid, or the ellipse, with the same second moments.
     length, width, thickness = np.sqrt(variances * (20 if grid.flat_axis is None else 16))
     thickness = thickness if grid.flat_axis is None else thickness * np.nan

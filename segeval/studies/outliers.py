@@ -1,7 +1,9 @@
 """review.csv: the cases and lesions that stand out from their label's, with the reasons in words."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from itertools import compress, groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,8 +77,11 @@ def review_table(volumes: Table, lesions: Table, least_score: float) -> Table:
 
 def _rows_by_label(table: Table) -> dict[str, list[int]]:
     rows: dict[str, list[int]] = {}
-    for row, label in enumerate(table["label"]):
-        rows.setdefault(label, []).append(row)
+    first = 0
+    for label, alike in groupby(table["label"]):
+        last = first + len(list(alike))
+        rows.setdefault(label, []).extend(range(first, last))
+        first = last
     return rows
 
 
@@ -87,11 +92,11 @@ def _in_units(trait: Trait, table: Table) -> Trait:
 
 
 def _outliers(table: Table, rows: list[int], trait: Trait, least_score: float) -> Iterator[_Finding]:
-    cells: list[Any] = table[trait.column]
-    rows = [row for row in rows if cells[row] is not None]
+    values = np.array(itemgetter(*rows)(table[trait.column]) if len(rows) >= FEWEST_TO_JUDGE else (), np.float64)
+    if (is_undefined := np.isnan(values)).any():
+        rows, values = list(compress(rows, ~is_undefined)), values[~is_undefined]
     if len(rows) < FEWEST_TO_JUDGE:
         return
-    values = np.array([cells[row] for row in rows], np.float64)
     scaled = np.log(values) if trait.is_ratio else values
     offsets = scaled - _median(scaled)
     scores = offsets / max(_MAD_TO_SD * _median(np.abs(offsets)), trait.least_sd)
@@ -103,9 +108,16 @@ def _outliers(table: Table, rows: list[int], trait: Trait, least_score: float) -
             scores = scores.clip(max=0)
     for place in (np.abs(scores) >= least_score).nonzero()[0].tolist():
         if words := trait.high if scores[place] > 0 else trait.low:
-            value, median = (number(it, "mL") if it % 1 else f"{it:.0f}" for it in (float(values[place]), usual))
+            value, median = map(_shown, (float(values[place]), usual))
             measure = f"{value} {trait.unit}".rstrip()
             yield rows[place], abs(float(scores[place])), f"{words}: {measure}, against a median of {median}"
+
+
+def _shown(value: float) -> str:
+    """A speck's volume is not rounded to nothing."""
+    if value < 0.01:
+        return np.format_float_positional(value, precision=2, fractional=False, trim="-")
+    return number(value, "mL") if value % 1 else f"{value:.0f}"
 
 
 def _median(values: Floats) -> float:

@@ -57,6 +57,16 @@ def test_probabilities_take_a_threshold_and_pictures_have_no_volume(tmp_path):
     assert (row.voxels, np.isnan(row.volume_ml)) == (6, True)
 
 
+def test_lone_voxels_have_a_voxels_shape_and_their_volume_is_not_rounded_away(tmp_path):
+    for case in range(6):
+        specks = [s[0, 0, 0], s[19, 17, 11]] if case == 0 else []
+        save(tmp_path / f"{case}.nii", boxes(s[3:15, 3:15, 3:9], *specks), np.diag([0.5, 0.6, 1, 1]))
+    result = volumes(tmp_path, quiet=True)
+    sides = result.lesions[["length_mm", "width_mm", "thickness_mm"]][:3].to_numpy() / (20 / 12) ** 0.5
+    assert sides == pytest.approx(np.array([[7.2, 6, 6], [1, 0.6, 0.5], [1, 0.6, 0.5]]), rel=1e-5)
+    assert result.review.reason[0].startswith("small lesion: 0.0003 mL")
+
+
 def test_planted_outliers_lead_the_review(tmp_path):
     design = {"shape": (96, 96, 48), "spacing": (1, 1, 1.5), "lesions": (2, 3), "lesion_ml": (0.5, 2)}
     phantom(out=tmp_path, cases=20, lesion_free=0, quiet=True, **design)
