@@ -10,16 +10,17 @@ from segeval.errors import listing
 from segeval.masks.names import label_order
 from segeval.options.edits import ApplyRulesOptions
 from segeval.stats.table import from_rows
-from segeval.studies.cases import AUTOMATIC, mask_sets, mask_settings
+from segeval.studies.cases import mask_settings
 from segeval.studies.edits.applying import CHANGE_COLUMNS, apply_to_case
 from segeval.studies.edits.rules import read_rules
+from segeval.studies.finding import AUTOMATIC, mask_sets
 
 
 def run_apply_rules(options: ApplyRulesOptions) -> Result:
     """Write the masks to `out` without the lesions that the rules delete. The table `changes` lists those."""
     rules, reading = read_rules(Path(options.rules))
     settings = mask_settings(reading)
-    cases = mask_sets({AUTOMATIC: (options.masks, "MASKS")}, options.images)
+    cases = mask_sets({AUTOMATIC: (options.masks, "MASKS")}, options)
     study = Study("apply-rules", options, "changes", [options.rules, options.masks, options.images])
     with study.open(cases, [f"{case.name}.nii.gz" for case in cases]):
         changes, labels, by_structure = {}, set[str](), []

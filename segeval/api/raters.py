@@ -16,13 +16,15 @@ from segeval.metrics.catalogue import chosen_metrics
 from segeval.options.raters import RatersOptions
 from segeval.pairing.finding import case_name
 from segeval.readers.formats import split_extension
-from segeval.studies.cases import AUTOMATIC, MaskSet, mask_sets, mask_settings, refuse_gaps
+from segeval.studies.cases import mask_settings
+from segeval.studies.finding import AUTOMATIC, MaskSet, expecting_automatic, mask_sets, within_regions
 from segeval.studies.naming import Naming
 from segeval.studies.raters.case import rate_case
 from segeval.studies.raters.maps import MapSpool, layout_notes
 from segeval.studies.raters.tables import Agreement
 
 _FILES = ("cases.csv", "pair_cases.csv", "pairwise.csv")
+_ONLY_FOR_EVALUATE = ("protocol", "confusion", "lesion_distances")  # not refused, as one config file may serve both
 
 
 def run_raters(options: RatersOptions) -> Result:
@@ -30,19 +32,23 @@ def run_raters(options: RatersOptions) -> Result:
 
     With `out`, also write their consensus and agreement maps.
     """
-    settings, raters = mask_settings(options), _rater_names(options)
+    idle = [f"--{name.replace('_', '-')}" for name in _ONLY_FOR_EVALUATE if getattr(options, name)]
+    settings, raters = replace(mask_settings(options), protocol=None, confusion=False), _rater_names(options)
     chosen_metrics(settings)  # refuses unknown ones
     paths = {rater: (path, "MASKS") for rater, path in zip(raters, options.masks, strict=True)}
     paths |= {} if options.pred is None else {AUTOMATIC: (options.pred, "--pred")}
-    found = mask_sets(paths, options.images)
-    cases = [case for case in found if case.sources.keys() != {AUTOMATIC}]
-    unrated = [case.name for case in found if case.sources.keys() == {AUTOMATIC}]
+    found = mask_sets(paths, options)
+    cases = [case for case in found if case.masks.keys() != {AUTOMATIC}]
+    unrated = [case.name for case in found if case.masks.keys() == {AUTOMATIC}]
     _refuse_lone_raters(cases, raters, options)
     if options.pred is not None:
-        refuse_gaps(cases, AUTOMATIC, options.pred, unrated)
+        cases = expecting_automatic(cases, options.missing, options.pred, unrated)
+    cases = within_regions(cases, options)
     subject_of = subjects_of(cases, options)
-    inputs = [*options.masks, options.pred, options.images, options.metadata]
+    inputs = [*options.masks, options.pred, options.images, options.roi, options.metadata]
     with Study("raters", options, "summary", inputs).open(cases, _FILES) as study, closing(MapSpool()) as spool:
+        if idle:
+            study.note(f"`raters` writes no table for {listing(idle)}: use `evaluate` on two raters")
         if unrated:
             study.note(f"{counted(len(unrated), 'prediction')} without a rater's mask, not scored: {listing(unrated)}")
         study.note_cases({case.name: _gaps(case, raters) for case in cases})
@@ -51,6 +57,7 @@ def run_raters(options: RatersOptions) -> Result:
             studied[case.name] = outcome
             spool.take(case.name, outcome)
         naming = Naming([studied[name] for name in sorted(studied)], list(paths), settings)
+        naming.check_tolerances(settings, len(studied))
         study.note(*naming.notes)
         study.note_cases({name: case.notes for name, case in studied.items()})
         rated = {name: naming.found(studied[name]) for name in sorted(studied)}
@@ -60,6 +67,7 @@ def run_raters(options: RatersOptions) -> Result:
                 study.write(files)
             study.note(*layout_notes(rated, naming.names))
         tables = Agreement(rated, raters, naming.names, subject_of, settings, options).tables()
+        tables["cases"] = study.with_status(tables["cases"], naming.names, {it: studied[it].notes for it in studied})
         return study.finish(tables, {"raters": raters, "labels": naming.names}, naming.failure)
 
 
@@ -90,13 +98,13 @@ def _rater_names(options: RatersOptions) -> list[str]:
 
 
 def _refuse_lone_raters(cases: Sequence[MaskSet], raters: Sequence[str], options: RatersOptions) -> None:
-    shared = {role for case in cases if len(case.sources.keys() - {AUTOMATIC}) > 1 for role in case.sources}
+    shared = {role for case in cases if len(case.masks.keys() - {AUTOMATIC}) > 1 for role in case.masks}
     for rater, path in zip(raters, options.masks, strict=True):
         if rater not in shared:
-            own = listing((case.name for case in cases if rater in case.sources), 3)
+            own = listing((case.name for case in cases if rater in case.masks), 3)
             raise UsageError(path, f"no other rater has any of its cases ({own})", "Name each case's files alike")
 
 
 def _gaps(case: MaskSet, raters: Sequence[str]) -> list[str]:
-    gaps = [f"no mask by {rater}" for rater in raters if rater not in case.sources]
+    gaps = [f"no mask by {rater}" for rater in raters if rater not in case.masks]
     return gaps if len(raters) - len(gaps) > 1 else [*gaps, "one rater only, whose mask is the consensus"]

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
@@ -13,17 +14,16 @@ from segeval.errors import CohortError, SegevalError, UsageError, counted, listi
 from segeval.options.declare import FilePath, declarations
 from segeval.options.report import WithReportOptions
 from segeval.options.statistics import SubjectOptions
-from segeval.options.studies import StudyOptions
+from segeval.options.studies import MaskStudyOptions, StudyOptions
 from segeval.output import console
 from segeval.output.csv_files import csv_bytes
-from segeval.pairing.folders import RESULT_MARKER
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.fingerprint import content_hashes
-from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_command
-from segeval.run.store import write_run
+from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.run.store import read_run, write_run
 from segeval.stats.metadata import Metadata
-from segeval.stats.table import Table
+from segeval.stats.table import Table, from_rows, rows_of
 
 
 class Job(Protocol):
@@ -73,8 +73,9 @@ class Study:
             self._executor = stack.enter_context(Executor(options))
             if options.out is not None:
                 out, target = Path(options.out), f"{self._target}.csv"
-                self._refuse_folder(out, [source for job in jobs for source in job.sources.values()])
-                self.folder = stack.enter_context(ResultFolder(out, (target, *files)))
+                folder = ResultFolder(out, (target, *files))
+                self._refuse_folder(folder, jobs)
+                self.folder = stack.enter_context(folder)
                 with self.folder.writing(target):
                     (out / target).unlink(missing_ok=True)
                 self.folder.clear()
@@ -87,15 +88,25 @@ class Study:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _refuse_folder(self, out: Path, sources: Sequence[Source]) -> None:
+    def _refuse_folder(self, folder: ResultFolder, jobs: Sequence[Job]) -> None:
+        """What an earlier run wrote there is about to be removed."""
+        out, sources = folder.path, [source for job in jobs for source in job.sources.values()]
         holders = {source.path.parent for source in sources if source.path not in self._inputs}
         refuse_input_folder(out, [*self._inputs, *holders])
-        # What an earlier run wrote there is about to be removed.
-        real = Path(os.path.realpath(out))
-        for path in (*self._inputs, *holders) if (out / RESULT_MARKER).exists() or (out / RUN_FILE).exists() else ():
-            if Path(os.path.realpath(path)).is_relative_to(real):
-                raise UsageError(out, f"it holds results, and also the input {path}", "Give -o a folder of its own")
         refuse_other_command(out, [self._command])
+        folder.refuse_foreign_files()
+        if not (owned := {os.path.realpath(out / name) for name in folder.owned}):
+            return
+        for path in (*self._inputs, *(file for source in sources for file in source.files)):
+            if os.path.realpath(path) in owned:
+                raise UsageError(out, f"its results include the input {path}", "Give -o a folder of its own")
+        earlier: set[str] = set()
+        with suppress(UsageError, KeyError, TypeError):
+            earlier = set(read_run(out)["inputs"])
+        may_replace = not isinstance(self._options, MaskStudyOptions) or self._options.overwrite
+        if earlier and not may_replace and earlier.isdisjoint(job.name for job in jobs):
+            cause = f"it holds the results of other cases ({listing(sorted(earlier), 3)})"
+            raise UsageError(out, cause, "Choose another -o, or pass --overwrite to replace them")
 
     def run(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> Iterator[tuple[AnyJob, Outcome]]:
         """Each job that succeeds, as it finishes. The others are named at once, and kept in `failures`."""
@@ -131,6 +142,14 @@ class Study:
             for remark in dict.fromkeys(remarks[case]):
                 cases.setdefault(remark, []).append(case)
         self.note(*(f"{remark}: {listing(names, 5)}" for remark, names in cases.items()))
+
+    def with_status(self, table: Table, labels: Sequence[str], notes: Mapping[str, Sequence[str]]) -> Table:
+        """A table of cases and labels with `status` and `note`, and with rows for the cases that failed."""
+        rows = [row | {"status": "ok", "note": "; ".join(notes[row["case"]]) or None} for row in rows_of(table)]
+        for case, cause in self.failures.items():
+            rows += ({"case": case, "label": label, "status": "error", "note": cause} for label in labels)
+        columns = list(dict.fromkeys(("case", "label", "status", *table, "note")))
+        return from_rows(columns, sorted(rows, key=itemgetter("case")))
 
     def finish(
         self, tables: dict[str, Table], facts: dict[str, Any] | None = None, failure: SegevalError | None = None

@@ -1,13 +1,13 @@
 """The options of `edits` and `apply-rules`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from segeval.options.declare import REQUIRED, FilePath, Options, option
 from segeval.options.masks import GeometryOptions
 from segeval.options.report import WithReportOptions
 from segeval.options.statistics import SubjectOptions
-from segeval.options.studies import LesionOptions, ScanOptions, StudyOptions
+from segeval.options.studies import LesionOptions, MaskStudyOptions, MethodOptions, ScanOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,22 +18,25 @@ class GroupEditOptions(Options):
     loss_weight: float = option(
         3.0, "A rule must fix more than this many errors for each true lesion lost.", metavar="N", within=(0, math.inf)
     )
-    overwrite: bool = option(False, "Replace OUT/rules.toml even if it was edited.")
 
 
 @dataclass(frozen=True)
 class EditsOptions(
-    StudyOptions, GroupEditOptions, LesionOptions, GeometryOptions, ScanOptions, SubjectOptions, WithReportOptions
+    MaskStudyOptions, GroupEditOptions, LesionOptions, GeometryOptions, MethodOptions, SubjectOptions, WithReportOptions
 ):
     """Inputs."""
 
-    auto: FilePath = option(REQUIRED, "The automatic masks: a folder, a file or a pattern.", metavar="MASKS")
-    corrected: FilePath = option(REQUIRED, "The same masks after a person's corrections.", metavar="MASKS")
+    auto: FilePath | None = option(None, "The automatic masks: a folder, a file or a pattern.", metavar="MASKS")
+    corrected: FilePath | None = option(None, "The same masks after a person's corrections.", metavar="MASKS")
     audited: FilePath | None = option(None, "All or some of those after a supervisor's second pass.", metavar="MASKS")
+    _: KW_ONLY
+    pairs: FilePath | None = option(
+        None, "In place of the first two: a CSV with the columns case, ref (corrected) and pred.", metavar="FILE.csv"
+    )
 
 
 @dataclass(frozen=True)
-class ApplyRulesOptions(StudyOptions, ScanOptions):
+class ApplyRulesOptions(MaskStudyOptions, ScanOptions):
     """Inputs."""
 
     rules: FilePath = option(REQUIRED, "A rules.toml, as `segeval edits` proposes.", argument=True)

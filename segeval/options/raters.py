@@ -8,7 +8,7 @@ from segeval.options.declare import REQUIRED, FilePath, Options, option
 from segeval.options.report import WithReportOptions
 from segeval.options.scoring import ComparisonOptions
 from segeval.options.statistics import SubjectOptions
-from segeval.options.studies import ScanOptions, StudyOptions
+from segeval.options.studies import MaskStudyOptions, MethodOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,9 @@ class ConsensusOptions(Options):
 
 
 @dataclass(frozen=True)
-class RatersOptions(StudyOptions, ConsensusOptions, ComparisonOptions, ScanOptions, SubjectOptions, WithReportOptions):
+class RatersOptions(
+    MaskStudyOptions, ConsensusOptions, ComparisonOptions, MethodOptions, SubjectOptions, WithReportOptions
+):
     """Inputs."""
 
     masks: Sequence[FilePath] = option(REQUIRED, "Each rater's folder, file or pattern.", argument=True)

@@ -18,10 +18,35 @@ class StudyOptions(ConsoleOptions, WorkerOptions, ConfigOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MaskStudyOptions(StudyOptions):
+    """Result."""
+
+    overwrite: bool = option(False, "Replace the results of a cohort that shares no case with this one.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ScanOptions(Options):
     """Finding files."""
 
     images: FilePath | None = option(None, "DICOM series that give an RTSTRUCT or SEG its grid.", metavar="DIR")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionOptions(ScanOptions):
+    """Finding files."""
+
+    roi: FilePath | None = option(
+        None, "Look only inside these masks: a folder, a pattern or one file for all.", metavar="MASKS"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions(RegionOptions):
+    """Finding files."""
+
+    missing: Literal["refuse", "empty", "skip"] = option(
+        "refuse", "For a case without the method's mask: stop, take it as empty, or skip it (also an unreadable one)."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

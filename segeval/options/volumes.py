@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 
 from segeval.options.declare import REQUIRED, FilePath, option
 from segeval.options.report import WithReportOptions
-from segeval.options.studies import LesionOptions, ScanOptions, StudyOptions
+from segeval.options.studies import LesionOptions, MaskStudyOptions, RegionOptions
 
 
 @dataclass(frozen=True)
-class VolumesOptions(StudyOptions, LesionOptions, ScanOptions, WithReportOptions):
+class VolumesOptions(MaskStudyOptions, LesionOptions, RegionOptions, WithReportOptions):
     """Inputs."""
 
     masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)

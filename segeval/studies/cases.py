@@ -1,56 +1,35 @@
-"""Any number of masks of one case: found by name, each read once, and brought onto one grid."""
+"""Any number of masks of one case: each read once, and brought onto one grid."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from pathlib import Path
 from typing import Generic, TypeVar
 
-from segeval.errors import UsageError, counted, listing, suggestion
+from segeval.errors import InputError
 from segeval.masks.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.masks.alignment import Alignment
 from segeval.masks.grid import Grid
 from segeval.masks.labels import Label
 from segeval.masks.mask import Mask
 from segeval.masks.names import is_number, label_order, name_keys, shared_name
 from segeval.masks.region import Region
-from segeval.options.declare import FilePath, declarations
+from segeval.options.declare import declarations
 from segeval.options.masks import LabelOptions
 from segeval.options.scoring import Settings
-from segeval.pairing.finding import is_single_mask, require_masks
 from segeval.pairing.label_files import with_label_file
-from segeval.pairing.matching import match_names
 from segeval.readers.formats import probe_grid, read_mask
-from segeval.readers.source import ReadRequest, Source
+from segeval.readers.source import ReadRequest
 from segeval.run.loading import read_requests
+from segeval.studies.finding import AUTOMATIC, MaskSet
 
-AUTOMATIC = "automatic"  # the role that takes --threshold, and the predictions' side of --label
 Found = TypeVar("Found")
-Masks = dict[str, AlignedLabel]  # one label by role, each mask as the `pred` of an empty reference
 
 
-@dataclass(frozen=True)
-class MaskSet:
-    name: str
-    sources: dict[str, Source]  # by role: a rater, or a stage of editing
+class Masks(dict[str, AlignedLabel]):
+    """One label by role, each mask as the `pred` of an empty reference."""
 
-
-def mask_sets(paths: Mapping[str, tuple[FilePath, str]], images: FilePath | None) -> list[MaskSet]:
-    """The cases of any role, from each role's path and flag. A case has the name that its first role gives it."""
-    all_single = all(is_single_mask(Path(path)) for path, _ in paths.values())
-    cases: dict[str, dict[str, Source]] = {}
-    for role, (path, flag) in paths.items():
-        found = require_masks(Path(path), flag, None if images is None else Path(images))
-        known = dict(zip(found, cases, strict=False)) if all_single else match_names(found, cases)
-        for name, source in found.items():
-            cases.setdefault(known.get(name, name), {})[role] = source
-    return [MaskSet(name, cases[name]) for name in sorted(cases)]
-
-
-def refuse_gaps(cases: Iterable[MaskSet], role: str, path: object, unpaired: Collection[str]) -> None:
-    if gaps := [case.name for case in cases if role not in case.sources]:
-        names = listing(name + (suggestion(name, unpaired) if n < 10 else "") for n, name in enumerate(gaps))
-        raise UsageError(path, f"no mask for {counted(len(gaps), 'case')}: {names}", "Add or rename the files")
+    members: Mapping[str, tuple[str, ...]]  # the structures that make it up, by role
 
 
 def mask_settings(options: LabelOptions) -> Settings:
@@ -77,11 +56,19 @@ class LoadedCase:
     def __init__(self, case: MaskSet, settings: Settings) -> None:
         self.settings, self._plan = settings, label_plan(settings)
         self.masks: dict[str, Mask] = {}
-        for role, source in case.sources.items():
-            self.masks[role] = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
+        self._gap = "no mask" if case.lacks_automatic else None
+        for role, source in case.masks.items():
+            try:
+                self.masks[role] = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
+            except InputError:
+                if role != AUTOMATIC or settings.missing != "skip":
+                    raise
+                self._gap = "unreadable mask"
         base = min(self.masks.items(), key=lambda it: (it[0] == AUTOMATIC, it[1].grid.is_crop))[1]
         self.grid = base.grid
         blank = Mask(base.origin, base.grid, {})
+        if self._gap and settings.missing == "empty":
+            self.masks[AUTOMATIC] = blank
         self._aligned = {role: AlignedCase(blank, mask, settings) for role, mask in self.masks.items()}
         self._ignored_names = {
             role: () if role == AUTOMATIC else self._plan.ignored_structures(mask.structures)
@@ -92,19 +79,24 @@ class LoadedCase:
             for role, names in self._ignored_names.items()
             for name in names
         )
+        area = replace(next(iter(self._aligned.values())).area, ignored=self.ignored)
+        if case.roi is not None:
+            request = replace(read_requests(settings)[1], threshold=None, other_grid=lambda: self.grid)
+            area = replace(area, roi=AlignedCase(blank, blank, settings, read_mask(case.roi, request)).area.roi)
         for aligned in self._aligned.values():
-            aligned.area = replace(aligned.area, ignored=self.ignored)
+            aligned.area = area
 
     def _request(self, case: MaskSet, role: str) -> ReadRequest:
         for_people, for_method = read_requests(self.settings)
-        takes_threshold = role == AUTOMATIC or (AUTOMATIC not in case.sources and for_people.threshold is None)
+        has_method = AUTOMATIC in case.masks or case.lacks_automatic
+        takes_threshold = role == AUTOMATIC or (not has_method and for_people.threshold is None)
         return for_method if takes_threshold else for_people
 
     def _lender(self, case: MaskSet) -> Callable[[], Grid | None]:
         """For a format without a grid of its own."""
 
         def grid() -> Grid | None:
-            probed = (probe_grid(source, self._request(case, role)) for role, source in case.sources.items())
+            probed = (probe_grid(source, self._request(case, role)) for role, source in case.masks.items())
             return next((mask.grid for mask in self.masks.values()), None) or next(filter(None, probed), None)
 
         return grid
@@ -126,7 +118,18 @@ class LoadedCase:
         return {name: members[name] for name in sorted(members, key=label_order)}
 
     def select(self, name: str, members: Mapping[str, tuple[str, ...]]) -> Masks:
-        return {role: it.select(Label(name, (), members.get(role, ()))) for role, it in self._aligned.items()}
+        masks = Masks({role: it.select(Label(name, (), members.get(role, ()))) for role, it in self._aligned.items()})
+        masks.members = members
+        return masks
+
+    def as_stored(self, masks: Masks, role: str) -> tuple[AlignedLabel, Alignment] | None:
+        """A role's whole mask on its own grid, and the way from there; None if it is that already."""
+        mask, aligned = self.masks[role], self._aligned[role]
+        is_whole = not aligned.area.ignored and aligned.area.roi is None
+        if is_whole and aligned.alignment.kind == "same" and _is_alike(mask.grid, self.grid):
+            return None
+        alone = AlignedCase(Mask(mask.origin, mask.grid, {}), mask, self.settings)
+        return alone.select(Label(masks[role].name, (), masks.members.get(role, ()))), aligned.alignment
 
     def study(self, analyse: Callable[[dict[str, Masks]], Found]) -> Studied[Found]:
         """`analyse` takes the masks of each label."""
@@ -154,7 +157,8 @@ class LoadedCase:
         return Studied(held, self._notes(labels), analyse(labels), joined)
 
     def _notes(self, labels: dict[str, Masks]) -> list[str]:
-        notes = []
+        treatment = "taken as empty" if self.settings.missing == "empty" else "skipped"
+        notes = [f"{AUTOMATIC}: {self._gap}, {treatment}"] if self._gap else []
         for role, aligned in self._aligned.items():
             own = [*aligned.pred.notes, aligned.alignment.note]
             if aligned.alignment.kind == "resampled":
@@ -164,6 +168,11 @@ class LoadedCase:
                 own.append(f"voxels beyond the common field of view, {treated}")
             notes += [f"{role}: {note}" for note in own if note]
         return notes
+
+
+def _is_alike(one: Grid, other: Grid) -> bool:
+    flags = [(grid.shape, grid.physical, grid.is_crop) for grid in (one, other)]
+    return flags[0] == flags[1] and one.affine.tolist() == other.affine.tolist()
 
 
 def joined_name(sides: Collection[Collection[str]]) -> str | None:

@@ -8,7 +8,7 @@ from segeval.masks.aligned import label_plan
 from segeval.masks.names import label_order
 from segeval.options.scoring import Settings
 from segeval.run.record import CaseRecord
-from segeval.stats.labels import cohort_labels
+from segeval.stats.labels import CohortLabels, check_tolerances, cohort_labels
 from segeval.studies.cases import Studied, joined_name
 
 Found = TypeVar("Found")
@@ -59,6 +59,11 @@ class Naming:
                 self.failure = CohortError("labels", held_text, remedy)
             elif alone := sorted(set(sides[first]) ^ set(sides[other]), key=label_order):
                 self.notes.append(f"labels that only one of {first} and {other} has: {listing(alone, 30)}")
+
+    def check_tolerances(self, settings: Settings, cases: int) -> None:
+        labels = CohortLabels(self.names, notes=self.notes, failure=self.failure)
+        check_tolerances(labels, settings.label_tolerances_mm, label_plan(settings), cases)
+        self.failure = labels.failure
 
     def of(self, name: str) -> str:
         """The cohort's name for a case's label."""

@@ -9,41 +9,13 @@ from typing import Any
 from segeval.errors import counted
 from segeval.output.console import printable
 from segeval.output.layout import WIDTH, columns, number
+from segeval.output.study_titles import AGREEMENT, EFFORT, VERDICTS
+from segeval.stats.summary import GROUPS
 from segeval.stats.table import Table, rows_of
 
 _MOST_LABELS_IN_FULL = 3
 _REVIEWS_SHOWN = 5
-_GROUPS = ("lesioned", "lesion_free")
 _Rows = dict[str, dict[str, Any]]  # one label's rows of summary.csv, by name
-# Each row's title and unit.
-_AGREEMENT = {
-    "marked_by_all": ("Cases marked by all raters", ""),
-    "marked_by_some": ("Cases marked by some", ""),
-    "marked_by_none": ("Cases marked by none", ""),
-    "dice": ("Dice between raters", ""),
-    "presence_kappa": ("Kappa of lesion presence", ""),
-    "volume_icc": ("ICC of volumes", ""),
-    "suggested_tolerance_mm": ("Suggested NSD tolerance, mm", "mm"),
-    "rater_weighted_dice": ("Method: rater-weighted Dice", ""),
-    "method_clean": ("Method: share clean where none marked", ""),
-    "left_out_rater_dice": ("Dice with the others' consensus: a rater", ""),
-    "method_dice": ("Dice with the same consensus: the method", ""),
-    "dice_difference": ("Method minus rater", ""),
-}
-_VERDICTS = {
-    1: "The method lies within the raters' own variation",
-    0: "The method falls short of the raters",
-    None: "These cases do not show whether the method lies within the raters' own variation",
-}
-_EFFORT = {
-    "images": ("Images", ""),
-    "untouched": ("Share left untouched", ""),
-    "edits": ("Edits per image", "edits"),
-    "added_ml": ("Added, mL", "mL"),
-    "removed_ml": ("Removed, mL", "mL"),
-    "apl_mm": ("Added path length, mm", "mm"),
-    "dice": ("Dice", ""),
-}
 _PLANTED = {
     "add_edits": "Missed",
     "delete_edits": "False",
@@ -75,7 +47,7 @@ def _sweep(sweep: Table) -> list[str]:
 def volumes_text(tables: dict[str, Table]) -> str:
     sizes = ("median_ml", "min_ml", "max_ml")
     rows = [
-        (row["label"], *(number(row[it]) for it in (*_GROUPS, "lesions")), *(number(row[it], "mL") for it in sizes))
+        (row["label"], *(number(row[it]) for it in (*GROUPS, "lesions")), *(number(row[it], "mL") for it in sizes))
         for row in rows_of(tables["summary"])
     ]
     lines = columns([("Label", "Lesioned", "Lesion-free", "Lesions", "Median mL", "Least", "Most"), *rows], gap=2)
@@ -96,11 +68,11 @@ def raters_text(tables: dict[str, Table]) -> str:
         return "\n".join(columns([("Label", *titles.values()), *table]))
     lines = []
     for label, rows in by_label.items():
-        shown = [(title, rows[name], unit) for name, (title, unit) in _AGREEMENT.items() if name in rows]
+        shown = [(title, rows[name], unit) for name, (title, unit) in AGREEMENT.items() if name in rows]
         table = [(title, _estimate(row, "value", "", unit), str(row["n"])) for title, row, unit in shown]
         lines += columns([(f"Label {label}", "Value [95% interval]", "Cases"), *table])
         if "within_rater_variation" in rows:
-            verdict, margin = _VERDICTS[rows["within_rater_variation"]["value"]], rows["dice_margin"]["value"]
+            verdict, margin = VERDICTS[rows["within_rater_variation"]["value"]], rows["dice_margin"]["value"]
             lines += ["", *_wrapped(f"{verdict} (margin: {margin:.3f} Dice).", indent="")]
         lines.append("")
     return "\n".join(lines[:-1])
@@ -122,7 +94,7 @@ def edits_text(tables: dict[str, Table]) -> str:
         for line in _wrapped(
             f"Rule {row['rule']}, label {row['label']}: delete if {row['delete_if']}. On other subjects, it fixes "
             f"{row['errors_fixed']} of {row['errors_seen']} false lesions and loses {row['true_lesions_lost']} of "
-            f"{row['true_lesions_seen']} true ones."
+            f"{row['true_lesions_seen']} true ones." + (" That is too many, so it is withdrawn." * row["withdrawn"])
         )
     ]
     blocks += [
@@ -134,9 +106,9 @@ def edits_text(tables: dict[str, Table]) -> str:
 
 def _effort(by_label: dict[str, _Rows]) -> list[list[str]]:
     if len(by_label) > _MOST_LABELS_IN_FULL:
-        cells = [(name, group) for group in _GROUPS for name in ("images", "edits", "untouched")]
+        cells = [(name, group) for group in GROUPS for name in ("images", "edits", "untouched")]
         table = [
-            (label, *(number(rows[it][group], _EFFORT[it][1]) for it, group in cells))
+            (label, *(number(rows[it][group], EFFORT[it][1]) for it, group in cells))
             for label, rows in by_label.items()
         ]
         headings = [("", "Lesioned", "", "", "Lesion-free", "", ""), ("Label", *(name for name, _ in cells))]
@@ -145,8 +117,8 @@ def _effort(by_label: dict[str, _Rows]) -> list[list[str]]:
         columns(
             [(f"Label {label}", "Lesioned", "Lesion-free")]
             + [
-                (title, *(_estimate(rows[name], group, f"{group}_", unit) for group in _GROUPS))
-                for name, (title, unit) in _EFFORT.items()
+                (title, *(_estimate(rows[name], group, f"{group}_", unit) for group in GROUPS))
+                for name, (title, unit) in EFFORT.items()
             ]
         )
         for label, rows in by_label.items()

@@ -11,11 +11,12 @@ from segeval.metrics.pair import MaskPair
 from segeval.options.scoring import Settings
 from segeval.stats.resampling import quantiles
 from segeval.stats.table import Table, from_rows, rows_of
-from segeval.studies.cases import LoadedCase, Masks, MaskSet, Studied
+from segeval.studies.cases import LoadedCase, Masks, Studied
 from segeval.studies.features import FEATURES, Features, as_table, describe, in_order, stacked, taken
+from segeval.studies.finding import MaskSet
 
 ROLE = "mask"
-VOLUME_COLUMNS = ("case", "label", "status", "volume_ml", "lesions", "largest_ml", "voxels", "voxel_ml", "note")
+VOLUME_COLUMNS = ("case", "label", "volume_ml", "lesions", "largest_ml", "voxels", "voxel_ml")
 _QUANTILES = {"min_ml": 0, "q1_ml": 0.25, "median_ml": 0.5, "q3_ml": 0.75, "max_ml": 1}
 
 
@@ -36,22 +37,18 @@ def measure_case(settings: Settings, case: MaskSet) -> Studied[Measured]:
     return loaded.study(measure)
 
 
-def volume_table(
-    cases: Mapping[str, Measured], labels: Sequence[str], notes: Mapping[str, str], failures: Mapping[str, str]
-) -> Table:
+def volume_table(cases: Mapping[str, Measured], labels: Sequence[str]) -> Table:
     """A row for every case and every label, also where the case lacks it."""
     rows = []
-    for case in sorted({*cases, *failures}):
+    for case, measured in cases.items():
+        grid, lesions = measured.grid, measured.lesions
         for label in labels:
-            row: dict[str, Any] = {"case": case, "label": label, "status": "error", "note": failures.get(case)}
+            sizes = lesions[label]["voxels"].astype(np.int64).tolist() if label in lesions else []
+            row: dict[str, Any] = {"case": case, "label": label, "lesions": len(sizes), "voxels": sum(sizes)}
+            if grid.physical:
+                row.update(volume_ml=sum(sizes) * grid.voxel_ml, largest_ml=max(sizes, default=0) * grid.voxel_ml)
+                row.update(voxel_ml=grid.voxel_ml)
             rows.append(row)
-            if case in cases:
-                grid, lesions = cases[case].grid, cases[case].lesions
-                sizes = lesions[label]["voxels"].astype(np.int64).tolist() if label in lesions else []
-                row.update(status="ok", note=notes[case] or None, lesions=len(sizes), voxels=sum(sizes))
-                if grid.physical:
-                    row.update(volume_ml=sum(sizes) * grid.voxel_ml, largest_ml=max(sizes, default=0) * grid.voxel_ml)
-                    row.update(voxel_ml=grid.voxel_ml)
     return from_rows(VOLUME_COLUMNS, rows)
 
 

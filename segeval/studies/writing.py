@@ -3,6 +3,7 @@
 import io
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -16,6 +17,9 @@ from segeval.masks.box import Box
 from segeval.masks.grid import Grid, transform
 from segeval.masks.region import EMPTY, Region
 from segeval.masks.runs import Runs
+from segeval.readers.nifti import parse_header
+from segeval.readers.source import Source
+from segeval.readers.stream import open_stream
 
 WRITABLE = ("nii.gz", "nii", "nrrd", "mha", "png")
 _SLAB_VOXELS = 2**20
@@ -35,40 +39,63 @@ def default_extension(grid: Grid) -> str:
     return "nii.gz" if grid.physical else "png" if grid.shape[0] == 1 else "tif"
 
 
+def stored_axes(source: Source, grid: Grid) -> int:
+    """2 for a file that has no third axis, which a grid does not record."""
+    if grid.shape[0] > 1 or source.format not in ("nifti", "nrrd", "metaimage"):
+        return 3
+    if source.format == "nifti":
+        with open_stream(source.path) as stream:
+            return 2 if parse_header(stream.file.read(Nifti2Header.sizeof_hdr), source.path)["dim"][0] == 2 else 3
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(source.path))
+    with suppress(RuntimeError):
+        reader.ReadImageInformation()
+    return 2 if reader.GetDimension() == 2 else 3
+
+
 def structure_file(case: str, structure: str, extension: str) -> str:
     """The name that the pattern {case}/{label}.<extension> reads. What no file name may hold is escaped."""
     safe = "".join(quote(it, safe="") if it in '%/\\:*?"<>|' or not it.isprintable() else it for it in structure)
     return f"{case}/{'_' if safe.startswith('.') else ''}{safe}.{extension}"
 
 
-def mask_bytes(runs: Runs, grid: Grid, extension: str = "nii.gz", *, slope: float = 1.0) -> bytes:
-    """The file for these voxels. The grid grows where they reach beyond it. Only NIfTI stores a `slope`."""
+def mask_bytes(runs: Runs, grid: Grid, extension: str = "nii.gz", *, slope: float = 1.0, axes: int = 3) -> bytes:
+    """The file for these voxels. The grid grows where they reach beyond it. Only NIfTI stores a `slope`.
+
+    With `axes` = 2, a single slice is stored without its third axis.
+    """
     box = grid.box.hull(runs.box) if runs else grid.box
     if box != grid.box:
         affine = grid.affine.copy()
         affine[:3, 3:] = transform(grid.affine, np.array(box.low)[:, None])
         grid = replace(grid, shape=box.shape, affine=affine)
+    axes = axes if box.shape[0] == 1 else 3
     if extension in ("png", "tif"):
         return _picture(runs, box, extension)
     if extension in ("nrrd", "mha"):
-        return _through_itk(runs, box, grid, extension)
-    blocks = _nifti(runs, box, grid, slope)
+        return _through_itk(runs, box, grid, extension, axes)
+    blocks = _nifti(runs, box, grid, slope, axes)
     if extension == "nii":
         return b"".join(blocks)
     deflater = zlib_ng.compressobj(wbits=31)  # gzip, with no time stamp
     return b"".join([*map(deflater.compress, blocks), deflater.flush()])
 
 
-def _nifti(runs: Runs, box: Box, grid: Grid, slope: float) -> Iterator[bytes]:
+def _nifti(runs: Runs, box: Box, grid: Grid, slope: float, axes: int) -> Iterator[bytes]:
     """The header, then a slab at a time, so that the volume is never in memory."""
     header = (Nifti1Header if max(grid.shape) <= _NIFTI1_MOST_VOXELS_A_SIDE else Nifti2Header)()
-    header.set_data_shape(grid.shape[::-1])
+    header.set_data_shape(grid.shape[::-1][:axes])
     header.set_data_dtype(runs.values.dtype)
     header.set_xyzt_units("mm")
     header.set_slope_inter(slope, 0)
-    header.set_zooms(grid.spacing_mm[::-1])
+    header["pixdim"][1:4] = grid.spacing_mm[::-1]
     if grid.positioned:  # both forms, as readers differ in which they take
-        header.set_qform(grid.xyz_affine, "scanner")
+        directions = grid.axes_mm / grid.spacing_mm
+        # A qform cannot hold a shear, and one that comes near to it would misplace the voxels.
+        is_sheared = not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+        header.set_qform(grid.xyz_affine, "unknown" if is_sheared else "scanner")
         header.set_sform(grid.xyz_affine, "scanner")
     header.set_data_offset(header.single_vox_offset)
     yield header.binaryblock.ljust(header.single_vox_offset, b"\0")
@@ -94,7 +121,7 @@ def _picture(runs: Runs, box: Box, extension: str) -> bytes:
     return file.getvalue()
 
 
-def _through_itk(runs: Runs, box: Box, grid: Grid, extension: str) -> bytes:
+def _through_itk(runs: Runs, box: Box, grid: Grid, extension: str, axes: int) -> bytes:
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(runs.to_array(box))
@@ -104,5 +131,5 @@ def _through_itk(runs: Runs, box: Box, grid: Grid, extension: str) -> bytes:
     image.SetDirection((affine[:, :3] / spacing_mm).ravel().tolist())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"mask.{extension}")
-        sitk.WriteImage(image, path, useCompression=True)
+        sitk.WriteImage(image[:, :, 0] if axes == 2 else image, path, useCompression=True)
         return path.read_bytes()

@@ -1,11 +1,13 @@
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from segeval import evaluate
 from segeval.api.apply_rules import apply_rules
 from segeval.api.edits import edits
 from segeval.api.phantom import phantom
+from segeval.api.raters import raters
 from tests.support import boxes, oblique, read_csv, save
 
 s = np.s_
@@ -57,7 +59,7 @@ def test_a_rule_may_take_two_conditions(tmp_path):
                 save(tmp_path / f"{role}/{case}.nii", mask, np.eye(4))
     (rule,) = edits(tmp_path / "auto", tmp_path / "corrected", quiet=True).rules.itertuples()
     assert " and " in rule.delete_if
-    assert (rule.errors_fixed, rule.errors_seen, rule.true_lesions_lost) == (6, 6, 0)
+    assert (rule.errors_fixed, rule.errors_seen, rule.true_lesions_lost) == (4, 4, 0)  # a third of the cases
 
 
 def test_a_subjects_cases_stay_on_one_side(tmp_path):
@@ -129,4 +131,75 @@ def test_neither_masks_nor_edited_rules_are_overwritten(cli, tmp_path):
     ):
         assert cli("apply-rules", rules, masks, "-o", out).status == 2
     assert (nib.load(mask).get_fdata().sum(), "voxels" in rules.read_text()) == (1, True)
-    assert cli(*learn, "--overwrite").status == 0
+    (rules.parent / "run.json").unlink()  # as after a run that was killed
+    assert cli(*learn, "--overwrite").status == 2
+    assert rules.read_text() == '[[rule]]\ndelete_if = "voxels < 2"'
+    rules.rename(tmp_path / "mine.toml")
+    assert cli(*learn).status == 0
+    rules.write_text(rules.read_text() + "# a remark\n")
+    assert cli(*learn).status == 2
+
+
+def test_a_rule_that_fails_its_test_is_listed_but_not_in_force(cli, tmp_path):
+    """One subject of three keeps its specks. The rule is chosen, and then refuted, only where that one is the test."""
+    lesion, specks = s[2:8, 2:8, 2:6], (s[15, 15, 9], s[18, 2, 9], s[12, 9, 0])
+    outcomes = []
+    for keeper in range(3):
+        for case in range(3):
+            save(tmp_path / f"auto/{case}.nii", boxes(lesion, *specks))
+            save(tmp_path / f"corrected/{case}.nii", boxes(lesion, *(specks if case == keeper else ())))
+        out = tmp_path / str(keeper)
+        printed = cli("edits", "--auto", tmp_path / "auto", "--corrected", tmp_path / "corrected", "-o", out).stdout
+        for row in read_csv(out / "rules.csv"):
+            outcomes.append([row[it] for it in ("errors_fixed", "true_lesions_lost", "true_lesions_seen", "withdrawn")])
+            assert "withdrawn" in printed
+        assert len(apply_rules(out / "rules.toml", tmp_path / "auto", quiet=True).changes) == 0
+    assert outcomes == [["0", "3", "4", "1"]]
+
+
+@pytest.mark.parametrize("layout", ["padded", "thick"])
+def test_rules_are_learned_on_the_grid_that_they_are_applied_on(tmp_path, layout):
+    """The false lesions are the high ones, or the thin ones, by measures that another grid changes."""
+    shape = (40, 40, 42)
+    true = [s[4:12, 4:12, 3:12], s[28:36, 28:36, 3:12]]
+    false = [s[4:12, 28:36, 30:39], s[28:36, 4:12, 30:39]]
+    if layout == "padded":  # the last true lesion keeps sizes and distances from telling them apart
+        true.append(s[16:24, 16:24, 17:27])
+        corrected, affine = np.pad(boxes(*true, shape=shape), ((0, 0), (0, 0), (0, 80))), np.eye(4)
+    else:
+        true, false = [s[4:12, 4:12, 3:6], s[4:12, 28:36, 30:33]], [s[28:36, 4:12, 3], s[28:36, 28:36, 30]]
+        corrected, affine = boxes(*true, shape=shape)[:, :, ::3], np.diag([1, 1, 3, 1])
+    for case in range(3):
+        save(tmp_path / f"auto/{case}.nii", boxes(*true, *false, shape=shape), np.eye(4))
+        save(tmp_path / f"corrected/{case}.nii", corrected, affine)
+    edits(tmp_path / "auto", tmp_path / "corrected", out=tmp_path / "out", quiet=True)
+    apply_rules(tmp_path / "out/rules.toml", tmp_path / "auto", out=tmp_path / "new", quiet=True)
+    assert np.array_equal(nib.load(tmp_path / "new/0.nii").dataobj, boxes(*true, shape=shape))
+
+
+@pytest.mark.parametrize("extension", ["nii.gz", "nrrd", "mha"])
+@pytest.mark.parametrize("shape", [(9, 8), (1, 9, 8)])
+def test_a_single_slice_keeps_its_number_of_axes(tmp_path, extension, shape):
+    image = sitk.GetImageFromArray(boxes(s[..., 2:4, 2:5], shape=shape))
+    image.SetSpacing((0.5, 0.75, 2)[: len(shape)])
+    image.SetOrigin((3, 4, 5)[: len(shape)])
+    for rater in "ab":
+        (tmp_path / rater).mkdir()
+        sitk.WriteImage(image, tmp_path / rater / f"x.{extension}")
+    (tmp_path / "rules.toml").write_text("# none")
+    apply_rules(tmp_path / "rules.toml", tmp_path / "a", out=tmp_path / "new", quiet=True)
+    raters([tmp_path / "a", tmp_path / "b"], out=tmp_path / "out", quiet=True)
+    for name in (f"new/x.{extension}", "out/consensus/x.nii.gz", "out/agreement/x.nii.gz"):
+        written = sitk.ReadImage(tmp_path / name)
+        assert np.array_equal(sitk.GetArrayFromImage(written), sitk.GetArrayFromImage(image))
+        for getter in ("GetSpacing", "GetOrigin", "GetDirection"):
+            assert getattr(written, getter)() == pytest.approx(getattr(image, getter)())
+
+
+def test_a_sheared_grid_gets_no_qform_that_would_misplace_it(tmp_path):
+    affine = np.eye(4)
+    affine[1, 2] = 0.4
+    (tmp_path / "rules.toml").write_text("# none")
+    apply_rules(tmp_path / "rules.toml", save(tmp_path / "a.nii", boxes(), affine), out=tmp_path / "new", quiet=True)
+    image = nib.load(tmp_path / "new/a.nii")
+    assert (np.allclose(image.affine, affine), image.header["qform_code"]) == (True, 0)

@@ -8,11 +8,12 @@ def apply_rules(options: ApplyRulesOptions) -> None:
     OUT gets the new masks and changes.csv, a row for each deleted lesion. MASKS are never altered.
     """
     from segeval.api.apply_rules import run_apply_rules
+    from segeval.output.console import show
     from segeval.studies.terminal import apply_rules_text
 
     result = run_apply_rules(options)
     if not options.quiet:
-        print(apply_rules_text(result.tables))
+        show(apply_rules_text(result.tables))
 
 
 command = Command(

@@ -8,11 +8,12 @@ def edits(options: EditsOptions) -> None:
     OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed group edits).
     """
     from segeval.api.edits import run_edits
+    from segeval.output.console import show
     from segeval.studies.terminal import edits_text
 
     result = run_edits(options)
     if not options.quiet:
-        print(edits_text(result.tables))
+        show(edits_text(result.tables))
 
 
 command = Command(

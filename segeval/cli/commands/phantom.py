@@ -8,11 +8,12 @@ def phantom(options: PhantomOptions) -> None:
     OUT gets ref/, pred/ and truth.csv. The predictions equal the references, but for the errors asked for.
     """
     from segeval.api.phantom import run_phantom
+    from segeval.output.console import show
     from segeval.studies.terminal import phantom_text
 
     result = run_phantom(options)
     if not options.quiet:
-        print(phantom_text(result.tables))
+        show(phantom_text(result.tables))
 
 
 command = Command(

@@ -8,11 +8,12 @@ def raters(options: RatersOptions) -> None:
     OUT gets pairwise.csv, summary.csv, consensus/ and agreement/. A rater may lack some cases.
     """
     from segeval.api.raters import run_raters
+    from segeval.output.console import show
     from segeval.studies.terminal import raters_text
 
     result = run_raters(options)
     if not options.quiet:
-        print(raters_text(result.tables))
+        show(raters_text(result.tables))
 
 
 command = Command(

@@ -8,11 +8,12 @@ def volumes(options: VolumesOptions) -> None:
     OUT gets volumes.csv, lesions.csv, review.csv (what to look at first, and why) and summary.csv.
     """
     from segeval.api.volumes import run_volumes
+    from segeval.output.console import show
     from segeval.studies.terminal import volumes_text
 
     result = run_volumes(options)
     if not options.quiet:
-        print(volumes_text(result.tables))
+        show(volumes_text(result.tables))
 
 
 command = Command(

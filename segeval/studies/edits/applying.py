@@ -14,10 +14,11 @@ from segeval.metrics.pair import MaskPair
 from segeval.options.scoring import Settings
 from segeval.readers.source import Source
 from segeval.stats.table import rows_of
-from segeval.studies.cases import AUTOMATIC, LoadedCase, MaskSet, are_disjoint
+from segeval.studies.cases import LoadedCase, are_disjoint
 from segeval.studies.edits.rules import Rule
 from segeval.studies.features import FEATURES, as_table, describe, in_order, taken
-from segeval.studies.writing import WRITABLE, default_extension, label_map, mask_bytes, structure_file
+from segeval.studies.finding import AUTOMATIC, MaskSet
+from segeval.studies.writing import WRITABLE, default_extension, label_map, mask_bytes, stored_axes, structure_file
 
 CHANGE_COLUMNS = ("case", "label", "rule", "delete_if", *FEATURES)
 
@@ -50,7 +51,7 @@ def apply_to_case(rules: Sequence[Rule], settings: Settings, case: MaskSet) -> A
             changes.append(row | {"case": case.name, "label": label, "delete_if": str(own[row["rule"]])})
         deleted = Region.of(lesions.select(numbers[lesions.values - 1] > 0))
         structures.update({name: structures[name] - deleted for name in members[AUTOMATIC]})
-    return Applied(changes, list(loaded.members), _files(case.name, case.sources[AUTOMATIC], mask, structures))
+    return Applied(changes, list(loaded.members), _files(case.name, case.masks[AUTOMATIC], mask, structures))
 
 
 def _files(case: str, source: Source, mask: Mask, structures: dict[str, Region]) -> dict[str, bytes]:
@@ -60,7 +61,7 @@ def _files(case: str, source: Source, mask: Mask, structures: dict[str, Region])
         own = next((it for it in WRITABLE if source.path.name.lower().endswith(f".{it}")), extension)
         extension = own if own in ("nii", "png") or mask.grid.positioned else extension
         runs = label_map((int(name), region) for name, region in structures.items())
-        return {f"{case}.{extension}": mask_bytes(runs, mask.grid, extension)}
+        return {f"{case}.{extension}": mask_bytes(runs, mask.grid, extension, axes=stored_axes(source, mask.grid))}
     return {
         structure_file(case, name, extension): mask_bytes(label_map([(1, region)]), mask.grid, extension)
         for name, region in structures.items()

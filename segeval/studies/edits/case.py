@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from segeval.masks.aligned import AlignedLabel
+from segeval.masks.alignment import Alignment
 from segeval.masks.names import label_order
 from segeval.masks.region import Region
 from segeval.masks.runs import Array
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.path_length import added_path_length_mm
 from segeval.options.scoring import Settings
-from segeval.studies.cases import AUTOMATIC, LoadedCase, Masks, MaskSet, Studied, paired
+from segeval.studies.cases import LoadedCase, Masks, Studied, paired
 from segeval.studies.edits.inference import KINDS, Edits, infer_edits
-from segeval.studies.features import FEATURES, Features, in_order, stacked, taken
+from segeval.studies.features import FEATURES, Features, describe, in_order, stacked, taken
+from segeval.studies.finding import AUTOMATIC, MaskSet
 
 CORRECTED, AUDITED = "corrected", "audited"
 EDIT_COLUMNS = ("label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
@@ -28,12 +31,14 @@ class Edited:
     audit: Columns | None  # None if no supervisor saw the case
     effort: dict[str, Row]  # by label
     no_effort: Row  # for any label that no mask has
-    lesions: dict[str, Features]  # of the automatic mask, by label
-    deleted: dict[str, Array]
+    lesions: dict[str, Features]  # of the automatic mask, by label, with the column `deleted`
 
 
-def edit_case(settings: Settings, case: MaskSet) -> Studied[Edited]:
+def edit_case(settings: Settings, case: MaskSet) -> Studied[Edited] | None:
+    """None for a case that --missing skips."""
     loaded = LoadedCase(case, settings)
+    if AUTOMATIC not in loaded.masks:
+        return None
     voxel_ml = loaded.grid.voxel_ml if loaded.grid.physical else np.nan
 
     def pairs(labels: dict[str, Masks], before: str, after: str) -> dict[str, MaskPair]:
@@ -45,15 +50,28 @@ def edit_case(settings: Settings, case: MaskSet) -> Studied[Edited]:
         first_pass = pairs(labels, AUTOMATIC, CORRECTED)
         edits, lesions, deleted = infer_edits(first_pass)
         parts, audit = [_columns(part, voxel_ml) for part in edits], None
-        if AUDITED in case.sources:
+        if AUDITED in case.masks:
             audited, automatic = ({name: it[role].pred for name, it in labels.items()} for role in (AUDITED, AUTOMATIC))
             judged = [columns | _verdicts(part.share_in(audited)) for columns, part in zip(parts, edits, strict=True)]
             new = [_new_edits(it, automatic, voxel_ml) for it in infer_edits(pairs(labels, CORRECTED, AUDITED)).edits]
             audit = stacked([_in_order(judged, AUDIT_COLUMNS), _in_order(new, AUDIT_COLUMNS)], AUDIT_COLUMNS)
         effort = {name: _effort(pair) for name, pair in first_pass.items()}
-        return Edited(_in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions, deleted)
+        for name, masks in labels.items():
+            lesions[name] = lesions[name] | {"deleted": deleted[name]}
+            if stored := loaded.as_stored(masks, AUTOMATIC):
+                lesions[name] = _as_rules_see(*stored, first_pass[name], deleted[name])
+        return Edited(_in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions)
 
     return loaded.study(analyse)
+
+
+def _as_rules_see(stored: AlignedLabel, alignment: Alignment, pair: MaskPair, deleted: Array) -> Features:
+    """`apply-rules` measures whole lesions on the mask's own grid. Those that were not compared are left out."""
+    lesions, compared = MaskPair(stored, pair.options).lesions.pred, pair.lesions.pred
+    features, carried = describe(lesions, stored.grid), alignment.runs(lesions)
+    numbers = np.arange(len(features["voxels"])) + 1
+    is_kept = np.isin(numbers, carried.within(compared.select(~deleted[compared.values - 1])).values)
+    return taken(features | {"deleted": ~is_kept}, np.isin(numbers, carried.within(compared).values))
 
 
 def _columns(edits: Edits, voxel_ml: float) -> Columns:

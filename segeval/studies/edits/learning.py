@@ -1,7 +1,8 @@
-"""Deletion rules, learned from the edits of some subjects and judged on the others."""
+"""Deletion rules, learned from the edits of some subjects, chosen on others and tested on the rest."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,11 @@ from segeval.errors import counted
 from segeval.masks.runs import Array
 from segeval.stats.table import Table, from_rows
 from segeval.studies.edits.case import Edited
-from segeval.studies.edits.rules import EVIDENCE, Condition, Rule
+from segeval.studies.edits.rules import EVIDENCE, Condition, Proposal, Rule
 from segeval.studies.features import COMPARABLE, Features, stacked, taken
 from segeval.studies.naming import Naming
 
+_PARTS = ("learn", "test", "choose")  # of the subjects; the first get those left over
 _MOST_RULES = 3  # for a label
 _LEAST_GAIN = 2  # in errors fixed: one could be chance
 _GAIN_FOR_SECOND_CONDITION = 1.1
@@ -21,50 +23,66 @@ _GAIN_FOR_SECOND_CONDITION = 1.1
 
 @dataclass(frozen=True)
 class Proposals:
-    rules: list[tuple[Rule, list[int]]]  # each with the values of EVIDENCE
+    rules: list[Proposal]
     remark: str
 
     def table(self) -> Table:
+        columns = ("rule", "label", "delete_if", *EVIDENCE, "withdrawn")
         rows = (
-            {"rule": number, "label": rule.label, "delete_if": str(rule), **dict(zip(EVIDENCE, evidence, strict=True))}
-            for number, (rule, evidence) in enumerate(self.rules, 1)
+            (number, rule.label, str(rule), *evidence, int(withdrawn))
+            for number, (rule, evidence, withdrawn) in enumerate(self.rules, 1)
         )
-        return from_rows(("rule", "label", "delete_if", *EVIDENCE), rows)
+        return from_rows(columns, (dict(zip(columns, row, strict=True)) for row in rows))
 
 
 def propose_rules(
     cases: Mapping[str, Edited], naming: Naming, subject_of: Mapping[str, str], loss_weight: float, seed: int
 ) -> Proposals:
-    """A rule's evidence counts only the lesions that the rules before it have left."""
+    """The test has no say in which rules are listed, or their counts would flatter them."""
     subjects = sorted({subject_of[case] for case in cases})
-    if len(subjects) < 2:
-        return Proposals([], "no rule is proposed: it takes one subject to learn from and another to judge on")
-    held_out = {
-        subjects[it] for it in np.random.default_rng(seed).random(len(subjects)).argsort()[: len(subjects) // 2]
-    }
-    parts: dict[str, list[Features]] = {label: [] for label in naming.names}
+    if len(subjects) < len(_PARTS):
+        return Proposals([], "no rule is proposed: it takes three subjects, to learn, choose and test on")
+    order = np.random.default_rng(seed).random(len(subjects)).argsort()
+    part_of = {subjects[it]: _PARTS[place % len(_PARTS)] for place, it in enumerate(order)}
+    found: dict[tuple[str, str], list[Features]] = defaultdict(list)
     for case, edited in cases.items():
-        for label, features in edited.lesions.items():
-            is_held_out = np.full(len(features["voxels"]), subject_of[case] in held_out)
-            parts[naming.of(label)].append(features | {"deleted": edited.deleted[label], "held_out": is_held_out})
-    rules = []
-    for label, own in parts.items():
-        lesions = stacked(own, (*COMPARABLE, "deleted", "held_out"))
-        is_held_out = lesions["held_out"].astype(bool)
-        learning, judging = taken(lesions, ~is_held_out), taken(lesions, is_held_out)
-        errors = judging["deleted"].astype(bool)
-        left = np.ones(len(errors), bool)
-        for conditions in _learned(learning, np.where(learning["deleted"], 1, -loss_weight - 1e-6)):
-            rule = Rule(label, conditions)
-            hit = rule.deletes(judging) & left
-            fixed, lost = int((hit & errors).sum()), int((hit & ~errors).sum())
-            if fixed >= _LEAST_GAIN and fixed > loss_weight * lost:
-                rules.append((rule, [fixed, int(errors.sum()), lost, int((~errors).sum())]))
-                left &= ~hit
-    split = (
-        f"learned from {counted(len(subjects) - len(held_out), 'subject')} and judged on the other {len(held_out):,}"
-    )
-    return Proposals(rules, f"the rules were {split}" if rules else f"no rule helps, of those {split}")
+        for label, lesions in edited.lesions.items():
+            found[naming.of(label), part_of[subject_of[case]]].append(lesions)
+    rules: list[Proposal] = []
+    for label in naming.names:
+        learning, testing, choosing = (stacked(found[label, part], (*COMPARABLE, "deleted")) for part in _PARTS)
+        rules += _tested(_chosen(label, learning, choosing, loss_weight), testing, loss_weight)
+    sizes = Counter(part_of.values())
+    learned, more = f"learned from {counted(sizes['learn'], 'subject')}", f"{sizes['choose']:,} more"
+    if not rules:
+        return Proposals([], f"no rule helps, of those {learned} and tried on {more}")
+    return Proposals(rules, f"the rules were {learned}, chosen on {more} and tested on the other {sizes['test']:,}")
+
+
+def _chosen(label: str, learning: Features, choosing: Features, loss_weight: float) -> Iterator[Rule]:
+    for conditions in _learned(learning, np.where(learning["deleted"], 1, -loss_weight - 1e-6)):
+        rule = Rule(label, conditions)
+        fixed, lost = _effect(rule, choosing)
+        if fixed >= _LEAST_GAIN and fixed > loss_weight * lost:
+            yield rule
+            choosing = taken(choosing, ~rule.deletes(choosing))
+
+
+def _tested(rules: Iterable[Rule], lesions: Features, loss_weight: float) -> Iterator[Proposal]:
+    """A rule's evidence counts only the lesions that the rules in force before it have left."""
+    errors = int(np.count_nonzero(lesions["deleted"]))
+    true = len(lesions["deleted"]) - errors
+    for rule in rules:
+        fixed, lost = _effect(rule, lesions)
+        withdrawn = fixed < loss_weight * lost
+        yield Proposal(rule, [fixed, errors, lost, true], withdrawn)
+        lesions = lesions if withdrawn else taken(lesions, ~rule.deletes(lesions))
+
+
+def _effect(rule: Rule, lesions: Features) -> tuple[int, int]:
+    """The errors that it fixes, and the true lesions that it loses."""
+    hit = lesions["deleted"][rule.deletes(lesions)]
+    return int(np.count_nonzero(hit)), len(hit) - int(np.count_nonzero(hit))
 
 
 def _learned(lesions: Features, gains: Array) -> Iterator[tuple[Condition, ...]]:

@@ -3,7 +3,7 @@
 import json
 import operator
 import re
-import tomllib
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +14,13 @@ import numpy as np
 from segeval.errors import UsageError, listing, suggestion
 from segeval.masks.names import name_key
 from segeval.masks.runs import Array
+from segeval.options.config_file import read_toml
 from segeval.options.declare import declarations
 from segeval.options.studies import LesionOptions
 from segeval.studies.features import COMPARABLE, FEATURES, Features
 
 RULES_FILE = "rules.toml"
-# What a proposed rule did to the subjects that it was not learned from. Applying a rule does not read these.
+# What a proposed rule did to subjects that had no part in learning or choosing it. Applying a rule does not read these.
 EVIDENCE = ("errors_fixed", "errors_seen", "true_lesions_lost", "true_lesions_seen")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CONDITION = re.compile(r"\s*(\w+)\s*([<>]=?)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
@@ -57,8 +58,13 @@ class Rule:
         return " and ".join(map(str, self.conditions))
 
 
-def rules_text(proposals: Iterable[tuple[Rule, Sequence[int]]], options: LesionOptions, remark: str) -> str:
-    """Each rule comes with the values of EVIDENCE."""
+class Proposal(NamedTuple):
+    rule: Rule
+    evidence: list[int]  # the values of EVIDENCE
+    withdrawn: bool  # whether that evidence speaks against it
+
+
+def rules_bytes(proposals: Iterable[Proposal], options: LesionOptions, remark: str) -> bytes:
     lines = [
         "# Rules for `segeval apply-rules`. A lesion is deleted when all conditions of any one rule hold.",
         f"# {remark[0].upper()}{remark[1:]}.",
@@ -66,11 +72,31 @@ def rules_text(proposals: Iterable[tuple[Rule, Sequence[int]]], options: LesionO
     for declared in declarations(LesionOptions):
         if declared.name in _READING and (value := getattr(options, declared.name)) != declared.default:
             lines.append(f"{declared.name} = {_toml(value)}")
-    for rule, evidence in proposals:
+    for rule, evidence, withdrawn in proposals:
         entries: dict[str, Any] = {"label": rule.label, "delete_if": [str(it) for it in rule.conditions]}
         entries |= zip(EVIDENCE, evidence, strict=True)
-        lines += ["", "[[rule]]", *(f"{key} = {_toml(value)}" for key, value in entries.items() if value is not None)]
-    return "\n".join(lines) + "\n"
+        table = ["[[rule]]", *(f"{key} = {_toml(value)}" for key, value in entries.items() if value is not None)]
+        if withdrawn:
+            table = [f"# {line}" for line in ("Withdrawn, as it lost too many true lesions in the test:", *table)]
+        lines += ["", *table]
+    body = ("\n".join(lines) + "\n").encode()
+    return _seal(body) + body
+
+
+def _seal(body: bytes) -> bytes:
+    """The first line. It is in the file itself, so that it holds whatever became of the run that wrote it."""
+    return f"# segeval replaces this file only while it is unedited ({zlib.crc32(body):08x}).\n".encode()
+
+
+def refuse_edited_rules(path: Path) -> None:
+    try:
+        first, end, body = path.read_bytes().partition(b"\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise UsageError(path, f"it cannot be read ({error.strerror})", "Move it, or choose another -o") from None
+    if first + end != _seal(body):
+        raise UsageError(path, "it was edited, and segeval never replaces your rules", "Move it, or choose another -o")
 
 
 def _toml(value: object) -> str:
@@ -78,13 +104,8 @@ def _toml(value: object) -> str:
 
 
 def read_rules(path: Path) -> tuple[list[Rule], LesionOptions]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        stored = tomllib.loads(text)
-    except (OSError, ValueError, RecursionError) as error:
-        remedy = "Give a UTF-8 TOML file, in which conditions go in quotes"
-        raise UsageError(path, f"it cannot be read ({error})", remedy) from None
-    if not text.strip():
+    stored = read_toml(path, "RULES")
+    if not stored and not path.read_text(encoding="utf-8-sig").strip():
         raise UsageError(path, "it is empty", "Give the rules.toml that `segeval edits` wrote, or write a [[rule]]")
     _refuse_unknown_keys(path, stored, ("rule", *_READING))
     entries = stored.pop("rule", [])

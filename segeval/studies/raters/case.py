@@ -16,9 +16,10 @@ from segeval.options.raters import ConsensusOptions
 from segeval.options.scoring import Settings
 from segeval.run.record import LabelScores
 from segeval.run.scoring import score_pair
-from segeval.studies.cases import AUTOMATIC, LoadedCase, Masks, MaskSet, Studied, are_disjoint, paired
+from segeval.studies.cases import LoadedCase, Masks, Studied, are_disjoint, paired
+from segeval.studies.finding import AUTOMATIC, MaskSet
 from segeval.studies.raters.votes import Votes
-from segeval.studies.writing import label_map
+from segeval.studies.writing import label_map, stored_axes
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Maps:
 @dataclass
 class Rated:
     grid: Grid
+    axes: int  # of the first rater's file
     labels: dict[str, RatedLabel]
     absent: RatedLabel  # for any label that no mask has
     is_label_map: bool  # whether the labels are numbers that share no voxel, and so compete for each
@@ -51,9 +53,10 @@ class Rated:
 
 def rate_case(settings: Settings, options: ConsensusOptions, case: MaskSet) -> Studied[Rated]:
     loaded = LoadedCase(case, settings)
-    raters = [role for role in case.sources if role != AUTOMATIC]
+    raters = [role for role in case.masks if role != AUTOMATIC]
     blank = loaded.select("", {})
     absent, image_voxels = _rate_label(blank, raters, settings), blank[raters[0]].area.image_voxels
+    axes = stored_axes(case.masks[raters[0]], loaded.grid)
 
     def rate(labels: dict[str, Masks]) -> Rated:
         rated = {name: _rate_label(masks, raters, settings) for name, masks in labels.items()}
@@ -67,11 +70,11 @@ def rate_case(settings: Settings, options: ConsensusOptions, case: MaskSet) -> S
             voted.support[names[0]] = votes.support()
             for name, region in _consensus(votes, names, options):
                 voted.consensus[name], rated[name].consensus_voxels = region, region.voxels
-            for index, rater in enumerate(raters if AUTOMATIC in case.sources and len(raters) > 1 else ()):
+            for index, rater in enumerate(raters if AUTOMATIC in loaded.masks and len(raters) > 1 else ()):
                 for name, others in _consensus(votes.without(index), names, options):
                     own, method = (_dice(others, labels[name][role].pred) for role in (rater, AUTOMATIC))
                     rated[name].left_out.append((own, method))
-        return Rated(loaded.grid, rated, absent, is_label_map, voted)
+        return Rated(loaded.grid, axes, rated, absent, is_label_map, voted)
 
     return loaded.study(rate)
 

@@ -72,7 +72,7 @@ def _label_map_files(case: str, rated: Rated, maps: Maps, ignored: Sequence[str]
     parts += [(int(value), maps.ignored) for value in ignored if is_number(value)][:1]
     extension = default_extension(rated.grid)
     return {
-        f"consensus/{case}.{extension}": mask_bytes(label_map(parts), rated.grid, extension),
+        f"consensus/{case}.{extension}": mask_bytes(label_map(parts), rated.grid, extension, axes=rated.axes),
         f"agreement/{case}.{_share_extension(rated)}": _shares(
             next(filter(None, maps.support.values()), label_map(())), rated
         ),
@@ -82,7 +82,9 @@ def _label_map_files(case: str, rated: Rated, maps: Maps, ignored: Sequence[str]
 def _structure_files(case: str, label: str, rated: Rated, maps: Maps) -> dict[str, bytes]:
     extension, consensus = default_extension(rated.grid), label_map([(1, maps.consensus.get(label, EMPTY))])
     return {
-        f"consensus/{structure_file(case, label, extension)}": mask_bytes(consensus, rated.grid, extension),
+        f"consensus/{structure_file(case, label, extension)}": mask_bytes(
+            consensus, rated.grid, extension, axes=rated.axes
+        ),
         f"agreement/{structure_file(case, label, _share_extension(rated))}": _shares(
             maps.support.get(label, label_map(())), rated
         ),
@@ -101,4 +103,4 @@ def _shares(votes: Runs, rated: Rated) -> bytes:
         return mask_bytes(shares, rated.grid, _share_extension(rated))
     slope = np.float32(1 / raters)
     slope = np.nextafter(slope, np.float32(0)) if float(slope) > 1 / raters else slope
-    return mask_bytes(votes, rated.grid, slope=float(slope))
+    return mask_bytes(votes, rated.grid, slope=float(slope), axes=rated.axes)

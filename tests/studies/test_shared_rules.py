@@ -1,0 +1,103 @@
+"""What the studies share with `evaluate`: regions, gaps, lists of pairs, failures and reruns."""
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from segeval import edits, raters, volumes
+from tests.support import boxes, read_csv, save
+
+s = np.s_
+LEFT, RIGHT = s[2:6, 2:6, 2:4], s[12:16, 2:6, 2:4]
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Three cases, in which a and b mark the left lesion, and `auto` both."""
+    for case in "xyz":
+        for role, places in (("a", [LEFT]), ("b", [LEFT]), ("auto", [LEFT, RIGHT])):
+            save(tmp_path / role / f"{case}.nii", boxes(*places), np.eye(4))
+    return tmp_path / "a", tmp_path / "b", tmp_path / "auto"
+
+
+def test_only_the_region_of_interest_counts(tmp_path, folders):
+    a, _, auto = folders
+    roi = tmp_path / "roi.nii"  # half of the left lesion, stored with flipped axes
+    nib.save(nib.Nifti1Image(boxes(s[:4]), np.eye(4)).as_reoriented([[0, -1], [2, 1], [1, -1]]), roi)
+    assert volumes(auto, roi=roi, quiet=True).volumes.voxels.tolist() == [16] * 3
+    assert edits(auto, a, roi=roi, quiet=True).cases.edits.tolist() == [0] * 3
+    cases = raters([a, auto], roi=roi, consensus="union", quiet=True).cases
+    assert (cases.dice.tolist(), cases.consensus_ml.tolist()) == ([1] * 3, pytest.approx([0.016] * 3))
+
+
+def test_a_missing_automatic_mask_is_refused_empty_or_skipped(cli, tmp_path, folders):
+    a, b, auto = folders
+    (auto / "y.nii").unlink()
+    for command in (("edits", "--auto", auto, "--corrected", a), ("raters", a, b, "--pred", auto)):
+        outcome = cli(*command, "-o", tmp_path / "out")
+        assert (outcome.status, "--missing" in outcome.stderr) == (2, True)
+    assert edits(auto, a, missing="empty", quiet=True).edits.edit.tolist() == ["delete", "add", "delete"]
+    scores = raters([a, b], pred=auto, missing="empty", quiet=True).cases.rater_weighted_dice
+    assert scores.tolist() == pytest.approx([2 / 3, 0, 2 / 3])
+    (auto / "z.nii").write_bytes(b"no mask")
+    result = edits(auto, a, missing="skip", quiet=True)
+    assert (result.cases.case.tolist(), "skipped: y, z" in " ".join(result.notes)) == (["x"], True)
+    cases = raters([a, b], pred=auto, missing="skip", quiet=True).cases
+    assert (cases.dice.tolist(), cases.rater_weighted_dice.isna().tolist()) == ([1] * 3, [False, True, True])
+    (auto / "x.nii").write_bytes(b"no mask")
+    assert cli("edits", "--auto", auto, "--corrected", a, "--missing", "skip", "-o", tmp_path / "out").status == 1
+
+
+def test_the_methods_threshold_spares_the_raters_where_its_mask_is_missing(folders):
+    a, b, auto = folders
+    (auto / "y.nii").unlink()
+    for rater in (a, b):
+        save(rater / "y.nii", boxes(LEFT) + boxes(RIGHT, value=2), np.eye(4))
+    cases = raters([a, b], pred=auto, threshold=0.5, missing="skip", quiet=True).cases
+    assert cases.query("case == 'y'").consensus_ml.tolist() == pytest.approx([0.032, 0.032])
+
+
+def test_edits_takes_a_list_of_pairs(cli, tmp_path, folders):
+    sheet = tmp_path / "pairs.csv"
+    sheet.write_text("case,ref,pred\nx,a/y.nii,auto/z.nii\nother,auto/x.nii,b/x.nii\n")
+    result = edits(pairs=sheet, audited=folders[2], quiet=True)
+    assert result.edits[["case", "edit"]].to_numpy().tolist() == [["other", "add"], ["x", "delete"]]
+    assert result.audit[["case", "audit"]].to_numpy().tolist() == [["x", "undone"]]
+    for arguments in (["--pairs", sheet, "--auto", folders[2]], ["--auto", folders[2]]):
+        assert cli("edits", *arguments, "-o", tmp_path / "out").status == 2
+
+
+@pytest.mark.parametrize("command", ["raters"])
+def test_a_case_that_fails_keeps_a_row_with_the_cause(cli, tmp_path, folders, command):
+    a, b, _ = folders
+    (b / "y.nii").write_bytes(b"no mask")
+    arguments = [a, b] if command == "raters" else ["--auto", a, "--corrected", b]
+    assert cli(command, *arguments, "-o", tmp_path / "out").status == 1
+    rows = read_csv(tmp_path / "out/cases.csv")
+    assert [(row["status"], row["dice"]) for row in rows] == [("ok", "1"), ("error", ""), ("ok", "1")]
+    assert "y.nii" in rows[1]["note"]
+    assert cli("report", tmp_path / "out").status == 0
+
+
+def test_another_cohorts_results_are_not_replaced_unasked(cli, tmp_path, folders):
+    (tmp_path / "rules.toml").write_text("# none")
+    first, second = (("apply-rules", tmp_path / "rules.toml", folders[0] / it) for it in ("x.nii", "y.nii"))
+    out = tmp_path / "new"
+    assert [cli(*it, "-o", out).status for it in (first, first, second)] == [0, 0, 2]
+    assert (out / "x.nii").exists()
+    assert cli(*second, "-o", out, "--overwrite").status == 0
+    assert [path.name for path in out.glob("*.nii")] == ["y.nii"]
+
+
+def test_results_may_lie_beside_their_inputs_but_not_be_them(cli, tmp_path, folders):
+    a, b, _ = folders
+    assert [cli("raters", a, b, "-o", tmp_path).status for _ in range(2)] == [0, 0]
+    assert cli("raters", a, tmp_path / "consensus", "-o", tmp_path).status == 2
+    assert len(list((tmp_path / "consensus").iterdir())) == len(list(a.iterdir())) == 3
+
+
+def test_options_that_would_do_nothing_are_named(cli, tmp_path, folders):
+    command = ("raters", *folders, "-o", tmp_path / "out")
+    assert "no table for --confusion" in cli(*command, "--confusion").stderr
+    assert "no label 2" in cli(*command, "--label-tolerance", "2=3").stderr
+    assert cli(*command, "--images", tmp_path / "absent").status == 2
