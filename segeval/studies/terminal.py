@@ -98,7 +98,7 @@ def edits_text(tables: dict[str, Table]) -> str:
         )
     ]
     blocks += [
-        rules or ["No deletion rule helps."],
+        rules + (["No deletion rule helps."] if all(tables["rules"]["withdrawn"]) else []),
         ["A corrected mask favours its source, so these scores are optimistic."],
     ]
     return "\n\n".join(map("\n".join, blocks))
