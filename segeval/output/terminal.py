@@ -40,8 +40,13 @@ def summary_text(tables: dict[str, Table]) -> str:
         legend = ["Means, but the median for HD95. Clean: the share with nothing predicted."]
     else:
         blocks = []
+        images = "Slices" if "slice" in tables.get("cases", {}) else "Images"
         for label, rows in by_label.items():
-            blocks += [_block(label, rows), _findings(findings[label]), *_groups(label, tables.get("groups", {}))]
+            blocks += [
+                _block(label, rows, images),
+                _findings(findings[label]),
+                *_groups(label, tables.get("groups", {})),
+            ]
         legend = ["Mean [95% interval]; distances: median (quartiles). Clean: nothing predicted."]
         legend += small_group_warning(rows.get("subjects", rows["images"])["lesioned"] for rows in by_label.values())
     blocks += [_label_average(tables.get("label_average", {})), legend]
@@ -74,13 +79,13 @@ def _by_label(table: Table, key: str) -> dict[str, _Rows]:
     return by_label
 
 
-def _block(label: str, rows: _Rows) -> list[str]:
+def _block(label: str, rows: _Rows, images: str) -> list[str]:
     measured = [name for name in rows if metric_named(name)]
     # A short choice of metrics is shown whole, as are those that exist only because they were named.
     shown = [name for name in HEADLINE if name in rows]
     is_short = len(measured) <= len(HEADLINE)
     shown += [name for name in measured if name not in shown and (is_short or name not in catalogue())]
-    counts = {"images": "Images", "subjects": "Subjects", "missed_images": "Missed entirely"}
+    counts = {"images": images, "subjects": "Subjects", "missed_images": "Missed entirely"}
     if any(rows["missing_predictions"][group] for group in GROUPS):
         counts["missing_predictions"] = "Without a prediction"
     return columns(

@@ -12,7 +12,7 @@ from segeval.options.statistics import StatisticsOptions
 from segeval.stats import change, findings, strata, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
 from segeval.stats.images import Images, label_images, too_few
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, mean_estimate, subject_means, subject_numbers, varies
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, by_size, mean_estimate, subject_means, subject_numbers, varies
 from segeval.stats.metadata import Metadata, natural_order
 from segeval.stats.table import Table, from_rows
 
@@ -38,6 +38,8 @@ class Analysis:
         self._groups = {column: metadata.column(column) for column in options.group_by}
         self._visits = change.visits_by_subject(metadata, options.visit, options.visit_order) if options.visit else None
         self._notes = metadata.notes
+        if options.metadata is not None and not (options.group_by or options.subject):
+            self._notes.append("--metadata changes nothing without --group-by or --subject")
 
     def tables(self, cohort: Cohort) -> tuple[dict[str, Table], list[str]]:
         """Tables by file name without .csv, among them "summary", and notes for the user."""
@@ -77,7 +79,7 @@ class Analysis:
         is_beyond = self._has_maps and not thresholds.holds_probabilities(images)
         is_beyond |= bool(np.isnan(images.lesioned.samples(soft)).any())
         remarks = {
-            "images without a pixel size are in no size stratum and no volume statistic": (
+            "without --spacing, pictures have no distance, volume or size stratum": (
                 np.isnan(images.lesioned["ref_ml"]).any()
             ),
             "values beyond 0 to 1 give no soft metric, calibration or Dice by threshold": is_beyond,
@@ -134,7 +136,15 @@ def _remarks(images: Images) -> list[str]:
     lesioned = images.lesioned
     groups = zip(summary.GROUPS, (lesioned, images.lesion_free), strict=True)
     remarks = [too_few(group, name) for name, group in groups if group.independent_units < FEWEST_FOR_BOOTSTRAP]
-    dice = subject_means(lesioned["dice"], lesioned.subjects)
-    if "dice" in images.places and len(dice) >= FEWEST_FOR_BOOTSTRAP and not varies(dice):
+    names = [name for name in summary.HEADLINE if name in images.places]
+    constant = [
+        names[row]
+        for rows, values in by_size(subject_means(lesioned.samples(names), lesioned.subjects))
+        if values.shape[1] >= FEWEST_FOR_BOOTSTRAP
+        for row in rows[~varies(values)]
+    ]
+    if "dice" in constant:
         remarks.append("Dice is the same throughout, and a constant score has no interval")
+    elif constant:
+        remarks.append(f"a constant score has no interval ({listing(constant)})")
     return remarks

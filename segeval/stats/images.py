@@ -15,8 +15,6 @@ from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, Subjects, subject_mean
 
 Flags = NDArray[np.bool_]
 
-_DETAILS = ("predicted", "ref_ml", "pred_ml", "highest")
-
 
 @dataclass(frozen=True, eq=False)
 class Images:
@@ -93,12 +91,15 @@ def too_few(images: Images, group: str) -> str:
 def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int) -> Images:
     rows = cohort.rows_of_label(label)
     names = ["lesioned", "clean", "missed", *(metric.name for metric in cohort.metrics)]
-    cells = chain.from_iterable(picked((row.scores.values for row in rows), names))
-    values = np.empty((len(names) + len(_DETAILS) + 1, len(rows)))
-    values[: len(names)] = np.fromiter(cells, np.float64).reshape(len(rows), len(names)).T
-    values[len(names) : -1] = [[row.scores.details.get(name) for row in rows] for name in _DETAILS]
-    values[-1] = [row.record.status == "missing" for row in rows]
-    names += [*_DETAILS, "missing"]
+    details = ["predicted", "ref_ml", "pred_ml", *(() if cohort.settings.threshold is None else ("highest",))]
+    values = np.vstack(
+        (
+            _columns([row.scores.values for row in rows], names),
+            _columns([row.scores.details for row in rows], details),
+            [row.record.status == "missing" for row in rows],
+        )
+    )
+    names += [*details, "missing"]
     subjects = None
     if subject_of_case is not None:
         subjects = subject_numbers(subject_of_case[row.record.case] for row in rows)
@@ -107,3 +108,8 @@ def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] 
     places = {name: place for place, name in enumerate(names)}
     has_lesions = any(metric.family == "lesion" for metric in cohort.metrics)
     return Images(label, rows, places, values, subjects, subject_of_case is not None, has_lesions, seed)
+
+
+def _columns(stored: list[dict[str, Any]], names: list[str]) -> Floats:
+    cells = np.fromiter(chain.from_iterable(picked(stored, names)), np.float64, len(stored) * len(names))
+    return np.ascontiguousarray(cells.reshape(len(stored), len(names)).T)

@@ -57,7 +57,9 @@ def mean_estimates(samples: Floats, subjects: Subjects = None, seed: int = 0) ->
         for row, mean in zip(rows.tolist(), ordered.mean(axis=1).tolist(), strict=True):
             estimates[row] = Estimate(mean)
         if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(ordered)).any():
-            shuffled = np.take_along_axis(ordered[varying], shuffled_places(ordered[varying]), axis=1)
+            # From the other end if negative, so that errors of one sign and their sizes get mirrored intervals.
+            kept = np.where(ordered.sum(axis=1, keepdims=True) < 0, ordered[:, ::-1], ordered)[varying]
+            shuffled = np.take_along_axis(kept, shuffled_places(kept), axis=1)
             bounds = percentile_bounds(resampled_means(shuffled, seed))
             for row, (low, high) in zip(rows[varying].tolist(), bounds.tolist(), strict=True):
                 estimates[row] = Estimate(estimates[row].value, low, high)

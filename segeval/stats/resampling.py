@@ -30,7 +30,7 @@ def resample_counts(units: int, seed: int) -> list[Counts]:
     """How often each unit (a row) is drawn in each resample (a column), in blocks of some units.
 
     Few units are drawn with replacement, as many as there are. For many, each unit's count is drawn by itself
-    (the Poisson bootstrap). That gives the same intervals, and samples of every size can share the draws.
+    (the Poisson bootstrap). That gives nearly the same intervals, and samples of every size can share the draws.
     """
     if units < FEWEST_FOR_POISSON:
         return [_multinomial_counts(units, seed)]
@@ -72,14 +72,15 @@ def whole_numbers(samples: Floats) -> tuple[Floats, Floats]:
 def resampled_sums(samples: Floats, seed: int) -> Floats:
     """For each row of values, its sum in each resample. All rows share the draws."""
     whole, step = whole_numbers(samples)
-    sums, part = np.zeros((2, len(samples), RESAMPLES))
-    block = np.empty((_UNITS_AT_A_TIME, RESAMPLES))
+    if (samples == np.rint(samples)).all() and np.abs(samples).max() * samples.shape[1] < 2**21:
+        whole, step = samples.astype(np.float32), np.ones_like(step)  # counts are exact in float32, which is quicker
+    sums, part = np.zeros((2, len(samples), RESAMPLES), whole.dtype)
+    block = np.empty((_UNITS_AT_A_TIME, RESAMPLES), whole.dtype)
     for number, counts in enumerate(resample_counts(samples.shape[1], seed)):
         weights, first = block[: len(counts)], number * _UNITS_AT_A_TIME
         weights[:] = counts
         sums += np.matmul(whole[:, first : first + len(counts)], weights, out=part)
-    sums *= step
-    return np.asarray(sums)
+    return np.asarray(sums * step)
 
 
 def resampled_means(samples: Floats, seed: int) -> Floats:

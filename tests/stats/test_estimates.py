@@ -167,3 +167,22 @@ def test_froc_by_hand():
     points = froc_points([1, 0, 1, 0, 1], [0.9, 0.8, 0.8, 0.7, 0.6], lesions=4, images=2)
     assert np.array(points).tolist() == [[0.9, 0.8, 0.7, 0.6], [0.25, 0.5, 0.5, 0.75], [0, 0.5, 1, 1]]
     assert [sensitivity_at(points, rate) for rate in (0.25, 0.5, 8)] == [0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize("size", [50, 400])
+@pytest.mark.parametrize(("kind", "slack"), [("skewed", 0.1), ("one miss", 0.2), ("rare", 0.2)])
+def test_poisson_counts_give_the_plain_bootstraps_interval(size, kind, slack):
+    random = np.random.default_rng(size)
+    values = {
+        "skewed": random.lognormal(0, 2, size),
+        "one miss": np.append(374, random.gamma(2, 1, size - 1)),
+        "rare": (np.arange(size) < 2) * 1.0,
+    }[kind]
+    low, high = stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
+    assert mean_estimate(values)[1:] == pytest.approx((low, high), abs=slack * (high - low))
+
+
+def test_errors_of_one_sign_and_their_sizes_have_mirrored_intervals():
+    sizes = np.random.default_rng(0).lognormal(size=12)
+    value, low, high = mean_estimate(sizes)
+    assert mean_estimate(-sizes) == pytest.approx((-value, -high, -low))
