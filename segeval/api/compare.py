@@ -50,6 +50,8 @@ def run_compare(options: CompareOptions) -> Result:
     notes = _differences(methods, runs)
     if options.subject is not None:
         notes.append(f"images are averaged within each {options.subject} of {options.metadata}")
+    elif options.metadata is not None:
+        notes.append("--metadata changes nothing without --subject")
     cases = list(dict.fromkeys(row.record.case for row in methods[0].cohort.rows))
     options.refuse_unknown_overlays(cases)
     metadata = Metadata(cases, options)
@@ -102,6 +104,9 @@ def _differences(methods: list[Method], runs: list[dict[str, Any]]) -> list[str]
         if len(set(values) - {None}) > 1:
             own = (f"{method.name} {value}" for method, value in zip(methods, values, strict=True) if value is not None)
             notes.append(f"scored with different {what}: {listing(own)}")
+    by_index = [method.name for method in methods if method.cohort.settings.ignore_geometry]
+    if 0 < len(by_index) < len(methods):
+        notes.append(f"only some methods were scored with --ignore-geometry: {listing(by_index)}")
     return notes
 
 

@@ -13,6 +13,8 @@ from segeval.stats.summary import HEADLINE
 from segeval.stats.table import Table, rows_of
 
 _MOST_PAIRS_IN_FULL = 3
+_UNTESTED = "Too few images, or too little spread, to test"
+_UNEVEN = "Not judged, as they are defined on different images"
 _Row = dict[str, Any]
 
 
@@ -80,17 +82,28 @@ def _cells(row: _Row) -> list[str]:
 
 def _in_brief(by_pair: dict[tuple[str, str], list[_Row]]) -> list[str]:
     lines, undecided = [], defaultdict(list)
+    unjudged: dict[str, dict[str, None]] = defaultdict(dict)
     for (first, second), rows in by_pair.items():
+        for row in rows:
+            if why := _why_unjudged(row):
+                unjudged[why][_title(row)] = None
         for winner, loser in ((first, second), (second, first)):
             if won := [_title(row) for row in rows if row["better"] == winner]:
                 lines += _wrapped(f"{winner} is better than {loser} in: {'; '.join(won)}.")
-        if not any(row["better"] for row in rows):
+        if not any(row["better"] for row in rows) and not all(map(_why_unjudged, rows)):
             undecided[first].append(second)
+    measure = "judged measure" if unjudged else "measure"
     if lines:
-        lines.append("In their other measures, these pairs cannot be told apart.")
+        lines.append(f"In their other {measure}s, these pairs cannot be told apart.")
     for first, others in undecided.items():
-        lines += _wrapped(f"{first} cannot be told apart in any measure from {', '.join(others)}.")
+        lines += _wrapped(f"{first} cannot be told apart in any {measure} from {', '.join(others)}.")
+    for why, titles in unjudged.items():
+        lines += _wrapped(f"{why}, for some or all pairs: {'; '.join(titles)}.")
     return lines
+
+
+def _why_unjudged(row: _Row) -> str | None:
+    return _UNEVEN if not row["same_cases"] else _UNTESTED if row["p"] is None else None
 
 
 def _verdicts(first: str, second: str, rows: list[_Row]) -> dict[str, list[_Row]]:
@@ -98,11 +111,8 @@ def _verdicts(first: str, second: str, rows: list[_Row]) -> dict[str, list[_Row]
     verdicts = {
         f"{first} is better in": [row for row in rows if row["better"] == first],
         f"{second} is better in": [row for row in rows if row["better"] == second],
-        "They cannot be told apart in": [row for row in undecided if row["same_cases"] and row["p"] is not None],
-        "Too few images, or too little spread, to test": [
-            row for row in undecided if row["same_cases"] and row["p"] is None
-        ],
-        "Not judged, as they are defined on different images": [row for row in undecided if not row["same_cases"]],
+        "They cannot be told apart in": [row for row in undecided if not _why_unjudged(row)],
+        **{why: [row for row in undecided if _why_unjudged(row) == why] for why in (_UNTESTED, _UNEVEN)},
     }
     return {verdict: members for verdict, members in verdicts.items() if members}
 

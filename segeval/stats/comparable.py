@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segeval.errors import UsageError, counted, listing, suggestion
-from segeval.masks.names import name_keys
+from segeval.masks.names import name_keys, shared_name
 from segeval.metrics.declare import Better, Metric
 from segeval.stats.cohort import Cohort
 from segeval.stats.summary import HEADLINE
 
-# How a method's own files are read, and which of the metrics were asked for.
-_FREE_SETTINGS = ("threshold", "ignore_geometry", "ignore_frame_of_reference", "metrics", "missing")
+# How a method's own files are read, and which metrics and tables were asked for.
+_FREE_SETTINGS = (
+    *("threshold", "ignore_geometry", "ignore_frame_of_reference", "missing"),
+    *("metrics", "lesion_distances", "confusion"),
+)
+_UNORDERED_SETTINGS = ("label", "alias", "ignore_label")
 _AGAIN = "Run `segeval evaluate` for every method"
 
 
@@ -30,10 +34,8 @@ def refuse_incomparable(methods: Sequence[Method]) -> None:
     for method in methods[1:]:
         _refuse_other_cases(method, first)
         _refuse_other_inputs(method, first)
-        own, expected = method.cohort.settings.stored(), first.cohort.settings.stored()
-        _refuse_other_settings(
-            method, first, [it for it in own if it not in _FREE_SETTINGS and own[it] != expected[it]]
-        )
+        own, expected = _metric_settings(method), _metric_settings(first)
+        _refuse_other_settings(method, first, [name for name in own if own[name] != expected[name]])
     lacking = [method for method in methods if any(it.status == "missing" for it in method.cohort.records)]
     for method in lacking[1:]:
         if method.cohort.settings.missing != lacking[0].cohort.settings.missing:
@@ -43,6 +45,11 @@ def refuse_incomparable(methods: Sequence[Method]) -> None:
 def shared_labels(methods: Sequence[Method]) -> tuple[list[list[str]], list[str]]:
     """Each shared label as each method spells it, and the labels that only some results have."""
     key_of = name_keys(method.cohort.labels for method in methods)
+    first = methods[0].cohort.labels[0]
+    if all(len(it.cohort.labels) == 1 for it in methods) and all(
+        it == first or shared_name(first, it) for it in key_of
+    ):
+        key_of = dict.fromkeys(key_of, first)  # the references' 255 is label 1 where a method writes 1
     by_key = [{key_of[label]: label for label in method.cohort.labels} for method in methods]
     keys = [key for key in by_key[0] if all(key in labels for labels in by_key)]
     if not keys:
@@ -83,6 +90,13 @@ def compared_metrics(methods: Sequence[Method], asked: Sequence[str]) -> tuple[l
     return headline if headline and len(shared) > len(HEADLINE) else directed, has_maps
 
 
+def _metric_settings(method: Method) -> dict[str, object]:
+    stored = method.cohort.settings.stored()
+    stored["label_tolerance"] = method.cohort.settings.label_tolerances_mm
+    stored |= {name: sorted(stored[name]) for name in _UNORDERED_SETTINGS}
+    return {name: value for name, value in stored.items() if name not in _FREE_SETTINGS}
+
+
 def _refuse_other_cases(method: Method, first: Method) -> None:
     own, expected = ({row.record.case for row in it.cohort.rows} for it in (method, first))
     parts = [
@@ -96,9 +110,13 @@ def _refuse_other_cases(method: Method, first: Method) -> None:
 
 
 def _refuse_other_inputs(method: Method, first: Method) -> None:
-    for role, noun in (("ref", "references"), ("roi", "regions of interest")):
+    for role, key, noun in (
+        ("ref", "sha256", "references"),
+        ("ref", "series_sha256", "reference images (--images)"),  # they give the references their grid
+        ("roi", "sha256", "regions of interest"),
+    ):
         own, expected = (
-            {record.case: record.inputs.get(role, {}).get("sha256") for record in it.cohort.records}
+            {record.case: record.inputs.get(role, {}).get(key) for record in it.cohort.records}
             for it in (method, first)
         )
         if changed := [case for case in own if own[case] != expected.get(case, own[case])]:
@@ -108,6 +126,14 @@ def _refuse_other_inputs(method: Method, first: Method) -> None:
 
 def _refuse_other_settings(method: Method, first: Method, names: Sequence[str]) -> None:
     own, expected = method.cohort.settings.stored(), first.cohort.settings.stored()
-    if changes := [f"--{name.replace('_', '-')} {own[name]}, not {expected[name]}" for name in names]:
+    if changes := [
+        f"--{it.replace('_', '-')} {_setting_text(own[it])}, not {_setting_text(expected[it])}" for it in names
+    ]:
         cause = f"its settings differ from those of {first.path}: {'; '.join(changes)}"
         raise UsageError(method.path, cause, f"{_AGAIN} with the same settings")
+
+
+def _setting_text(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_setting_text, value)) or "unset"
+    return "unset" if value is None or value is False else "set" if value is True else str(value)

@@ -62,6 +62,11 @@ def compare_methods(
     remarks: dict[str, list[str]] = defaultdict(list)
     for spellings in labels:
         scored = [label_images(it.cohort, label, subjects, seed) for it, label in zip(methods, spellings, strict=True)]
+        if _references_differ(scored):
+            remark = (
+                "the references were drawn on each method's own grid, and differ in volume; --images gives them one"
+            )
+            remarks[remark].append(f"label {spellings[0]}")
         for group in _groups(scored, metrics):
             if group.images.independent_units < FEWEST_FOR_BOOTSTRAP:
                 remarks[too_few(group.images, group.name)].append(f"label {spellings[0]}")
@@ -76,6 +81,10 @@ def compare_methods(
             row["better"] = row["method_a" if row["difference"] * row["sign"] > 0 else "method_b"]
     uneven = sorted({row["metric"] for row in tests if not row["same_cases"]})
     remarks["defined on different images for different methods, so not ranked, and tested on the shared ones"] = uneven
+    constant = (row for row in tests if row["units"] >= FEWEST_FOR_BOOTSTRAP and row["ci_low"] is None)
+    remarks["a constant difference has no interval"] = sorted(
+        {it["metric"] for it in constant if it["test"] != "delong"}
+    )
     remarks["labels that only some results have are not compared"] = unshared
     tables = {
         "scores": _scores(methods, labels, metrics),
@@ -83,6 +92,12 @@ def compare_methods(
         "comparison": from_rows(_COMPARISON_COLUMNS, tests),
     }
     return tables, [f"{remark}: {listing(items)}" for remark, items in remarks.items() if items] + _power_note(tests)
+
+
+def _references_differ(scored: list[Images]) -> bool:
+    """Contours without their scan take the prediction's grid."""
+    volumes_ml = np.array([images["ref_ml"] for images in scored])
+    return bool((np.abs(volumes_ml - volumes_ml[0]) > 1e-4 * volumes_ml[0]).any())
 
 
 def _groups(scored: list[Images], metrics: Sequence[Metric]) -> Iterator[_Group]:

@@ -65,13 +65,53 @@ def base(tmp_path_factory):
         (CASES[:-1], {}, "lacks 1 case: c06"),
         ([(4, None), *CASES[1:]], {"missing": "skip"}, "lacks 1 case: c00"),
         (CASES, {"connectivity": 6}, "--connectivity 6, not 26"),
-        (CASES, {"tolerance": 2}, "--tolerance"),
+        (CASES, {"tolerance": 2}, "--tolerance 2.0, not 1.0"),
+        *(
+            (CASES, {name: value}, f"--{name.replace('_', '-')} {shown}, not")
+            for name, value, shown in [
+                ("binary", True, "set"),
+                ("instances", True, "set"),
+                ("label", "1", "1"),
+                ("ignore_label", "2", "2"),
+                ("ref_threshold", 0.5, "0.5"),
+                ("outside", "ignore", "ignore"),
+                ("surface", "voxel", "voxel"),
+                ("label_tolerance", "1=2", "1=2"),
+                ("miss_distance", 9, "9.0"),
+                ("match_iou", 0.5, "0.5"),
+                ("min_lesion_ml", 2, "2.0"),
+            ]
+        ),
         (CASES, {"slices": "axial"}, "--slices axial"),
     ],
 )
 def test_other_data_or_settings_are_refused(cli, base, tmp_path, cases, options, message):
     done = cli("compare", base, scored(tmp_path / "other", cases, **options), "-o", tmp_path / "out")
     assert done.status == 2 and message in done.stderr and not (tmp_path / "out").exists()
+
+
+def test_settings_that_change_no_shared_score_may_differ(tmp_path):
+    first = scored(tmp_path / "a", CASES, label=["x=1", "y=1"], threshold=0.5)
+    others = {"threshold": 0.2, "lesion_distances": True, "ignore_geometry": True}
+    result = compare([first, scored(tmp_path / "b", CASES, label=["y=1", "x=1"], **others)])
+    assert set(result.comparison.difference.dropna()) == {0}
+    for words in ("thresholds: a 0.5, b 0.2", "--ignore-geometry: b", "a constant difference has no interval"):
+        assert any(words in note for note in result.notes)
+
+
+def test_methods_that_write_1_and_255_share_their_label(tmp_path):
+    folders = [
+        scored(tmp_path / f"v{value}", [(255 * bar(4), value * bar(found))] * 3) for value, found in ((255, 4), (1, 1))
+    ]
+    row = rows_by(compare(folders).tables["comparison"], "metric", "group")["dice", "lesioned"]
+    assert row["difference"] == pytest.approx(1 - 2 / 5)
+
+
+def test_a_measure_that_was_not_judged_is_not_said_to_be_alike(cli, base, tmp_path):
+    shy = scored(tmp_path / "shy", [(4, 0), *CASES[1:]])
+    shown = cli("compare", *(f"{name}={base}" for name in "abc"), shy, "-o", tmp_path / "out", "--metrics", "precision")
+    assert "defined on different images, for some or all pairs: Precision." in " ".join(shown.stdout.split())
+    assert "a cannot be told apart in any judged measure from b, c.\n" in shown.stdout
 
 
 def test_bad_arguments_are_refused_and_no_result_is_lost(cli, base, two_models, tmp_path):
@@ -98,7 +138,7 @@ def test_a_metric_with_other_defined_cases_is_not_ranked(base, tmp_path):
 
 def test_many_methods_are_described_in_brief(cli, base, tmp_path):
     shown = cli("compare", *(f"{name}={base}" for name in "abcd"), "-o", tmp_path).stdout
-    assert "a cannot be told apart in any measure from b, c, d." in shown
+    assert "a cannot be told apart in any judged measure from b, c, d." in shown  # one image is lesion-free
     assert {row["rank"] for row in read_csv(tmp_path / "ranks.csv")} == {"1"}
 
 

@@ -1,5 +1,6 @@
 from segeval.cli.declare import Command
 from segeval.options.compare import CompareOptions
+from segeval.output import console
 
 
 def compare(options: CompareOptions) -> None:
@@ -13,7 +14,7 @@ def compare(options: CompareOptions) -> None:
 
     result = run_compare(options)
     if not options.quiet:
-        print(comparison_text(result.tables))
+        console.show(comparison_text(result.tables))
 
 
 command = Command(
