@@ -17,6 +17,7 @@ _SMALL_GROUP = 30
 _TITLES = HEADLINE | {"dice": "Dice / share clean"}
 _FINDINGS = {
     "sensitivity": "Sensitivity, by image",
+    "localised_sensitivity": "Sensitivity, with overlap",
     "ppv": "PPV at prevalence {prevalence:g}",
     "npv": "NPV at prevalence {prevalence:g}",
     "icc": "Volume ICC(A,1)",

@@ -75,6 +75,8 @@ def compare_methods(
         if with_auroc:
             with_maps = (it.cohort.settings.threshold is not None for it in methods)
             tests += _auroc_rows({name: it for name, it, kept in zip(names, scored, with_maps, strict=True) if kept})
+            if not (scored[0].lesioned and scored[0].lesion_free):
+                remarks["AUROC needs both lesioned and lesion-free images"].append(f"label {spellings[0]}")
     for row, adjusted in zip(tests, holm([row["p"] for row in tests]), strict=True):
         row["p_holm"] = adjusted
         if adjusted is not None and adjusted < ALPHA and row["same_cases"]:

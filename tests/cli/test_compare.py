@@ -162,3 +162,9 @@ def test_areas_are_compared_by_delongs_test(tmp_path):
     wins = np.subtract(*((np.sign(it[truth][:, None] - it[~truth]) + 1) / 2 for it in scores))
     error = np.hypot(stats.sem(wins.mean(axis=0)), stats.sem(wins.mean(axis=1)))
     assert (row["difference"], row["p"]) == pytest.approx((wins.mean(), 2 * stats.norm.sf(abs(wins.mean()) / error)))
+
+
+def test_areas_without_lesion_free_images_get_a_note(tmp_path):
+    folder = scored(tmp_path / "maps", CASES[:3], threshold=0.5)
+    result = compare({"a": folder, "b": folder}, metrics="auroc")
+    assert result.comparison.empty and result.notes == ["AUROC needs both lesioned and lesion-free images: label 1"]
