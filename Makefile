@@ -35,6 +35,7 @@ clean:
 .venv/has-core: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q segeval
 	touch $@
 
 # The peers hold NumPy and pandas back, so they get an environment of their own.

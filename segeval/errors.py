@@ -49,6 +49,11 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     return (", ".join(names[:most]) or "none") + rest
 
 
+def as_unicode(text: object) -> str:
+    """Text that can be written as UTF-8, though it may hold a file name that is in another encoding."""
+    return str(text).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from segeval.errors import suggestion
 from segeval.options.config import AnyOptions, configured
 from segeval.options.declare import Options, declarations
+from segeval.run.threads import one_thread
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -23,7 +24,8 @@ def python_call(
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         for key in kwargs.keys() - signature.parameters.keys():
             raise TypeError(f"{name}() has no option {key!r}{suggestion(key, signature.parameters)}")
-        return run(configured(options_class, dict(signature.bind_partial(*args, **kwargs).arguments)))
+        with one_thread():
+            return run(configured(options_class, dict(signature.bind_partial(*args, **kwargs).arguments)))
 
     call.__name__ = call.__qualname__ = name
     call.__module__, call.__doc__ = run.__module__, f"{inspect.getdoc(run)}\n\n{_describe(options_class)}"

@@ -44,7 +44,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
             home, paths = folder.path.resolve(), [part.path.resolve() for part in parts]
             if all(home in path.parents for path in paths):
                 facts["joined_within"] = [path.relative_to(home).as_posix() for path in paths]
-            if not options.overwrite:
+            if not options.overwrite and home not in paths:
                 refuse_other_cohort(folder, list(read_records(folder.path)), names)
             # run.json stays, as the folder may be the only copy of what is being summarised.
             folder.clear(keep=[RECORDS_FILE, RUN_FILE] if home in paths else [RECORDS_FILE])

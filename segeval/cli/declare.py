@@ -50,11 +50,12 @@ def _unchecked(parameters: list[Any]) -> list[Any]:
     """Values pass as they were typed. The options check them, and typer's own checks are slow to import."""
 
     def process(parameter: Any, ctx: Any, value: Any) -> Any:
+        if parameter.required and parameter.value_is_missing(value):
+            return type(parameter).process_value(parameter, ctx, value)  # typer words the refusal
         return parameter.callback(ctx, parameter, value) if parameter.callback else value
 
     for parameter in parameters:
-        if not parameter.required:
-            parameter.process_value = partial(process, parameter)
+        parameter.process_value = partial(process, parameter)
     return parameters
 
 

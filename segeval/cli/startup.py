@@ -5,12 +5,9 @@ import os
 import sys
 from importlib import import_module
 
-from segeval.options.running import THREAD_VARIABLES
-
 
 def tune_process() -> None:
-    # Parallel work is by process, so the libraries' own threads would only compete with it.
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
     gc.set_threshold(100_000)  # imports and records make many objects, and few cycles
 
 

@@ -42,6 +42,13 @@ def reindex_field(field: Field, to_target: Floats) -> Field:
 
 def resample_nearest(runs: Runs, to_target: Floats, tie_shift: Floats) -> Runs:
     """Each target voxel takes the value at floor(index + 0.5 + tie_shift), with a shift for each source axis."""
+    corners = runs.box.grown(1).corners()
+    moves = transform(to_target, corners) - corners
+    shift = moves[:, :1].round()
+    if np.abs(moves - shift).max() < 0.49:  # the lattices nearly coincide, so every voxel moves by the same step
+        _target_box(runs.box, to_target)
+        step = keys.step(shift[:, 0].astype(np.int64))
+        return Runs(runs.starts + step, runs.stops + step, runs.values)
     parts = [runs.select(np.empty(0, np.intp))]
     for cluster in _clusters(runs):
         source_box = cluster.box.grown(1)  # a rim of background, for all that falls outside

@@ -87,7 +87,7 @@ _EXPECTED = {
     bool: "true or false",
     int: "a whole number",
     float: "a finite number, with a point for decimals",
-    str: "text",
+    str: "UTF-8 text",
     Path: "a path",
 }
 
@@ -103,6 +103,8 @@ def _convert(value: Any, kind: Any) -> Any:
         raise TypeError
     if kind is float and not math.isfinite(float(value)):
         raise ValueError
+    if kind is str:
+        str(value).encode()  # an argument may be bytes in another encoding
     return kind(value)
 
 

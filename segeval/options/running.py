@@ -2,8 +2,6 @@ from dataclasses import dataclass
 
 from segeval.options.declare import Options, option
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
 
 @dataclass(frozen=True, kw_only=True)
 class ConsoleOptions(Options):

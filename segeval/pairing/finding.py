@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from segeval.errors import UsageError, listing
+from segeval.errors import UsageError, as_unicode, listing
 from segeval.masks.names import spelling
 from segeval.pairing.folders import Parts, is_special, walk
 from segeval.pairing.patterns import Match, find_matches, fixed_beginning, is_pattern
@@ -81,7 +81,7 @@ def is_single_mask(path: Path) -> bool:
 
 def case_name(text: str) -> str:
     """One spelling on every file system, which can be written as UTF-8."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode("utf-8", "backslashreplace"))
+    return unicodedata.normalize("NFC", as_unicode(text))
 
 
 def _in_folder(folder: Path, images: Path | None, problems: list[UsageError]) -> list[Named]:

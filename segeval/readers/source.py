@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from segeval.errors import as_unicode
 from segeval.masks.grid import Grid
 
 
@@ -19,11 +20,11 @@ class Source:
     structures: tuple[tuple[str, "Source"], ...] = ()  # for a file per structure: each name and its file
 
     def to_json(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"path": str(self.path.absolute()), "format": self.format}
+        stored: dict[str, Any] = {"path": as_unicode(self.path.absolute()), "format": self.format}
         if self.files != (self.path,):
-            stored["files"] = [str(file.absolute()) for file in self.files]
+            stored["files"] = [as_unicode(file.absolute()) for file in self.files]
         if self.series:
-            stored["series"] = [str(file.absolute()) for file in self.series]
+            stored["series"] = [as_unicode(file.absolute()) for file in self.series]
         if self.structures:
             stored["structures"] = [[name, source.to_json()] for name, source in self.structures]
         return stored

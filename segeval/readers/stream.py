@@ -40,7 +40,7 @@ class VoxelStream:
         surplus = 0
         while rest := self.file.read(_HARMLESS_PADDING_BYTES):
             surplus += len(rest)
-            if surplus > _HARMLESS_PADDING_BYTES and not has_footer:
+            if surplus > min(_HARMLESS_PADDING_BYTES, max(expected - 1, 512)) and not has_footer:
                 raise DamagedFile(self.path, "it holds more voxels than its header describes")
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from segeval.errors import InputError, SegevalError
+from segeval.errors import InputError, SegevalError, as_unicode
 from segeval.options.running import WorkerOptions
 from segeval.readers.formats import preload
 from segeval.readers.source import Source
@@ -76,7 +76,7 @@ class Executor:
 
 def from_here(message: str) -> str:
     """With paths below the working folder made relative, so that it reads the same wherever the case ran."""
-    return re.sub(rf"(?<!\S){re.escape(f'{Path.cwd()}{os.sep}')}", "", message)
+    return as_unicode(re.sub(rf"(?<!\S){re.escape(f'{Path.cwd()}{os.sep}')}", "", message))
 
 
 def stored_bytes(source: Source) -> int:

@@ -1,17 +1,15 @@
 """Local worker processes. One that dies takes only its current task with it."""
 
 import multiprocessing
-import os
 import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar, cast
 
-from segeval.options.running import THREAD_VARIABLES
+from segeval.run.threads import one_thread
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -49,8 +47,6 @@ def run_in_pool(
     on_death: Callable[[Task, str], Outcome],
 ) -> Iterator[tuple[int, Outcome]]:
     """Each task's index and outcome, as they finish. Tasks start in the order given."""
-    if _needs_thread_limit():
-        _thread_pools()  # finding them is slow, so workers inherit the list
     waiting = deque(range(len(tasks)))
     pool: dict[Connection, _Worker[Task, Outcome]] = {}
     try:
@@ -87,23 +83,9 @@ def _serve(
         connection.close()
     # Once glibc has seen a large block freed, it keeps freed memory. Fresh pages cost more than the arithmetic.
     bytes(_KEPT_MEMORY_BYTES)
-    if _needs_thread_limit():
-        _thread_pools().limit(limits=1)
-    with suppress(EOFError, ConnectionError):
+    with one_thread(), suppress(EOFError, ConnectionError):
         while True:
             pipe.send(work(tasks[pipe.recv()]))
-
-
-def _needs_thread_limit() -> bool:
-    """A library's own threads would compete with the other workers, and OpenMP's hang after a fork."""
-    return any(os.environ.get(name) != "1" for name in THREAD_VARIABLES)
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def _ending(exit_code: int) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+import orjson
+
 from segeval.errors import UsageError, listing
 from segeval.options.scoring import Settings
 from segeval.run.folder import RUN_FILE, ResultFolder
@@ -39,7 +41,7 @@ def read_records(folder: Path) -> dict[str, CaseRecord]:
             with suppress(ValueError, KeyError, TypeError):
                 checksum, _, body = line.rstrip()[1:-1].partition(b",")
                 if int(checksum) == crc32(body):
-                    record = CaseRecord.from_json(json.loads(body))
+                    record = CaseRecord.from_json(orjson.loads(body))
                     records[record.case] = record
     return records
 
@@ -71,7 +73,7 @@ def journal(folder: ResultFolder) -> Iterator[Callable[[CaseRecord], None]]:
 
 
 def _line(record: CaseRecord) -> bytes:
-    body = json.dumps(record.to_json(), separators=(",", ":"), allow_nan=False).encode()
+    body = orjson.dumps(record.to_json(), option=orjson.OPT_SERIALIZE_NUMPY)
     return b"[%d,%s]\n" % (crc32(body), body)
 
 

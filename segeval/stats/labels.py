@@ -37,7 +37,7 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequ
         [record.pred_structures for record in records],
     )
     if plan.is_explicit:
-        labels = _named_labels(plan, _merged(refs), _merged(preds))
+        labels = _named_labels(plan, refs, preds)
     else:
         labels = _found_labels(refs, preds, sum(record.status == "ok" for record in records), ref_only)
     found = {name for record in records for name in record.details.get("ignored", ())}
@@ -97,17 +97,15 @@ def check_tolerances(labels: CohortLabels, tolerances_mm: Collection[str], plan:
             labels.notes.append(f"--label-tolerance: {cause}")
 
 
-def _named_labels(plan: LabelPlan, ref: dict[str, bool], pred: dict[str, bool]) -> CohortLabels:
-    names = [label.name for label in plan.labels(ref, pred)]
+def _named_labels(plan: LabelPlan, refs: list[dict[str, bool]], preds: list[dict[str, bool]]) -> CohortLabels:
+    names = [label.name for label in plan.labels((), ())]
     labels = CohortLabels(names, {name: name for name in names})
-    if plan.named:
-        for side, present, found in (
-            ("reference", ref, [label.ref for label in plan.labels(ref, pred)]),
-            ("prediction", pred, [label.pred for label in plan.labels(ref, pred)]),
-        ):
-            if unmatched := [name for name, members in zip(names, found, strict=True) if not members]:
-                held = listing(sorted(present, key=label_order), 30)
-                labels.notes.append(f"no {side} has the values of {listing(unmatched)}; they hold {held}")
+    for side, masks in (("reference", refs), ("prediction", preds)) if plan.named else ():
+        found = (label for mask in set(map(tuple, masks)) for label in plan.labels(mask, mask))
+        matched = {label.name for label in found if (label.ref if masks is refs else label.pred)}
+        if unmatched := [name for name in names if name not in matched]:
+            held = listing(sorted(_merged(masks), key=label_order), 30)
+            labels.notes.append(f"no {side} has the values of {listing(unmatched)}; they hold {held}")
     return labels
 
 

@@ -1,5 +1,8 @@
 import inspect
 import multiprocessing
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -89,3 +92,20 @@ def test_several_labels_are_never_mixed():
 def test_bad_arrays_are_refused(ref, pred, spacing, words):
     with pytest.raises(segeval.SegevalError, match=words):
         segeval.score(ref, pred, spacing=spacing)
+
+
+def test_workers_do_not_hang_after_the_caller_has_used_openmp(tmp_path):
+    """Dask, for one, sets these variables long after the libraries have read them."""
+    script = """
+import os, sys, numpy as np, segeval
+from pykdtree.kdtree import KDTree
+KDTree(np.ones((99, 3))).query(np.ones((999, 3)))
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+print(segeval.evaluate(*sys.argv[1:]).cases.hd_mm[0])
+"""
+    folders = save_cohort(tmp_path, {"a": (boxes(np.s_[0, 0, 0]), boxes(np.s_[19, 0, 0]))})
+    environment = os.environ | {"OMP_NUM_THREADS": "4"}
+    done = subprocess.run(
+        [sys.executable, "-c", script, *folders], env=environment, capture_output=True, timeout=60, check=True
+    )
+    assert float(done.stdout) == 19

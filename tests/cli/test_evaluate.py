@@ -154,8 +154,11 @@ def test_names_stay_text(evaluate, rows, tmp_path, cli):
 
 
 def test_a_name_that_is_not_utf8_is_scored(evaluate, rows):
-    assert evaluate({os.fsdecode(b"l\xe4sion"): (CUBE, CUBE)}).status == 0
+    name = os.fsdecode(b"l\xe4sion")
+    assert evaluate({name: (CUBE, CUBE)}).status == 0
     assert list(rows("cases.csv", "case")) == ["l\\xe4sion"]
+    assert evaluate({name: (CUBE, CUBE * 0.5)}).status == 1
+    assert "l\\xe4sion.nii.gz" in rows("cases.csv", "case")["l\\xe4sion"]["note"]
 
 
 def test_run_json_holds_settings_versions_counts_and_hashes(evaluate, tmp_path):

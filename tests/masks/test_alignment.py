@@ -62,14 +62,16 @@ def as_itk(array, affine):
 def random_grids(seed):
     rng = np.random.default_rng(seed)
     affine = moved(rng.uniform(-2, 2, 3), rng.uniform(0.5, 1.8, 3))
-    if seed % 2:
+    if seed >= 8:  # nearly the same lattice
+        affine = moved(rng.uniform(-2, 2, 3), rng.uniform(0.995, 1.005, 3))
+    elif seed % 2:
         affine = oblique(affine, rng.uniform(-6, 6, 3))
     if seed % 3 == 0:
         affine[0, 2] += 0.3  # gantry tilt
     return affine, align(Grid.from_xyz(SHAPE, affine), Grid.from_xyz((25, 20, 15), AFFINE), "pred", "ref")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(15))
 def test_labels_are_resampled_as_by_simpleitk(seed):
     affine, alignment = random_grids(seed)
     labels = blobs(seed) + 2 * blobs(seed + 20)
