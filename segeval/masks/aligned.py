@@ -15,7 +15,7 @@ from segeval.masks.grid import Grid, GridError, transform
 from segeval.masks.labels import Label, LabelPlan
 from segeval.masks.mask import Field, Mask
 from segeval.masks.region import EMPTY, Region
-from segeval.masks.runs import Runs
+from segeval.masks.runs import Array, Runs
 from segeval.options.masks import LabelOptions
 from segeval.options.scoring import ComparisonOptions
 
@@ -58,6 +58,8 @@ class AlignedLabel:
     pred_objects: Runs | None = None
     ref_field: Field | None = None
     pred_field: Field | None = None
+    lost_places: Region = EMPTY  # the voxels in which the lost lesions lay
+    pred_peak: float = 0.0  # a resampled map's own highest value that counts, which interpolation may lower
 
     @property
     def has_prediction(self) -> bool:
@@ -99,11 +101,11 @@ class AlignedCase:
     def select(self, label: Label) -> AlignedLabel:
         grid, area = self.ref.grid, self.area
         native = _union(self.pred, label.pred)
-        pred_field = _strongest(self.pred, label.pred)
+        native_field = _strongest(self.pred, label.pred)
         pred_objects = self._objects(self.pred, label.pred)
         with _naming(self.pred):
-            pred_field = pred_field and self.alignment.field(pred_field)
-            whole, lost = self._carry(native, pred_objects, pred_field)
+            pred_field = native_field and self.alignment.field(native_field)
+            whole, lost, lost_places = self._carry(native, pred_objects, pred_field)
             pred_objects = None if pred_objects is None else self.alignment.runs(pred_objects)
         ref, pred = area.of(_union(self.ref, label.ref)), area.of(whole)
         ref_objects = self._objects(self.ref, label.ref)
@@ -124,6 +126,8 @@ class AlignedCase:
             pred_objects=None if pred_objects is None else pred_objects.within(pred),
             ref_field=_strongest(self.ref, label.ref),
             pred_field=pred_field,
+            lost_places=lost_places,
+            pred_peak=self._peak(native_field) if native_field and self.alignment.kind == "resampled" else 0.0,
         )
 
     def _align(self, mask: Mask) -> Alignment:
@@ -132,10 +136,10 @@ class AlignedCase:
         by_index = self.options.ignore_geometry and (mask is self.pred or grid.shape == self.ref.grid.shape)
         return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=by_index)
 
-    def _carry(self, native: Region, objects: Runs | None, aligned_field: Field | None) -> tuple[Region, int]:
-        """The prediction on the reference's lattice, and how many of its lesions vanished on the way."""
+    def _carry(self, native: Region, objects: Runs | None, aligned_field: Field | None) -> tuple[Region, int, Region]:
+        """The prediction on the reference's lattice, how many of its lesions vanished on the way, and where."""
         if self.alignment.kind != "resampled" or not native:
-            return self.alignment.region(native), 0
+            return self.alignment.region(native), 0, EMPTY
         lesions = components(native, self.options.connectivity) if objects is None else objects
         carried = self.alignment.runs(lesions)
         region = Region.of(carried)
@@ -144,9 +148,28 @@ class AlignedCase:
             carried = carried.within(region)
         lost = lesions.select(~np.isin(lesions.values, carried.values))
         # A lost lesion counts only if it lay where voxels count.
-        places = keys.pack(np.floor(transform(self.alignment.to_target, lost.first_indices) + 0.5))
+        places, counts = self._places(keys.unpack(lost.voxel_keys()))
+        return region, len(np.unique(lost.values.repeat(lost.lengths)[counts])), places
+
+    def _places(self, indices: Array) -> tuple[Region, Array]:
+        """Where some of the prediction's own voxels lie and count, and for each whether it does."""
+        places = keys.pack(np.floor(transform(self.alignment.to_target, indices) + 0.5))
         counted = self.area.of(Region.from_runs(places, places + 1))
-        return region, len(np.unique(lost.values[np.isin(places, counted.voxel_keys())]))
+        return counted, np.isin(places, counted.voxel_keys())
+
+    def _peak(self, native: Field) -> float:
+        values = native.values
+        if self.area.roi is None and not self.area.ignored and not self.area.image_only:
+            return float(values.max(initial=0))
+        below = np.inf
+        # Downward in halves, since the few highest voxels usually settle it.
+        while (highest := values.max(where=values < below, initial=0)) > 0:
+            band = ((values < below) & (values >= highest / 2)).nonzero()
+            counts = self._places(np.array(band) + np.array(native.low)[:, None])[1]
+            if counts.any():
+                return float(values[band][counts].max())
+            below = highest / 2
+        return 0.0
 
     def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
         if not self.options.instances or not names or mask.fields:

@@ -33,7 +33,7 @@ class Probabilities:
         self.ref, self.pred, self.field = masks.ref, masks.pred, field
         # Every counted voxel that is not among these values is zero.
         self.values = np.ones(masks.pred.voxels, np.float32) if field is None else _counted(field, area)
-        self.highest = float(self.values.max()) if len(self.values) else 0.0
+        self.highest = max(float(self.values.max()) if len(self.values) else 0.0, masks.pred_peak)
         self.voxels = area.image_voxels + _voxels_outside(masks)
         self.support = masks.ref if masks.ref_field is None else area.of(_not_zero(masks.ref_field))
         self.truth = _values_in(self.support, masks.ref_field, masks.ref).astype(np.float64)
@@ -71,6 +71,11 @@ class Probabilities:
     def predicted_voxels(self) -> list[int]:
         """Above each threshold."""
         return list((len(self._ordered) - _at_most(self._ordered)).tolist())
+
+    @property
+    def exceeded_thresholds(self) -> int:
+        """How many of them the map's own highest value is above."""
+        return int(np.count_nonzero(_thresholds_for(self.values) < self.values.dtype.type(self.highest)))
 
     @property
     def found_voxels(self) -> list[int]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.probabilities import probabilities
+from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.options.scoring import Settings
 
 
@@ -18,5 +18,8 @@ def label_details(pair: MaskPair, settings: Settings) -> dict[str, Any]:
         if soft.in_range:
             details["ref_voxels"] = pair.ref.voxels
             details["above_thresholds"] = [soft.predicted_voxels, soft.found_voxels]
+            # An erased false positive leaves a slice no peak of its own, but it was above --threshold.
+            erased = sum(it <= settings.threshold for it in THRESHOLDS) if pair.masks.pred_lesions_lost else 0
+            details["exceeded_thresholds"] = max(soft.exceeded_thresholds, erased)
             details["calibration"] = [part.tolist() for part in soft.calibration]
     return details

@@ -25,7 +25,7 @@ def score_slices(
 ) -> LabelScores:
     """A few facts of the scan, and in `details["slices"]` each set of scores with the slices that it is `at`."""
     axis = _axis_across(masks.grid, settings.slices or "")
-    marked = _slices_of(masks.ref, axis) | _slices_of(masks.pred, axis)
+    marked = _slices_of(masks.ref, axis) | _slices_of(masks.pred | masks.lost_places, axis)
     indices = set(range(masks.grid.shape[axis]))
     if masks.area.roi is not None:
         indices &= _slices_of(masks.area.of(masks.area.roi), axis)
@@ -104,6 +104,7 @@ def _slice(masks: AlignedLabel, axis: int, index: int) -> AlignedLabel:
         ScoredArea(grid, region(area.ignored), None if area.roi is None else region(area.roi), area.image_only),
         axis,
         pred_outside_ml=(pred.voxels - inside) * grid.voxel_ml,
+        pred_lesions_lost=int(bool(region(masks.lost_places))),  # so that the slice is not clean
         ref_objects=objects(masks.ref_objects),
         pred_objects=objects(masks.pred_objects),
         ref_field=field(masks.ref_field),

@@ -129,7 +129,9 @@ def _dice_by_threshold(images: Images) -> list[tuple[Any, ...]]:
     lesioned, free = images.lesioned, images.lesion_free
     predicted, found = _above_thresholds(lesioned)
     dice = 2 * found / (predicted + [row.scores.details["ref_voxels"] for row in lesioned.rows])
-    clean = subject_means((_above_thresholds(free)[0] == 0) * 1.0, free.subjects)
+    # An image under --missing worst has no map, and is never clean.
+    exceeded = [row.scores.details.get("exceeded_thresholds", len(THRESHOLDS)) for row in free.rows]
+    clean = subject_means((np.arange(len(THRESHOLDS))[:, None] >= exceeded).astype(np.float64), free.subjects)
     shares = clean.mean(axis=1).tolist() if free else [None] * len(THRESHOLDS)
     estimates = mean_estimates(dice, lesioned.subjects, images.seed)
     sizes = lesioned.n(lesioned["lesioned"]), free.n(free["lesioned"])
@@ -140,9 +142,8 @@ def _dice_by_threshold(images: Images) -> list[tuple[Any, ...]]:
 
 
 def _above_thresholds(images: Images) -> Floats:
-    """Predicted and found voxels, by threshold and image. Unknown ones are NaN, which is never clean."""
-    unknown = [[np.nan] * len(THRESHOLDS)] * 2
-    stored = [row.scores.details.get("above_thresholds", unknown) for row in images.rows]
+    """Predicted and found voxels, by threshold and image."""
+    stored = [row.scores.details["above_thresholds"] for row in images.rows]
     return np.array(stored, np.float64).reshape(-1, 2, len(THRESHOLDS)).transpose(1, 2, 0)
 
 

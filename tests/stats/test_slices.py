@@ -64,3 +64,32 @@ def test_slices_outside_the_region_of_interest_are_no_images(tmp_path):
 def test_a_prediction_beyond_the_last_slice_is_a_false_positive(tmp_path):
     ref, pred = boxes(np.s_[2, 2, 0]), boxes(np.s_[2, 2, 0], np.s_[2, 2, 13], shape=(20, 18, 14))
     assert dice_row(segeval.evaluate(*save_cohort(tmp_path, {"a": (ref, pred)}), slices="axial")) == (1, 11 / 12, 1, 12)
+
+
+def erased(folder, value=1, dtype=np.uint8):
+    """An empty reference, and a prediction three times as fine with a speck between the centres of slice 2."""
+    fine = np.diag([1 / 3, 1 / 3, 1 / 3, 1])
+    fine[:3, 3] = -1 / 3
+    ref = save(folder / "ref.nii.gz", boxes(shape=(6, 6, 6)), np.eye(4))
+    return ref, save(folder / "pred.nii.gz", boxes((6, 6, 6), shape=(18, 18, 18), value=value, dtype=dtype), fine)
+
+
+@pytest.mark.parametrize("plane", ["axial", "coronal", "sagittal"])
+def test_an_erased_false_positive_leaves_its_slice_unclean(tmp_path, plane):
+    cases = segeval.evaluate(*erased(tmp_path), slices=plane).tables["cases"]
+    assert cases["fp"] == [0] * 6 and cases["clean"] == [1, 1, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("outside", ["count", "ignore"])
+def test_an_erased_false_positive_is_not_clean_at_any_threshold_below_its_peak(tmp_path, outside):
+    files = erased(tmp_path, 0.8, np.float32)
+    table = segeval.evaluate(*files, threshold=0.5, outside=outside).tables["thresholds"]
+    assert table["clean"] == [threshold >= 0.8 for threshold in table["threshold"]]
+    by_slice = segeval.evaluate(*files, threshold=0.5, slices="axial").tables["thresholds"]
+    assert rows_by(by_slice, "threshold")[0.5]["clean"] == 5 / 6
+
+
+def test_a_peak_outside_the_region_of_interest_does_not_count(tmp_path):
+    roi = save(tmp_path / "roi.nii.gz", boxes(np.s_[:, :, 3:], shape=(6, 6, 6)), np.eye(4))
+    table = segeval.evaluate(*erased(tmp_path, 0.8, np.float32), threshold=0.5, roi=roi).tables["thresholds"]
+    assert set(table["clean"]) == {1}
