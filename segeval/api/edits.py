@@ -59,6 +59,7 @@ def run_edits(options: EditsOptions) -> Result:
         study.note_cases({name: case.notes for name, case in studied.items()})
         edited = {name: naming.found(case) for name, case in studied.items()}
         tables = edit_tables(edited, naming, subject_of, options.seed)
+        tables["cases"] = study.with_status(tables["cases"], naming.names, {it: studied[it].notes for it in studied})
         if options.groups:
             from segeval.studies.edits.groups import group_edits
 

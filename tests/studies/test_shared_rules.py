@@ -67,7 +67,7 @@ def test_edits_takes_a_list_of_pairs(cli, tmp_path, folders):
         assert cli("edits", *arguments, "-o", tmp_path / "out").status == 2
 
 
-@pytest.mark.parametrize("command", ["raters"])
+@pytest.mark.parametrize("command", ["raters", "edits"])
 def test_a_case_that_fails_keeps_a_row_with_the_cause(cli, tmp_path, folders, command):
     a, b, _ = folders
     (b / "y.nii").write_bytes(b"no mask")

@@ -34,7 +34,9 @@ def edits_page(study: Study) -> Page:
         lambda label: [_kinds(label), _sizes(label), _effort(label)],
         partial(_overview, study),
         partial(_methods, study),
-        study.listing("Cases", in_order(cases, [-it for it in cases["edits"]]), columns, "The most edited is first."),
+        study.listing(
+            "Cases", in_order(cases, [-(it or 0) for it in cases["edits"]]), columns, "The most edited is first."
+        ),
     )
 
 
@@ -56,14 +58,14 @@ def _panel(study: Study, label: LabelResults) -> Panel:
     if rules := label.rows("rules"):
         rows = [
             header(
-                it["delete_if"],
+                it["delete_if"] + (" (withdrawn)" if it.get("withdrawn") else ""),
                 f"{it['errors_fixed']:,} of {it['errors_seen']:,}",
                 f"{it['true_lesions_lost']:,} of {it['true_lesions_seen']:,}",
             )
             for it in rules
         ]
         titles = header("Delete a lesion if", "False lesions fixed", "True lesions lost")
-        note = "Counted on subjects that the rule was not learned from."
+        note = "Counted on subjects that had no part in learning or choosing the rule."
         sheets.append(Sheet("Proposed rules", titles, rows, note, "table-rules"))
     return Panel(label.name, sheets, small_sample(sizes[0], "lesioned image"))
 
@@ -133,7 +135,7 @@ def _methods(study: Study) -> list[str]:
     cases = counted(len(set(study.tables["cases"]["case"])), "case")
     return [
         f"The automatic masks of {cases} were compared with their corrected versions using {study.version}.",
-        *input_sentences(study.settings),
+        *input_sentences(study.settings, with_roi=bool(study.run["settings"].get("roi"))),
         f"Lesions were {lesion_words(study.settings)}.",
         "Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' lesions overlap.",
         "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",

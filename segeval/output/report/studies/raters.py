@@ -121,7 +121,7 @@ def _methods(study: Study) -> list[str]:
     }.get(options["consensus"], f"the {options['consensus']} of the masks")
     sentences = [
         f"Agreement between the raters {listing(study.names, 100)} was measured using {study.version}.",
-        *input_sentences(study.settings),
+        *input_sentences(study.settings, with_roi=bool(study.run["settings"].get("roi"))),
         "Dice = 2TP/(2TP+FP+FN) was averaged over each case's pairs of raters, leaving out pairs of empty masks.",
         "Agreement on the presence of a lesion is Fleiss' kappa, and on volume ICC(A,1).",
         f"The consensus was {consensus}.",
