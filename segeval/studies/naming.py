@@ -32,7 +32,10 @@ class Naming:
         }
         if plan.is_explicit:
             held = sorted({name for names in filled.values() for name in names}, key=label_order)
-            if unmatched := [it.name for it in plan.labels(held, held) if plan.named and not (it.ref or it.pred)]:
+            # Mask by mask: two spellings within one are two structures, but across cases they are one.
+            kinds = {tuple(name for name, found in mask.items() if found) for mask in masks}
+            matched = {it.name for names in kinds for it in plan.labels(names, names) if it.ref or it.pred}
+            if unmatched := [it.name for it in plan.named if it.name not in matched]:
                 self.notes.append(f"no mask has the values of {listing(unmatched)}; they hold {listing(held, 30)}")
             return
         sides = {

@@ -101,3 +101,16 @@ def test_options_that_would_do_nothing_are_named(cli, tmp_path, folders):
     assert "no table for --confusion" in cli(*command, "--confusion").stderr
     assert "no label 2" in cli(*command, "--label-tolerance", "2=3").stderr
     assert cli(*command, "--images", tmp_path / "absent").status == 2
+
+
+def test_a_name_spelled_differently_in_each_case_is_found(tmp_path):
+    for case, name in enumerate(("Spinal Cord", "SpinalCord")):
+        save(tmp_path / f"{case}/{name}.nii", boxes(LEFT))
+    result = volumes(tmp_path / "{case}/{label}.nii", label=["cord=spinal_cord", "lung"], quiet=True)
+    assert result.volumes.voxels.tolist() == [32, 0, 32, 0]
+    assert result.notes[0].startswith("no mask has the values of lung;")
+
+
+def test_the_reports_methods_name_the_region(tmp_path, folders):
+    volumes(folders[2], roi=folders[0], out=tmp_path / "out", report=True, quiet=True)
+    assert "inside a region of interest" in (tmp_path / "out/report.html").read_text()

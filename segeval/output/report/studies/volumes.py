@@ -106,7 +106,7 @@ def _methods(study: Study) -> list[str]:
     settings, cases = study.settings, counted(len(set(study.tables["volumes"]["case"])), "case")
     return [
         f"Volumes were measured in the masks of {cases} using {study.version} by counting voxels.",
-        *input_sentences(settings),
+        *input_sentences(settings, with_roi=bool(study.run["settings"].get("roi"))),
         f"Lesions were {lesion_words(settings)}.",
         f"A case or lesion was listed for review if it lay {study.run['settings']['outlier_score']:g} robust standard "
         "deviations or more from its label's median, or if it lacked a label that nearly all cases had.",
