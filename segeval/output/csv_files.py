@@ -12,15 +12,18 @@ _NEEDS_QUOTES = re.compile(r'[,;"\r\n\t]')
 
 def csv_bytes(table: Table) -> bytes:
     """UTF-8, ten significant digits, an empty cell for an undefined value."""
-    columns = ([_text(name), *_cells(cells)] for name, cells in table.items())
-    lines = map(",".join, zip(*columns, strict=True))
-    return ("\n".join(lines) + "\n").encode("utf-8", "backslashreplace")
+    # Row by row, as a row's values lie together in memory.
+    columns = (map(_Formatted().__getitem__, cells) for cells in table.values())
+    lines = [",".join(map(_text, table)), *map(",".join, zip(*columns, strict=True)), ""]
+    return "\n".join(lines).encode("utf-8", "backslashreplace")
 
 
-def _cells(cells: list[Any]) -> list[str]:
+class _Formatted(dict[Any, str]):
     """Each distinct value is formatted once: most columns have few."""
-    formatted = {cell: _cell(cell) for cell in set(cells)}
-    return list(map(formatted.__getitem__, cells))
+
+    def __missing__(self, cell: Any) -> str:
+        text = self[cell] = _cell(cell)
+        return text
 
 
 def _cell(cell: Any) -> str:
