@@ -6,7 +6,7 @@ from typing import Any
 
 from segeval.errors import counted
 from segeval.output.report.content import Cell, Notice
-from segeval.output.terminal import value_text
+from segeval.output.terminal import unit_of, value_text
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 from segeval.stats.table import Table
 
@@ -54,10 +54,17 @@ def estimate(value: float | None, low: float | None, high: float | None, unit: s
     return Cell(value_text(float(value), unit), f"[{value_text(float(low), unit)}, {value_text(float(high), unit)}]")
 
 
-def summary_cell(row: Row, group: str, unit: str) -> Cell:
+def row_estimate(row: Row, unit: str = "") -> Cell:
+    return estimate(row["value"], row["ci_low"], row["ci_high"], unit)
+
+
+def header(*titles: str) -> list[Cell]:
+    return list(map(Cell, titles))
+
+
+def summary_cell(row: Row, group: str) -> Cell:
     """From a row of summary.csv. A distance is a median, since one miss swamps its mean."""
-    if row[group] is None:
-        return Cell(NONE)
+    unit = unit_of(row["metric"])
     if unit == "mm" and row[f"{group}_n"] > 1:
         median, q1, q3 = (value_text(float(row[f"{group}_{it}"]), unit) for it in ("median", "q1", "q3"))
         return Cell(median, f"({q1} to {q3})")

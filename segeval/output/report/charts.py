@@ -14,9 +14,10 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
+from segeval.errors import counted
 from segeval.masks.grid import Floats
 from segeval.output.report.cells import Row
-from segeval.output.report.content import PLOT_INCHES
+from segeval.output.report.content import PLOT_INCHES, Plot
 from segeval.output.report.drawing import BLUE, GREY, floats, shortened
 
 MOST_ROWS = 120  # of an IntervalChart that still fits a page
@@ -74,6 +75,25 @@ class XYChart:
             axes.plot(ends, ends, color=GREY, lw=0.6, ls=":", zorder=1)
             axes.set(xlim=ends, ylim=ends)
         _legend(axes)
+
+
+def scatter(
+    name: str,
+    title: str,
+    caption: str,
+    point: str,
+    x: tuple[Scale, Floats],
+    y: tuple[Scale, Floats],
+    *,
+    levels: Sequence[Level] = (),
+    diagonal: bool = False,
+) -> Plot | None:
+    """`point` is the noun that n counts. None if no point has both values."""
+    known = np.isfinite(x[1] + y[1]) & ((x[1] > 0) | (x[0].kind != "log"))
+    if not known.any():
+        return None
+    count, series = f"n = {counted(int(known.sum()), point)}", [Series(x[1][known], y[1][known])]
+    return Plot(name, title, caption, XYChart(x[0], y[0], count, series, levels, diagonal))
 
 
 class Stack(NamedTuple):

@@ -10,6 +10,7 @@ from segeval.output.report.cells import in_words
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 from segeval.stats.resampling import FEWEST_FOR_POISSON, RESAMPLES
 
+MISSING_FATES = {"skip": "excluded", "empty": "scored as empty", "worst": "scored as empty and never counted as clean"}
 _FORMULAS = {
     "dice": "Dice = 2TP/(2TP+FP+FN)",
     "iou": "IoU = TP/(TP+FP+FN)",
@@ -24,7 +25,7 @@ def input_sentences(settings: Settings, *, with_roi: bool = False) -> Iterator[s
     if settings.binary and not settings.instances:
         yield "All non-zero values were joined into one label."
     elif settings.label:
-        yield f"The labels were, by their values, {'; '.join(settings.label)}."
+        yield f"The labels were, by their values or segment names, {'; '.join(settings.label)}."
     elif settings.labels and not settings.instances:
         yield "The labels were those of the data set's own label file."
     if settings.alias:
@@ -33,7 +34,7 @@ def input_sentences(settings: Settings, *, with_roi: bool = False) -> Iterator[s
         if threshold is not None:
             yield f"{side} values above {threshold:g} were foreground."
     if settings.ignore_label:
-        yield f"Voxels with the reference value {in_words(settings.ignore_label)} were left out."
+        yield f"Voxels marked {' or '.join(settings.ignore_label).replace(',', ' or ')} in the reference were left out."
     if with_roi:
         yield "Only voxels inside a region of interest were scored."
     if settings.spacing is not None:
@@ -48,18 +49,20 @@ def metric_sentences(settings: Settings, metrics: set[str]) -> Iterator[str]:
     if any(name.startswith("lesion_") or name in ("pq", "splits", "merges") for name in metrics):
         yield from _lesions(settings, metrics)
     if "apl_mm" in metrics:
-        yield f"Added path length accepted a contour within {settings.apl_tolerance:g} mm."
+        reach = f", widened by {settings.apl_tolerance:g} mm," * bool(settings.apl_tolerance)
+        yield f"Added path length was that of the reference's contours which the prediction's{reach} did not cover."
     if any("volume_error" in name for name in metrics):
         yield "Volume error was the predicted minus the reference volume."
     empty = ["overlap scores were 0"] * bool(metrics & {"dice", "iou", "recall", "nsd"})
-    empty += ["precision was undefined"] * bool(metrics & {"precision", "lesion_precision"})
+    empty += ["precision was left out as undefined"] * bool(metrics & {"precision", "lesion_precision"})
     if any(name.startswith(("hd", "assd", "masd")) for name in metrics):
-        usual = f"the image's diagonal ({CROP_MISS_DISTANCE_MM:g} mm where a file stores only a crop)"
+        crop = f" ({CROP_MISS_DISTANCE_MM:g} mm where a file stores only a crop)"
+        usual = "the slice's diagonal" if settings.slices else f"the image's diagonal{crop}"
         empty.append(
             f"distances were set to {usual if settings.miss_distance is None else f'{settings.miss_distance:g} mm'}"
         )
     if empty:
-        yield f"Where nothing was predicted in a lesioned image, {in_words(empty)}."
+        yield f"Where nothing was predicted in a lesioned {'slice' if settings.slices else 'image'}, {in_words(empty)}."
 
 
 def _surface(settings: Settings, metrics: set[str]) -> Iterator[str]:
@@ -109,13 +112,28 @@ def _lesions(settings: Settings, metrics: set[str]) -> Iterator[str]:
     yield from (text for name, text in definitions.items() if name in metrics)
 
 
-def interval_sentences(options: Mapping[str, Any], units: str = "images") -> Iterator[str]:
-    """`units` are what is resampled, unless the options name subjects."""
-    units = "subjects" if options.get("subject") else units
-    if units != "images":
-        yield f"Values were averaged within {units} first, and whole {units} were resampled."
+def in_plane_sentence(settings: Settings) -> str:
+    neighbours = 4 if settings.connectivity == 6 else 8
+    return f"Within a single slice, lesions were {neighbours}-connected and surfaces were contours."
+
+
+def resampling_words(settings: Settings) -> str:
+    return "by nearest neighbour" if settings.threshold is None else "linearly, before thresholding"
+
+
+def independent_unit(options: Mapping[str, Any], settings: Settings) -> str:
+    """What the bootstrap resamples."""
+    return "subject" if options.get("subject") else "scan" if settings.slices else "image"
+
+
+def interval_sentences(unit: str, seed: int, *, with_icc: bool = False) -> Iterator[str]:
+    if unit != "image":
+        yield f"Means were taken within each {unit} first, so that every {unit} counted once."
     yield (
-        f"The 95% confidence intervals are percentile bootstrap intervals for means ({RESAMPLES:,} resamples, seed "
-        f"{options['seed']}, given from {FEWEST_FOR_BOOTSTRAP} {units}, with Poisson weights from "
-        f"{FEWEST_FOR_POISSON}) and Wilson intervals for shares of independent {units}."
+        f"The 95% confidence intervals are from a percentile bootstrap of whole {unit}s ({RESAMPLES:,} resamples, "
+        f"seed {seed}; given from {FEWEST_FOR_BOOTSTRAP} {unit}s whose values differ, with Poisson weights from "
+        f"{FEWEST_FOR_POISSON})."
     )
+    yield f"A share has Wilson's interval instead if no {unit} gave several observations, or if it is 0 or 1."
+    if with_icc:
+        yield f"The ICC has McGraw and Wong's F interval{f' if no {unit} gave several' * (unit != 'image')}."

@@ -24,6 +24,21 @@ class LabelResults:
     name: str
     tables: Mapping[str, Table]  # this label's rows; a table without any is absent
     image: str  # what a row of cases.csv is: an image or a slice
+    unit: str  # what is independent: an image, a scan or a subject
+
+    @property
+    def averaging(self) -> str:
+        """For a table's note, which must explain why 2 of 6 images need not be a share of 0.333."""
+        return f" Means are taken within each {self.unit} first." * (self.unit != "image")
+
+    @property
+    def n_counts(self) -> str:
+        """What the n of a mean counts in summary.csv."""
+        return "subjects" if self.unit == "subject" else f"{self.image}s"
+
+    @property
+    def averaging_and_n(self) -> str:
+        return self.averaging and f"{self.averaging} Their n counts {self.n_counts}."
 
     def rows(self, table: str) -> list[Row]:
         return list(rows_of(self.tables.get(table, {})))
@@ -61,10 +76,10 @@ class LabelResults:
         return np.inf if mean is None else float(mean)
 
 
-def by_label(tables: Mapping[str, Table], labels: Sequence[str], image: str = "image") -> list[LabelResults]:
+def by_label(tables: Mapping[str, Table], labels: Sequence[str], image: str, unit: str) -> list[LabelResults]:
     split = {name: split_by(table, "label") for name, table in tables.items()}
     return [
-        LabelResults(label, {name: parts[label] for name, parts in split.items() if label in parts}, image)
+        LabelResults(label, {name: parts[label] for name, parts in split.items() if label in parts}, image, unit)
         for label in labels
     ]
 

@@ -11,7 +11,7 @@ _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|$~^@&]")
 _LATEX = str.maketrans(
     {letter: rf"\{letter}" for letter in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "≥": r"$\geq$", "≤": r"$\leq$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "≥": r"$\geq$", "≤": r"$\leq$", "\N{MINUS SIGN}": "$-$"}
     # In braces, so that neither a line's end nor a rule takes them as its option.
     | {letter: f"{{{letter}}}" for letter in "[]*"}
 )
@@ -57,7 +57,8 @@ def markdown_table(sheet: Sheet) -> str:
 
 def latex_table(sheet: Sheet) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"-(?=-)", "-{}", printable(text).translate(_LATEX))
+        signed = re.sub(r"(?<![^\s(\[])-(?=\d)", "\N{MINUS SIGN}", printable(text))
+        return re.sub(r"-(?=-)", "-{}", signed.translate(_LATEX))
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(map(escaped, cells)) + r" \\"
@@ -72,9 +73,10 @@ def latex_table(sheet: Sheet) -> str:
         lines = [r"{\footnotesize", rf"\begin{{longtable}}{{{columns}}}", rf"{caption} \\"]
         lines += [*head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}"]
     else:
-        packages = "booktabs"
-        lines = [r"\begin{table}", r"\centering\footnotesize", caption, rf"\begin{{tabular}}{{{columns}}}"]
-        lines += [*head, *body, r"\end{tabular}", r"\end{table}"]
+        packages = "booktabs,graphicx"
+        shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"  # only if it is too wide
+        lines = [r"\begin{table}", r"\centering\footnotesize", caption, shrunk, rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [*head, *body, r"\end{tabular}}", r"\end{table}"]
     needs = rf"% Needs \usepackage{{{packages}}}. Names in other scripts than Latin need XeLaTeX or LuaLaTeX."
     return "\n".join([needs, *lines]) + "\n"
 

@@ -112,6 +112,7 @@ def test_methods_follow_the_settings_and_the_checklist_the_metrics(cli, tmp_path
     for words in (
         *("6-connected", "IoU of at least 0.25", "within 2.5 mm", "set to 90 mm", "seed 7", "joined into one label"),
         *("1 case had no usable prediction and was excluded", "In 1 case, the prediction was resampled"),
+        "reference masks of 7 of 8 cases",
         "HD99 was the larger of the two directed percentiles",
         "not met Give precision and recall",
     ):
@@ -215,15 +216,49 @@ def test_probabilities_groups_and_visits_add_their_plots(cli, tmp_path):
     assert cli("report", tmp_path).status == 0
     report = Report(tmp_path)
     assert {"ROC curve", "FROC curve", "Calibration", "Subgroups: site", "Change between visits"} <= set(report.plots)
-    assert "whole subjects were resampled" in report.text("methods")
+    for words in ("bootstrap of whole subjects", "highest predicted value", "Obuchowski"):
+        assert words in report.text("methods")
+    assert "Means are taken within each subject first" in report.text("result")
+
+
+def test_the_bland_altman_bias_lies_midway_between_its_limits_whatever_the_subjects(cli, tmp_path):
+    graded_cohort(tmp_path)
+    rows = (f"{it},{'many' if it > 'found_0' else it}" for it in (it.name[:-7] for it in (tmp_path / "ref").iterdir()))
+    (tmp_path / "who.csv").write_text("\n".join(["case,who", *rows]))
+    evaluate(cli, tmp_path, "--metadata", tmp_path / "who.csv", "--subject", "who", "--metrics", "volume", "--report")
+    report = Report(tmp_path / "out")
+    errors_ml = (np.array([0, 2, 4, 6, 8]) - 8) * 30 * 0.003
+    assert f"{errors_ml.mean():.2f}" in report.plots["Volume agreement (Bland-Altman)"]
+    assert report.table("Result")["Volume bias, mL"][0] == f"{(errors_ml[0] + errors_ml[1:].mean()) / 2:.2f}"
+
+
+def test_pictures_without_a_size_are_not_said_to_have_distances_or_volumes(cli, tmp_path):
+    for side, width in (("ref", 8), ("pred", 4)):
+        (tmp_path / side).mkdir()
+        pixels = np.zeros((12, 20), np.uint8)
+        pixels[2:6, 2 : 2 + width] = 1
+        Image.fromarray(pixels).save(tmp_path / side / "a.png")
+    assert evaluate(cli, tmp_path, "--connectivity", 6, "--report").status == 0
+    report = Report(tmp_path / "out")
+    methods = (tmp_path / "out" / "paper" / "methods.md").read_text("utf-8")
+    assert "4-connected" in methods
+    for words in ("HD95", "Volume bias", "istances", "mL"):
+        assert words not in methods + report.text("result") + report.text("listing").partition("{")[0]
+
+
+def test_a_metric_that_was_asked_for_by_name_is_in_the_main_table(cli, tmp_path):
+    graded_cohort(tmp_path)
+    evaluate(cli, tmp_path, "--metrics", "overlap,volume,surface,hd99_mm", "--report")
+    assert "hd99_mm" in Report(tmp_path / "out").table("Result")
 
 
 def test_slices_are_counted_as_slices(cli, tmp_path):
     graded_cohort(tmp_path)
-    assert evaluate(cli, tmp_path, "--slices", "axial", "--metrics", "dice", "--report").status == 0
+    assert evaluate(cli, tmp_path, "--slices", "axial", "--metrics", "dice,lesion_f1", "--report").status == 0
     report = Report(tmp_path / "out")
-    assert report.table("Result")["Metric"][0] == "Lesioned slices n = 25, from 5 subjects"
-    assert "The unit of analysis was the axial slice" in report.text("methods")
+    assert report.table("Result")["Metric"][0] == "Lesioned slices n = 25, from 5 scans"
+    for words in ("The unit of analysis was the axial slice", "8-connected", "bootstrap of whole scans"):
+        assert words in report.text("methods")
     assert len(report.rows) == 8 * 12
 
 

@@ -47,12 +47,22 @@ def test_names_stay_text_in_latex_and_markdown(out):
     assert "<" not in (out / "paper" / "methods.md").read_text("utf-8")
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_latex_takes_minus_signs_and_fits_a_wide_table_on_the_page(tmp_path):
+    row = [Cell("a-1 \N{MINUS SIGN} b"), *[Cell("-0.198", "[-0.417, -0.026]")] * 8]
+    table = latex_table(Sheet("Differences", [Cell("x")] * 9, [row]))
+    assert "a-1 $-$ b & $-$0.198 {[}$-$0.417, $-$0.026{]}" in table
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{start}\n{table}\\end{{document}}", "utf-8")
+    assert b"Overfull" not in subprocess.check_output(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path)
+
+
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
 @pytest.mark.parametrize("repeats", [1, 20])
 def test_latex_prints_the_names_as_they_are(tmp_path, repeats):
     names = [r"\input{x}$x$", "[5%]&#--", "*<a|b>"]
     sheet = Sheet(names[0], [Cell("Label"), Cell("n", "all")], [[Cell(it), Cell("1")] for it in names] * repeats)
-    start = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
     (tmp_path / "t.tex").write_text(f"{start}\n{latex_table(sheet)}\\end{{document}}", "utf-8")
     subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True)
     printed = subprocess.check_output(["pdftotext", "-layout", "t.pdf", "-"], cwd=tmp_path, text=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.report_support import Report
-from tests.support import boxes, save
+from tests.support import ROOT, boxes, save
 
 s = np.s_
 CASES = [f"patient{n}" for n in range(8)]
@@ -34,6 +34,31 @@ def test_a_comparison_shows_differences_and_ranks_and_no_folder(cli, tmp_path):
     assert str(tmp_path) not in report.html
     assert cli("report", tmp_path / "out").status == 0
     assert Report(tmp_path / "out").html == report.html
+
+
+def test_a_comparison_discloses_missing_predictions_and_claims_no_resampled_ranks_of_too_few(cli, tmp_path):
+    for name, width in (("ref", 6), ("full", 5), ("gappy", 4)):
+        masks(tmp_path / name, lambda n, width=width: width)
+        for case in CASES[3 if name == "gappy" else 4 :]:
+            (tmp_path / name / f"{case}.nii.gz").unlink()
+    results = [tmp_path / "results" / name for name in ("full", "gappy")]
+    for out in results:
+        options = ["--missing", "worst", "--metrics", "dice", "--slices", "axial"]
+        cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / out.name, "-o", out, *options)
+    assert cli("compare", *results, "-o", tmp_path / "out", "--report", "--hide-names").status == 0
+    report = Report(tmp_path / "out")
+    methods = report.text("methods")
+    assert "Cases for which gappy had no usable prediction were scored as empty" in methods
+    assert "ranked by their means." in methods
+    assert "A small sample of 4 lesioned scans: means have no interval." in report.notices("caution")
+
+
+def test_raters_disclose_missing_and_resampled_masks(cli, tmp_path):
+    data = ROOT / "sample_data"
+    raters = [data / "raters" / name for name in "abc"]
+    assert cli("raters", *raters, "-p", data / "pred", "-o", tmp_path, "--report").status == 0
+    for words in ("in 18 cases", "were resampled", "had no vote"):
+        assert words in Report(tmp_path).text("methods")
 
 
 def test_raters(cli, tmp_path):

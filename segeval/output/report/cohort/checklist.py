@@ -10,13 +10,15 @@ _SIMILAR_SIZE_RATIO = 10
 
 
 def checklist(results: Results) -> list[Check]:
-    metrics, labels, image = results.units, results.labels, results.image
+    metrics, labels, image = results.metrics, results.labels, results.image
     missing, resampled = results.cases_where("status", "missing"), results.cases_where("alignment", "resampled")
     excluded = len(missing) if results.cohort.settings.missing == "skip" else 0
     counts = f"{labels[0].lesioned.sum():,} lesioned and {labels[0].lesion_free.sum():,} lesion-free {image}s."
     has_values = {name for name in metrics if any(it.summary[name]["lesioned"] is not None for it in labels)}
     spatial = [title(it.name).partition(",")[0] for it in results.cohort.metrics if it.family == "surface"]
     has_sizes = any(np.isfinite(label.column("value", "strata")).any() for label in labels)
+
+    table = "the table" if len(labels) == 1 else "each label's own table"
 
     def computed(rule: str, is_met: object, evidence: str, family: str) -> Check:
         if is_met:
@@ -41,9 +43,9 @@ def checklist(results: Results) -> list[Check]:
             "met",
             f"Cases: {excluded:,} excluded, {len(missing):,} with no prediction, {len(resampled):,} resampled.",
         ),
-        computed("Give precision and recall.", {"precision", "recall"} <= set(metrics), "In the table.", "overlap"),
+        computed("Give precision and recall.", {"precision", "recall"} <= set(metrics), f"In {table}.", "overlap"),
         Check("Never call Dice accuracy.", "met", "This report does not. Check your own text too."),
-        computed("Show lesion sizes, and stratify by them.", has_sizes, "In the plots and the size table.", "volume"),
+        computed("Show lesion sizes, and stratify by them.", has_sizes, "In lesions.csv and strata.csv.", "volume"),
         computed(
             "Score detection lesion by lesion.",
             has_values & {"lesion_f1", "lesion_recall"},

@@ -3,7 +3,7 @@
 import numpy as np
 
 from segeval.errors import counted
-from segeval.output.report.cells import estimate
+from segeval.output.report.cells import row_estimate
 from segeval.output.report.charts import Scale, Series, XYChart
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import VERMILION
@@ -20,7 +20,7 @@ def _roc(label: LabelResults) -> Plot | None:
         return None
     scales = Scale("1 \N{MINUS SIGN} specificity", "score"), Scale("Sensitivity", "score")
     series = [Series(np.r_[0, x, 1], np.r_[0, y, 1], style="line")]
-    caption = f"Whether the highest confidence in each {label.image} tells lesioned from lesion-free."
+    caption = f"Whether the highest predicted value in each {label.image} tells lesioned from lesion-free."
     chart = XYChart(*scales, _both_groups(label), series, diagonal=True)
     return Plot("roc", "ROC curve", caption + _quoted(label, "auroc", "AUROC"), chart)
 
@@ -70,5 +70,4 @@ def _both_groups(label: LabelResults) -> str:
 def _quoted(label: LabelResults, statistic: str, title: str) -> str:
     if label.statistic(statistic) is None:
         return ""
-    row = label.statistics[statistic]
-    return f" {title}: {' '.join(estimate(row['value'], row['ci_low'], row['ci_high'])).strip()}."
+    return f" {title}: {' '.join(row_estimate(label.statistics[statistic])).strip()}."

@@ -4,20 +4,33 @@ from collections.abc import Iterator
 
 from segeval.errors import counted
 from segeval.output.report.cohort.results import Results
-from segeval.output.report.definitions import input_sentences, interval_sentences, metric_sentences
+from segeval.output.report.definitions import (
+    MISSING_FATES,
+    in_plane_sentence,
+    input_sentences,
+    interval_sentences,
+    metric_sentences,
+    resampling_words,
+)
+from segeval.output.terminal import unit_of
 
 
 def methods_paragraph(results: Results) -> str:
     settings, run = results.cohort.settings, results.run
     version = run.get("scored_with", run["versions"])["segeval"]
     cases = counted(len(results.cohort.records), "case")
+    if settings.missing == "skip" and (skipped := results.cases_where("status", "missing")):
+        cases = f"{len(results.cohort.records) - len(skipped):,} of {cases}"
+    formats = {it.get("format") for record in results.cohort.records for it in record.inputs.values()}
     sentences = [
         f"Predicted masks were compared with the reference masks of {cases} using segeval {version}.",
         *input_sentences(settings, with_roi=any("roi" in record.inputs for record in results.cohort.records)),
+        *["Contours were filled with the voxels whose centres lay inside or on them."] * ("dicom.rtstruct" in formats),
         *_geometry(results),
         *_exclusions(results),
         _groups(results),
-        *metric_sentences(settings, set(results.units)),
+        *metric_sentences(settings, set(results.metrics)),
+        *[in_plane_sentence(settings)] * bool(settings.slices or "picture" in formats),
         *_statistics(results),
     ]
     return " ".join(sentences)
@@ -29,10 +42,10 @@ def _geometry(results: Results) -> Iterator[str]:
         yield "Voxels were compared by index on the reference's grid, without regard to the predictions' headers."
         return
     if resampled := results.cases_where("alignment", "resampled"):
-        how = "nearest neighbour" if settings.threshold is None else "linearly, before thresholding"
-        yield f"In {counted(len(resampled), 'case')}, the prediction was resampled onto the reference grid ({how})."
+        cases, how = counted(len(resampled), "case"), resampling_words(settings)
+        yield f"In {cases}, the prediction was resampled onto the reference grid ({how})."
     else:
-        yield "No mask was resampled."
+        yield "No prediction was resampled onto the reference grid."
     if any(results.cohort.cases["pred_outside_ml"]):
         fate = "counted as false positives" if settings.outside == "count" else "were left out"
         yield f"Predicted voxels beyond the reference's field of view {fate}."
@@ -41,7 +54,7 @@ def _geometry(results: Results) -> Iterator[str]:
 def _exclusions(results: Results) -> Iterator[str]:
     missing, rule = results.cases_where("status", "missing"), results.cohort.settings.missing
     if missing:
-        fate = {"skip": "excluded", "worst": "scored as empty and never counted as clean"}.get(rule, "scored as empty")
+        fate = MISSING_FATES[rule]
         yield f"{counted(len(missing), 'case')} had no usable prediction and {'were' if missing[1:] else 'was'} {fate}."
     if not missing or rule != "skip":
         yield "No case was excluded."
@@ -59,13 +72,17 @@ def _groups(results: Results) -> str:
 
 
 def _statistics(results: Results) -> Iterator[str]:
-    options = results.run["statistics"]
+    image, unit = results.image, results.unit
     statistics = {name for label in results.labels for name in label.statistics if label.statistic(name) is not None}
-    yield "Values are means" + ", and distances are medians with quartiles" * ("mm" in results.units.values()) + "."
-    yield from interval_sentences(options, "scans" if results.image == "slice" else "images")
+    medians = f", and distances are medians with quartiles{' of the means by subject' * (unit == 'subject')}"
+    yield f"Values are means{medians * any(unit_of(it) == 'mm' for it in results.metrics)}."
     if "loa_low_ml" in statistics:
-        yield "Volume agreement in lesioned images was described by Bland-Altman 95% limits and ICC(A,1)."
+        yield f"Volume agreement in lesioned {image}s was described by Bland-Altman 95% limits and ICC(A,1)."
+    yield from interval_sentences(unit, results.run["statistics"]["seed"], with_icc="icc" in statistics)
+    if unit != "image":
+        yield f"Counts, pooled lesion rates, limits of agreement, ICC and ROC curves used each {image} or lesion."
     if "auroc" in statistics:
-        yield "AUROC used each image's highest lesion confidence, with DeLong's interval."
+        form = "" if unit == "image" else " in Obuchowski's form for clustered data"
+        yield f"AUROC ranked the {image}s by their highest predicted value, with DeLong's interval{form}."
     if protocol := results.cohort.settings.protocol:
         yield f"The {protocol} protocol's own scores were computed separately, under its own rules."

@@ -51,7 +51,7 @@ def label_notices(label: LabelResults) -> list[Notice]:
     if lost := int(np.nansum(label.column("lesion_fn"))):
         total = counted(lost + int(np.nansum(label.column("lesion_tp"))), "reference lesion")
         notices += [Notice("caution", f"Not detected: {lost:,} of {total}.")] * ("lesion_tp" in label.tables["cases"])
-    notices += small_sample(sample_size(label), f"lesioned {'subject' if 'subjects' in label.summary else image}")
+    notices += small_sample(sample_size(label), f"lesioned {label.unit if label.summary else image}")
     if not lesioned:
         notices.append(Notice("caution", f"No {image} is lesioned, so there is no Dice."))
     if not free:

@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from segeval.errors import counted
-from segeval.output.report.charts import Scale, Series, XYChart
+from segeval.output.report.charts import Scale, scatter
 from segeval.output.report.cohort.checklist import checklist
 from segeval.output.report.cohort.choosing import REQUESTED
 from segeval.output.report.cohort.methods import methods_paragraph
 from segeval.output.report.cohort.notices import cohort_notices, label_notices, overview_notices
-from segeval.output.report.cohort.plots import DICE, dice_intervals, label_plots
+from segeval.output.report.cohort.plots import dice_intervals, label_plots
 from segeval.output.report.cohort.results import Results
 from segeval.output.report.cohort.revisiting import Revisit
 from segeval.output.report.cohort.sheets import case_listing, cohort_sheets, detail_sheets, main_sheet, overview_sheet
 from segeval.output.report.content import Overlay, Page, Panel, Plot, Sheet
+from segeval.output.report.drawing import floats
 from segeval.output.report.labels import FEW_LABELS, MOST_PANELS, LabelResults, labels_to_plot, why_unplotted
 from segeval.output.report.overlays import overlay_plot
 from segeval.output.report.paper import file_names
@@ -61,7 +62,7 @@ def _label_panel(label: LabelResults, results: Results, ending: str, *, is_plott
     if results.has_summary:
         sheet = main_sheet(label, results, f"table{ending}")
         panel.headline = [sheet if is_plotted else replace(sheet, name=None)]
-        panel.details = detail_sheets(label, results, ending) if is_plotted else []
+        panel.details = detail_sheets(label, ending) if is_plotted else []
     else:
         panel.headline = [_NO_SUMMARY]
     if not is_plotted:
@@ -76,10 +77,12 @@ def _label_panel(label: LabelResults, results: Results, ending: str, *, is_plott
 def _overview(results: Results, revisit: Revisit) -> Panel:
     panel = Panel(None, notices=overview_notices(results))
     panel.headline = [overview_sheet(results)] if results.has_summary else [_NO_SUMMARY]
-    if results.has_summary and "dice" in results.units:
+    if results.has_summary and "dice" in results.metrics:
         rows = (label.summary["dice"] for label in sorted(results.labels, key=lambda it: it.mean_dice))
         table = from_rows(COLUMNS, rows)
-        panel.plots.append(dice_intervals("dice-by-label", "Dice by label, worst first", table, "label", results.image))
+        panel.plots.append(
+            dice_intervals("dice-by-label", "Dice by label, worst first", table, "label", results.labels[0])
+        )
     panel.plots += _labels_by_volume(results)
     panel.about_plots = "Choose a label at the top for its own table, plots and overlays."
     worst: dict[str, Overlay] = {}
@@ -95,15 +98,12 @@ def _overview(results: Results, revisit: Revisit) -> Panel:
 
 
 def _labels_by_volume(results: Results) -> list[Plot]:
-    labels = [it for it in results.labels if it.mean_dice <= 1 and it.summary.get("ref_volume_ml", {}).get("lesioned")]
-    if len(labels) <= FEW_LABELS:
-        return []
-    volumes = np.array([label.summary["ref_volume_ml"]["lesioned"] for label in labels], np.float64)
-    series = [Series(volumes, np.array([label.mean_dice for label in labels]))]
-    scale = Scale("Mean reference volume, mL (log scale)", "log")
-    chart = XYChart(scale, DICE._replace(label="Mean Dice"), f"n = {counted(len(labels), 'label')}", series)
+    volumes = floats(it.summary.get("ref_volume_ml", {}).get("lesioned") for it in results.labels)
+    x = Scale("Mean reference volume, mL (log scale)", "log"), volumes
+    y = Scale("Mean Dice", "score"), floats(it.mean_dice for it in results.labels)
     caption = "A point for each label. Dice is harsher on small structures, so a mean over labels says little."
-    return [Plot("labels-by-volume", "Dice against the size of the structure", caption, chart)]
+    plot = scatter("labels-by-volume", "Dice against the size of the structure", caption, "label", x, y)
+    return [plot] if plot and np.isfinite(volumes).sum() > FEW_LABELS else []
 
 
 def _overlay_plots(name: str, overlays: Sequence[Overlay]) -> list[Plot]:

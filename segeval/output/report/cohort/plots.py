@@ -18,15 +18,17 @@ from segeval.output.report.charts import (
     Series,
     Stack,
     XYChart,
+    scatter,
 )
 from segeval.output.report.cohort.curves import curve_plots
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
 from segeval.output.report.histograms import size_chart
 from segeval.output.report.labels import LabelResults
+from segeval.stats.intervals import varies
 from segeval.stats.table import Table, rows_of
 
-DICE = Scale("Dice", "score")
+_DICE = Scale("Dice", "score")
 
 
 def label_plots(label: LabelResults, ending: str) -> list[Plot]:
@@ -54,7 +56,8 @@ def _dice_by_volume(label: LabelResults) -> Plot | None:
         Series(volume[found], dice[found]),
         Series(volume[missed], dice[missed], "Missed entirely", ORANGE, "x"),
     ]
-    chart = XYChart(Scale("Reference volume, mL (log scale)", "log"), DICE, _n(known.sum(), label), series)
+    count = f"n = {counted(int(known.sum()), f'lesioned {label.image}')}"
+    chart = XYChart(Scale("Reference volume, mL (log scale)", "log"), _DICE, count, series)
     caption = f"A point for each lesioned {label.image}. Dice is harsher on small targets, so read it with the volume."
     return Plot("dice-by-volume", "Dice against lesion volume", caption, chart)
 
@@ -81,18 +84,12 @@ def _percent(part: float, whole: float) -> str:
 
 
 def _precision_recall(label: LabelResults) -> Plot | None:
-    precision, recall = label.column("precision"), label.column("recall")
-    known = np.isfinite(precision + recall)
-    if not known.any():
-        return None
-    series = [Series(recall[known], precision[known])]
-    chart = XYChart(
-        Scale("Recall", "score"), Scale("Precision", "score"), _n(known.sum(), label), series, diagonal=True
-    )
+    x, y = ((Scale(name.capitalize(), "score"), label.column(name)) for name in ("recall", "precision"))
     caption = "Over voxels. Above the dotted line the prediction is too small, and below it too large."
-    if empty := int(label.lesioned.sum() - known.sum()):
+    if empty := int(np.isnan(y[1][label.lesioned]).sum()):
         caption += f" Not shown: {counted(empty, label.image)} with nothing predicted, where precision is undefined."
-    return Plot("precision-recall", "Precision against recall", caption, chart)
+    point = f"lesioned {label.image}"
+    return scatter("precision-recall", "Precision against recall", caption, point, x, y, diagonal=True)
 
 
 def _false_alarms(label: LabelResults) -> Plot | None:
@@ -118,40 +115,39 @@ def _false_alarms(label: LabelResults) -> Plot | None:
 
 
 def _bland_altman(label: LabelResults) -> Plot | None:
-    ref, pred = label.column("ref_volume_ml"), label.column("pred_volume_ml")
-    known = label.lesioned & np.isfinite(ref + pred)
-    if not known.any():
+    ref, pred = (label.column(name)[label.lesioned] for name in ("ref_volume_ml", "pred_volume_ml"))
+    if not np.isfinite(errors := pred - ref).any():
         return None
-    levels = [
-        Level(value, f"{text}\n{number(float(value), 'mL')}", name != "volume_bias_ml")
-        for name, text in (("volume_bias_ml", "bias"), ("loa_low_ml", "lower"), ("loa_high_ml", "upper"))
-        if (value := label.statistic(name)) is not None
-    ]
-    chart = XYChart(
-        Scale("Mean of the two volumes, mL"),
-        Scale("Predicted \N{MINUS SIGN} reference, mL"),
-        _n(known.sum(), label),
-        [Series((ref + pred)[known] / 2, (pred - ref)[known])],
-        levels if len({level.y for level in levels}) > 1 else levels[:1],
-    )
+    # The limits lie about the mean of the points, which differs from a table's mean by subject.
+    heights = {
+        "bias": float(np.nanmean(errors)),
+        "lower": label.statistic("loa_low_ml"),
+        "upper": label.statistic("loa_high_ml"),
+    }
+    levels = [Level(y, f"{it}\n{number(float(y), 'mL')}", it != "bias") for it, y in heights.items() if y is not None]
     caption = "The bias and its 95% limits of agreement." if len(levels) > 1 else "Too few for limits of agreement."
+    if label.unit != "image":
+        caption += f" Each {label.image} counts once here, whereas the table's bias counts each {label.unit} once."
     if (icc := label.statistic("icc")) is not None:
         caption += f" ICC(A,1) = {icc:.3f}."
-    return Plot("bland-altman", "Volume agreement (Bland-Altman)", caption, chart)
+    x = Scale("Mean of the two volumes, mL"), (ref + pred) / 2
+    y = Scale("Predicted \N{MINUS SIGN} reference, mL"), errors
+    title, point = "Volume agreement (Bland-Altman)", f"lesioned {label.image}"
+    return scatter("bland-altman", title, caption, point, x, y, levels=levels if varies(errors) else levels[:1])
 
 
 def _subgroups(label: LabelResults) -> Iterator[Plot]:
     dice_rows = split_by(label.tables.get("groups", {}), "metric").get("dice", {})
     for number_, (column, groups) in enumerate(split_by(dice_rows, "group_by").items(), 1):
-        yield dice_intervals(f"subgroups-{number_}", f"Subgroups: {column}", groups, "group", label.image)
+        yield dice_intervals(f"subgroups-{number_}", f"Subgroups: {column}", groups, "group", label)
 
 
-def dice_intervals(name: str, title: str, table: Table, column: str, image: str) -> Plot:
+def dice_intervals(name: str, title: str, table: Table, column: str, label: LabelResults) -> Plot:
     """From the `dice` rows of a summary, one for each value of a column."""
     rows = list(rows_of(table))
     shown = rows[:MOST_ROWS]
     series = [Estimates.of(shown, ("lesioned", "lesioned_ci_low", "lesioned_ci_high"))]
-    caption, scale, counts = f"Mean Dice of the lesioned {image}s", DICE, ["lesioned"]
+    caption, scale, counts = f"Mean Dice of the lesioned {label.image}s", _DICE, ["lesioned"]
     if any(row["lesion_free_n"] for row in shown):
         clean = Estimates.of(shown, ("lesion_free", "lesion_free_ci_low", "lesion_free_ci_high"))
         series = [series[0]._replace(label="Dice"), clean._replace(label="Share clean", color=VERMILION, marker="s")]
@@ -159,26 +155,18 @@ def dice_intervals(name: str, title: str, table: Table, column: str, image: str)
         scale, counts = Scale("Dice, or share clean", "score"), [*counts, "lesion_free"]
     chart = IntervalChart(
         scale,
-        "At the right, n: " + " / ".join(counts).replace("_", "-"),
+        f"At the right, n of {label.n_counts}: " + " / ".join(counts).replace("_", "-"),
         [row[column] or "(none)" for row in shown],
         [" / ".join(f"{row[f'{group}_n']:,}" for group in counts) for row in shown],
         series,
     )
-    caption += ", with 95% intervals where there are enough."
+    caption += ", with 95% intervals where there are enough." + label.averaging
     caption += f" These are the first {len(shown)} of {len(rows):,}." * (len(shown) < len(rows))
     return Plot(name, title, caption, chart, chart.inches)
 
 
 def _change(label: LabelResults) -> Plot | None:
-    ref, pred = (label.column(f"{side}_change_ml", "change") for side in ("ref", "pred"))
-    known = np.isfinite(ref + pred)
-    if not known.any():
-        return None
-    count = f"n = {counted(int(known.sum()), 'pair')} of visits"
-    scales = Scale("Reference change, mL"), Scale("Predicted change, mL")
-    chart = XYChart(*scales, count, [Series(ref[known], pred[known])], diagonal=True)
-    return Plot("change", "Change between visits", "On the dotted line, the change in volume is right.", chart)
-
-
-def _n(count: int, label: LabelResults) -> str:
-    return f"n = {counted(int(count), f'lesioned {label.image}')}"
+    x = Scale("Reference change, mL"), label.column("ref_change_ml", "change")
+    y = Scale("Predicted change, mL"), label.column("pred_change_ml", "change")
+    caption = "A point for each visit and the next. On the dotted line, the change in volume is right."
+    return scatter("change", "Change between visits", caption, "change", x, y, diagonal=True)

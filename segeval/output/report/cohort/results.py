@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from segeval.output.report.definitions import independent_unit
 from segeval.output.report.labels import LabelResults, by_label
 from segeval.stats.cohort import Cohort
 from segeval.stats.table import Table
@@ -24,15 +25,20 @@ class Results:
     def image(self) -> str:
         return "slice" if "slice" in self.cohort.cases else "image"
 
+    @property
+    def unit(self) -> str:
+        return independent_unit(self.run["statistics"], self.cohort.settings)
+
     @cached_property
-    def units(self) -> dict[str, str]:
-        """Of each metric that was computed."""
-        return {metric.name: metric.unit for metric in self.cohort.metrics}
+    def metrics(self) -> list[str]:
+        """Those that have a value somewhere. Pictures without a pixel size have no distance or volume."""
+        cases = self.cohort.cases
+        return [it.name for it in self.cohort.metrics if any(value is not None for value in cases[it.name])]
 
     @cached_property
     def labels(self) -> list[LabelResults]:
         tables = {**self.tables, "cases": self.cohort.cases, "lesions": self.cohort.lesions}
-        return by_label(tables, self.cohort.labels, self.image)
+        return by_label(tables, self.cohort.labels, self.image, self.unit)
 
     def cases_where(self, attribute: str, value: str) -> list[str]:
         return [record.case for record in self.cohort.records if getattr(record, attribute) == value]

@@ -1,17 +1,18 @@
 """Methods side by side: their ranks, and their paired differences."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from segeval.errors import counted, listing
-from segeval.output.report.cells import NONE, Row, count_cell, estimate, small_sample
+from segeval.output.report.cells import NONE, Row, count_cell, estimate, header, in_words, row_estimate, small_sample
 from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Sheet
-from segeval.output.report.definitions import input_sentences, interval_sentences, metric_sentences
+from segeval.output.report.definitions import MISSING_FATES, in_plane_sentence, input_sentences, metric_sentences
 from segeval.output.report.labels import LabelResults
 from segeval.output.report.studies.comparison_plots import comparison_plots, first_rankings, measure
-from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.report.studies.study import Study, in_order
 from segeval.output.terminal import unit_of
 from segeval.stats.comparison import ALPHA
 from segeval.stats.resampling import RESAMPLES
@@ -26,7 +27,7 @@ _TESTS = {
 
 
 def comparison_page(study: Study) -> Page:
-    facts = [counted(len(study.names), "method"), counted(study.run["counts"]["cases"], "case")]
+    facts = [counted(len(study.names), "method"), study.case_count]
     study.notices.append(
         Notice("info", "All methods were scored on identical references, with the same metric settings.")
     )
@@ -43,7 +44,7 @@ def comparison_page(study: Study) -> Page:
 
 def _panel(study: Study, label: LabelResults) -> Panel:
     tests = label.rows("comparison")
-    panel = Panel(label.name, [_ranks(study, label)], _verdicts(tests))
+    panel = Panel(label.name, [_ranks(study, label)] * bool(label.rows("ranks")), _verdicts(label, tests))
     differences = _differences(study, tests, "Paired differences")
     if len(tests) <= _MOST_TESTS_IN_THE_HEADLINE:
         panel.headline.append(differences)
@@ -65,9 +66,9 @@ def _ranks(study: Study, label: LabelResults) -> Sheet:
         ]
         for it in ranking:
             spread = f"[{it['rank_low']}, {it['rank_high']}]" if it["rank_low"] is not None else ""
-            value = estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"]))
+            value = row_estimate(it, unit_of(it["metric"]))
             rows[it["method"]] += [value, Cell(str(it["rank"]), spread)]
-    note = "Mean [95% interval], and rank [the range of 95% of the resamples]."
+    note = "Mean [95% interval], and rank [the range of 95% of the resamples]." + label.averaging_and_n
     return Sheet(study.heading("Ranking", label), titles, list(rows.values()), note, "table")
 
 
@@ -92,14 +93,14 @@ def _differences(study: Study, tests: Sequence[Row], title: str) -> Sheet:
     note = f"{study.names[0]} minus {study.names[1]}. " * is_pair
     note += f"Mean [95% interval, uncorrected]. Better: p < {ALPHA} after Holm's correction for {_test_count(study)}."
     note += " Not judged: defined on different images for the two." * any(not it["same_cases"] for it in tests)
-    return Sheet(title, titles, rows, note, "table-differences", 1 if is_pair else 2)
+    return Sheet(title, titles, rows, note + study.labels[0].averaging_and_n, "table-differences", 1 if is_pair else 2)
 
 
 def _test_count(study: Study) -> str:
     return counted(sum(p is not None for p in study.tables["comparison"]["p"]), "test")
 
 
-def _verdicts(tests: Sequence[Row]) -> list[Notice]:
+def _verdicts(label: LabelResults, tests: Sequence[Row]) -> list[Notice]:
     wins: dict[str, dict[str, None]] = {}
     for it in tests:
         if it["better"]:
@@ -107,20 +108,22 @@ def _verdicts(tests: Sequence[Row]) -> list[Notice]:
             wins.setdefault(f"{it['better']} is better than {loser}", {})[measure(it)] = None
     texts = [f"{pair} in: {'; '.join(measures)}." for pair, measures in wins.items()]
     texts = texts if len(texts) <= 4 else [f"In at least one measure, {listing(wins, 4)}."]
-    texts.append(
-        f"{'Otherwise, the' if wins else 'The'} methods cannot be told apart. They may still differ: see the intervals."
-    )
-    sizes = [it["n"] for it in tests if it["group"] == "lesioned"]
-    return [*(Notice("info", text) for text in texts), *small_sample(max(sizes, default=0), "lesioned image")]
+    if any(it["p"] is not None and it["same_cases"] and not it["better"] for it in tests):
+        where = "In the other measures that were judged" if wins else "In the measures that were judged"
+        texts.append(f"{where}, no difference was shown. There may still be one: see the intervals.")
+    elif not wins:
+        texts.append("No difference could be judged.")
+    size = max((it["n"] for it in tests if it["group"] == "lesioned"), default=0)
+    if label.unit == "scan":  # n counts slices, which are not independent
+        size = len({it["case"] for it in label.rows("scores") if it["lesioned"]})
+    return [*(Notice("info", text) for text in texts), *small_sample(size, f"lesioned {label.unit}")]
 
 
 def _overview(study: Study) -> Sheet:
     rows, titles = [], set[str]()
     for label in study.labels:
         ranking = next((own for own in first_rankings(label) if own[0]["group"] == "lesioned"), [])
-        values = {
-            it["method"]: estimate(it["value"], it["ci_low"], it["ci_high"], unit_of(it["metric"])) for it in ranking
-        }
+        values = {it["method"]: row_estimate(it, unit_of(it["metric"])) for it in ranking}
         titles.update(map(measure, ranking))
         decided = sum(bool(it["better"]) for it in label.rows("comparison"))
         size = count_cell(ranking[0]["n"] if ranking else 0)
@@ -154,17 +157,30 @@ def _cases(study: Study) -> Listing:
 
 def _methods(study: Study) -> list[str]:
     comparison, thresholds = study.tables["comparison"], study.run["thresholds"]
-    used = "; ".join(text for name, text in _TESTS.items() if name in comparison["test"])
+    made = {test for test, p in zip(comparison["test"], comparison["p"], strict=True) if p is not None}
+    used = "; ".join(text for name, text in _TESTS.items() if name in made)
     settings = replace(study.settings, threshold=None)
     own = [f"{it:g} for {name}" for name, it in zip(study.names, thresholds.values(), strict=True) if it is not None]
+    ranks = study.tables["ranks"]["rank_low"]
+    again = f", and again in each of {RESAMPLES:,} resamples" * any(it is not None for it in ranks)
     return [
-        f"The methods {listing(study.names, 100)} were scored on the same references of "
-        f"{counted(study.run['counts']['cases'], 'case')} and compared using {study.version}.",
+        f"The methods {in_words(study.names)} were scored on the same references of "
+        f"{study.case_count} and compared using {study.version}.",
         *input_sentences(settings),
-        *([f"Predicted values were foreground above {listing(own, 100)}."] if own else []),
+        *([f"Predicted values were foreground above {in_words(own)}."] if own else []),
+        *_missing(study),
         f"Lesioned and lesion-free {'slices' if settings.slices else 'images'} were compared apart.",
         *metric_sentences(settings, set(comparison["metric"])),
-        *interval_sentences(study.run["statistics"], "scans" if settings.slices else "images"),
-        f"Mean paired differences were tested ({used}), with Holm's correction over all {_test_count(study)}.",
-        f"Methods were ranked by their means, and again in each of {RESAMPLES:,} resamples.",
+        *[in_plane_sentence(settings)] * bool(settings.slices),
+        *study.intervals(),
+        *[f"Paired differences were tested ({used}), with Holm's correction over {_test_count(study)}."] * bool(used),
+        *[f"Methods were ranked by their means{again}."] * bool(ranks),
     ]
+
+
+def _missing(study: Study) -> Iterator[str]:
+    """run.json has each method's own rule only in its notes."""
+    for stored, name in zip(study.run["methods"], study.names, strict=True):
+        for note in study.run["notes"]:
+            if rule := re.match(rf"{re.escape(stored)} has no prediction \(--missing (\w+)\)", note):
+                yield f"Cases for which {name} had no usable prediction were {MISSING_FATES[rule[1]]}."

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from segeval.errors import counted
 from segeval.output.report.cells import Row, split_by, title
-from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, Series, XYChart
+from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, scatter
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import floats, shortened
 from segeval.output.report.labels import LabelResults
@@ -58,12 +57,12 @@ def _cases(label: LabelResults, ranking: list[Row]) -> Plot | None:
     metric, names = ranking[0]["metric"], [it["method"] for it in ranking[:2]]
     scores = split_by(label.tables["scores"], "method")
     y, x = (floats(scores[name][metric]) for name in names)
-    known = np.isfinite(x + y) & (floats(scores[names[0]]["lesioned"]) == 1)
-    is_score = not unit_of(metric) and ((x[known] >= 0) & (np.maximum(x, y)[known] <= 1) & (y[known] >= 0)).all()
-    scales = [Scale(f"{title(metric)}: {shortened(name)}", "score" if is_score else "linear") for name in names]
-    count = f"n = {counted(int(known.sum()), 'lesioned slice' if 'slice' in scores[names[0]] else 'lesioned image')}"
-    chart = XYChart(scales[1], scales[0], count, [Series(x[known], y[known])], diagonal=True)
-    return Plot("paired-cases", "The best two, case by case", "On the dotted line, they score the same.", chart)
+    lesioned = floats(scores[names[0]]["lesioned"]) == 1
+    x, y = x[lesioned], y[lesioned]
+    is_score = not unit_of(metric) and not ((np.fmin(x, y) < 0) | (np.fmax(x, y) > 1)).any()
+    up, across = (Scale(f"{title(metric)}: {shortened(it)}", "score" if is_score else "linear") for it in names)
+    heading, caption = "The best two, case by case", "On the dotted line, they score the same."
+    return scatter("paired-cases", heading, caption, f"lesioned {label.image}", (across, x), (up, y), diagonal=True)
 
 
 def _stability(ranking: list[Row]) -> Plot | None:

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from segeval.errors import counted
-from segeval.output.report.cells import count_cell, estimate, small_sample, value_cell
-from segeval.output.report.charts import BarChart, Scale, Series, Stack, XYChart
+from segeval.output.report.cells import count_cell, estimate, header, small_sample, value_cell
+from segeval.output.report.charts import BarChart, Scale, Stack, scatter
 from segeval.output.report.content import Cell, Notice, Page, Panel, Plot, Sheet
-from segeval.output.report.definitions import input_sentences, interval_sentences, lesion_words
+from segeval.output.report.definitions import lesion_words, metric_sentences
 from segeval.output.report.drawing import BLUE, ORANGE, VERMILION
 from segeval.output.report.histograms import size_chart
 from segeval.output.report.labels import LabelResults
-from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.report.studies.study import Study, in_order
 from segeval.output.study_titles import EFFORT
 from segeval.stats.summary import GROUPS
 
@@ -29,7 +29,7 @@ def edits_page(study: Study) -> Page:
     columns |= {f"{kind}_edits": (kind.capitalize(), "") for kind in dict.fromkeys(study.tables["kinds"]["edit"])}
     return study.page(
         "Edits to automatic masks",
-        [counted(len(set(cases["case"])), "case"), counted(len(study.tables["edits"]["edit"]), "edit")],
+        [study.case_count, counted(len(study.tables["edits"]["edit"]), "edit")],
         partial(_panel, study),
         lambda label: [_kinds(label), _sizes(label), _effort(label)],
         partial(_overview, study),
@@ -53,7 +53,7 @@ def _panel(study: Study, label: LabelResults) -> Panel:
         Cell("Lesion-free images", f"n = {sizes[1]:,}"),
     ]
     rows = [[Cell(text), *(_cell(label, metric, group) for group in GROUPS)] for metric, (text, _) in _EFFORT.items()]
-    note = "Mean [95% interval]. An image is lesioned if its corrected mask has the label."
+    note = "Mean [95% interval]. An image is lesioned if its corrected mask has the label." + label.averaging
     sheets = [Sheet(study.heading("Effort", label), titles, rows, note, "table"), _kinds_sheet(study, label)]
     if rules := label.rows("rules"):
         rows = [
@@ -94,7 +94,7 @@ def _overview(study: Study) -> Sheet:
                 count_cell(label.summary["images"][group]),
                 *(_cell(label, it, group) for it in ("edits", "untouched")),
             ]
-    return Sheet("Effort by label", titles, rows, "Mean for an image [95% interval].")
+    return Sheet("Effort by label", titles, rows, "Mean for an image [95% interval]." + study.labels[0].averaging)
 
 
 def _kinds(label: LabelResults) -> Plot:
@@ -121,24 +121,23 @@ def _sizes(label: LabelResults) -> Plot | None:
 
 
 def _effort(label: LabelResults) -> Plot | None:
-    volume, edits = label.column("corrected_ml"), label.column("edits")
-    if not (known := volume > 0).any():
-        return None
-    scales = Scale("Corrected volume, mL (log scale)", "log"), Scale("Edits", "count")
-    chart = XYChart(
-        *scales, f"n = {counted(int(known.sum()), 'lesioned image')}", [Series(volume[known], edits[known])]
-    )
-    return Plot("edits-by-volume", "Edits against lesion volume", "A point for each lesioned image.", chart)
+    x = Scale("Corrected volume, mL (log scale)", "log"), label.column("corrected_ml")
+    y = Scale("Edits", "count"), label.column("edits")
+    caption = "A point for each lesioned image."
+    return scatter("edits-by-volume", "Edits against lesion volume", caption, "lesioned image", x, y)
 
 
 def _methods(study: Study) -> list[str]:
-    cases = counted(len(set(study.tables["cases"]["case"])), "case")
+    measured = {name for name in ("dice", "apl_mm") if any(it is not None for it in study.tables["cases"][name])}
     return [
-        f"The automatic masks of {cases} were compared with their corrected versions using {study.version}.",
-        *input_sentences(study.settings, with_roi=bool(study.run["settings"].get("roi"))),
+        f"The automatic masks of {study.case_count} were compared with their corrected versions using {study.version}.",
+        *study.inputs(),
+        *study.resampling("that of the corrected mask"),
         f"Lesions were {lesion_words(study.settings)}.",
         "Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' lesions overlap.",
         "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",
-        *interval_sentences(study.run["settings"]),
+        "The corrected mask was the reference, and the automatic one the prediction.",
+        *metric_sentences(study.settings, measured),
+        *study.intervals(),
         _OPTIMISTIC,
     ]

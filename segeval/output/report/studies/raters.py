@@ -2,16 +2,13 @@
 
 from functools import partial
 
-import numpy as np
-
-from segeval.errors import counted, listing
-from segeval.output.report.cells import NONE, Row, count_cell, estimate, small_sample
-from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, Series, XYChart
+from segeval.errors import counted
+from segeval.output.report.cells import NONE, Row, count_cell, header, in_words, row_estimate, small_sample
+from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, scatter
 from segeval.output.report.content import Cell, Notice, Page, Panel, Plot, Sheet
-from segeval.output.report.definitions import input_sentences, interval_sentences
 from segeval.output.report.drawing import shortened
 from segeval.output.report.labels import LabelResults
-from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.report.studies.study import Study, in_order
 from segeval.output.study_titles import AGREEMENT, VERDICTS
 
 _COLUMNS = {
@@ -31,7 +28,7 @@ def raters_page(study: Study) -> Page:
     worst_first = in_order(cases, [2 if dice is None else dice for dice in cases["dice"]])
     return study.page(
         "Agreement between raters",
-        [counted(len(study.names), "rater"), counted(len(set(cases["case"])), "case")],
+        [counted(len(study.names), "rater"), study.case_count],
         partial(_panel, study),
         lambda label: [_pairs(label), _dice_by_volume(label), _method(label)],
         partial(_overview, study),
@@ -47,7 +44,7 @@ def _statistics(label: LabelResults) -> dict[str, Row]:
 def _cell(row: Row) -> Cell:
     if row["statistic"].startswith("marked_by"):
         return count_cell(row["value"])
-    return estimate(row["value"], row["ci_low"], row["ci_high"], AGREEMENT[row["statistic"]][1])
+    return row_estimate(row, AGREEMENT[row["statistic"]][1])
 
 
 def _panel(study: Study, label: LabelResults) -> Panel:
@@ -55,9 +52,8 @@ def _panel(study: Study, label: LabelResults) -> Panel:
     rows = [
         [Cell(text), _cell(found[it]), count_cell(found[it]["n"])] for it, (text, _) in AGREEMENT.items() if it in found
     ]
-    sheet = Sheet(
-        study.heading("Agreement", label), header("Statistic", "Value [95% interval]", "Cases"), rows, name="table"
-    )
+    titles = header("Statistic", "Value [95% interval]", "Cases")
+    sheet = Sheet(study.heading("Agreement", label), titles, rows, label.averaging.strip(), "table")
     notices = small_sample(found["dice"]["n"], "marked case")
     if "within_rater_variation" in found:
         verdict, margin = found["within_rater_variation"]["value"], found["dice_margin"]["value"]
@@ -84,7 +80,7 @@ def _pairs(label: LabelResults) -> Plot | None:
         return None
     chart = IntervalChart(
         Scale("Dice", "score"),
-        "At the right, n: the cases that the first rater marked",
+        f"At the right, n: the {label.n_counts} that the first rater marked",
         [f"{shortened(it['rater_a'], 26)}, {shortened(it['rater_b'], 26)}" for it in rows],
         [f"{it['lesioned_n']:,}" for it in rows],
         [Estimates.of(rows, ("lesioned", "lesioned_ci_low", "lesioned_ci_high"))],
@@ -94,23 +90,17 @@ def _pairs(label: LabelResults) -> Plot | None:
 
 
 def _dice_by_volume(label: LabelResults) -> Plot | None:
-    volume, dice = label.column("mean_volume_ml"), label.column("dice")
-    if not (known := (volume > 0) & np.isfinite(dice)).any():
-        return None
-    scales = Scale("The raters' mean volume, mL (log scale)", "log"), Scale("Dice between raters", "score")
-    chart = XYChart(*scales, f"n = {counted(int(known.sum()), 'case')}", [Series(volume[known], dice[known])])
-    return Plot("dice-by-volume", "Agreement against volume", "Each case's mean over the pairs of raters.", chart)
+    x = Scale("The raters' mean volume, mL (log scale)", "log"), label.column("mean_volume_ml")
+    y = Scale("Dice between raters", "score"), label.column("dice")
+    caption = "Each case's mean over the pairs of raters."
+    return scatter("dice-by-volume", "Agreement against volume", caption, "case", x, y)
 
 
 def _method(label: LabelResults) -> Plot | None:
-    rater, method = label.column("left_out_rater_dice"), label.column("method_dice")
-    if not (known := np.isfinite(rater + method)).any():
-        return None
-    scales = Scale("A left-out rater's Dice", "score"), Scale("The method's Dice", "score")
-    count = f"n = {counted(int(known.sum()), 'case')}"
-    chart = XYChart(*scales, count, [Series(rater[known], method[known])], diagonal=True)
+    x = Scale("A left-out rater's Dice", "score"), label.column("left_out_rater_dice")
+    y = Scale("The method's Dice", "score"), label.column("method_dice")
     caption = "Both against the consensus of the other raters. Above the dotted line, the method is closer to it."
-    return Plot("method-and-raters", "The method beside the raters", caption, chart)
+    return scatter("method-and-raters", "The method beside the raters", caption, "case", x, y, diagonal=True)
 
 
 def _methods(study: Study) -> list[str]:
@@ -119,9 +109,12 @@ def _methods(study: Study) -> list[str]:
         "majority": f"the majority vote, with a tie as {options['ties']}",
         "staple": "estimated by STAPLE",
     }.get(options["consensus"], f"the {options['consensus']} of the masks")
+    is_incomplete = min(study.tables["cases"]["raters"]) < len(study.names)
     sentences = [
-        f"Agreement between the raters {listing(study.names, 100)} was measured using {study.version}.",
-        *input_sentences(study.settings, with_roi=bool(study.run["settings"].get("roi"))),
+        f"The raters {in_words(study.names)} were compared in {study.case_count} using {study.version}.",
+        *study.inputs(),
+        *study.resampling("that of the case's first rater"),
+        *["A rater who had no mask of a case had no vote in it."] * is_incomplete,
         "Dice = 2TP/(2TP+FP+FN) was averaged over each case's pairs of raters, leaving out pairs of empty masks.",
         "Agreement on the presence of a lesion is Fleiss' kappa, and on volume ICC(A,1).",
         f"The consensus was {consensus}.",
@@ -130,6 +123,6 @@ def _methods(study: Study) -> list[str]:
         margin = "the raters' own standard deviation" if options["margin"] is None else f"{options['margin']:g}"
         sentences.append(
             "The method and each left-out rater were scored against the same consensus of the other raters. The method "
-            f"was within the raters' variation if the interval of that difference lay above minus {margin}."
+            f"was within the raters' variation if the interval of that difference lay at or above minus {margin}."
         )
-    return [*sentences, *interval_sentences(options)]
+    return [*sentences, *study.intervals(with_icc=True)]

@@ -1,7 +1,7 @@
 """What the pages of the other commands share."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +12,8 @@ from segeval.options.report import PageOptions
 from segeval.options.scoring import Settings
 from segeval.output.console import printable
 from segeval.output.report.cells import listed, sentence, within_limit
-from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Plot, Sheet
+from segeval.output.report.content import Listing, Notice, Page, Panel, Plot, Sheet
+from segeval.output.report.definitions import independent_unit, input_sentences, interval_sentences
 from segeval.output.report.labels import MOST_PANELS, LabelResults, by_label, labels_to_plot, why_unplotted
 from segeval.output.report.paper import file_names
 from segeval.stats.table import Table
@@ -53,7 +54,32 @@ class Study:
 
     @cached_property
     def labels(self) -> list[LabelResults]:
-        return by_label(self.tables, self.run.get("labels") or list(dict.fromkeys(self.tables["scores"]["label"])))
+        names = self.run.get("labels") or list(dict.fromkeys(self.tables["scores"]["label"]))
+        return by_label(self.tables, names, "slice" if self.settings.slices else "image", self.unit)
+
+    @property
+    def statistics(self) -> Mapping[str, Any]:
+        """The options that hold the subjects and the seed."""
+        return dict(self.run.get("statistics", self.run["settings"]))
+
+    @property
+    def unit(self) -> str:
+        return independent_unit(self.statistics, self.settings)
+
+    @property
+    def case_count(self) -> str:
+        return counted(len({case for table in self.tables.values() for case in table.get("case", ())}), "case")
+
+    def inputs(self) -> Iterator[str]:
+        return input_sentences(self.settings, with_roi=bool(self.run["settings"].get("roi")))
+
+    def intervals(self, *, with_icc: bool = False) -> Iterator[str]:
+        return interval_sentences(self.unit, self.statistics["seed"], with_icc=with_icc)
+
+    def resampling(self, grid: str) -> list[str]:
+        happened = any("resampled onto the common grid" in note for note in self.run["notes"])
+        how = "by nearest neighbour, or linearly before any threshold"
+        return [f"Masks on another grid were resampled onto {grid} ({how})."] * happened
 
     @cached_property
     def settings(self) -> Settings:
@@ -137,10 +163,6 @@ def _notes(run: Mapping[str, Any], short: Mapping[str, str], *, hide: bool) -> l
         notes = [note.replace(path, name) for note in notes]
     names = (*run.get("methods", ()), *short.values())  # these keep their own first letter
     return [Notice("caution", f"{(it if it.startswith(names) else sentence(it)).rstrip('.')}.") for it in notes]
-
-
-def header(*titles: str) -> list[Cell]:
-    return list(map(Cell, titles))
 
 
 def in_order(table: Table, keys: Sequence[Any]) -> Table:

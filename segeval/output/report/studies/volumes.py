@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from segeval.errors import counted
-from segeval.output.report.cells import NONE, count_cell, value_cell
+from segeval.output.report.cells import NONE, count_cell, header, value_cell
 from segeval.output.report.charts import Scale, Series, XYChart
 from segeval.output.report.content import Cell, Notice, Page, Panel, Plot, Sheet
-from segeval.output.report.definitions import input_sentences, lesion_words
+from segeval.output.report.definitions import lesion_words
 from segeval.output.report.drawing import BLUE, VERMILION, floats
 from segeval.output.report.histograms import size_chart
 from segeval.output.report.labels import LabelResults
-from segeval.output.report.studies.study import Study, header, in_order
+from segeval.output.report.studies.study import Study, in_order
 
 _MOST_REVIEWS = 15
 _COLUMNS = {
@@ -34,7 +34,7 @@ def volumes_page(study: Study) -> Page:
     )
     page = study.page(
         "Volumes",
-        [counted(len(set(volumes["case"])), "case")],
+        [study.case_count],
         lambda label: Panel(label.name, [_summary(study.heading("Volumes", label), [label])]),
         lambda label: [_sizes(label, "volumes", "Cases"), _sizes(label, "lesions", "Lesions"), _counts(label)],
         partial(_summary, "Volumes by label", study.labels),
@@ -103,11 +103,11 @@ def _counts(label: LabelResults) -> Plot | None:
 
 
 def _methods(study: Study) -> list[str]:
-    settings, cases = study.settings, counted(len(set(study.tables["volumes"]["case"])), "case")
     return [
-        f"Volumes were measured in the masks of {cases} using {study.version} by counting voxels.",
-        *input_sentences(settings, with_roi=bool(study.run["settings"].get("roi"))),
-        f"Lesions were {lesion_words(settings)}.",
-        f"A case or lesion was listed for review if it lay {study.run['settings']['outlier_score']:g} robust standard "
-        "deviations or more from its label's median, or if it lacked a label that nearly all cases had.",
+        f"Volumes were measured in the masks of {study.case_count} using {study.version} by counting voxels.",
+        *study.inputs(),
+        f"Lesions were {lesion_words(study.settings)}.",
+        f"A case or lesion was listed for review from a score of {study.run['settings']['outlier_score']:g}: its "
+        "distance from its label's median in robust standard deviations, with sizes, counts and ratios on a log scale.",
+        "A label whose absence or presence was unusual in the cohort had a score of its own.",
     ]
