@@ -11,6 +11,7 @@ from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 from segeval.stats.resampling import FEWEST_FOR_POISSON, RESAMPLES
 
 MISSING_FATES = {"skip": "excluded", "empty": "scored as empty", "worst": "scored as empty and never counted as clean"}
+HOW_RESAMPLED = "labels by nearest neighbour, and probabilities linearly before their threshold"
 _FORMULAS = {
     "dice": "Dice = 2TP/(2TP+FP+FN)",
     "iou": "IoU = TP/(TP+FP+FN)",
@@ -114,11 +115,7 @@ def _lesions(settings: Settings, metrics: set[str]) -> Iterator[str]:
 
 def in_plane_sentence(settings: Settings) -> str:
     neighbours = 4 if settings.connectivity == 6 else 8
-    return f"Within a single slice, lesions were {neighbours}-connected and surfaces were contours."
-
-
-def resampling_words(settings: Settings) -> str:
-    return "by nearest neighbour" if settings.threshold is None else "linearly, before thresholding"
+    return f"Within a single slice, components were {neighbours}-connected and surfaces were contours."
 
 
 def independent_unit(options: Mapping[str, Any], settings: Settings) -> str:

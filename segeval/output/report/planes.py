@@ -24,6 +24,7 @@ Bytes = NDArray[np.uint8]
 
 PIXELS = 320
 COLOURS = {"agreed": BLUE, "missed": YELLOW, "extra": VERMILION}
+_MARGIN = 0.15  # of a picture may lie beyond the image, so that no side mark hides a lesion at its edge
 _FIELD_OF_VIEW = "#2c2c2c"  # where there is no scan
 _OPACITIES = bytes((0, 0, 90, 255, 140, 255, 140, 255))  # of the background, then each colour's inside and outline
 _SOFT_TISSUE_HU = (-160.0, 240.0)
@@ -154,12 +155,12 @@ def _shows(axes: tuple[tuple[int, int], ...], to_display: Floats, flat_axis: int
 
 
 def _window(lesion: Floats, image: Floats) -> tuple[Floats, float]:
-    """The centre and side of a cube that holds the lesion and some anatomy, within the image where it fits."""
+    """The centre and side of a cube that holds the lesion and some anatomy, mostly within the image where it fits."""
     lesion_side, image_side = (float(np.ptp(corners, axis=1).max()) for corners in (lesion, image))
     side = max(min(max(1.6 * lesion_side, 0.35 * image_side), image_side), lesion_side)
     both = np.concatenate((lesion, image), axis=1)
     low, high = both.min(axis=1), both.max(axis=1)
-    slack = np.maximum(high - low - side, 0) / 2
+    slack = np.maximum(high - low - side * (1 - 2 * _MARGIN), 0) / 2
     return lesion.mean(axis=1).clip((low + high) / 2 - slack, (low + high) / 2 + slack), side
 
 

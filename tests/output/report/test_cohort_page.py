@@ -242,8 +242,16 @@ def test_pictures_without_a_size_are_not_said_to_have_distances_or_volumes(cli, 
     report = Report(tmp_path / "out")
     methods = (tmp_path / "out" / "paper" / "methods.md").read_text("utf-8")
     assert "4-connected" in methods
-    for words in ("HD95", "Volume bias", "istances", "mL"):
+    for words in ("HD95", "Volume bias", "Surface distances", "mL"):
         assert words not in methods + report.text("result") + report.text("listing").partition("{")[0]
+
+
+def test_the_false_positive_plot_says_what_its_bars_leave_out(cli, tmp_path):
+    graded_cohort(tmp_path)
+    (tmp_path / "pred" / "clean_a.nii.gz").unlink()
+    evaluate(cli, tmp_path, "--missing", "worst", "--min-lesion-ml", 100, "--metrics", "lesion_fp", "--report")
+    for words in ("1 of 3 are clean", "too small to be scored", "Not shown: 1 image without a usable prediction"):
+        assert words in Report(tmp_path / "out").text("plots")
 
 
 def test_a_metric_that_was_asked_for_by_name_is_in_the_main_table(cli, tmp_path):

@@ -9,6 +9,7 @@ from PIL import Image
 from segeval.masks.grid import Grid
 from segeval.masks.mask import Mask
 from segeval.masks.region import Region
+from segeval.output.report.planes import PIXELS
 from segeval.studies.dicom_writing import write_rtstruct, write_scan, write_seg
 from tests.report_support import AGREED, EXTRA, MISSED, Plane, Report
 from tests.support import boxes, oblique
@@ -66,6 +67,11 @@ def test_the_planes_cut_the_largest_error(cli, tmp_path):
     assert "Largest error: 0.144 mL extra" in "".join(figure.itertext())  # 32 voxels of 4.5 mm³
     assert Plane(figure, "axial").size(EXTRA) == pytest.approx([4, 6], abs=0.2)
     assert Plane(figure, "sagittal").size(EXTRA) == pytest.approx([6, 6], abs=0.2)
+
+
+def test_an_error_in_the_top_slice_lies_clear_of_the_side_mark(cli, tmp_path):
+    figure = overlay(cli, tmp_path, ref=boxes(s[19:22, 14:16, 15], shape=SHAPE), pred=0 * REF)
+    assert Plane(figure, "coronal").where(MISSED)[0].min() > 0.1 * PIXELS
 
 
 def test_a_rim_is_cut_through_the_rim_and_not_its_hollow(cli, tmp_path):

@@ -56,8 +56,8 @@ def test_a_comparison_discloses_missing_predictions_and_claims_no_resampled_rank
 def test_raters_disclose_missing_and_resampled_masks(cli, tmp_path):
     data = ROOT / "sample_data"
     raters = [data / "raters" / name for name in "abc"]
-    assert cli("raters", *raters, "-p", data / "pred", "-o", tmp_path, "--report").status == 0
-    for words in ("in 18 cases", "were resampled", "had no vote"):
+    assert cli("raters", *raters, "-p", data / "pred", "-o", tmp_path, "--missing", "skip", "--report").status == 0
+    for words in ("in 18 cases", "left out of the method's scores", "were resampled", "had no vote"):
         assert words in Report(tmp_path).text("methods")
 
 

@@ -10,7 +10,6 @@ from segeval.output.report.definitions import (
     input_sentences,
     interval_sentences,
     metric_sentences,
-    resampling_words,
 )
 from segeval.output.terminal import unit_of
 
@@ -42,8 +41,8 @@ def _geometry(results: Results) -> Iterator[str]:
         yield "Voxels were compared by index on the reference's grid, without regard to the predictions' headers."
         return
     if resampled := results.cases_where("alignment", "resampled"):
-        cases, how = counted(len(resampled), "case"), resampling_words(settings)
-        yield f"In {cases}, the prediction was resampled onto the reference grid ({how})."
+        how = "by nearest neighbour" if settings.threshold is None else "linearly, before thresholding"
+        yield f"In {counted(len(resampled), 'case')}, the prediction was resampled onto the reference grid ({how})."
     else:
         yield "No prediction was resampled onto the reference grid."
     if any(results.cohort.cases["pred_outside_ml"]):

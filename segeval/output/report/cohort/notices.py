@@ -21,6 +21,8 @@ def cohort_notices(results: Results) -> list[Notice]:
         notices.append(Notice("caution", f"Not scored: {counted(len(unpaired), 'prediction')} without a reference."))
     if all(record.status == "ok" and record.alignment != "resampled" for record in cohort.records):
         notices.append(Notice("info", "Every reference has a prediction, and none was resampled or left out."))
+    if cohort.settings.missing != "skip" and results.cases_where("status", "missing"):
+        notices.append(Notice("info", "The overlays' worst and median cases are among those that have a prediction."))
     return notices
 
 

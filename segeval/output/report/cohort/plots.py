@@ -111,6 +111,10 @@ def _false_alarms(label: LabelResults) -> Plot | None:
     if (volume > 0).any():
         median, most = (number(float(it), "mL") for it in (np.median(volume[volume > 0]), np.nanmax(volume)))
         caption += f" The largest false alarm is {most} mL" + (f", the median {median} mL." if median != most else ".")
+    if ((counts == 0) & (clean == 0)).any():
+        caption += " The bars count no lesion that was too small to be scored."
+    if unknown := int(np.isnan(counts).sum()):
+        caption += f" Not shown: {counted(unknown, label.image)} without a usable prediction."
     return Plot("false-positives", f"False positives on lesion-free {label.image}s", caption, chart)
 
 

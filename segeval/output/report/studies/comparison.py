@@ -9,7 +9,13 @@ from typing import Any
 from segeval.errors import counted, listing
 from segeval.output.report.cells import NONE, Row, count_cell, estimate, header, in_words, row_estimate, small_sample
 from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Sheet
-from segeval.output.report.definitions import MISSING_FATES, in_plane_sentence, input_sentences, metric_sentences
+from segeval.output.report.definitions import (
+    HOW_RESAMPLED,
+    MISSING_FATES,
+    in_plane_sentence,
+    input_sentences,
+    metric_sentences,
+)
 from segeval.output.report.labels import LabelResults
 from segeval.output.report.studies.comparison_plots import comparison_plots, first_rankings, measure
 from segeval.output.report.studies.study import Study, in_order
@@ -168,6 +174,7 @@ def _methods(study: Study) -> list[str]:
         f"{study.case_count} and compared using {study.version}.",
         *input_sentences(settings),
         *([f"Predicted values were foreground above {in_words(own)}."] if own else []),
+        _geometry(study),
         *_missing(study),
         f"Lesioned and lesion-free {'slices' if settings.slices else 'images'} were compared apart.",
         *metric_sentences(settings, set(comparison["metric"])),
@@ -176,6 +183,13 @@ def _methods(study: Study) -> list[str]:
         *[f"Paired differences were tested ({used}), with Holm's correction over {_test_count(study)}."] * bool(used),
         *[f"Methods were ranked by their means{again}."] * bool(ranks),
     ]
+
+
+def _geometry(study: Study) -> str:
+    rule = f"Any prediction on another grid was resampled onto the reference's ({HOW_RESAMPLED})"
+    if any("only some methods were scored with --ignore-geometry" in note for note in study.run["notes"]):
+        return f"{rule}, except that some methods were compared by voxel index."
+    return "Voxels were compared by index." if study.settings.ignore_geometry else f"{rule}."
 
 
 def _missing(study: Study) -> Iterator[str]:

@@ -132,7 +132,7 @@ def _methods(study: Study) -> list[str]:
     return [
         f"The automatic masks of {study.case_count} were compared with their corrected versions using {study.version}.",
         *study.inputs(),
-        *study.resampling("that of the corrected mask"),
+        *study.treatments("that of the corrected mask", "the study"),
         f"Lesions were {lesion_words(study.settings)}.",
         "Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' lesions overlap.",
         "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",

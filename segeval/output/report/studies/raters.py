@@ -113,7 +113,7 @@ def _methods(study: Study) -> list[str]:
     sentences = [
         f"The raters {in_words(study.names)} were compared in {study.case_count} using {study.version}.",
         *study.inputs(),
-        *study.resampling("that of the case's first rater"),
+        *study.treatments("that of the case's first rater", "the method's scores"),
         *["A rater who had no mask of a case had no vote in it."] * is_incomplete,
         "Dice = 2TP/(2TP+FP+FN) was averaged over each case's pairs of raters, leaving out pairs of empty masks.",
         "Agreement on the presence of a lesion is Fleiss' kappa, and on volume ICC(A,1).",

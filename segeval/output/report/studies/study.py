@@ -13,7 +13,7 @@ from segeval.options.scoring import Settings
 from segeval.output.console import printable
 from segeval.output.report.cells import listed, sentence, within_limit
 from segeval.output.report.content import Listing, Notice, Page, Panel, Plot, Sheet
-from segeval.output.report.definitions import independent_unit, input_sentences, interval_sentences
+from segeval.output.report.definitions import HOW_RESAMPLED, independent_unit, input_sentences, interval_sentences
 from segeval.output.report.labels import MOST_PANELS, LabelResults, by_label, labels_to_plot, why_unplotted
 from segeval.output.report.paper import file_names
 from segeval.stats.table import Table
@@ -76,10 +76,13 @@ class Study:
     def intervals(self, *, with_icc: bool = False) -> Iterator[str]:
         return interval_sentences(self.unit, self.statistics["seed"], with_icc=with_icc)
 
-    def resampling(self, grid: str) -> list[str]:
-        happened = any("resampled onto the common grid" in note for note in self.run["notes"])
-        how = "by nearest neighbour, or linearly before any threshold"
-        return [f"Masks on another grid were resampled onto {grid} ({how})."] * happened
+    def treatments(self, grid: str, skipped_from: str) -> Iterator[str]:
+        """Of masks that lay on another grid, or were missing."""
+        if any("resampled onto the common grid" in note for note in self.run["notes"]):
+            yield f"Masks on another grid were resampled onto {grid} ({HOW_RESAMPLED})."
+        if (rule := self.settings.missing) != "refuse":
+            fate = f"left out of {skipped_from}" if rule == "skip" else "given an empty one"
+            yield f"Any case without an automatic mask was {fate}."
 
     @cached_property
     def settings(self) -> Settings:
