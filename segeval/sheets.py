@@ -32,13 +32,8 @@ def read_text(path: Path) -> str:
         raise UsageError(path, f"line {line} is not UTF-8 text", "Save the file as UTF-8") from None
 
 
-def read_sheet(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
-    """Each row's cells in these columns, as text, under the names as they are asked for."""
-    return list(rows_by_line(path, columns).values())
-
-
 def rows_by_line(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> dict[int, dict[str, str]]:
-    """As `read_sheet`, by line number. The cells of an optional column that is absent are empty."""
+    """Each row's cells as text, under the names as they are asked for. An absent optional column's are empty."""
     text = read_text(path)
     header = _find_header(path, text, columns)
     places = {name: header.place_of(name, path) for name in (*columns, *optional)}

@@ -1,7 +1,7 @@
 import pytest
 
 from segeval.errors import UsageError
-from segeval.sheets import read_sheet, rows_by_line
+from segeval.sheets import rows_by_line
 
 CLEAN = "case,scan_site,age\n007,Köln,61\nNA,Oslo,\n"
 ROWS = [{"case": "007", "scan_site": "Köln"}, {"case": "NA", "scan_site": "Oslo"}]
@@ -35,7 +35,7 @@ def sheet(tmp_path, content):
     ],
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, content):
-    assert read_sheet(sheet(tmp_path, content), ["case", "scan_site"]) == ROWS
+    assert list(rows_by_line(sheet(tmp_path, content), ["case", "scan_site"]).values()) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -53,12 +53,12 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, content):
 )
 def test_an_unclear_sheet_is_refused_with_its_line_and_cause(tmp_path, content, cause):
     with pytest.raises(UsageError, match=cause):
-        read_sheet(sheet(tmp_path, content), ["case", "scan_site"])
+        rows_by_line(sheet(tmp_path, content), ["case", "scan_site"])
 
 
 def test_an_absent_file_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"absent\.csv: it cannot be read"):
-        read_sheet(tmp_path / "absent.csv", ["case"])
+        rows_by_line(tmp_path / "absent.csv", ["case"])
 
 
 def test_rows_keep_their_line_numbers_and_optional_columns_may_be_absent(tmp_path):

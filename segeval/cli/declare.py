@@ -43,7 +43,10 @@ class Command(Generic[AnyOptions]):
         callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in self.examples)
-        app.command(name, cls=_GroupedCommand, help=self.run.__doc__, epilog=epilog)(callback)
+        help_text = self.run.__doc__ or ""
+        app.command(name, cls=_GroupedCommand, help=help_text, short_help=help_text.partition("\n")[0], epilog=epilog)(
+            callback
+        )
 
 
 def _unchecked(parameters: list[Any]) -> list[Any]:

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -28,12 +27,8 @@ class LabelOptions(Options):
         (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
     )
     instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
-    threshold: float | None = option(
-        None, "Predicted values above this are foreground.", metavar="T", within=(0, math.inf)
-    )
-    ref_threshold: float | None = option(
-        None, "Reference values above this are foreground.", metavar="T", within=(0, math.inf)
-    )
+    threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
+    ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -55,6 +55,10 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
     try:
         if volume.channels > 1:
             return _decode_one_hot(volume, request)
+        if request.threshold is not None and request.threshold < 0:
+            # A field is zero outside its box, which would be foreground. So only the mask is kept.
+            above = (_scaled(volume, chunk) > request.threshold for chunk in chunks)
+            return decode(Volume(volume.origin, volume.grid, above, notes=volume.notes), ReadRequest())
         if request.threshold is not None:
             return thresholded(volume.origin, volume.grid, {"1": _field(volume)}, request.threshold, volume.notes)
         regions = regions_by_value(_label_runs(volume, volume.grid.box, request))

@@ -40,6 +40,11 @@ def _is_detection_map(options: ComparisonOptions) -> bool:
     return all(label.pred == ("1",) for label in label_plan(options).named)
 
 
+def roi_request(request: ReadRequest) -> ReadRequest:
+    """No threshold applies to a region of interest."""
+    return replace(request, threshold=None, threshold_flag=None)
+
+
 def read_ref(case: Case, options: ComparisonOptions) -> Mask:
     ref_request, pred_request = read_requests(options)
 
@@ -62,5 +67,5 @@ def load_case(
         if on_unreadable is None or isinstance(error, GradedValues):
             raise
         on_unreadable(error)
-    roi = None if case.roi is None else read_mask(case.roi, replace(request, threshold=None, threshold_flag=None))
+    roi = None if case.roi is None else read_mask(case.roi, roi_request(request))
     return AlignedCase(ref, pred, options, roi)

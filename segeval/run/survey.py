@@ -12,7 +12,7 @@ from segeval.masks.mask import Mask
 from segeval.options.scoring import Settings
 from segeval.pairing.case import Case
 from segeval.readers.formats import read_mask
-from segeval.run.loading import load_case, read_ref, read_requests
+from segeval.run.loading import load_case, read_ref, read_requests, roi_request
 from segeval.run.record import CaseRecord, LabelScores
 from segeval.run.scoring import score_masks
 
@@ -59,7 +59,7 @@ def _survey_failed(case: Case, settings: Settings, first: InputError, *, forgive
             if role == "ref":
                 masks[role] = read_ref(case, settings)
             else:
-                masks[role] = read_mask(source, request if role == "pred" else replace(request, threshold=None))
+                masks[role] = read_mask(source, request if role == "pred" else roi_request(request))
         except InputError as error:
             errors += [] if role == "pred" and forgives_pred else [error]
     problems = list(dict.fromkeys(map(str, errors)))

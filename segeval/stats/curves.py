@@ -84,8 +84,3 @@ def froc_points(is_hit: ArrayLike, confidences: ArrayLike, lesions: int, images:
     """As `average_precision` takes them. Without lesions, the sensitivity is NaN."""
     thresholds, found, false = curve(is_hit, confidences)
     return Froc(thresholds, found / (lesions or math.nan), false / (images or math.nan))
-
-
-def sensitivity_at(points: Froc, fp_per_image: float) -> float:
-    """That of the last point with no more false positives, without interpolation."""
-    return float(points.sensitivity[points.fp_per_image <= fp_per_image].max(initial=0))

@@ -20,7 +20,7 @@ from segeval.options.scoring import Settings
 from segeval.pairing.label_files import with_label_file
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest
-from segeval.run.loading import read_requests
+from segeval.run.loading import read_requests, roi_request
 from segeval.studies.finding import AUTOMATIC, MaskSet
 
 Found = TypeVar("Found")
@@ -81,7 +81,7 @@ class LoadedCase:
         )
         area = replace(next(iter(self._aligned.values())).area, ignored=self.ignored)
         if case.roi is not None:
-            request = replace(read_requests(settings)[1], threshold=None, other_grid=lambda: self.grid)
+            request = replace(roi_request(read_requests(settings)[1]), other_grid=lambda: self.grid)
             area = replace(area, roi=AlignedCase(blank, blank, settings, read_mask(case.roi, request)).area.roi)
         for aligned in self._aligned.values():
             aligned.area = area

@@ -233,7 +233,8 @@ def test_quiet_prints_only_errors(evaluate):
 def test_a_terminal_gets_a_bar_with_the_time_left(tmp_path, no_color):
     ref, pred = save_cohort(tmp_path, FOUR_KINDS)
     ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm-256color", "NO_COLOR": "1" * no_color}
+    environment = {name: value for name, value in os.environ.items() if "COLOR" not in name}
+    environment |= {"TERM": "xterm-256color"} | ({"NO_COLOR": "1"} if no_color else {})
     command = [*SEGEVAL, "evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out"]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment, check=True)
     shown = os.read(ours, 2**16).decode()

@@ -97,7 +97,9 @@ def test_probabilities_are_resampled_as_by_simpleitk(seed):
     assert not (found * expected)[differs].any()
 
 
-@pytest.mark.parametrize(("inside", "outside", "threshold"), [(0.6, 0, 0.5), (0.99, 0, 0.2), (5.5, -5.5, 0)])
+@pytest.mark.parametrize(
+    ("inside", "outside", "threshold"), [(0.6, 0, 0.5), (0.99, 0, 0.2), (5.5, -5.5, 0), (-0.1, -9, -0.69)]
+)
 def test_a_map_reaches_to_the_edge_of_its_file_and_no_further(evaluate, inside, outside, threshold):
     column = boxes(s[4:10, 4:10, :])
     thick = (np.where(column[..., ::2], inside, outside), moved([0, 0, 0.5], [1, 1, 2]))

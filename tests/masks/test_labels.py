@@ -52,10 +52,14 @@ def test_an_ignored_value_that_no_reference_has_is_pointed_out(tmp_path):
     assert "no reference has 8," in note
 
 
-@pytest.mark.parametrize("options", [{"threshold": -1}, {"ignore_label": 9, "ref_threshold": 0.5}])
-def test_thresholds_that_would_turn_background_into_foreground_are_refused(options):
+def test_below_a_negative_threshold_zero_is_foreground_and_nan_is_not():
+    log_probabilities = np.choose(labelled(1, 2, 3), [-9, 0, -0.1, np.nan])
+    assert dice_by_label(labelled(1, 1), log_probabilities, threshold=-0.69) == {"1": 1}
+
+
+def test_a_thresholded_reference_has_no_label_to_ignore():
     with pytest.raises(segeval.UsageError):
-        segeval.score(labelled(1, 9), labelled(1), **options)
+        segeval.score(labelled(1, 9), labelled(1), ignore_label=9, ref_threshold=0.5)
 
 
 def test_a_tolerance_for_a_mistyped_label_is_refused():

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 from statsmodels.stats.proportion import proportion_confint
 
 from segeval.stats.agreement import icc, limits_of_agreement
-from segeval.stats.curves import auroc, average_precision, curve, froc_points, sensitivity_at
+from segeval.stats.curves import auroc, average_precision, curve, froc_points
 from segeval.stats.distributions import f_quantile
 from segeval.stats.intervals import (
     Estimate,
@@ -166,7 +166,6 @@ def test_average_precision_is_scikit_learns_less_the_missed_lesions():
 def test_froc_by_hand():
     points = froc_points([1, 0, 1, 0, 1], [0.9, 0.8, 0.8, 0.7, 0.6], lesions=4, images=2)
     assert np.array(points).tolist() == [[0.9, 0.8, 0.7, 0.6], [0.25, 0.5, 0.5, 0.75], [0, 0.5, 1, 1]]
-    assert [sensitivity_at(points, rate) for rate in (0.25, 0.5, 8)] == [0.25, 0.5, 0.75]
 
 
 @pytest.mark.parametrize("size", [50, 400])

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from segeval.cli.declare import Command
 from segeval.options.declare import Options, option
+from segeval.output import console
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +16,7 @@ def metrics(options: MetricsOptions) -> None:
     """List each metric's definition, unit, direction and empty-mask values."""
     from segeval.output.catalogue import catalogue_markdown, catalogue_text
 
-    print(catalogue_markdown() if options.markdown else catalogue_text())
+    console.show(catalogue_markdown() if options.markdown else catalogue_text())
 
 
 command = Command(MetricsOptions, metrics, examples=("segeval metrics",))

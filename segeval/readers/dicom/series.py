@@ -52,7 +52,8 @@ def read(source: Source, request: ReadRequest) -> Mask:
         raise InputError(
             source.path,
             f"its Rescale Intercept turns the stored 0 into {zero:g}, so it is unclear which value is the background",
-            f"Save it with an intercept of 0, or pass {request.threshold_flag} {zero:g} for all above it",
+            "Save it with an intercept of 0"
+            + (f", or pass {request.threshold_flag} {zero:g} for all above it" if request.threshold_flag else ""),
         )
     return mask
 

@@ -84,7 +84,7 @@ def sample_metadata() -> Table:
         "case": case_names(_DESIGN),
         "subject": [f"subject_{index // 2 + 1}" for index in indices],
         "visit": [index % 2 + 1 for index in indices],
-        "site": [("north", "south")[index // 2 % 2] for index in indices],
+        "site": ["north" if index < 10 else "south" for index in indices],
     }
 
 
