@@ -8,6 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cc3d
+import nibabel as nib
+import numpy as np
+
 from benchmarks.measure import SEGEVAL, process_cost
 from benchmarks.peer_loop import TOOLS
 
@@ -25,6 +29,17 @@ def copied(ref, pred, count, scratch):
     return scratch / "ref", scratch / "pred"
 
 
+def perturbed(ref, scratch):
+    """Predictions from the references: moved by a voxel, without every fifth lesion, and with every tenth mirrored."""
+    (scratch / "perturbed").mkdir()
+    for path in ref.iterdir():
+        image = nib.load(path)
+        lesions = cc3d.connected_components(np.asarray(image.dataobj) > 0)
+        pred = np.roll(lesions % 5 > 0, 1, axis=0) | (lesions % 10 == 1)[::-1]
+        nib.save(nib.Nifti1Image(pred.astype(np.uint8), image.affine), scratch / "perturbed" / path.name)
+    return scratch / "perturbed"
+
+
 def compare(ref, pred, scratch, *, options=(), peers=("surface-distance",), peer_python=sys.executable, repeats=3):
     """Each tool's cost by name, segeval's first."""
     out = scratch / "out"
@@ -39,21 +54,29 @@ def compare(ref, pred, scratch, *, options=(), peers=("surface-distance",), peer
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, metavar="REF PRED", help="by default, phantoms")
+    parser.add_argument(
+        "folders",
+        nargs="*",
+        type=Path,
+        metavar="REF PRED",
+        help="without PRED, perturbed copies; without both, phantoms",
+    )
     parser.add_argument("--copies", type=int, help="copy the pairs until there are this many")
     parser.add_argument("--binary", action="store_true")
     parser.add_argument("--repeats", type=int, default=3, help="the quickest of this many runs counts")
     parser.add_argument("--also", nargs="+", default=[], choices=list(TOOLS)[1:], help="further tools")
     parser.add_argument("--peer-python", default=".venv-peers/bin/python", help="where those are installed")
     args = parser.parse_args()
-    if len(args.folders) not in (0, 2):
-        parser.error("give both folders, or neither")
+    if len(args.folders) > 2:
+        parser.error("give at most two folders")
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        ref, pred = args.folders or (scratch / "phantom/ref", scratch / "phantom/pred")
+        ref, *rest = args.folders or (scratch / "phantom/ref", scratch / "phantom/pred")
+        pred = rest[0] if rest else perturbed(ref, scratch)
         if not args.folders:
             phantom = ["phantom", "-o", ref.parent, "--cases", "60", "--shape", "240,240,155", "--spacing", "1,1,1"]
-            subprocess.run([*SEGEVAL, *phantom, "--quiet"], check=True)
+            errors = ["--shift", "1", "--ragged", "2", "--miss", "0.1", "--false-positives", "1"]
+            subprocess.run([*SEGEVAL, *phantom, *errors, "--quiet"], check=True)
         if args.copies:
             ref, pred = copied(ref, pred, args.copies, scratch)
         peers = ("surface-distance", "reading", *args.also)
