@@ -40,7 +40,7 @@ def main():
 
         typer_alone = process_cost([sys.executable, "-c", "import typer"], repeats=9)
         show("import typer, then segeval --help", typer_alone, process_cost([*SEGEVAL, "--help"], repeats=9))
-        large = cohort(scratch / "large", (400, 400, 250), 6, (30, 60), 100)
+        large = cohort(scratch / "large", (400, 400, 250), 6, (30, 60), 130)
         show("2 workers, then 1", cost(large, jobs=2), cost(large))
         tiny = cost(cohort(scratch / "tiny", (32, 32, 32), 1, (3, 6), 1))
         cost(given or large)

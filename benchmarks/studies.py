@@ -3,6 +3,7 @@
 python -m benchmarks.studies [REF PRED]
 """
 
+import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -102,4 +103,6 @@ def main(folders: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    main([Path(argument) for argument in sys.argv[1:]])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path, metavar="REF PRED", help="by default, phantoms")
+    main(parser.parse_args().folders)

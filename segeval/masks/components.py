@@ -1,5 +1,6 @@
 """Connected components of a region."""
 
+import math
 from typing import Literal
 
 import cc3d
@@ -8,12 +9,13 @@ import numpy as np
 from segeval.masks import keys
 from segeval.masks.keys import Keys
 from segeval.masks.region import EMPTY, Region
-from segeval.masks.runs import Runs, paint
+from segeval.masks.runs import Runs, Spans, paint
 
 Connectivity = Literal[6, 18, 26]
 
 # Below this many voxels per run, labelling the whole box is quicker than shrinking it.
 _SPARSE_VOXELS_PER_RUN = 100
+_MOST_PAINTED_VOXELS = 2**25  # in a larger box that is mostly empty, memory must follow the runs
 _NO_COMPONENTS = EMPTY.numbered(0)
 
 
@@ -26,10 +28,28 @@ def components(region: Region, connectivity: Connectivity = 26) -> Runs:
         shape, positions = box.shape, keys.positions_in(box, region.starts)
     else:
         shape, positions = _without_empty_planes(region)
+    if math.prod(shape) > _SPARSE_VOXELS_PER_RUN * len(positions) + _MOST_PAINTED_VOXELS:
+        return Runs(region.starts, region.stops, _by_run_graph(region, connectivity))
     # Not bool: cc3d's path for those runs out of labels where an odd-sized array is full of separate voxels.
     image = paint(positions, region.lengths, np.ones(1, np.uint8), shape)
     numbers = cc3d.connected_components(image, connectivity=connectivity)
     return Runs(region.starts, region.stops, numbers.reshape(-1)[positions].astype(np.int64))
+
+
+def _by_run_graph(region: Region, connectivity: Connectivity) -> Keys:
+    """Each run's component, from the runs that it touches in the four neighbouring rows that follow it."""
+    from scipy.sparse import coo_array, csgraph
+
+    axes_that_may_differ = {6: 1, 18: 2, 26: 3}[connectivity]
+    links = []
+    for planes, rows in ((0, 1), (1, -1), (1, 0), (1, 1)):
+        if (spare_axes := axes_that_may_differ - planes - abs(rows)) >= 0:
+            step, reach = keys.step((planes, rows, 0)), min(spare_axes, 1)
+            links.append(Spans(region.starts + (step - reach), region.stops + (step + reach)).overlaps(region)[:2])
+    ends = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(region.starts),) * 2)
+    numbers: Keys = csgraph.connected_components(graph, directed=False)[1].astype(np.int64) + 1
+    return numbers
 
 
 def _without_empty_planes(region: Region) -> tuple[tuple[int, ...], Keys]:

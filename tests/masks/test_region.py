@@ -47,7 +47,10 @@ def test_each_value_gets_its_region(labels):
 
 @pytest.mark.parametrize(("connectivity", "rank"), [(6, 1), (18, 2), (26, 3)])
 @pytest.mark.parametrize("seed", range(4))
-def test_components_are_those_of_scipy(seed, connectivity, rank):
+@pytest.mark.parametrize("as_if_huge", [False, True])
+def test_components_are_those_of_scipy(seed, connectivity, rank, as_if_huge, monkeypatch):
+    if as_if_huge:
+        monkeypatch.setattr("segeval.masks.components._MOST_PAINTED_VOXELS", -np.inf)
     mask = blobs(seed, (24, 30, 28), 0.1, smoothness=seed / 3)
     if seed % 2:  # mostly empty, with gaps of one plane and of many
         mask = np.pad(mask, ((0, 60), (40, 0), (30, 70)))
