@@ -32,10 +32,15 @@ def read_text(path: Path) -> str:
         raise UsageError(path, f"line {line} is not UTF-8 text", "Save the file as UTF-8") from None
 
 
-def rows_by_line(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> dict[int, dict[str, str]]:
-    """Each row's cells as text, under the names as they are asked for. An absent optional column's are empty."""
+def rows_by_line(
+    path: Path, columns: Sequence[str], optional: Sequence[str] = (), remedy: str = ""
+) -> dict[int, dict[str, str]]:
+    """Each row's cells as text, under the names as they are asked for. An absent optional column's are empty.
+
+    `remedy` is for a column that is absent.
+    """
     text = read_text(path)
-    header = _find_header(path, text, columns)
+    header = _find_header(path, text, columns, remedy or f"Begin it with a header that names {listing(columns)}")
     places = {name: header.place_of(name, path) for name in (*columns, *optional)}
     named = max(place for place, name in enumerate(header.cells, 1) if name)
     found, line = {}, header.line
@@ -72,14 +77,13 @@ class _Header:
         return places[0] if places else None
 
 
-def _find_header(path: Path, text: str, columns: Sequence[str]) -> _Header:
+def _find_header(path: Path, text: str, columns: Sequence[str], remedy: str) -> _Header:
     """The first row that names the columns. That settles the delimiter too, and passes over any title."""
     candidates = []
     for delimiter in _DELIMITERS:
         with suppress(csv.Error):  # quoted cells do not parse with the wrong delimiter
             for line, cells in islice(_rows(text, delimiter), _MOST_ROWS_ABOVE_HEADER):
                 candidates.append(_Header(line, cells, delimiter))
-    remedy = f"Begin it with a header that names {listing(columns)}"
     if not candidates:
         raise UsageError(path, "it holds no rows of CSV", remedy)
     header = min(candidates, key=lambda it: (len(it.lacks(columns)), len(it.cells) == 1, it.line))

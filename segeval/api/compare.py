@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,7 @@ def run_compare(options: CompareOptions) -> Result:
 compare = python_call(CompareOptions, run_compare)
 
 
-def _named(results: Sequence[FilePath]) -> dict[str, Path]:
+def _named(results: Collection[FilePath]) -> dict[str, Path]:
     """Without NAME=, a method has its folder's name, or its path where folders share a name."""
     given: list[tuple[str | None, Path]] = []
     for result in results:

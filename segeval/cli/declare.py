@@ -77,7 +77,8 @@ class _GroupedCommand(TyperCommand):
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                groups.setdefault(getattr(parameter, "rich_help_panel", None) or "Help", []).append(record)
+                name = record[0].partition(" <")[0]  # typer adds an argument's Python type
+                groups.setdefault(getattr(parameter, "rich_help_panel", None) or "Help", []).append((name, record[1]))
         for heading, records in groups.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
@@ -104,7 +105,7 @@ def _parameters(declared: Declaration) -> list[inspect.Parameter]:
             parameter(
                 declared.name,
                 annotation,
-                typer.Argument(... if default is REQUIRED else None, metavar=about.metavar, **shared),
+                typer.Argument(... if default is REQUIRED else None, metavar=about.metavar or declared.flag, **shared),
             )
         ]
     flags = (about.short, declared.flag) if about.short else (declared.flag,)
@@ -115,5 +116,7 @@ def _parameters(declared: Declaration) -> list[inspect.Parameter]:
             parameter(f"no_{declared.name}", annotation, undo),
         ]
     metavar = about.metavar or "|".join(map(str, declared.choices)) or ("PATH" if declared.kind is Path else "VALUE")
+    if declared.choices:
+        shared["autocompletion"] = lambda: list(map(str, declared.choices))
     info = typer.Option(... if default is REQUIRED else None, *flags, metavar=metavar, **shared)
     return [parameter(declared.name, annotation, info)]

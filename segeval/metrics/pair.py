@@ -42,7 +42,7 @@ class MaskPair:
     @property
     def tolerance_mm(self) -> float:
         own = {name_key(label): mm for label, mm in self.options.label_tolerances_mm.items()}
-        return own.get(name_key(self.masks.name), self.options.tolerance[0])
+        return own.get(name_key(self.masks.name), self.options.nsd_tolerance_mm)
 
     @cached_property
     def shared_voxels(self) -> int:

@@ -1,6 +1,6 @@
 """The options of `compare`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from segeval.options.config import ConfigOptions
@@ -14,7 +14,7 @@ from segeval.options.statistics import SubjectOptions
 class CompareOptions(SubjectOptions, WithReportOptions, ConsoleOptions, ConfigOptions):
     """Inputs and result."""
 
-    results: Sequence[FilePath] = option(
+    results: Collection[FilePath] = option(  # or a mapping from names to folders
         REQUIRED, "Two or more result folders. NAME=RESULT names a method.", argument=True
     )
     out: FilePath | None = option(None, "The folder for the comparison.", metavar="OUT", short="-o")

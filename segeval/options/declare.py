@@ -2,17 +2,28 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from segeval.errors import UsageError, listing, suggestion
 
 FilePath = str | os.PathLike[str]
 REQUIRED: Any = MISSING
+
+if TYPE_CHECKING:
+    _Item = TypeVar("_Item")
+
+    class OneOrMore(Generic[_Item]):
+        """Tells type checkers that a call may give one value where the option holds a list."""
+
+        def __get__(self, options: object, owner: object) -> Sequence[_Item]: ...
+        def __set__(self, options: object, value: _Item | Sequence[_Item]) -> None: ...
+else:
+    OneOrMore = Sequence
 
 
 class About(NamedTuple):
@@ -144,7 +155,7 @@ def _declaration(declared: Field[Any], group: str) -> Declaration:
     if NoneType in get_args(kind):
         others = [member for member in get_args(kind) if member is not NoneType]
         kind = others[0] if len(others) == 1 else FilePath
-    is_list = get_origin(kind) is Sequence
+    is_list = get_origin(kind) in (Sequence, Collection)
     kind = get_args(kind)[0] if is_list else kind
     choices = get_args(kind) if get_origin(kind) is Literal else ()
     kind = type(choices[0]) if choices else Path if kind == FilePath else kind

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, get_args
 
 from segeval.errors import UsageError
-from segeval.options.declare import Options, option
+from segeval.options.declare import OneOrMore, Options, option
 
 ProtocolName = Literal[
     "brats2023-gli", "brats2023-ssa", "brats2023-ped", "brats2023-men", "brats2023-met",
@@ -31,7 +31,7 @@ class MetricOptions(Options):
     surface_connectivity: Literal[6, 18, 26] = option(
         6, "For voxel surfaces: the neighbours among which a surface voxel has background."
     )
-    tolerance: Sequence[float] = option(
+    tolerance: OneOrMore[float] = option(
         (1.0,),
         "The distance in mm that nsd accepts. Several, between commas, add columns such as nsd_2mm.",
         metavar="MM",
@@ -75,6 +75,10 @@ class MetricOptions(Options):
         if self.surface == "surfel" and self.surface_connectivity != 6:
             remedy = "Add --surface voxel or --surface voxel-pooled"
             raise UsageError("--surface-connectivity", "it applies only to voxel surfaces", remedy)
+
+    @property
+    def nsd_tolerance_mm(self) -> float:
+        return self.tolerance[0]
 
     @property
     def label_tolerances_mm(self) -> dict[str, float]:

@@ -13,7 +13,9 @@ from segeval.options.running import ConsoleOptions, WorkerOptions
 class PageOptions(Options):
     """Report."""
 
-    overlay: Sequence[str] = option((), "Also draw this case's masks in the report. Repeatable.", metavar="CASE")
+    overlay: Sequence[str] = option(
+        (), "In a report on evaluate or summarize, also draw this case. Repeatable.", metavar="CASE"
+    )
     plot_label: Sequence[str] = option(
         (), "Among very many labels, also give this one its own plots. Repeatable.", metavar="LABEL"
     )

@@ -43,7 +43,10 @@ def _survey_aligned(case: Case, aligned: AlignedCase, settings: Settings, unread
     else:
         record = score_masks(case.name, aligned, settings, _presence)
     if case.pred is not None and not unreadable:
-        return _described(Survey(record), {"ref": aligned.ref, "pred": aligned.pred})
+        survey = _described(Survey(record), {"ref": aligned.ref, "pred": aligned.pred})
+        if record.alignment == "resampled" and not survey.difference:
+            survey.difference = "slight differences that add up"
+        return survey
     record.status, record.alignment = "missing", None
     record.note = str(unreadable[0]) if unreadable else "no prediction"
     return _described(Survey(record), {"ref": aligned.ref})

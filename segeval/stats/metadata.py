@@ -56,7 +56,8 @@ class Metadata:
 
     def _read(self, cases: Sequence[str], case_column: str, columns: list[str]) -> None:
         template = case_column if _FIELD.search(case_column) else f"{{{case_column}}}"
-        self._rows = rows_by_line(self.path, list(dict.fromkeys([*_FIELD.findall(template), *columns])))
+        remedy = "Name columns of its header. --case-column gives the cases' column, or a template: '{patient}_{study}'"
+        self._rows = rows_by_line(self.path, list(dict.fromkeys([*_FIELD.findall(template), *columns])), remedy=remedy)
         known, lines_of = set(cases), defaultdict(list)
         for line, row in self._rows.items():
             name = normalize("NFC", _filled(template, row))

@@ -27,6 +27,17 @@ def test_pairs_grids_and_labels_are_shown_and_nothing_is_written(tmp_path, cli):
     assert {"1 1 2", "2 1 1", "(empty mask) 1 0", "3 cases: 2 same, 1 resampled"} <= set(lines)
 
 
+def test_every_resampled_case_is_listed_with_its_grids(tmp_path, cli):
+    refs, preds = save_cohort(tmp_path, {"a": (MASK, None)})
+    # Each moves the far corner by 0.0007 voxel, which alone is within the tolerance.
+    affine = moved(0.0007 * AFFINE[0, 0])
+    affine[0, 0] *= 1 + 0.0007 / max(SHAPE)
+    save(preds / "a.nii", MASK, affine)
+    printed = cli("check", "-r", refs, "-p", preds).stdout
+    assert "1 resampled" in printed
+    assert "a: slight differences that add up" in printed
+
+
 def test_all_problems_come_at_once_with_their_remedies(tmp_path, cli):
     soft = MASK * np.float32(0.7)
     cases = {

@@ -5,6 +5,9 @@ import os
 import pytest
 
 import segeval
+from segeval.errors import UsageError
+from segeval.options.statistics import SubjectOptions
+from segeval.stats.metadata import Metadata
 from tests.stats.cohorts import rows_by, save_bars
 from tests.support import csv_files, read_csv, run_process
 
@@ -130,3 +133,9 @@ def test_evaluate_and_summarize_write_the_same_files(cli, scored, tmp_path):
     assert cli("summarize", scored, "-o", tmp_path / "b", *options).stdout == shown.stdout
     assert csv_files(tmp_path / "a") == csv_files(tmp_path / "b")
     assert "By site" in shown.stdout and read_csv(tmp_path / "a/change.csv")[0]["subject"] == "007"
+
+
+def test_a_sheet_without_a_case_column_points_to_the_option(tmp_path):
+    (tmp_path / "sheet.csv").write_text("patient_id,site\na,north\n")
+    with pytest.raises(UsageError, match=r"no column case.*--case-column"):
+        Metadata(["a"], SubjectOptions(metadata=tmp_path / "sheet.csv"))

@@ -67,7 +67,7 @@ def metric_sentences(settings: Settings, metrics: set[str]) -> Iterator[str]:
 
 
 def _surface(settings: Settings, metrics: set[str]) -> Iterator[str]:
-    surface, tolerance = settings.surface, f"{settings.tolerance[0]:g} mm"
+    surface, tolerance = settings.surface, f"{settings.nsd_tolerance_mm:g} mm"
     between = "surface elements weighted by their area"
     if surface != "surfel":
         between = f"the centres of voxels with background among their {settings.surface_connectivity} neighbours"
