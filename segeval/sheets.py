@@ -1,4 +1,4 @@
-"""Text and CSV files that people write."""
+"""Text, TOML and CSV files that people write."""
 
 import csv
 import io
@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from segeval.errors import UsageError, counted, listing, suggestion
 
@@ -30,6 +31,16 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(path, f"line {line} is not UTF-8 text", "Save the file as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(io.StringIO(read_text(path), newline=None).read())  # with any line ends
+    except (ValueError, RecursionError) as error:
+        remedy = "Mend that line: text goes in quotes, decimals take a point, and paths take / in place of \\"
+        raise UsageError(path, f"it is not valid TOML ({error})", remedy) from None
 
 
 def rows_by_line(

@@ -7,7 +7,7 @@ from functools import partial
 
 from segeval.api.calling import python_call
 from segeval.api.evaluate import result_folder
-from segeval.api.publishing import Publisher, refuse_other_cohort
+from segeval.api.publishing import Publisher
 from segeval.api.result import Result
 from segeval.errors import CohortError, UsageError, counted, listing
 from segeval.masks.aligned import label_plan
@@ -19,6 +19,7 @@ from segeval.pairing.case import Case, Pairing
 from segeval.pairing.label_files import with_label_file
 from segeval.pairing.pairs import pair_what_can_be, refuse_missing
 from segeval.run.executor import Executor, Failure
+from segeval.run.folder import refuse_other_cohort
 from segeval.run.record import CaseRecord
 from segeval.run.store import read_records
 from segeval.run.survey import Survey, survey_case

@@ -34,8 +34,7 @@ def run_compare(options: CompareOptions) -> Result:
     """
     if len(options.results) < 2:
         raise UsageError("RESULTS", "there is nothing to compare", "Name at least two result folders")
-    if options.out is None and options.report:
-        raise UsageError("--report", "it needs a result folder", "Give one with -o")
+    options.refuse_report_without(options.out)
     paths = _named(options.results)
     if options.out is not None:
         refuse_input_folder(Path(options.out), paths.values())

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from segeval.api.calling import python_call
-from segeval.api.publishing import STANDARD_FILES, Publisher, refuse_other_cohort
+from segeval.api.publishing import STANDARD_FILES, Publisher
 from segeval.api.result import Result
 from segeval.errors import UsageError, counted, listing
 from segeval.masks.aligned import label_plan
@@ -19,7 +19,7 @@ from segeval.pairing.label_files import with_label_file
 from segeval.pairing.pairs import pair_cases, refuse_missing
 from segeval.run.cohort import reusable, score_cases
 from segeval.run.executor import Executor
-from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
 from segeval.run.record import CaseRecord
 from segeval.run.shards import cases_of_shard, refuse_other_split, shard_facts, shard_folder
 from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, journal, read_records, write_records
@@ -34,8 +34,9 @@ def run_evaluate(options: EvaluateOptions) -> Result:
     settings = Settings(**with_label_file(options).stored())
     label_plan(settings)  # refuses bad labels
     shard = options.shard_numbers
-    if options.out is None and (shard or options.report):
-        raise UsageError("--shard" if shard else "--report", "it needs a result folder", "Give one with -o")
+    if options.out is None and shard:
+        raise UsageError("--shard", "it needs a result folder", "Give one with -o")
+    options.refuse_report_without(options.out)
     pairing = pair_cases(options)
     if settings.missing == "refuse":
         refuse_missing(pairing, options.pred or options.pairs)

@@ -113,9 +113,3 @@ class Publisher:
                 for record in cohort.records
             },
         }
-
-
-def refuse_other_cohort(folder: ResultFolder, stored: Sequence[str], cases: Sequence[str]) -> None:
-    if stored and cases and set(stored).isdisjoint(cases):
-        cause = f"it holds the results of other cases, such as {stored[0]}"
-        raise UsageError(folder.path, cause, "Choose another -o, or pass --overwrite to replace them")

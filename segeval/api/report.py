@@ -1,6 +1,5 @@
 """One page on a result, and its files for a paper."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,18 +27,17 @@ from segeval.output.report.studies.edits import edits_page
 from segeval.output.report.studies.raters import raters_page
 from segeval.output.report.studies.study import Study
 from segeval.output.report.studies.volumes import volumes_page
-from segeval.pairing.patterns import is_pattern
+from segeval.pairing.finding import images_path
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.folder import RUN_FILE, ResultFolder
-from segeval.run.store import load_result, read_run
+from segeval.run.store import SCORING_COMMANDS, load_result, read_run
 from segeval.stats.cohort import reduce_records
 from segeval.stats.labels import cohort_labels
 from segeval.stats.table import Table
 
 REPORT_FILE = "report.html"
 _PAPER = "paper/"
-_COHORT_COMMANDS = ("evaluate", "summarize")
 _STUDY_PAGES = {"compare": comparison_page, "raters": raters_page, "edits": edits_page, "volumes": volumes_page}
 
 
@@ -47,8 +45,7 @@ def run_report(options: ReportOptions) -> Path:
     """Write report.html and paper/ for a result of any command, and return the page's path."""
     result = Path(options.result)
     _refuse_unfit(result)
-    if options.images is not None and not (os.path.lexists(options.images) or is_pattern(Path(options.images))):
-        raise UsageError(options.images, "there is no such file or folder", "Check the path given to --images")
+    images_path(options.images)  # refuses one that is not there
     out = Path(options.out or result)
     if (out / RUN_FILE).exists() and not out.samefile(result):
         raise UsageError(out, "it holds another result, which this report would seem to be of", "Choose another -o")
@@ -74,14 +71,14 @@ def write_report(folder: ResultFolder, tables: dict[str, Table], options: PageOp
 
 def _is_needed(table: str, run: dict[str, Any]) -> bool:
     """A cohort's long tables come from its records, which are exact."""
-    return run["command"] not in _COHORT_COMMANDS or table not in ("cases", "lesions", "protocol")
+    return run["command"] not in SCORING_COMMANDS or table not in ("cases", "lesions", "protocol")
 
 
 def _refuse_unfit(result: Path) -> None:
     is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
     if is_split or "shard" in read_run(result):
         raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
-    if (command := read_run(result).get("command")) not in (known := (*_COHORT_COMMANDS, *_STUDY_PAGES)):
+    if (command := read_run(result).get("command")) not in (known := (*SCORING_COMMANDS, *_STUDY_PAGES)):
         raise UsageError(result, f"there is no report on `segeval {command}`", f"Give a result of {listing(known)}")
 
 
@@ -107,7 +104,7 @@ def _write(
 ) -> None:
     quiet = isinstance(options, ConsoleOptions) and options.quiet
     with Executor(options if isinstance(options, WorkerOptions) else WorkerOptions()) as executor:
-        if run["command"] in _COHORT_COMMANDS:
+        if run["command"] in SCORING_COMMANDS:
             just_scored = is_fresh and run["command"] == "evaluate"
             page, problems = _cohort_page(result, tables, options, executor, just_scored=just_scored)
         else:

@@ -20,7 +20,7 @@ from segeval.output.csv_files import csv_bytes
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.fingerprint import content_hashes
-from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
 from segeval.run.store import read_run, write_run
 from segeval.stats.metadata import Metadata
 from segeval.stats.table import Table, from_rows, rows_of
@@ -67,8 +67,8 @@ class Study:
     def open(self, jobs: Sequence[Job], files: Sequence[str] = ()) -> Self:
         """Refuse a folder that is not this command's to write, then empty it. `files` will be written there."""
         options = self._options
-        if options.out is None and isinstance(options, WithReportOptions) and options.report:
-            raise UsageError("--report", "it needs a result folder", "Give one with -o")
+        if isinstance(options, WithReportOptions):
+            options.refuse_report_without(options.out)
         with ExitStack() as stack:
             self._executor = stack.enter_context(Executor(options))
             if options.out is not None:
@@ -100,13 +100,11 @@ class Study:
         for path in (*self._inputs, *(file for source in sources for file in source.files)):
             if os.path.realpath(path) in owned:
                 raise UsageError(out, f"its results include the input {path}", "Give -o a folder of its own")
-        earlier: set[str] = set()
+        earlier: list[str] = []
         with suppress(UsageError, KeyError, TypeError):
-            earlier = set(read_run(out)["inputs"])
-        may_replace = not isinstance(self._options, MaskStudyOptions) or self._options.overwrite
-        if earlier and not may_replace and earlier.isdisjoint(job.name for job in jobs):
-            cause = f"it holds the results of other cases ({listing(sorted(earlier), 3)})"
-            raise UsageError(out, cause, "Choose another -o, or pass --overwrite to replace them")
+            earlier = sorted(read_run(out)["inputs"])
+        if isinstance(self._options, MaskStudyOptions) and not self._options.overwrite:
+            refuse_other_cohort(folder, earlier, [job.name for job in jobs])
 
     def run(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> Iterator[tuple[AnyJob, Outcome]]:
         """Each job that succeeds, as it finishes. The others are named at once, and kept in `failures`."""

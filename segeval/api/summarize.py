@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from segeval.api.calling import python_call
-from segeval.api.publishing import STANDARD_FILES, Publisher, refuse_other_cohort
+from segeval.api.publishing import STANDARD_FILES, Publisher
 from segeval.api.result import Result
 from segeval.errors import UsageError, counted, listing
 from segeval.options.evaluate import SummarizeOptions
 from segeval.output import console
 from segeval.pairing.finding import require_masks
 from segeval.pairing.matching import match_names
-from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
 from segeval.run.joining import joined_records, load_parts
 from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, copy_records, read_records
 
@@ -21,8 +21,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
     """Join shards or single-case results, or regroup one result. No image is read."""
     if not options.results:
         raise UsageError("RESULTS", "no result folder was given", "Name at least one")
-    if options.out is None and options.report:
-        raise UsageError("--report", "it needs a result folder", "Give one with -o")
+    options.refuse_report_without(options.out)
     parts = load_parts([Path(folder) for folder in options.results])
     records = joined_records(parts)
     names = [record.case for record in records]

@@ -25,7 +25,7 @@ def print_summary(run: "Callable[[], Result]", options: SummaryOptions) -> None:
 
 
 def _print(result: "Result", options: SummaryOptions) -> None:
-    from segeval.output.terminal import summary_json, summary_text
+    from segeval.output.terminal.summary import summary_json, summary_text
 
     if "summary" not in result.tables:  # a shard has none
         return

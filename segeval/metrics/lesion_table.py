@@ -26,7 +26,7 @@ def lesion_table(lesions: Lesions, grid: Grid, field: Field | None, further: Col
         parts.append((lesions.pred_voxels[false], _centroids(lesions.pred, lesions.pred_voxels)[:, false]))
     # Rounded, so that noise in the last bits neither shows nor decides the order.
     places = [grid.to_ras_mm(centres).round(6) + 0.0 for _, centres in parts]
-    orders = [_large_to_small(sizes, place) for (sizes, _), place in zip(parts, places, strict=True)]
+    orders = [large_to_small(sizes, place) for (sizes, _), place in zip(parts, places, strict=True)]
     x, y, z = np.concatenate([place[:, order] for place, order in zip(places, orders, strict=True)], axis=1).tolist()
     refs = orders[0] if ref_count else _FIRST[:0]
     falses = false.nonzero()[0][orders[-1]] if false_count else _FIRST[:0]
@@ -61,7 +61,7 @@ def lesion_table(lesions: Lesions, grid: Grid, field: Field | None, further: Col
 _FIRST = np.zeros(1, np.intp)
 
 
-def _large_to_small(sizes: Array, places_mm: Floats) -> Array:
+def large_to_small(sizes: Array, places_mm: Floats) -> Array:
     """Equal sizes go by x, y and z, so that the order of storage does not decide."""
     return _FIRST if len(sizes) == 1 else np.lexsort((*places_mm[::-1].round(2), -sizes))
 

@@ -2,7 +2,6 @@
 
 import pkgutil
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,6 +12,7 @@ from typing import Any
 from segeval.errors import UsageError, suggestion
 from segeval.options.declare import Declaration, Options, declarations
 from segeval.options.label_tables import LabelTable, keyed, label_tables, named_entries, with_label_tables
+from segeval.sheets import read_toml
 
 # An option that is given directly sets aside those of the file that it cannot be combined with.
 _SETS_ASIDE = {
@@ -53,21 +53,9 @@ def command_name(options: type) -> str:
     return "-".join(re.findall(r"[A-Z][a-z]*", options.__name__.removesuffix("Options"))).lower()
 
 
-def read_toml(path: Path, flag: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(path, f"it cannot be read ({error.strerror})", f"Check the path given to {flag}") from None
-    except UnicodeDecodeError:
-        raise UsageError(path, "it is not UTF-8 text", "Save the file as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        remedy = "Mend that line: text goes in quotes, decimals take a point, and paths take / in place of \\"
-        raise UsageError(path, f"it is not valid TOML ({error})", remedy) from None
-
-
 def _read(path: Path, options: type[Options]) -> tuple[dict[str, Any], list[LabelTable]]:
     """The top level, then the command's own table. `check` is a kind of `evaluate`, so it reads both."""
-    document = keyed(read_toml(path, "--config"), str(path))
+    document = keyed(read_toml(path), str(path))
     sections = {
         name: keyed(document.pop(key), f"{path}, [{name}]")
         for key in list(document)

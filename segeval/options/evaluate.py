@@ -9,7 +9,7 @@ from segeval.options.config import ConfigOptions
 from segeval.options.declare import REQUIRED, FilePath, option
 from segeval.options.pairing import PairingOptions
 from segeval.options.report import WithReportOptions
-from segeval.options.running import ConsoleOptions, WorkerOptions
+from segeval.options.running import ConsoleOptions, OverwriteOptions, WorkerOptions
 from segeval.options.scoring import Settings
 from segeval.options.statistics import StatisticsOptions
 
@@ -36,11 +36,10 @@ class InputOptions(PairingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RestartOptions(WorkerOptions):
+class RestartOptions(OverwriteOptions, WorkerOptions):
     """Running."""
 
     shard: str | None = option(None, "Score only part I of N, into OUT/shards/I-of-N.", metavar="I/N")
-    overwrite: bool = option(False, "Replace the results of a cohort that shares no case with this one.")
 
     @property
     def shard_numbers(self) -> tuple[int, int] | None:
@@ -61,11 +60,10 @@ class EvaluateOptions(InputOptions, Settings, SummaryOptions, RestartOptions, Co
 
 
 @dataclass(frozen=True)
-class SummarizeOptions(SummaryOptions, ConfigOptions):
+class SummarizeOptions(SummaryOptions, OverwriteOptions, ConfigOptions):
     """Inputs and result."""
 
     results: Sequence[FilePath] = option(REQUIRED, "Result folders, or folders that hold them.", argument=True)
     out: FilePath | None = option(None, "The result folder.", metavar="OUT", short="-o")
     _: KW_ONLY
     expect: FilePath | None = option(None, "Refuse unless each of these references has a result.", metavar="MASKS")
-    overwrite: bool = option(False, "Replace the results of a cohort that shares no case with this one.")

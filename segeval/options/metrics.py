@@ -87,7 +87,7 @@ class MetricOptions(Options):
 
     @property
     def metric_words(self) -> frozenset[str]:
-        return _words(tuple(self.metrics))
+        return words_of(tuple(self.metrics))
 
     @property
     def ref_only_labels(self) -> tuple[str, ...]:
@@ -96,5 +96,5 @@ class MetricOptions(Options):
 
 
 @lru_cache(maxsize=16)
-def _words(texts: tuple[str, ...]) -> frozenset[str]:
+def words_of(texts: tuple[str, ...]) -> frozenset[str]:
     return frozenset(word.strip().lower() for text in texts for word in text.split(","))

@@ -45,6 +45,10 @@ class WithReportOptions(PageOptions):
         if (self.overlay or self.plot_label) and not self.report:
             raise UsageError("--overlay" if self.overlay else "--plot-label", "it needs a report", "Add --report")
 
+    def refuse_report_without(self, out: FilePath | None) -> None:
+        if self.report and out is None:
+            raise UsageError("--report", "it needs a result folder", "Give one with -o")
+
 
 @dataclass(frozen=True)
 class ReportOptions(PageOptions, ConsoleOptions, WorkerOptions, ConfigOptions):

@@ -22,3 +22,10 @@ class WorkerOptions(Options):
         within=(1, 4096),
     )
     scheduler: str | None = option(None, "Run the cases on this Dask cluster.", metavar="ADDRESS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverwriteOptions(Options):
+    """Running."""
+
+    overwrite: bool = option(False, "Replace the results of a cohort that shares no case with this one.")

@@ -7,7 +7,7 @@ from typing import Literal
 from segeval.options.config import ConfigOptions
 from segeval.options.declare import FilePath, Options, option
 from segeval.options.masks import LabelOptions
-from segeval.options.running import ConsoleOptions, WorkerOptions
+from segeval.options.running import ConsoleOptions, OverwriteOptions, WorkerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,10 +18,8 @@ class StudyOptions(ConsoleOptions, WorkerOptions, ConfigOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskStudyOptions(StudyOptions):
-    """Result."""
-
-    overwrite: bool = option(False, "Replace the results of a cohort that shares no case with this one.")
+class MaskStudyOptions(StudyOptions, OverwriteOptions):
+    """Of the commands that read masks."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from segeval.errors import UsageError, as_unicode, listing
 from segeval.masks.names import spelling
+from segeval.options.declare import FilePath
 from segeval.pairing.folders import Parts, is_special, walk
 from segeval.pairing.patterns import Match, find_matches, fixed_beginning, is_pattern
 from segeval.pairing.search import one_search
@@ -15,6 +16,19 @@ from segeval.readers.formats import FORMAT_BY_EXTENSION, header_of, is_dicom, so
 from segeval.readers.source import Source
 
 Named = tuple[Parts, Source]  # no parts stand for the folder that was given
+
+
+def refuse_absent(path: Path, flag: str) -> None:
+    if not (os.path.lexists(path) or is_pattern(path)):
+        raise UsageError(path, "there is no such file or folder", f"Check the path given to {flag}")
+
+
+def images_path(given: FilePath | None) -> Path | None:
+    """The value of --images. A link to nothing is refused too."""
+    if given is None:
+        return None
+    refuse_absent(Path(os.path.realpath(given) if os.path.islink(given) else given), "--images")  # noqa: PTH114
+    return Path(given)
 
 
 @one_search()
@@ -26,10 +40,9 @@ def find_masks(
     With `problems`, what concerns single cases is added to it and not raised.
     """
     met: list[UsageError] = []
+    refuse_absent(path, flag)
     if is_pattern(path):
         root, named = fixed_beginning(path), _by_pattern(path, flag, images, met)
-    elif not os.path.lexists(path):
-        raise UsageError(path, "there is no such file or folder", f"Check the path given to {flag}")
     elif is_special(path):
         raise UsageError(path, "it is a pipe or a device, not a file", "Save the mask as a file")
     elif os.path.isdir(path):  # noqa: PTH112

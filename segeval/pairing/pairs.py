@@ -1,6 +1,7 @@
 """References, predictions and regions of interest, paired by name or by a list."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,10 +9,9 @@ from segeval.errors import UsageError, counted, listing, suggestion
 from segeval.options.declare import FilePath
 from segeval.options.evaluate import InputOptions
 from segeval.pairing.case import Case, Pairing
-from segeval.pairing.finding import case_name, find_masks, is_single_mask, require_masks
+from segeval.pairing.finding import case_name, find_masks, images_path, is_single_mask, require_masks
 from segeval.pairing.listed import listed_cases
 from segeval.pairing.matching import match_names, pattern_for
-from segeval.pairing.patterns import is_pattern
 from segeval.pairing.search import one_search
 from segeval.readers.source import Source
 
@@ -36,9 +36,10 @@ def pair_cases(options: InputOptions) -> Pairing:
 @one_search()
 def pair_what_can_be(options: InputOptions, problems: list[UsageError]) -> Pairing:
     """What concerns single cases is added to `problems`. What leaves nothing to pair is raised."""
-    images = None if options.images is None else Path(options.images)
-    if images is not None and not (images.exists() or is_pattern(images)):
-        problems.append(UsageError(images, "there is no such file or folder", "Check the path given to --images"))
+    try:
+        images = images_path(options.images)
+    except UsageError as error:
+        problems.append(error)
         images = None
     if options.pairs is None:
         pairing = _by_name(options, images, problems)
@@ -58,7 +59,7 @@ def refuse_missing(pairing: Pairing, pred: object) -> None:
         raise UsageError(
             pred,
             f"no prediction for {counted(len(missing), 'reference')}: "
-            + _with_hints(missing, pairing.unpaired, pairing.why_missing),
+            + with_hints(missing, pairing.unpaired, pairing.why_missing),
             (f"Try {pairing.pattern_hint}. Else add" if pairing.pattern_hint else "Add")
             + " or rename the files, or pass --missing empty, worst or skip",
         )
@@ -122,13 +123,13 @@ def with_regions(cases: list[Case], path: Path, images: Path | None, problems: l
     is_shared = len(found) == 1 and is_single_mask(path)
     matches = dict.fromkeys(names, next(iter(found))) if is_shared else match_names(names, found)
     if absent := [name for name in names if name not in matches]:
-        hinted = _with_hints(absent, sorted(found.keys() - matches.values()), {})
+        hinted = with_hints(absent, sorted(found.keys() - matches.values()), {})
         cause = f"no region of interest for {counted(len(absent), 'case')}: {hinted}"
         problems.append(UsageError(path, cause, "Add or rename the files, or give --roi a pattern with {case}"))
     return [replace(case, roi=found[matches[case.name]]) if case.name in matches else case for case in cases]
 
 
-def _with_hints(names: list[str], unused: list[str], reasons: dict[str, str]) -> str:
+def with_hints(names: list[str], unused: Sequence[str], reasons: dict[str, str]) -> str:
     hinted = (
         f"{name} ({reasons[name]})" if name in reasons else name + suggestion(name, unused)
         for name in names[:_MOST_SUGGESTIONS]

@@ -20,7 +20,7 @@ from segeval.readers.source import ReadRequest
 MAX_LABELS = 65_535
 ROUNDING_TOLERANCE = 0.03
 CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between inflating and scanning
-_MANY_VALUES = 32
+MANY_VALUES = 32
 _FIRST_SCAN_CHECK_RUNS = 2**19
 
 
@@ -165,7 +165,7 @@ def _whole_numbers(values: Array, origin: str, request: ReadRequest) -> Array:
 
 
 def _refuse_scan(positions: Keys, values: Array, origin: str) -> None:
-    if len(values) <= _MANY_VALUES or int(values.max()) - int(values.min()) < _MANY_VALUES:
+    if len(values) <= MANY_VALUES or int(values.max()) - int(values.min()) < MANY_VALUES:
         return
     # In a scan, most voxels differ from both of their neighbours, neither of which is background.
     is_set = values != 0
@@ -174,7 +174,7 @@ def _refuse_scan(positions: Keys, values: Array, origin: str) -> None:
     if not is_noisy and len(values) <= MAX_LABELS and values.min() >= 0:
         return
     distinct = np.unique(values[is_set])
-    if (is_noisy and len(distinct) > _MANY_VALUES) or np.count_nonzero(distinct < 0) > _MANY_VALUES:
+    if (is_noisy and len(distinct) > MANY_VALUES) or np.count_nonzero(distinct < 0) > MANY_VALUES:
         raise InputError(
             origin,
             f"it looks like a scan, not a mask: {len(distinct):,} distinct values, and neighbouring voxels differ",

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -140,6 +140,12 @@ def refuse_other_command(out: Path, commands: Collection[str]) -> None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (earlier := json.loads((out / RUN_FILE).read_bytes())["command"]) not in commands:
             raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
+
+
+def refuse_other_cohort(folder: ResultFolder, stored: Sequence[str], cases: Sequence[str]) -> None:
+    if stored and cases and set(stored).isdisjoint(cases):
+        cause = f"it holds the results of other cases, such as {stored[0]}"
+        raise UsageError(folder.path, cause, "Choose another -o, or pass --overwrite to replace them")
 
 
 def refuse_input_folder(out: Path, inputs: Iterable[Path]) -> None:

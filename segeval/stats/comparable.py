@@ -7,6 +7,7 @@ from pathlib import Path
 from segeval.errors import UsageError, counted, listing, suggestion
 from segeval.masks.names import name_keys, shared_name
 from segeval.metrics.declare import Better, Metric
+from segeval.options.metrics import words_of
 from segeval.stats.cohort import Cohort
 from segeval.stats.summary import HEADLINE
 
@@ -75,7 +76,7 @@ def compared_metrics(methods: Sequence[Method], asked: Sequence[str]) -> tuple[l
     shared = [metric for metric in methods[0].cohort.metrics if all(metric.name in names for names in held)]
     directed = [metric for metric in shared if metric.better in (Better.HIGHER, Better.LOWER)]
     has_maps = sum(method.cohort.settings.threshold is not None for method in methods) > 1
-    words = {word.strip().lower() for text in asked for word in text.split(",")}
+    words = words_of(tuple(asked))
     known = {"all", *(name for metric in directed for name in (metric.name, metric.family))}
     known |= {"auroc"} if has_maps else set()
     for word in sorted(words - known):

@@ -10,7 +10,7 @@ from segeval.stats.images import Flags, Images
 from segeval.stats.intervals import Estimate, mean_estimate, pooled_mean, pooled_share
 
 COLUMNS = ("label", "by", "stratum", "from_ml", "to_ml", "metric", "value", "ci_low", "ci_high", "n")
-_FLOAT32_SLACK = 1 + 1e-6  # so that a spacing stored as float32 does not put 1 mL below 1 mL
+FLOAT32_SLACK = 1 + 1e-6  # so that a spacing stored as float32 does not put 1 mL below 1 mL
 
 
 def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]]:
@@ -40,5 +40,5 @@ def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]
 
 
 def _within(volumes_ml: Floats, low: float, high: float | None) -> Flags:
-    volumes_ml = volumes_ml * _FLOAT32_SLACK
+    volumes_ml = volumes_ml * FLOAT32_SLACK
     return (volumes_ml >= low) & (volumes_ml < (high or np.inf))

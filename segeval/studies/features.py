@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from segeval.masks.grid import Floats, Grid
 from segeval.masks.runs import Array, Runs
+from segeval.metrics.lesion_table import large_to_small
 from segeval.stats.table import Table
 
 Features = dict[str, Floats]  # a value for each lesion, NaN where it is undefined
@@ -74,11 +75,6 @@ def describe(lesions: Runs, grid: Grid) -> Features:
         elif name not in ("volume_ml", "share_of_largest"):  # so that noise in the last bits does not show
             features[name] = values.round(6) + 0.0
     return features
-
-
-def large_to_small(voxels: Array, places_mm: Floats) -> NDArray[np.intp]:
-    """The order of lesions.csv. Equal sizes go by x, y and z, so that the order of storage does not decide."""
-    return np.lexsort((*places_mm[::-1].round(2), -voxels))
 
 
 def in_order(features: Features) -> NDArray[np.intp]:

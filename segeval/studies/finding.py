@@ -4,19 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from segeval.errors import UsageError, counted, listing, suggestion
+from segeval.errors import UsageError, counted
 from segeval.options.declare import FilePath
 from segeval.options.studies import RegionOptions, ScanOptions
 from segeval.pairing.case import Case
-from segeval.pairing.finding import is_single_mask, require_masks
+from segeval.pairing.finding import images_path, is_single_mask, require_masks
 from segeval.pairing.listed import listed_cases
 from segeval.pairing.matching import match_names
-from segeval.pairing.pairs import with_regions
-from segeval.pairing.patterns import is_pattern
+from segeval.pairing.pairs import with_hints, with_regions
 from segeval.readers.source import Source
 
 AUTOMATIC = "automatic"  # the role that takes --threshold, and the predictions' side of --label
-_MOST_SUGGESTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def mask_sets(
     all_single = not listed and all(is_single_mask(Path(path)) for path, _ in paths.values())
     cases = {case.name: case for case in listed}
     for role, (path, flag) in paths.items():
-        found = require_masks(Path(path), flag, _images(options))
+        found = require_masks(Path(path), flag, images_path(options.images))
         known = dict(zip(found, cases, strict=False)) if all_single else match_names(found, cases)
         for own_name, source in found.items():
             name = known.get(own_name, own_name)
@@ -50,7 +48,7 @@ def mask_sets(
 def listed_sets(sheet: FilePath, ref_role: str, options: ScanOptions) -> list[MaskSet]:
     """The cases of --pairs, whose predictions are the automatic masks."""
     problems: list[UsageError] = []
-    cases = listed_cases(Path(sheet), _images(options), problems).cases
+    cases = listed_cases(Path(sheet), images_path(options.images), problems).cases
     if problems:
         raise problems[0]
     return [MaskSet(it.name, {ref_role: it.ref} | ({AUTOMATIC: it.pred} if it.pred else {}), it.roi) for it in cases]
@@ -61,7 +59,7 @@ def within_regions(cases: Sequence[MaskSet], options: RegionOptions) -> list[Mas
         return list(cases)
     problems: list[UsageError] = []
     plain = [Case(it.name, next(iter(it.masks.values())), None, it.roi) for it in cases]
-    found = with_regions(plain, Path(options.roi), _images(options), problems)
+    found = with_regions(plain, Path(options.roi), images_path(options.images), problems)
     if problems:
         raise problems[0]
     return [replace(case, roi=it.roi) for case, it in zip(cases, found, strict=True)]
@@ -71,14 +69,7 @@ def expecting_automatic(cases: Sequence[MaskSet], missing: str, path: object, un
     """The cases, each marked if it lacks its automatic mask. `missing` is the option's value."""
     gaps = [case.name for case in cases if AUTOMATIC not in case.masks]
     if gaps and (missing == "refuse" or (missing == "skip" and len(gaps) == len(cases))):
-        names = listing(it + (suggestion(it, unpaired) if n < _MOST_SUGGESTIONS else "") for n, it in enumerate(gaps))
+        names = with_hints(gaps, unpaired, {})
         remedy = "Add or rename the files" + (", or pass --missing empty or skip" if missing == "refuse" else "")
         raise UsageError(path, f"no mask for {counted(len(gaps), 'case')}: {names}", remedy)
     return [replace(case, lacks_automatic=AUTOMATIC not in case.masks) for case in cases]
-
-
-def _images(options: ScanOptions) -> Path | None:
-    images = None if options.images is None else Path(options.images)
-    if images is not None and not (images.exists() or is_pattern(images)):
-        raise UsageError(images, "there is no such file or folder", "Check the path given to --images")
-    return images

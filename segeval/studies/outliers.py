@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segeval.masks.grid import Floats
-from segeval.output.layout import number
+from segeval.output.numbers import number
 from segeval.stats.resampling import quantiles
 from segeval.stats.table import Table, from_rows
 

@@ -120,6 +120,13 @@ def test_a_bad_file_is_refused_with_its_cause(options, text, cause):
         options(text)
 
 
+def test_a_config_file_past_the_limit_for_text_is_refused(tmp_path, cli):
+    with (tmp_path / "huge.toml").open("wb") as file:
+        file.truncate(2**28 + 1)
+    outcome = cli("evaluate", "--config", tmp_path / "huge.toml")
+    assert (outcome.status, "256 MiB" in outcome.stderr) == (2, True)
+
+
 def test_file_command_line_and_python_give_the_same_tables(tmp_path, cli):
     mask = boxes(np.s_[2:6, 2:6, 2:6]) + boxes(np.s_[9:12, 2:6, 2:6], value=3)
     refs, preds = save_cohort(tmp_path, {"a": (mask, np.roll(mask, 2, 0))})

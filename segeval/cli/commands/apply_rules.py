@@ -9,7 +9,7 @@ def apply_rules(options: ApplyRulesOptions) -> None:
     """
     from segeval.api.apply_rules import run_apply_rules
     from segeval.output.console import show
-    from segeval.studies.terminal import apply_rules_text
+    from segeval.output.terminal.studies import apply_rules_text
 
     result = run_apply_rules(options)
     if not options.quiet:

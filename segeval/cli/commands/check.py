@@ -27,7 +27,7 @@ def check(options: CheckOptions) -> None:
 
 
 def _print(result: "Result", options: CheckOptions) -> None:
-    from segeval.output.check import check_text
+    from segeval.output.terminal.check import check_text
     from segeval.stats.table import rows_of
 
     if options.json:

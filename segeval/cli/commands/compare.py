@@ -10,7 +10,7 @@ def compare(options: CompareOptions) -> None:
     Results whose references, cases or metric settings differ are refused.
     """
     from segeval.api.compare import run_compare
-    from segeval.output.verdicts import comparison_text
+    from segeval.output.terminal.comparison import comparison_text
 
     result = run_compare(options)
     if not options.quiet:

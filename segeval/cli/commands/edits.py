@@ -9,7 +9,7 @@ def edits(options: EditsOptions) -> None:
     """
     from segeval.api.edits import run_edits
     from segeval.output.console import show
-    from segeval.studies.terminal import edits_text
+    from segeval.output.terminal.studies import edits_text
 
     result = run_edits(options)
     if not options.quiet:

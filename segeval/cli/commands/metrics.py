@@ -14,7 +14,7 @@ class MetricsOptions(Options):
 
 def metrics(options: MetricsOptions) -> None:
     """List each metric's definition, unit, direction and empty-mask values."""
-    from segeval.output.catalogue import catalogue_markdown, catalogue_text
+    from segeval.output.terminal.catalogue import catalogue_markdown, catalogue_text
 
     console.show(catalogue_markdown() if options.markdown else catalogue_text())
 

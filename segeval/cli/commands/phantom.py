@@ -9,7 +9,7 @@ def phantom(options: PhantomOptions) -> None:
     """
     from segeval.api.phantom import run_phantom
     from segeval.output.console import show
-    from segeval.studies.terminal import phantom_text
+    from segeval.output.terminal.studies import phantom_text
 
     result = run_phantom(options)
     if not options.quiet:

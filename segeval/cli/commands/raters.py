@@ -9,7 +9,7 @@ def raters(options: RatersOptions) -> None:
     """
     from segeval.api.raters import run_raters
     from segeval.output.console import show
-    from segeval.studies.terminal import raters_text
+    from segeval.output.terminal.studies import raters_text
 
     result = run_raters(options)
     if not options.quiet:

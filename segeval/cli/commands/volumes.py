@@ -9,7 +9,7 @@ def volumes(options: VolumesOptions) -> None:
     """
     from segeval.api.volumes import run_volumes
     from segeval.output.console import show
-    from segeval.studies.terminal import volumes_text
+    from segeval.output.terminal.studies import volumes_text
 
     result = run_volumes(options)
     if not options.quiet:

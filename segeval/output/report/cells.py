@@ -5,14 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from segeval.errors import counted
+from segeval.output.numbers import unit_of, value_text
 from segeval.output.report.content import Cell, Notice
-from segeval.output.terminal import unit_of, value_text
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, SMALL_SAMPLE
 from segeval.stats.table import Table
 
 Row = Mapping[str, Any]
 
-SMALL_SAMPLE = 30  # below this, a bootstrap interval of Dice covers the truth less than nine times in ten
 _MOST_LISTED_ROWS = 30_000  # about 2.5 MB
 NONE = "\N{EN DASH}"
 TITLES = {

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 from segeval.errors import counted
 from segeval.masks.grid import Floats
 from segeval.output.report.charts import BarChart, Scale, Stack
+from segeval.stats.strata import FLOAT32_SLACK
 
 _MOST_EDGES = 9
-_FLOAT32_SLACK = 1 + 1e-6  # as in strata.csv, a spacing stored as float32 does not put 1 mL below 1 mL
 
 
 def size_chart(
     quantity: str, items: str, volumes_ml: Floats, parts: Sequence[tuple[NDArray[np.bool_], str, str]]
 ) -> BarChart:
     """Each part is a stack: which items it holds, its name and its colour. Items without a volume are left out."""
-    known, volumes_ml = volumes_ml > 0, volumes_ml * _FLOAT32_SLACK
+    known, volumes_ml = volumes_ml > 0, volumes_ml * FLOAT32_SLACK
     edges = _edges(volumes_ml[known].min(), volumes_ml[known].max())
     stacks = [
         Stack(np.histogram(volumes_ml[which & known], edges)[0].astype(np.float64), name, color)

@@ -9,11 +9,10 @@ from segeval.errors import InputError
 from segeval.masks.grid import Floats, Grid, transform
 from segeval.readers.dicom.elements import Header
 from segeval.readers.dicom.identity import referred_series
-from segeval.readers.dicom.planes import fitted_step_mm, levels
+from segeval.readers.dicom.planes import GIVE_SERIES, fitted_step_mm, levels
 from segeval.readers.dicom.series import source_stack
 from segeval.readers.source import ReadRequest, Source
 
-GIVE_SERIES = "Put the DICOM series that it was drawn on beside it, or give --images DIR"
 ON_SLICE = 0.1  # of the distance between slices
 SAME_PLANE = 0.02  # likewise
 _MAX_SLANT_SLICES = 0.5

@@ -12,6 +12,7 @@ from segeval.masks.box import Box
 from segeval.masks.grid import Floats, Grid, transform
 from segeval.masks.keys import Keys
 from segeval.readers.dicom.planes import (
+    GIVE_SERIES,
     Frames,
     Planes,
     extended,
@@ -25,7 +26,6 @@ from segeval.readers.dicom.series import SAME_PLANE_MM, source_stack
 from segeval.readers.source import ReadRequest, Source
 
 _SNAP_VOXELS = 0.05  # positions are decimal text, often with few digits
-_GIVE_SERIES = "Put the series that it was drawn on beside it, or give --images DIR"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
     steps = [*stated.items(), *(("", step) for host in hosts for step in _host_steps(planes, heights_mm, host))]
     if not steps:
         cause = "the distance between its slices is unknown: it states none that fits the positions of its frames"
-        raise InputError(source.path, cause, _GIVE_SERIES)
+        raise InputError(source.path, cause, GIVE_SERIES)
     keyword, step_mm = steps[0]
     if keyword != "SpacingBetweenSlices":
         whence = "its slice thickness" if keyword else "that of the image"

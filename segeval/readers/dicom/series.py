@@ -18,10 +18,9 @@ from segeval.readers.dicom.elements import quietly, read_header
 from segeval.readers.dicom.pixels import frames_of, stored_shape
 from segeval.readers.dicom.planes import Frames, Planes, levels, picture_grid, planes_of, tolerance_mm
 from segeval.readers.source import ReadRequest, Source
-from segeval.readers.values import Volume, decode
+from segeval.readers.values import MANY_VALUES, Volume, decode
 
 SAME_PLANE_MM = 0.005
-_MANY_VALUES = 32
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def is_scan(paths: Sequence[Path]) -> bool:
         pixels = next(islice(frames_of(header), stored_shape(header)[0] // 2, None))
         values, counts = np.unique(pixels, return_counts=True)
         changes = np.count_nonzero(pixels[:, 1:] != pixels[:, :-1])
-        return len(values) > _MANY_VALUES and bool(2 * changes > pixels.size - counts.max())
+        return len(values) > MANY_VALUES and bool(2 * changes > pixels.size - counts.max())
     return False
 
 

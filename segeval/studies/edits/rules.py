@@ -14,9 +14,9 @@ import numpy as np
 from segeval.errors import UsageError, listing, suggestion
 from segeval.masks.names import name_key
 from segeval.masks.runs import Array
-from segeval.options.config_file import read_toml
 from segeval.options.declare import declarations
 from segeval.options.studies import LesionOptions
+from segeval.sheets import read_text, read_toml
 from segeval.studies.features import COMPARABLE, FEATURES, Features
 
 RULES_FILE = "rules.toml"
@@ -104,8 +104,8 @@ def _toml(value: object) -> str:
 
 
 def read_rules(path: Path) -> tuple[list[Rule], LesionOptions]:
-    stored = read_toml(path, "RULES")
-    if not stored and not path.read_text(encoding="utf-8-sig").strip():
+    stored = read_toml(path)
+    if not stored and not read_text(path).strip():
         raise UsageError(path, "it is empty", "Give the rules.toml that `segeval edits` wrote, or write a [[rule]]")
     _refuse_unknown_keys(path, stored, ("rule", *_READING))
     entries = stored.pop("rule", [])

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from segeval.stats.intervals import Estimate, mean_estimates, share_estimate, subject_numbers
+from segeval.stats.summary import GROUPS
 from segeval.stats.table import Table, from_rows
 from segeval.studies.edits.case import AUDIT_COLUMNS, EDIT_COLUMNS, Columns, Edited, Row
 from segeval.studies.edits.inference import KINDS
@@ -14,7 +15,6 @@ from segeval.studies.features import as_table, stacked
 from segeval.studies.naming import Naming
 
 _EFFORT = ("edits", *(f"{kind}_edits" for kind in KINDS), "added_ml", "removed_ml", "apl_mm", "dice")
-_GROUPS = {"lesioned": 1, "lesion_free": 0}
 
 
 def edit_tables(
@@ -79,7 +79,7 @@ def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, 
     for index, label in enumerate(labels):
         cells: dict[str, Row] = {name: {"label": label, "metric": name} for name in ("images", "untouched", *_EFFORT)}
         summary += cells.values()
-        for group, lesioned in _GROUPS.items():
+        for group, lesioned in zip(GROUPS, (1, 0), strict=True):
             rows = [row for row in effort[index :: len(labels)] if row["lesioned"] == lesioned]
             subjects = subject_numbers(subject_of[row["case"]] for row in rows)
             samples = np.array([[row.get(name) for row in rows] for name in _EFFORT], np.float64)
@@ -88,5 +88,5 @@ def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, 
             counts = [len(rows), len(rows), *np.isfinite(samples).sum(axis=1).tolist()]
             for target, (value, low, high), count in zip(cells.values(), estimates, counts, strict=True):
                 target.update({group: value, f"{group}_n": count, f"{group}_ci_low": low, f"{group}_ci_high": high})
-    spreads = (f"{group}_{name}" for group in _GROUPS for name in ("n", "ci_low", "ci_high"))
-    return from_rows(("label", "metric", *_GROUPS, *spreads), summary)
+    spreads = (f"{group}_{name}" for group in GROUPS for name in ("n", "ci_low", "ci_high"))
+    return from_rows(("label", "metric", *GROUPS, *spreads), summary)

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from segeval.metrics.declare import Better, Metric, Value
-from segeval.output.layout import number
+from segeval.output.numbers import number
 from segeval.output.report.cells import millilitres, sentence, title
 from segeval.output.report.labels import FEW_LABELS
 from segeval.stats.cohort import Cohort

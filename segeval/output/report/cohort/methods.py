@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from segeval.errors import counted
+from segeval.output.numbers import unit_of
 from segeval.output.report.cohort.results import Results
 from segeval.output.report.definitions import (
     MISSING_FATES,
@@ -11,7 +12,6 @@ from segeval.output.report.definitions import (
     interval_sentences,
     metric_sentences,
 )
-from segeval.output.terminal import unit_of
 
 
 def methods_paragraph(results: Results) -> str:

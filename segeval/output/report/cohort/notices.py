@@ -3,10 +3,11 @@
 import numpy as np
 
 from segeval.errors import counted, listing
-from segeval.output.report.cells import SMALL_SAMPLE, sentence, small_sample
+from segeval.output.report.cells import sentence, small_sample
 from segeval.output.report.cohort.results import Results
 from segeval.output.report.content import Notice
 from segeval.output.report.labels import LabelResults
+from segeval.stats.intervals import SMALL_SAMPLE
 from segeval.stats.table import rows_of
 
 

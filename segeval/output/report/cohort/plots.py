@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from segeval.errors import counted
-from segeval.output.layout import number
+from segeval.output.numbers import number
 from segeval.output.report.cells import split_by
 from segeval.output.report.charts import (
     MOST_ROWS,

@@ -7,6 +7,7 @@ import numpy as np
 from segeval.errors import counted
 from segeval.metrics.catalogue import catalogue
 from segeval.output.console import printable
+from segeval.output.numbers import unit_of
 from segeval.output.report.cells import (
     NONE,
     Row,
@@ -23,7 +24,6 @@ from segeval.output.report.charts import MOST_ROWS
 from segeval.output.report.cohort.results import Results
 from segeval.output.report.content import Cell, Listing, Sheet
 from segeval.output.report.labels import LabelResults
-from segeval.output.terminal import unit_of
 from segeval.stats.summary import GROUPS, HEADLINE
 from segeval.stats.table import rows_of
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from segeval.errors import counted, listing
+from segeval.output.numbers import unit_of
 from segeval.output.report.cells import NONE, Row, count_cell, estimate, header, in_words, row_estimate, small_sample
 from segeval.output.report.content import Cell, Listing, Notice, Page, Panel, Sheet
 from segeval.output.report.definitions import (
@@ -19,7 +20,6 @@ from segeval.output.report.definitions import (
 from segeval.output.report.labels import LabelResults
 from segeval.output.report.studies.comparison_plots import comparison_plots, first_rankings, measure
 from segeval.output.report.studies.study import Study, in_order
-from segeval.output.terminal import unit_of
 from segeval.stats.comparison import ALPHA
 from segeval.stats.resampling import RESAMPLES
 from segeval.stats.table import Table, rows_of

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from segeval.output.numbers import unit_of
 from segeval.output.report.cells import Row, split_by, title
 from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, scatter
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import floats, shortened
 from segeval.output.report.labels import LabelResults
-from segeval.output.terminal import unit_of
 
 
 def measure(row: Row) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from segeval.errors import counted, listing
 from segeval.output.console import printable
-from segeval.output.layout import columns
+from segeval.output.terminal.layout import columns
 from segeval.stats.table import Table, rows_of
 
 _Row = dict[str, Any]

@@ -3,19 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
-from textwrap import wrap
 from typing import Any
 
 from segeval.errors import counted
-from segeval.output.console import printable
-from segeval.output.layout import WIDTH, columns, number
+from segeval.output.numbers import estimate_text, number
 from segeval.output.study_titles import AGREEMENT, EFFORT, VERDICTS
+from segeval.output.terminal.layout import MOST_LABELS_IN_FULL, columns, wrapped
 from segeval.stats.summary import GROUPS
-from segeval.stats.table import Table, rows_of
+from segeval.stats.table import NamedRows, Table, rows_by_label, rows_of
 
-_MOST_LABELS_IN_FULL = 3
 _REVIEWS_SHOWN = 5
-_Rows = dict[str, dict[str, Any]]  # one label's rows of summary.csv, by name
 _PLANTED = {
     "add_edits": "Missed",
     "delete_edits": "False",
@@ -55,13 +52,13 @@ def volumes_text(tables: dict[str, Table]) -> str:
     lines += ["", f"{counted(count, 'outlier')} in review.csv:" if count else "Nothing stands out for review."]
     for row in islice(rows_of(tables["review"]), _REVIEWS_SHOWN):
         place = ", ".join([row["case"], *(f"{it} {row[it]}" for it in ("label", "lesion") if row[it] is not None)])
-        lines += _wrapped(f"{row['rank']}. {place}: {row['reason']}")
+        lines += wrapped(f"{row['rank']}. {place}: {row['reason']}", hanging=3)
     return "\n".join(lines)
 
 
 def raters_text(tables: dict[str, Table]) -> str:
-    by_label = _by_label(tables["summary"], "statistic")
-    if len(by_label) > _MOST_LABELS_IN_FULL:
+    by_label = rows_by_label(tables["summary"], "statistic")
+    if len(by_label) > MOST_LABELS_IN_FULL:
         titles = {"dice": "Dice", "presence_kappa": "Kappa", "volume_icc": "ICC", "suggested_tolerance_mm": "Tol. mm"}
         titles |= {"dice_difference": "Method - rater"} if "dice_difference" in tables["summary"]["statistic"] else {}
         table = [(label, *(number(rows[it]["value"]) for it in titles)) for label, rows in by_label.items()]
@@ -73,13 +70,13 @@ def raters_text(tables: dict[str, Table]) -> str:
         lines += columns([(f"Label {label}", "Value [95% interval]", "Cases"), *table])
         if "within_rater_variation" in rows:
             verdict, margin = VERDICTS[rows["within_rater_variation"]["value"]], rows["dice_margin"]["value"]
-            lines += ["", *_wrapped(f"{verdict} (margin: {margin:.3f} Dice).", indent="")]
+            lines += ["", *wrapped(f"{verdict} (margin: {margin:.3f} Dice).")]
         lines.append("")
     return "\n".join(lines[:-1])
 
 
 def edits_text(tables: dict[str, Table]) -> str:
-    blocks = [*_effort(_by_label(tables["summary"], "metric")), _kinds(tables)]
+    blocks = [*_effort(rows_by_label(tables["summary"], "metric")), _kinds(tables)]
     if "groups" in tables:
         heading = ("Group", "Label", "Edit", "Edits", "Cases", "Median mL", "Elongation", "Off centre, mm")
         medians = ("median_volume_ml", "median_elongation", "median_off_centre_mm")
@@ -91,10 +88,11 @@ def edits_text(tables: dict[str, Table]) -> str:
     rules = [
         line
         for row in rows_of(tables["rules"])
-        for line in _wrapped(
+        for line in wrapped(
             f"Rule {row['rule']}, label {row['label']}: delete if {row['delete_if']}. On other subjects, it fixes "
             f"{row['errors_fixed']} of {row['errors_seen']} false lesions and loses {row['true_lesions_lost']} of "
-            f"{row['true_lesions_seen']} true ones." + (" That is too many, so it is withdrawn." * row["withdrawn"])
+            f"{row['true_lesions_seen']} true ones." + (" That is too many, so it is withdrawn." * row["withdrawn"]),
+            hanging=3,
         )
     ]
     blocks += [
@@ -104,8 +102,8 @@ def edits_text(tables: dict[str, Table]) -> str:
     return "\n\n".join(map("\n".join, blocks))
 
 
-def _effort(by_label: dict[str, _Rows]) -> list[list[str]]:
-    if len(by_label) > _MOST_LABELS_IN_FULL:
+def _effort(by_label: dict[str, NamedRows]) -> list[list[str]]:
+    if len(by_label) > MOST_LABELS_IN_FULL:
         cells = [(name, group) for group in GROUPS for name in ("images", "edits", "untouched")]
         table = [
             (label, *(number(rows[it][group], EFFORT[it][1]) for it, group in cells))
@@ -144,21 +142,9 @@ def apply_rules_text(tables: dict[str, Table]) -> str:
     changes = tables["changes"]
     lines = [f"Deleted {counted(len(changes['case']), 'lesion')} in {counted(len(set(changes['case'])), 'case')}."]
     for (rule, text), count in sorted(Counter(zip(changes["rule"], changes["delete_if"], strict=True)).items()):
-        lines += _wrapped(f"Rule {rule} ({text}): {count:,}")
+        lines += wrapped(f"Rule {rule} ({text}): {count:,}", hanging=3)
     return "\n".join(lines)
 
 
-def _by_label(summary: Table, key: str) -> dict[str, _Rows]:
-    by_label: dict[str, _Rows] = {}
-    for row in rows_of(summary):
-        by_label.setdefault(row["label"], {})[row[key]] = row
-    return by_label
-
-
 def _estimate(row: dict[str, Any], column: str, prefix: str, unit: str) -> str:
-    value, low, high = (number(row[name], unit) for name in (column, f"{prefix}ci_low", f"{prefix}ci_high"))
-    return value if row[f"{prefix}ci_low"] is None else f"{value} [{low}, {high}]"
-
-
-def _wrapped(text: str, indent: str = "   ") -> list[str]:
-    return wrap(printable(text), WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+    return estimate_text(row[column], row[f"{prefix}ci_low"], row[f"{prefix}ci_high"], unit)

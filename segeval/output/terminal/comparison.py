@@ -1,13 +1,13 @@
 """A comparison for stdout, in plain words."""
 
-import textwrap
 from collections import defaultdict
 from typing import Any
 
 from segeval.errors import counted
 from segeval.output.console import printable
-from segeval.output.layout import WIDTH, columns
-from segeval.output.terminal import estimate_text, small_group_warning, unit_of, value_text
+from segeval.output.numbers import estimate_text, unit_of, value_text
+from segeval.output.terminal.layout import columns, wrapped
+from segeval.output.terminal.summary import small_group_warning
 from segeval.stats.comparison import ALPHA
 from segeval.stats.summary import HEADLINE
 from segeval.stats.table import Table, rows_of
@@ -35,7 +35,7 @@ def comparison_text(tables: dict[str, Table]) -> str:
         "Methods that cannot be told apart may still differ: see the intervals."
     )
     sizes = (row["n"] for rows in ranks.values() for row in rows if row["group"] == "lesioned")
-    blocks.append(_wrapped(legend) + small_group_warning(sizes))
+    blocks.append(wrapped(legend) + small_group_warning(sizes))
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -69,9 +69,9 @@ def _in_full(by_pair: dict[tuple[str, str], list[_Row]]) -> list[str]:
         table = iter(
             columns([["", "difference", "p (Holm)"], *(_cells(it) for its in verdicts.values() for it in its)])
         )
-        lines += ["", *_wrapped(f"{first} minus {second}"), next(table)]
+        lines += ["", *wrapped(f"{first} minus {second}"), next(table)]
         for verdict, members in verdicts.items():
-            lines += [*_wrapped(f"{verdict}:", indent=2), *(next(table) for _ in members)]
+            lines += [*wrapped(f"{verdict}:", indent=2), *(next(table) for _ in members)]
     return lines[1:]
 
 
@@ -89,16 +89,16 @@ def _in_brief(by_pair: dict[tuple[str, str], list[_Row]]) -> list[str]:
                 unjudged[why][_title(row)] = None
         for winner, loser in ((first, second), (second, first)):
             if won := [_title(row) for row in rows if row["better"] == winner]:
-                lines += _wrapped(f"{winner} is better than {loser} in: {'; '.join(won)}.")
+                lines += wrapped(f"{winner} is better than {loser} in: {'; '.join(won)}.")
         if not any(row["better"] for row in rows) and not all(map(_why_unjudged, rows)):
             undecided[first].append(second)
     measure = "judged measure" if unjudged else "measure"
     if lines:
         lines.append(f"In their other {measure}s, these pairs cannot be told apart.")
     for first, others in undecided.items():
-        lines += _wrapped(f"{first} cannot be told apart in any {measure} from {', '.join(others)}.")
+        lines += wrapped(f"{first} cannot be told apart in any {measure} from {', '.join(others)}.")
     for why, titles in unjudged.items():
-        lines += _wrapped(f"{why}, for some or all pairs: {'; '.join(titles)}.")
+        lines += wrapped(f"{why}, for some or all pairs: {'; '.join(titles)}.")
     return lines
 
 
@@ -121,9 +121,3 @@ def _title(row: _Row, *, with_group: bool = True) -> str:
     name, is_free = str(row["metric"]), row["group"] == "lesion_free"
     title = "Share clean" if is_free and name == "dice" else "AUROC" if name == "auroc" else HEADLINE.get(name, name)
     return f"{title} (lesion-free)" if is_free and with_group else title
-
-
-def _wrapped(text: str, indent: int = 0) -> list[str]:
-    return textwrap.wrap(
-        printable(text), WIDTH, initial_indent=" " * indent, break_long_words=False, break_on_hyphens=False
-    )

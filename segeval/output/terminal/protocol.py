@@ -1,9 +1,8 @@
 """A protocol's aggregate for the terminal."""
 
-import textwrap
-
 from segeval.metrics.protocols.catalogue import PROTOCOLS
-from segeval.output.layout import WIDTH, columns, number
+from segeval.output.numbers import number
+from segeval.output.terminal.layout import columns, wrapped
 from segeval.stats.table import Table, rows_of
 
 _MOST_LABELS_IN_FULL = 4
@@ -27,5 +26,5 @@ def protocol_text(summary: Table) -> str:
     pooling = (
         "Totals over all cases." if name == "picai" else "Means over all cases that define them, lesion-free or not."
     )
-    heading = textwrap.wrap(f"By the rules of {PROTOCOLS[name].definition}", WIDTH, break_on_hyphens=False)
+    heading = wrapped(f"By the rules of {PROTOCOLS[name].definition}")
     return "\n".join([*heading, "", *columns(lines), "", pooling])

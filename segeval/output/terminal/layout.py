@@ -1,11 +1,13 @@
-"""Aligned columns of plain text."""
+"""Plain text, in columns or wrapped."""
 
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 
 from segeval.output.console import printable
 
 WIDTH = 80
+MOST_LABELS_IN_FULL = 3  # beyond this, each label gets one line
 
 
 def columns(rows: Sequence[Sequence[str]], gap: int = 3) -> list[str]:
@@ -23,14 +25,16 @@ def columns(rows: Sequence[Sequence[str]], gap: int = 3) -> list[str]:
     return lines
 
 
-def number(value: float | None, unit: str = "") -> str:
-    """Scores to three decimals; other values to about three digits."""
-    if value is None:
-        return "-"
-    if isinstance(value, int):
-        return str(value)
-    decimals = 3 if not unit or 0 < abs(value) < 0.1 else 2 if abs(value) < 10 else 1 if abs(value) < 1000 else 0
-    return f"{value:z.{decimals}f}"
+def wrapped(text: str, *, indent: int = 0, hanging: int = 0) -> list[str]:
+    first, later = " " * indent, " " * hanging
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _width(text: str) -> int:

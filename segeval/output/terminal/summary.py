@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from segeval.metrics.catalogue import catalogue, metric_named
-from segeval.output.layout import columns, number
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
+from segeval.output.numbers import estimate_text, number, unit_of
+from segeval.output.terminal.layout import MOST_LABELS_IN_FULL, columns
+from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, SMALL_SAMPLE
 from segeval.stats.summary import GROUPS, HEADLINE
-from segeval.stats.table import Table, rows_of
+from segeval.stats.table import NamedRows, Table, rows_by_label, rows_of
 
-_MOST_LABELS_IN_FULL = 3
 _MOST_GROUPS_SHOWN = 20
-_SMALL_GROUP = 30
 _TITLES = HEADLINE | {"dice": "Dice / share clean"}
 _FINDINGS = {
     "sensitivity": "Sensitivity, by image",
@@ -27,7 +26,6 @@ _FINDINGS = {
     "change_bias_ml": "Bias in change, mL",
     "abs_change_error_ml": "Abs. error in change, mL",
 }
-_Rows = dict[str, dict[str, Any]]  # one label's rows, by metric or statistic
 
 
 def summary_json(summary: Table) -> str:
@@ -35,8 +33,11 @@ def summary_json(summary: Table) -> str:
 
 
 def summary_text(tables: dict[str, Table]) -> str:
-    by_label, findings = _by_label(tables["summary"], "metric"), _by_label(tables.get("cohort", {}), "statistic")
-    if len(by_label) > _MOST_LABELS_IN_FULL and "dice" in tables["summary"]["metric"]:
+    by_label, findings = (
+        rows_by_label(tables["summary"], "metric"),
+        rows_by_label(tables.get("cohort", {}), "statistic"),
+    )
+    if len(by_label) > MOST_LABELS_IN_FULL and "dice" in tables["summary"]["metric"]:
         blocks = [_line_per_label(by_label)]
         legend = ["Means, but the median for HD95. Clean: the share with nothing predicted."]
     else:
@@ -45,42 +46,20 @@ def summary_text(tables: dict[str, Table]) -> str:
         for label, rows in by_label.items():
             blocks += [
                 _block(label, rows, images),
-                _findings(findings[label]),
+                _findings(findings.get(label, {})),
                 *_groups(label, tables.get("groups", {})),
             ]
         legend = ["Mean [95% interval]; distances: median (quartiles). Clean: nothing predicted."]
         legend += small_group_warning(rows.get("subjects", rows["images"])["lesioned"] for rows in by_label.values())
     blocks += [_label_average(tables.get("label_average", {})), legend]
     if "protocol_summary" in tables:
-        from segeval.output.protocol import protocol_text  # it loads the protocols
+        from segeval.output.terminal.protocol import protocol_text  # it loads the protocols
 
         blocks.append([protocol_text(tables["protocol_summary"])])
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def unit_of(name: str) -> str:
-    metric = metric_named(name)
-    return metric.unit if metric else "mL" if name.endswith("_ml") else ""
-
-
-def value_text(value: float | None, unit: str) -> str:
-    """A value too small for three decimals, as a Brier score is, must not read as zero."""
-    return f"{value:.1e}" if value and 1e-12 < abs(value) < 0.001 else number(value, unit)
-
-
-def estimate_text(value: float | None, low: float | None, high: float | None, unit: str) -> str:
-    shown = value_text(value, unit)
-    return shown if low is None else f"{shown} [{value_text(low, unit)}, {value_text(high, unit)}]"
-
-
-def _by_label(table: Table, key: str) -> dict[str, _Rows]:
-    by_label: dict[str, _Rows] = defaultdict(dict)
-    for row in rows_of(table):
-        by_label[row["label"]][row[key]] = row
-    return by_label
-
-
-def _block(label: str, rows: _Rows, images: str) -> list[str]:
+def _block(label: str, rows: NamedRows, images: str) -> list[str]:
     measured = [name for name in rows if metric_named(name)]
     # A short choice of metrics is shown whole, as are those that exist only because they were named.
     shown = [name for name in HEADLINE if name in rows]
@@ -100,13 +79,13 @@ def _block(label: str, rows: _Rows, images: str) -> list[str]:
 
 def _cell(row: dict[str, Any], group: str) -> str:
     unit = unit_of(row["metric"])
-    if unit == "mm" and row[group] is not None:
+    if unit == "mm" and row[f"{group}_n"] > 1:
         median, q1, q3 = (number(row[f"{group}_{name}"], unit) for name in ("median", "q1", "q3"))
         return f"{median} ({q1} to {q3})"
     return estimate_text(row[group], row[f"{group}_ci_low"], row[f"{group}_ci_high"], unit)
 
 
-def _findings(rows: _Rows) -> list[str]:
+def _findings(rows: NamedRows) -> list[str]:
     prevalence = rows.get("prevalence", {}).get("value")
     cells = [
         (title.format(prevalence=prevalence), estimate_text(row["value"], row["ci_low"], row["ci_high"], unit_of(name)))
@@ -139,14 +118,14 @@ def _label_average(table: Table) -> list[str]:
 
 
 def small_group_warning(sizes: Iterable[int]) -> list[str]:
-    if not (small := [size for size in sizes if 0 < size < _SMALL_GROUP]):
+    if not (small := [size for size in sizes if 0 < size < SMALL_SAMPLE]):
         return []
     effect = "means have no interval" if min(small) < FEWEST_FOR_BOOTSTRAP else "intervals tend to be too narrow"
     return [f"Small group: with n = {min(small)}, {effect}."]
 
 
-def _line_per_label(by_label: dict[str, _Rows]) -> list[str]:
-    def cell(rows: _Rows, name: str, column: str) -> str:
+def _line_per_label(by_label: dict[str, NamedRows]) -> list[str]:
+    def cell(rows: NamedRows, name: str, column: str) -> str:
         return number(rows[name][column], unit_of(name)) if name in rows else "-"
 
     shown = (

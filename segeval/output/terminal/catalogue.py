@@ -5,7 +5,7 @@ from itertools import groupby
 
 from segeval.metrics.catalogue import catalogue
 from segeval.metrics.declare import Metric
-from segeval.output.layout import WIDTH
+from segeval.output.terminal.layout import WIDTH
 
 _HEADINGS = ("Unit", "Better", "Missed", "Lesion-free")
 _LEGEND = """\

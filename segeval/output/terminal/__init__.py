@@ -1,0 +1,1 @@
+"""Each command's tables as plain text."""
