@@ -4,7 +4,6 @@ import bz2
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -14,12 +13,12 @@ from zlib_ng import gzip_ng, zlib_ng
 
 from segeval.masks.runs import Array, changes
 from segeval.readers.damage import DamagedFile
-from segeval.readers.stream import VoxelStream
+from segeval.readers.stream import MAX_DEFLATE_RATIO, VoxelStream, decompressing
 from segeval.readers.values import CHUNK_BYTES, MAX_LABELS
 
 Encoding = Literal["raw", "gzip", "zlib", "bzip2", "text"]
 AT_THE_END = -1  # in place of a number of bytes to skip: the voxels end with the file
-_MAX_RATIO = {"gzip": 1032, "zlib": 1032, "bzip2": 2**21}
+_MAX_RATIO = {"gzip": MAX_DEFLATE_RATIO, "zlib": MAX_DEFLATE_RATIO, "bzip2": 2**21}
 _COMPRESSED_BLOCK_BYTES = 2**15
 
 
@@ -80,7 +79,7 @@ class Storage:
         if self.skipped_bytes == AT_THE_END:
             raise DamagedFile(self.header, "its header does not say where the compressed voxels begin")
         opener: Any = {"gzip": gzip_ng.open, "bzip2": bz2.open, "zlib": _ZlibFile}[self.encoding]
-        with _decompressing(path), opener(file) as decoded:
+        with decompressing(path), opener(file) as decoded:
             capacity = (size - start) * _MAX_RATIO[self.encoding]
             yield from VoxelStream(path, decoded, capacity).chunks(self.skipped_bytes, voxel, count)
 
@@ -111,21 +110,9 @@ class _ZlibFile(io.BufferedIOBase):
 def inflated_pieces(compressed: bytes, path: Path) -> Iterator[bytes]:
     """A zlib stream within a file, up to its checksum."""
     stream = _ZlibFile(io.BytesIO(compressed))
-    with _decompressing(path):
+    with decompressing(path):
         while piece := stream.read(CHUNK_BYTES):
             yield piece
-
-
-@contextmanager
-def _decompressing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except EOFError:
-        raise DamagedFile(path, "it is truncated: the compressed data ended early") from None
-    except (OSError, zlib_ng.error) as error:  # type: ignore[misc]
-        if getattr(error, "errno", None):  # the disk's fault, not the data's
-            raise
-        raise DamagedFile(path, f"it is corrupt: the compressed data or its checksum is bad ({error})") from None
 
 
 def _written_out(file: BinaryIO, path: Path, dtype: np.dtype[Any], count: int, values_each: int) -> Iterator[Array]:

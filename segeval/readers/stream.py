@@ -13,7 +13,7 @@ from segeval.masks.runs import Array
 from segeval.readers.damage import DamagedFile
 from segeval.readers.values import CHUNK_BYTES
 
-_MAX_DEFLATE_RATIO = 1032
+MAX_DEFLATE_RATIO = 1032
 _HARMLESS_PADDING_BYTES = 4096
 
 
@@ -52,10 +52,17 @@ def open_stream(path: Path) -> Iterator[VoxelStream]:
         if file.peek(2)[:2] != b"\x1f\x8b":
             yield VoxelStream(path, file, size)
             return
-        try:
-            with gzip_ng.GzipNGFile(fileobj=file) as inflated:  # type: ignore[no-untyped-call]
-                yield VoxelStream(path, inflated, size * _MAX_DEFLATE_RATIO)
-        except EOFError:
-            raise DamagedFile(path, "it is truncated: the compressed data ended early") from None
-        except (gzip_ng.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
-            raise DamagedFile(path, f"it is corrupt: the gzip data or its checksum is bad ({error})") from None
+        with decompressing(path), gzip_ng.GzipNGFile(fileobj=file) as inflated:  # type: ignore[no-untyped-call]
+            yield VoxelStream(path, inflated, size * MAX_DEFLATE_RATIO)
+
+
+@contextmanager
+def decompressing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise DamagedFile(path, "it is truncated: the compressed data ended early") from None
+    except (OSError, zlib_ng.error) as error:  # type: ignore[misc]
+        if getattr(error, "errno", None):  # the disk's fault, not the data's
+            raise
+        raise DamagedFile(path, f"it is corrupt: the compressed data or its checksum is bad ({error})") from None

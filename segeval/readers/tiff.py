@@ -20,6 +20,7 @@ from segeval.masks.runs import Array
 from segeval.readers.damage import DamagedFile
 from segeval.readers.native_output import captured_stderr
 from segeval.readers.storage import inflated_pieces
+from segeval.readers.stream import MAX_DEFLATE_RATIO
 
 _NEW_SUBFILE_TYPE = 254
 _ORIENTATION = 274
@@ -27,7 +28,7 @@ _PREVIEW_OR_ALPHA = 0b101
 _WHITE_IS_ZERO = 0
 _KINDS = {1: "u", 2: "i", 3: "f"}  # by sample format
 # How many bytes one stored byte can stand for.
-_MAX_RATIO = {"raw": 1, "packbits": 128, "deflate": 1032, "lzw": 4096}
+_MAX_RATIO = {"raw": 1, "packbits": 128, "deflate": MAX_DEFLATE_RATIO, "lzw": 4096}
 _MAX_OTHER_RATIO = 2**18
 
 logging.getLogger(tiff.__name__).addHandler(logging.NullHandler())  # Pillow also raises what it logs
