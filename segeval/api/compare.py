@@ -62,6 +62,7 @@ def run_compare(options: CompareOptions) -> Result:
         facts = {
             "methods": {name: path.absolute() for name, path in paths.items()},
             "settings": methods[0].cohort.settings.stored(),
+            "with_roi": any("roi" in record.inputs for record in methods[0].cohort.records),
             "thresholds": {method.name: method.cohort.settings.threshold for method in methods},
             "statistics": {it.name: getattr(options, it.name) for it in declarations(SubjectOptions)},
             "counts": {"cases": len(cases)},

@@ -53,6 +53,18 @@ def test_a_comparison_discloses_missing_predictions_and_claims_no_resampled_rank
     assert "A small sample of 4 lesioned scans: means have no interval." in report.notices("caution")
 
 
+@pytest.mark.parametrize("is_limited", [True, False])
+def test_a_comparison_discloses_the_voxels_that_were_left_out(cli, tmp_path, is_limited):
+    ref = masks(tmp_path / "ref", lambda n: 10)
+    options = ["--roi", ref, "--outside", "ignore"] * is_limited
+    results = [tmp_path / name for name in "ab"]
+    for out in results:
+        cli("evaluate", "-r", ref, "-p", ref, "-o", out, "--metrics", "dice", *options)
+    assert cli("compare", *results, "-o", tmp_path / "out", "--report").status == 0
+    methods = Report(tmp_path / "out").text("methods")
+    assert ["region of interest" in methods, "field of view were left out" in methods] == [is_limited] * 2
+
+
 def test_raters_disclose_missing_and_resampled_masks(cli, tmp_path):
     data = ROOT / "sample_data"
     raters = [data / "raters" / name for name in "abc"]

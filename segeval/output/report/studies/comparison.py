@@ -172,9 +172,10 @@ def _methods(study: Study) -> list[str]:
     return [
         f"The methods {in_words(study.names)} were scored on the same references of "
         f"{study.case_count} and compared using {study.version}.",
-        *input_sentences(settings),
+        *input_sentences(settings, with_roi=study.run.get("with_roi", False)),
         *([f"Predicted values were foreground above {in_words(own)}."] if own else []),
         _geometry(study),
+        *["Predicted voxels beyond the reference's field of view were left out."] * (settings.outside == "ignore"),
         *_missing(study),
         f"Lesioned and lesion-free {'slices' if settings.slices else 'images'} were compared apart.",
         *metric_sentences(settings, set(comparison["metric"])),
