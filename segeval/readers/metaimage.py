@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from segeval.errors import InputError
-from segeval.masks.grid import Grid, check_shape
+from segeval.masks.grid import LPS_TO_RAS, Grid, check_shape
 from segeval.masks.mask import Mask
 from segeval.readers.damage import DamagedFile, not_this_format
 from segeval.readers.source import ReadRequest, Source
 from segeval.readers.storage import AT_THE_END, Encoding, Storage, existing
 from segeval.readers.text_headers import (
-    LPS_TO_RAS,
     Fields,
     bare_grid,
     header_lines,

@@ -14,7 +14,6 @@ from segeval.masks.grid import MAX_AXIS_VOXELS, Floats, Grid, check_shape
 from segeval.readers.damage import DamagedFile
 from segeval.readers.unplaced import unplaced_grid
 
-LPS_TO_RAS = (-1, -1, 1)
 _MAX_HEADER_BYTES = 2**24
 _MOST_AXES = 16
 _NUMBERED_FILES = re.compile(r"([^%]*%0?[0-9]?[di][^%]*?)\s+(-?\d{1,9})\s+(-?\d{1,9})\s+(-?[1-9]\d{0,8})(\s+\d)?")

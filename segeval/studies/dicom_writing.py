@@ -15,13 +15,13 @@ from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 
 from segeval.masks.box import Box
-from segeval.masks.grid import Floats, Grid, transform
+from segeval.masks.grid import LPS_TO_RAS, Floats, Grid, transform
 from segeval.masks.mask import Mask
 from segeval.masks.names import is_number
 from segeval.masks.region import Region
 from segeval.masks.runs import Array
 
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_RAS_TO_LPS = np.diag([*LPS_TO_RAS, 1.0])
 _DATE, _TIME = "20000101", "000000"
 
 

@@ -14,7 +14,7 @@ from nibabel.nifti2 import Nifti2Header
 from zlib_ng import zlib_ng
 
 from segeval.masks.box import Box
-from segeval.masks.grid import Grid, transform
+from segeval.masks.grid import LPS_TO_RAS, Grid, transform
 from segeval.masks.region import EMPTY, Region
 from segeval.masks.runs import Runs
 from segeval.readers.nifti import parse_header
@@ -24,7 +24,6 @@ from segeval.readers.stream import open_stream
 WRITABLE = ("nii.gz", "nii", "nrrd", "mha", "png")
 _SLAB_VOXELS = 2**20
 _NIFTI1_MOST_VOXELS_A_SIDE = 32767
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0])
 
 
 def label_map(parts: Iterable[tuple[int, Region]]) -> Runs:
@@ -125,7 +124,7 @@ def _through_itk(runs: Runs, box: Box, grid: Grid, extension: str, axes: int) ->
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(runs.to_array(box))
-    affine, spacing_mm = _RAS_TO_LPS @ grid.xyz_affine[:3], grid.spacing_mm[::-1]
+    affine, spacing_mm = np.diag(LPS_TO_RAS) @ grid.xyz_affine[:3], grid.spacing_mm[::-1]
     image.SetSpacing(spacing_mm.tolist())
     image.SetOrigin(affine[:, 3].tolist())
     image.SetDirection((affine[:, :3] / spacing_mm).ravel().tolist())

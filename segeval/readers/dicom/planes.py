@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from segeval.errors import InputError
 from segeval.masks.box import Box, Index
-from segeval.masks.grid import Floats, Grid
+from segeval.masks.grid import LPS_TO_RAS, Floats, Grid
 from segeval.readers.dicom.elements import Header, Item, shown_uid
 from segeval.readers.dicom.identity import frame_of_reference
 from segeval.readers.dicom.pixels import stored_shape
 from segeval.readers.unplaced import unplaced_grid
 
 GIVE_SERIES = "Put the DICOM series that it was drawn on beside it, or give --images DIR"
-LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 _ROUNDING_MM = 0.011  # between two positions that were written with two decimals
 
 

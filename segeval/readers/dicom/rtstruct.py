@@ -9,13 +9,13 @@ import numpy as np
 
 from segeval.errors import InputError, listing
 from segeval.masks.box import Box
-from segeval.masks.grid import Floats, Grid, check_shape, transform
+from segeval.masks.grid import LPS_TO_RAS, Floats, Grid, check_shape, transform
 from segeval.masks.mask import Mask
 from segeval.masks.region import EMPTY, Region
 from segeval.readers.dicom.contour_grid import ON_SLICE, SAME_PLANE, Contours, contour_grid
 from segeval.readers.dicom.elements import Header, Item, quietly, read_header
 from segeval.readers.dicom.filling import fill
-from segeval.readers.dicom.planes import GIVE_SERIES, LPS_TO_RAS, extended, frame_uid, levels
+from segeval.readers.dicom.planes import GIVE_SERIES, extended, frame_uid, levels
 from segeval.readers.source import ReadRequest, Source
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")  # the last is not in the standard

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from segeval.errors import InputError, UsageError
-from segeval.masks.grid import Grid, GridError
+from segeval.masks.grid import LPS_TO_RAS, Grid, GridError
 from segeval.masks.region import Region
 from segeval.masks.runs import Runs
 from segeval.options.phantom import CohortDesign
@@ -26,7 +26,7 @@ class Lesion(NamedTuple):
 
 def phantom_grid(design: CohortDesign) -> Grid:
     """Axial slices, stored as a scanner does (LPS), around the origin."""
-    steps = np.array(design.spacing, np.float32).astype(np.float64) * (-1, -1, 1)  # NIfTI stores float32
+    steps = np.array(design.spacing, np.float32).astype(np.float64) * LPS_TO_RAS  # NIfTI stores float32
     affine = np.diag([*steps, 1.0])
     affine[:3, 3] = np.round(-steps * (np.array(design.shape) - 1) / 2) + 0.0
     try:
