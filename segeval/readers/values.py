@@ -22,6 +22,7 @@ ROUNDING_TOLERANCE = 0.03
 CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between inflating and scanning
 MANY_VALUES = 32
 _FIRST_SCAN_CHECK_RUNS = 2**19
+_BYTE_VALUES = 256
 
 
 class GradedValues(InputError):
@@ -171,9 +172,14 @@ def _refuse_scan(positions: Keys, values: Array, origin: str) -> None:
     is_set = values != 0
     lone = is_set[:-2] & is_set[1:-1] & is_set[2:] & (np.diff(positions[1:]) == 1)
     is_noisy = 2 * np.count_nonzero(lone) > np.count_nonzero(is_set)
-    if not is_noisy and len(values) <= MAX_LABELS and values.min() >= 0:
+    if not is_noisy and values.min() >= 0 and values.max() <= _BYTE_VALUES:
         return
     distinct = np.unique(values[is_set])
+    if len(distinct) > _BYTE_VALUES and not is_noisy:
+        # An enlarged scan has no lone voxels. But its values meet all others, where an object has few neighbours.
+        ranks = distinct.searchsorted(values[:_FIRST_SCAN_CHECK_RUNS]) + 1
+        meetings = (ranks[:-1] * (len(distinct) + 2) + ranks[1:])[is_set[: len(ranks) - 1] & is_set[1 : len(ranks)]]
+        is_noisy = len(np.unique(meetings)) > MANY_VALUES * len(distinct)
     if (is_noisy and len(distinct) > MANY_VALUES) or np.count_nonzero(distinct < 0) > MANY_VALUES:
         raise InputError(
             origin,

@@ -3,6 +3,7 @@ import gzip
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import segeval
 from tests.support import AFFINE, SHAPE, blobs, boxes, oblique, read_csv, save, save_cohort
@@ -100,6 +101,13 @@ def test_many_single_voxel_objects_are_no_scan():
     assert segeval.score(mask, mask, instances=True)["lesion_tp"] == 400
 
 
+def test_hundreds_of_touching_objects_are_no_scan():
+    seeds = np.random.default_rng(0).random((48, 48, 48)) < 0.008
+    nearest = ndimage.distance_transform_edt(~seeds, return_distances=False, return_indices=True)
+    cells = (seeds.cumsum().reshape(seeds.shape) * seeds)[tuple(nearest)]
+    assert segeval.score(cells, cells, instances=True)["lesion_tp"] == seeds.sum() > 800
+
+
 NOISE = np.random.default_rng(0).normal(100, 40, SHAPE)
 PACKED = gzip.compress(GOOD, compresslevel=0)
 BAD = {
@@ -122,6 +130,11 @@ BAD = {
     "nan": (stored(np.where(MASK == 2, np.nan, MASK)), "NaN", "--threshold"),
     "probabilities": (stored(MASK * 0.4), "probability map", "--threshold"),
     "scan": (stored(NOISE.astype(np.int16)), "scan, not a mask", "segmentation"),
+    "enlarged scan": (
+        stored(np.random.default_rng(0).integers(1, 600, (40, 40, 40), np.int16).repeat(2, 0)),
+        "scan, not a mask",
+        "segmentation",
+    ),
     "complex": (stored(MASK.astype(np.complex64)), "complex", "label map"),
     "time series": (stored(np.stack([blobs(0)] * 2, -1)), "4D", "3D label map"),
     "empty first channel": (stored(np.stack([0 * MASK, blobs(0)], -1)), "first channel is empty", "3D label map"),
