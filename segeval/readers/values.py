@@ -176,10 +176,11 @@ def _refuse_scan(positions: Keys, values: Array, origin: str) -> None:
         return
     distinct = np.unique(values[is_set])
     if len(distinct) > _BYTE_VALUES and not is_noisy:
-        # An enlarged scan has no lone voxels. But its values meet all others, where an object has few neighbours.
+        # An enlarged scan has no lone voxels. But an object has few neighbours, and meets each in many rows.
         ranks = distinct.searchsorted(values[:_FIRST_SCAN_CHECK_RUNS]) + 1
         meetings = (ranks[:-1] * (len(distinct) + 2) + ranks[1:])[is_set[: len(ranks) - 1] & is_set[1 : len(ranks)]]
-        is_noisy = len(np.unique(meetings)) > MANY_VALUES * len(distinct)
+        usual = min(MANY_VALUES * len(distinct), max(2 * len(distinct), 0.7 * len(meetings)))
+        is_noisy = len(np.unique(meetings)) > usual
     if (is_noisy and len(distinct) > MANY_VALUES) or np.count_nonzero(distinct < 0) > MANY_VALUES:
         raise InputError(
             origin,

@@ -135,6 +135,11 @@ BAD = {
         "scan, not a mask",
         "segmentation",
     ),
+    "small enlarged scan": (
+        stored((NOISE * 5 + 999).astype(np.int16).repeat(2, 0)),
+        "scan, not a mask",
+        "segmentation",
+    ),
     "complex": (stored(MASK.astype(np.complex64)), "complex", "label map"),
     "time series": (stored(np.stack([blobs(0)] * 2, -1)), "4D", "3D label map"),
     "empty first channel": (stored(np.stack([0 * MASK, blobs(0)], -1)), "first channel is empty", "3D label map"),
