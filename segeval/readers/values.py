@@ -171,7 +171,7 @@ def _refuse_scan(positions: Keys, values: Array, origin: str) -> None:
     # In a scan, most voxels differ from both of their neighbours, neither of which is background.
     is_set = values != 0
     lone = is_set[:-2] & is_set[1:-1] & is_set[2:] & (np.diff(positions[1:]) == 1)
-    is_noisy = 2 * np.count_nonzero(lone) > np.count_nonzero(is_set)
+    is_noisy = bool(2 * np.count_nonzero(lone) > np.count_nonzero(is_set))
     if not is_noisy and values.min() >= 0 and values.max() <= _BYTE_VALUES:
         return
     distinct = np.unique(values[is_set])
