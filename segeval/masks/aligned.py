@@ -14,7 +14,7 @@ from segeval.masks.components import components
 from segeval.masks.grid import Grid, GridError, transform
 from segeval.masks.labels import Label, LabelPlan
 from segeval.masks.mask import Field, Mask
-from segeval.masks.region import EMPTY, Region
+from segeval.masks.region import EMPTY, Region, valued_runs
 from segeval.masks.runs import Array, Runs
 from segeval.options.masks import LabelOptions
 from segeval.options.scoring import ComparisonOptions
@@ -65,6 +65,11 @@ class AlignedLabel:
     def has_prediction(self) -> bool:
         """Judged on the prediction's own voxels, which resampling may have erased."""
         return bool(self.pred) or self.pred_lesions_lost > 0
+
+    @property
+    def clean(self) -> int | None:
+        """Whether nothing is predicted in a lesion-free image; None for a lesioned one."""
+        return None if self.ref else int(not self.has_prediction)
 
 
 def label_plan(options: LabelOptions) -> LabelPlan:
@@ -174,8 +179,8 @@ class AlignedCase:
     def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
         if not self.options.instances or not names or mask.fields:
             return None
-        objects = Runs.joined([mask.structures[name].numbered(number) for number, name in enumerate(names, 1)])
-        if (objects.starts[1:] < objects.stops[:-1]).any():
+        objects = valued_runs(enumerate((mask.structures[name] for name in names), 1))
+        if objects.has_overlap:
             raise InputError(mask.origin, "its segments overlap, so they cannot be instances", "Drop --instances")
         return objects
 

@@ -8,7 +8,7 @@ import numpy as np
 from segeval.errors import InputError
 from segeval.masks.grid import Floats, Grid, transform
 from segeval.masks.mask import Field
-from segeval.masks.region import Region, regions_by_value
+from segeval.masks.region import Region, regions_by_value, valued_runs
 from segeval.masks.resampling import reindex, reindex_field, resample_linear, resample_nearest
 from segeval.masks.runs import Runs
 
@@ -37,7 +37,7 @@ class Alignment:
         if self.kind == "same" or not runs:
             return runs
         if self.kind == "reindexed":
-            return Runs.joined([self.region(part).numbered(n) for n, part in regions_by_value(runs).items()])
+            return valued_runs((number, self.region(part)) for number, part in regions_by_value(runs).items())
         return resample_nearest(runs, self.to_target, self._tie_shift)
 
     @property
@@ -50,8 +50,12 @@ class Alignment:
     def field(self, field: Field) -> Field:
         if self.kind != "resampled":
             return field if self.kind == "same" else reindex_field(field, self.to_target)
-        if not field.holds_labels:
-            return resample_linear(field, self.source.box, self.to_target, self._tie_shift)
+        if field.holds_labels:
+            return self.nearest_field(field)
+        return resample_linear(field, self.source.box, self.to_target, self._tie_shift)
+
+    def nearest_field(self, field: Field) -> Field:
+        """A resampled field with no value that the source lacks."""
         runs = self.runs(Runs.from_array(field.values, field.low))
         return Field(runs.to_array(runs.box.grown(1)), runs.box.grown(1).low)
 

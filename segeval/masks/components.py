@@ -1,17 +1,15 @@
 """Connected components of a region."""
 
 import math
-from typing import Literal
 
 import cc3d
 import numpy as np
 
 from segeval.masks import keys
 from segeval.masks.keys import Keys
+from segeval.masks.morphology import ALL_AXES, Connectivity, row_steps
 from segeval.masks.region import EMPTY, Region
 from segeval.masks.runs import Runs, Spans, paint
-
-Connectivity = Literal[6, 18, 26]
 
 # Below this many voxels per run, labelling the whole box is quicker than shrinking it.
 _SPARSE_VOXELS_PER_RUN = 100
@@ -37,15 +35,14 @@ def components(region: Region, connectivity: Connectivity = 26) -> Runs:
 
 
 def _by_run_graph(region: Region, connectivity: Connectivity) -> Keys:
-    """Each run's component, from the runs that it touches in the four neighbouring rows that follow it."""
+    """Each run's component, from the runs that it touches in the neighbouring rows that follow it."""
     from scipy.sparse import coo_array, csgraph
 
-    axes_that_may_differ = {6: 1, 18: 2, 26: 3}[connectivity]
-    links = []
-    for planes, rows in ((0, 1), (1, -1), (1, 0), (1, 1)):
-        if (spare_axes := axes_that_may_differ - planes - abs(rows)) >= 0:
-            step, reach = keys.step((planes, rows, 0)), min(spare_axes, 1)
-            links.append(Spans(region.starts + (step - reach), region.stops + (step + reach)).overlaps(region)[:2])
+    links = [
+        Spans(region.starts + (step - is_wide), region.stops + (step + is_wide)).overlaps(region)[:2]
+        for step, is_wide in row_steps(connectivity, ALL_AXES)
+        if step > 0
+    ]
     ends = np.concatenate(links, axis=1)
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(region.starts),) * 2)
     numbers: Keys = csgraph.connected_components(graph, directed=False)[1].astype(np.int64) + 1

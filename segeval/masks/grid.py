@@ -123,6 +123,16 @@ def is_usable_affine(affine: Floats) -> bool:
     return in_range and abs(_determinant(affine)) > 1e-3 * math.prod(spacing)
 
 
+def shear(axes_mm: Floats) -> float:
+    """The largest cosine between two axes: 0 where all are at right angles."""
+    directions = axes_mm / np.linalg.norm(axes_mm, axis=0)
+    return float(np.abs(directions.T @ directions - np.eye(3)).max())
+
+
+def is_sheared(axes_mm: Floats) -> bool:
+    return shear(axes_mm) > 1e-4  # above a header's rounding
+
+
 def _determinant(affine: Floats) -> float:
     # Written out: unlike an LU factorisation, it is exact for a diagonal matrix.
     (a, b, c), (d, e, f), (g, h, i) = affine[:3, :3].tolist()

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterator
 from functools import cache
+from typing import Literal
 
 from segeval.masks import keys
 from segeval.masks.box import Box
-from segeval.masks.components import Connectivity
 from segeval.masks.region import Region
 
+Connectivity = Literal[6, 18, 26]
 ALL_AXES = (0, 1, 2)
 
 
@@ -39,13 +40,13 @@ def _neighbour_rows(region: Region, connectivity: Connectivity, axes: tuple[int,
     """The region moved to each neighbouring row, with its runs widened (sign 1) or narrowed (-1) where due."""
     starts, stops = region.starts - sign, region.stops + sign
     resized = Region.from_runs(starts, stops) if sign > 0 else Region(starts[starts < stops], stops[starts < stops])
-    for step, is_wide in _row_steps(connectivity, axes):
+    for step, is_wide in row_steps(connectivity, axes):
         row = resized if is_wide else region
         yield Region(row.starts + step, row.stops + step)
 
 
 @cache
-def _row_steps(connectivity: Connectivity, axes: tuple[int, ...]) -> list[tuple[int, bool]]:
+def row_steps(connectivity: Connectivity, axes: tuple[int, ...]) -> list[tuple[int, bool]]:
     """The key step to each row that holds neighbours, and whether it holds three of them."""
     most_axes = {6: 1, 18: 2, 26: 3}[connectivity]
     offsets = itertools.product(*((0, -1, 1) if axis in axes else (0,) for axis in (0, 1)))

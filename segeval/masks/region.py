@@ -81,6 +81,11 @@ class Region(Spans):
 EMPTY = Region(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
+def valued_runs(parts: Iterable[tuple[int, Region]]) -> Runs:
+    """The runs of all regions, each with its region's value. `has_overlap` tells whether regions shared a voxel."""
+    return Runs.joined([EMPTY.numbered(0), *(region.numbered(value) for value, region in parts)])
+
+
 def regions_by_value(runs: Runs) -> dict[int, Region]:
     """A region for each value, in order of value, from one sort and with no pass per value."""
     if not runs:

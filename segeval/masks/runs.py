@@ -105,6 +105,11 @@ class Runs(Spans):
         stops = np.concatenate([part.stops for part in parts])
         return cls(starts[order], stops[order], np.concatenate([part.values for part in parts])[order])
 
+    @property
+    def has_overlap(self) -> bool:
+        """Whether the parts that were joined did share a voxel."""
+        return bool((self.starts[1:] < self.stops[:-1]).any())
+
     def select(self, which: Array) -> "Runs":
         return Runs(self.starts[which], self.stops[which], self.values[which])
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from segeval.masks.aligned import AlignedCase
-from segeval.masks.region import Region
-from segeval.masks.runs import Runs
+from segeval.masks.region import Region, valued_runs
 
 BACKGROUND = "0"
 
@@ -18,10 +17,9 @@ def case_confusion(case: AlignedCase) -> dict[str, Any]:
     any_ref, any_pred = Region.union(refs), Region.union(preds)
     names = [BACKGROUND, *(it.name for it in labels)]
     refs, preds = [any_pred - any_ref, *refs], [any_ref - any_pred, *preds]
-    ref, pred = _numbered(refs), _numbered(preds)
+    ref, pred = valued_runs(enumerate(refs)), valued_runs(enumerate(preds))
     # Only the runs that are searched must be free of overlap.
-    is_disjoint = (pred.starts[1:] >= pred.stops[:-1]).all()
-    layers = [pred] if is_disjoint else [pred.select(pred.values == number) for number in range(len(names))]
+    layers = [pred.select(pred.values == number) for number in range(len(names))] if pred.has_overlap else [pred]
     grid = case.ref.grid
     neither = case.area.image_voxels - (any_ref | any_pred).clipped(grid.box).voxels
     cells = [[BACKGROUND, BACKGROUND, neither]] if neither else []
@@ -33,7 +31,3 @@ def case_confusion(case: AlignedCase) -> dict[str, Any]:
     sizes = {name: region.voxels for name, region in zip(names, refs, strict=True)}
     sizes[BACKGROUND] += neither
     return {"cells": cells, "ref_voxels": sizes, "voxel_ml": grid.voxel_ml if grid.physical else None}
-
-
-def _numbered(regions: list[Region]) -> Runs:
-    return Runs.joined([region.numbered(number) for number, region in enumerate(regions)])

@@ -13,7 +13,7 @@ from pykdtree.kdtree import KDTree
 
 from segeval.masks import keys
 from segeval.masks.box import Box, Index
-from segeval.masks.grid import Floats
+from segeval.masks.grid import Floats, shear
 from segeval.masks.keys import Keys
 
 _REACH = 7
@@ -98,8 +98,7 @@ def _by_transform(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Fl
 
 def _is_rectangular(axes_mm: Floats) -> bool:
     """To the precision of a float32 header."""
-    directions = axes_mm / np.linalg.norm(axes_mm, axis=0)
-    return bool(np.abs(directions.T @ directions - np.eye(3)).max() < 1e-6)
+    return shear(axes_mm) < 1e-6
 
 
 @lru_cache(maxsize=16)

@@ -6,7 +6,7 @@ import numpy as np
 
 from segeval.masks import keys
 from segeval.masks.box import Box
-from segeval.masks.grid import Floats
+from segeval.masks.grid import Floats, is_sheared
 from segeval.masks.morphology import boundary, dilated
 from segeval.masks.region import Region
 from segeval.masks.runs import Array
@@ -23,7 +23,7 @@ def gaps_mm(voxels: Region, region: Region, axes_mm: Floats) -> Floats:
     if not voxels:
         return np.empty(0)
     box = voxels.box.hull(region.box)
-    if _is_sheared(axes_mm):  # the nearest voxel may then be an inner one
+    if is_sheared(axes_mm):  # the nearest voxel may then be an inner one
         return nearest_mm(voxels.voxel_keys(), region.voxel_keys(), axes_mm, box)
     if _is_worth_a_transform(voxels, box, sum(box.shape[:2])):
         return _transform(voxels, _filled(box) - region, box, axes_mm)
@@ -35,7 +35,7 @@ def depths_mm(voxels: Region, region: Region, axes_mm: Floats, within: Box) -> F
     if not voxels:
         return np.empty(0)
     spacing = np.linalg.norm(axes_mm, axis=0)
-    if _is_sheared(axes_mm):
+    if is_sheared(axes_mm):
         box = region.box.grown(tuple(math.ceil(spacing.max() / step) for step in spacing)).intersection(within)
         return nearest_mm(voxels.voxel_keys(), (_filled(box) - region).voxel_keys(), axes_mm, box)
     box = region.box.grown(1).intersection(within)
@@ -43,11 +43,6 @@ def depths_mm(voxels: Region, region: Region, axes_mm: Floats, within: Box) -> F
     if _is_worth_a_transform(voxels, box, 40):
         return _transform(voxels, region, box, axes_mm)
     return nearest_mm(voxels.voxel_keys(), (dilated(region, 6) - region).clipped(box).voxel_keys(), axes_mm, box)
-
-
-def _is_sheared(axes_mm: Floats) -> bool:
-    directions = axes_mm / np.linalg.norm(axes_mm, axis=0)
-    return bool(np.abs(directions.T @ directions - np.eye(3)).max() > 1e-4)  # above a header's rounding
 
 
 def _is_worth_a_transform(voxels: Region, box: Box, shifts: int) -> bool:

@@ -6,10 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from segeval.masks import keys
-from segeval.masks.components import Connectivity
 from segeval.masks.grid import Floats
 from segeval.masks.keys import Keys
-from segeval.masks.morphology import axes_within, boundary
+from segeval.masks.morphology import Connectivity, axes_within, boundary
 from segeval.masks.region import Region
 from segeval.masks.runs import Array, Runs
 from segeval.metrics.distances import DirectedDistances, SurfaceDistances

@@ -14,8 +14,8 @@ from nibabel.nifti2 import Nifti2Header
 from zlib_ng import zlib_ng
 
 from segeval.masks.box import Box
-from segeval.masks.grid import LPS_TO_RAS, Grid, transform
-from segeval.masks.region import EMPTY, Region
+from segeval.masks.grid import LPS_TO_RAS, Grid, is_sheared, transform
+from segeval.masks.region import Region, valued_runs
 from segeval.masks.runs import Runs
 from segeval.readers.nifti import parse_header
 from segeval.readers.source import Source
@@ -28,7 +28,7 @@ _NIFTI1_MOST_VOXELS_A_SIDE = 32767
 
 def label_map(parts: Iterable[tuple[int, Region]]) -> Runs:
     """Regions that share no voxel, each with its value, in the smallest type that holds the values."""
-    runs = Runs.joined([EMPTY.numbered(0), *(region.numbered(value) for value, region in parts)])
+    runs = valued_runs(parts)
     dtype = np.result_type(*map(np.min_scalar_type, (runs.values.min(initial=0), runs.values.max(initial=0))))
     return Runs(runs.starts, runs.stops, runs.values.astype(dtype))
 
@@ -91,10 +91,8 @@ def _nifti(runs: Runs, box: Box, grid: Grid, slope: float, axes: int) -> Iterato
     header.set_slope_inter(slope, 0)
     header["pixdim"][1:4] = grid.spacing_mm[::-1]
     if grid.positioned:  # both forms, as readers differ in which they take
-        directions = grid.axes_mm / grid.spacing_mm
         # A qform cannot hold a shear, and one that comes near to it would misplace the voxels.
-        is_sheared = not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
-        header.set_qform(grid.xyz_affine, "unknown" if is_sheared else "scanner")
+        header.set_qform(grid.xyz_affine, "unknown" if is_sheared(grid.axes_mm) else "scanner")
         header.set_sform(grid.xyz_affine, "scanner")
     header.set_data_offset(header.single_vox_offset)
     yield header.binaryblock.ljust(header.single_vox_offset, b"\0")

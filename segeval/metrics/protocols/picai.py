@@ -22,7 +22,8 @@ def picai(case: AlignedCase, label: Label) -> Values:
     lesions = Lesions(components(masks.ref), components(masks.pred), best_matches(_LEAST_IOU, bonus=1))
     field = masks.pred_field
     if field is not None and case.pred.threshold is None and case.alignment.kind == "resampled":
-        field = _without_interpolation(case, label)
+        # Interpolation would lower a thin candidate's confidence.
+        field = case.alignment.nearest_field(reduce(Field.maximum, (case.pred.fields[name] for name in label.pred)))
     confidences = np.ones(len(lesions.pred_voxels)) if field is None else lesions.confidences(field)[1]
     # A candidate that overlaps a lesion enough, but lost it to another, is neither right nor wrong.
     false = np.bincount(lesions.link_pred, lesions.link_iou >= _LEAST_IOU, len(confidences)) == 0
@@ -35,13 +36,6 @@ def picai(case: AlignedCase, label: Label) -> Values:
         "tp_confidences": hits,
         "fp_confidences": false_hits,
     }
-
-
-def _without_interpolation(case: AlignedCase, label: Label) -> Field:
-    """A detection map on the reference's lattice. Interpolation would lower a thin candidate's confidence."""
-    native = reduce(Field.maximum, (case.pred.fields[name] for name in label.pred))
-    runs = case.alignment.runs(Runs.from_array(native.values, native.low))
-    return Field(runs.to_array(runs.box), runs.box.low)
 
 
 def _refuse_softmax(case: AlignedCase, label: Label) -> None:

@@ -9,7 +9,7 @@ from segeval.masks.components import components
 from segeval.masks.grid import Floats
 from segeval.masks.labels import Label
 from segeval.masks.mask import Mask
-from segeval.masks.region import EMPTY, Region, regions_by_value
+from segeval.masks.region import EMPTY, Region, regions_by_value, valued_runs
 from segeval.masks.runs import Runs
 from segeval.metrics.families.overlap import dice, fn, fp, iou, tp
 from segeval.metrics.lesions import Lesions, greedy_matches
@@ -56,9 +56,8 @@ def _instances(case: AlignedCase, label: Label, masks: AlignedLabel) -> tuple[Ru
 
 
 def _by_value(mask: Mask, names: Sequence[str]) -> Runs:
-    parts = [mask.structures[name].numbered(number) for number, name in enumerate(names, 1)]
-    joined = Runs.joined([EMPTY.numbered(0), *parts])
-    if (joined.starts[1:] < joined.stops[:-1]).any():
+    joined = valued_runs(enumerate((mask.structures[name] for name in names), 1))
+    if joined.has_overlap:
         raise Misfit("it needs one label at each voxel, but segments overlap", "Pass --binary, or --label for each")
     return joined
 
