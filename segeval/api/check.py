@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from segeval.api.calling import python_call
-from segeval.api.evaluate import result_folder
+from segeval.api.evaluate import result_folder, settings_of
 from segeval.api.publishing import Publisher
 from segeval.api.result import Result
 from segeval.errors import CohortError, UsageError, counted, listing
@@ -16,7 +16,6 @@ from segeval.options.check import CheckOptions
 from segeval.options.scoring import Settings
 from segeval.output import console
 from segeval.pairing.case import Case, Pairing
-from segeval.pairing.label_files import with_label_file
 from segeval.pairing.pairs import pair_what_can_be, refuse_missing
 from segeval.run.executor import Executor, Failure
 from segeval.run.folder import refuse_other_cohort
@@ -89,9 +88,7 @@ def _collecting(refusals: list[UsageError]) -> Iterator[None]:
 
 def _settings(options: CheckOptions, refusals: list[UsageError]) -> Settings | None:
     with _collecting(refusals):
-        settings = Settings(**with_label_file(options).stored())
-        label_plan(settings)
-        return settings
+        return settings_of(options)
     return None
 
 

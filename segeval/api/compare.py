@@ -8,23 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from segeval.api.calling import python_call
+from segeval.api.finishing import finish_folder
 from segeval.api.result import Result
 from segeval.errors import UsageError, listing
 from segeval.options.compare import CompareOptions
 from segeval.options.declare import FilePath, declarations
 from segeval.options.statistics import SubjectOptions
 from segeval.output import console
-from segeval.output.csv_files import csv_bytes
 from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.run.joining import joined_records, load_parts
-from segeval.run.store import write_run
 from segeval.stats.cohort import reduce_records
 from segeval.stats.comparable import Method, refuse_incomparable
 from segeval.stats.comparison import compare_methods
 from segeval.stats.metadata import Metadata
 from segeval.stats.table import Table
-
-_MAIN_FILE = "comparison.csv"
 
 
 def run_compare(options: CompareOptions) -> Result:
@@ -125,15 +122,7 @@ def _with_subjects(options: CompareOptions, methods: list[Method], runs: list[di
 
 
 def _write(out: Path, tables: dict[str, Table], facts: dict[str, Any], options: CompareOptions) -> None:
-    files = {f"{name}.csv": table for name, table in tables.items()}
-    with ResultFolder(out, files) as folder:
+    with ResultFolder(out, [f"{name}.csv" for name in tables]) as folder:
         folder.clear()
-        for name, table in files.items():
-            if name != _MAIN_FILE:
-                folder.write(name, csv_bytes(table))
-        write_run(folder, "compare", facts, [_MAIN_FILE])
-        if options.report:
-            from segeval.api.report import write_report
-
-            write_report(folder, tables, options)
-        folder.write(_MAIN_FILE, csv_bytes(files[_MAIN_FILE]))
+        report = options if options.report else None
+        finish_folder(folder, "compare", facts, tables, last="comparison", report=report)

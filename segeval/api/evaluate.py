@@ -31,8 +31,7 @@ def run_evaluate(options: EvaluateOptions) -> Result:
     Raises a `SegevalError` wherever the command would not exit with 0. If there are tables all the same,
     as when only some cases failed, they are the error's `result`.
     """
-    settings = Settings(**with_label_file(options).stored())
-    label_plan(settings)  # refuses bad labels
+    settings = settings_of(options)
     shard = options.shard_numbers
     if options.out is None and shard:
         raise UsageError("--shard", "it needs a result folder", "Give one with -o")
@@ -66,11 +65,16 @@ def run_evaluate(options: EvaluateOptions) -> Result:
 evaluate = python_call(EvaluateOptions, run_evaluate)
 
 
+def settings_of(options: EvaluateOptions) -> Settings:
+    settings = Settings(**with_label_file(options).stored())
+    label_plan(settings)  # refuses bad labels
+    return settings
+
+
 def result_folder(options: EvaluateOptions, cases: list[Case]) -> ResultFolder:
     out, shard = Path(options.out or ""), options.shard_numbers
     given = [Path(path) for path in (options.ref, options.pred, options.roi, options.images) if path is not None]
-    holders = {source.path.parent for case in cases for source in case.sources.values() if source.path not in given}
-    refuse_input_folder(out, [*given, *holders])
+    refuse_input_folder(out, given, (source.path for case in cases for source in case.sources.values()))
     refuse_other_command(out, SCORING_COMMANDS)
     refuse_other_split(out, shard[1] if shard else None)
     return ResultFolder(shard_folder(out, *shard) if shard else out, STANDARD_FILES)

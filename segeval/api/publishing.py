@@ -7,6 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from segeval.api.finishing import finish_folder
 from segeval.api.result import Result
 from segeval.errors import SegevalError, UsageError
 from segeval.metrics.catalogue import chosen_metrics
@@ -18,7 +19,7 @@ from segeval.output import console
 from segeval.output.csv_files import csv_bytes
 from segeval.run.folder import ResultFolder, is_plain_name
 from segeval.run.record import CaseRecord
-from segeval.run.store import RECORDS_FILE, write_run
+from segeval.run.store import RECORDS_FILE
 from segeval.stats.analysis import Analysis
 from segeval.stats.challenge import challenge_outputs
 from segeval.stats.cohort import Cohort, reduce_records
@@ -82,23 +83,23 @@ class Publisher:
         summary_name: str,
         facts: dict[str, Any],
     ) -> None:
-        for name, table in tables.items():
-            if name != "summary":
-                folder.write(f"{name}.csv", csv_bytes(table))
         for name, document in documents.items():
             folder.write(name, json.dumps(document, indent=4, sort_keys=True).encode() + b"\n")
         if self._options.case_files:
             for case, rows in groupby(rows_of(cohort.cases), itemgetter("case")):
                 folder.write(f"cases/{case}.csv", csv_bytes(from_rows(list(cohort.cases), rows)))
-        has_summary = "summary" in tables
-        later = [RECORDS_FILE, summary_name] if has_summary else [RECORDS_FILE]
-        write_run(folder, self._command, self._facts(cohort) | facts, later)
-        if self._options.report and "shard" not in facts:
-            from segeval.api.report import write_report
-
-            write_report(folder, tables, self._options)
-        if has_summary:
-            folder.write(summary_name, csv_bytes(tables["summary"]))
+        report = self._options if self._options.report and "shard" not in facts else None
+        facts = self._facts(cohort) | facts
+        finish_folder(
+            folder,
+            self._command,
+            facts,
+            tables,
+            last="summary",
+            last_file=summary_name,
+            report=report,
+            kept=[RECORDS_FILE],
+        )
 
     def _facts(self, cohort: Cohort) -> dict[str, Any]:
         statuses = Counter(record.status for record in cohort.records)

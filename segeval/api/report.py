@@ -9,7 +9,6 @@ from typing import Any
 
 from segeval.api.calling import python_call
 from segeval.errors import OutputError, SegevalError, UsageError, listing
-from segeval.masks.aligned import label_plan
 from segeval.options.report import PageOptions, ReportOptions
 from segeval.options.running import ConsoleOptions, WorkerOptions
 from segeval.output import console
@@ -33,7 +32,6 @@ from segeval.run.executor import Executor, Failure
 from segeval.run.folder import RUN_FILE, ResultFolder
 from segeval.run.store import SCORING_COMMANDS, load_result, read_run
 from segeval.stats.cohort import reduce_records
-from segeval.stats.labels import cohort_labels
 from segeval.stats.table import Table
 
 REPORT_FILE = "report.html"
@@ -76,9 +74,9 @@ def _is_needed(table: str, run: dict[str, Any]) -> bool:
 
 def _refuse_unfit(result: Path) -> None:
     is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
-    if is_split or "shard" in read_run(result):
+    if is_split or "shard" in (run := read_run(result)):
         raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
-    if (command := read_run(result).get("command")) not in (known := (*SCORING_COMMANDS, *_STUDY_PAGES)):
+    if (command := run.get("command")) not in (known := (*SCORING_COMMANDS, *_STUDY_PAGES)):
         raise UsageError(result, f"there is no report on `segeval {command}`", f"Give a result of {listing(known)}")
 
 
@@ -136,10 +134,10 @@ def _cohort_page(
     records = {shown[it.case]: replace(it, case=shown[it.case]) for it in stored.records}
     results = Results(reduce_records(records.values(), stored.settings), stored.run, tables)
     plotted, others = plotted_labels(results, options.plot_label)
-    labels = cohort_labels(results.cohort.records, label_plan(stored.settings), stored.settings.ref_only_labels)
+    key_of = results.cohort.key_of
     choices = choose_overlays(results.cohort, plotted, others, [shown[it] for it in options.overlay])
     spellings = {
-        label: frozenset(name for name, key in labels.key_of.items() if key == labels.key_of[label])
+        label: frozenset(name for name, key in key_of.items() if key == key_of[label])
         for label in {choice.label for choice in choices}
     }
     scans, problems = _scans(options, stored.run, list(shown))

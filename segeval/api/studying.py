@@ -9,6 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
+from segeval.api.finishing import finish_folder
 from segeval.api.result import Result
 from segeval.errors import CohortError, SegevalError, UsageError, counted, listing
 from segeval.options.declare import FilePath, declarations
@@ -16,12 +17,11 @@ from segeval.options.report import WithReportOptions
 from segeval.options.statistics import SubjectOptions
 from segeval.options.studies import MaskStudyOptions, StudyOptions
 from segeval.output import console
-from segeval.output.csv_files import csv_bytes
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.fingerprint import content_hashes
 from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
-from segeval.run.store import read_run, write_run
+from segeval.run.store import read_run
 from segeval.stats.metadata import Metadata
 from segeval.stats.table import Table, from_rows, rows_of
 
@@ -91,8 +91,7 @@ class Study:
     def _refuse_folder(self, folder: ResultFolder, jobs: Sequence[Job]) -> None:
         """What an earlier run wrote there is about to be removed."""
         out, sources = folder.path, [source for job in jobs for source in job.sources.values()]
-        holders = {source.path.parent for source in sources if source.path not in self._inputs}
-        refuse_input_folder(out, [*self._inputs, *holders])
+        refuse_input_folder(out, self._inputs, (source.path for source in sources))
         refuse_other_command(out, [self._command])
         folder.refuse_foreign_files()
         if not (owned := {os.path.realpath(out / name) for name in folder.owned}):
@@ -169,7 +168,6 @@ class Study:
         return result
 
     def _publish(self, folder: ResultFolder, tables: dict[str, Table], facts: dict[str, Any]) -> None:
-        self.write({f"{name}.csv": csv_bytes(table) for name, table in tables.items() if name != self._target})
         options, succeeded = self._options, self._target in tables
         shared = {
             "settings": {it.name: getattr(options, it.name) for it in declarations(type(options))},
@@ -177,13 +175,8 @@ class Study:
             "failures": dict(sorted(self.failures.items())),
             "notes": self.notes,
         }
-        write_run(folder, self._command, shared | facts, [f"{self._target}.csv"] if succeeded else [])
-        if succeeded and isinstance(options, WithReportOptions) and options.report:
-            from segeval.api.report import write_report
-
-            write_report(folder, tables, options)
-        if succeeded:
-            folder.write(f"{self._target}.csv", csv_bytes(tables[self._target]))
+        report = options if succeeded and isinstance(options, WithReportOptions) and options.report else None
+        finish_folder(folder, self._command, shared | facts, tables, last=self._target, report=report)
 
 
 def subjects_of(cases: Sequence[Job], options: SubjectOptions) -> dict[str, str]:

@@ -148,8 +148,10 @@ def refuse_other_cohort(folder: ResultFolder, stored: Sequence[str], cases: Sequ
         raise UsageError(folder.path, cause, "Choose another -o, or pass --overwrite to replace them")
 
 
-def refuse_input_folder(out: Path, inputs: Iterable[Path]) -> None:
-    if os.path.realpath(out) in map(os.path.realpath, inputs):
+def refuse_input_folder(out: Path, given: Collection[Path], found: Iterable[Path] = ()) -> None:
+    """`out` may be neither a path that the user gave nor the folder of a mask that was found through one."""
+    holders = {path.parent for path in found if path not in given}
+    if os.path.realpath(out) in map(os.path.realpath, (*given, *holders)):
         raise UsageError(out, "it is an input folder", "Give -o a folder of its own")
 
 

@@ -29,6 +29,9 @@ class CaseRecord:
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role: the source, and its hashes
     method: str = ""  # a digest of the settings and of segeval itself
 
+    def mark_missing(self, cause: str) -> None:
+        self.status, self.alignment, self.note = "missing", None, cause
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
             "labels": {name: vars(scores) for name, scores in self.labels.items()},

@@ -22,25 +22,37 @@ from segeval.run.slices import score_slices
 def score_case(case: Case, settings: Settings, method: str) -> CaseRecord:
     # Hashed before it is read: a file that changes in between is then scored again by the next run.
     inputs = describe_inputs(case)
-    unreadable: list[InputError] = []
-    forgiving = settings.missing in ("worst", "skip")
-    record = score_masks(case.name, load_case(case, settings, unreadable.append if forgiving else None), settings)
-    if case.pred is None or unreadable:
-        record.status, record.alignment = "missing", None
-        record.note = str(unreadable[0]) if unreadable else "no prediction"
+    aligned, gap = load_under_missing(case, settings)
+    record = score_masks(case.name, aligned, settings)
+    if gap:
+        record.mark_missing(gap)
     record.inputs, record.method = inputs, method
     return record
 
 
+def forgives_unreadable(settings: Settings) -> bool:
+    return settings.missing in ("worst", "skip")
+
+
+def load_under_missing(case: Case, settings: Settings) -> tuple[AlignedCase, str | None]:
+    """The masks and, if the prediction counts as missing, why."""
+    unreadable: list[InputError] = []
+    aligned = load_case(case, settings, unreadable.append if forgives_unreadable(settings) else None)
+    return aligned, str(unreadable[0]) if unreadable else "no prediction" if case.pred is None else None
+
+
+def presence(masks: AlignedLabel) -> dict[str, Value]:
+    """The columns of cases.csv that need no metric."""
+    return {
+        "lesioned": int(bool(masks.ref)),
+        "clean": masks.clean,
+        "pred_outside_ml": masks.pred_outside_ml if masks.grid.physical else None,
+    }
+
+
 def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
     """The numeric columns of cases.csv, and whether the image was missed."""
-    masks = pair.masks
-    values: dict[str, Value] = {
-        "lesioned": int(bool(masks.ref)),
-        "clean": None if masks.ref else int(not masks.has_prediction),
-        "pred_outside_ml": masks.pred_outside_ml if masks.grid.physical else None,
-        "missed": int(not pair.shared_voxels) if masks.ref else None,
-    }
+    values = presence(pair.masks) | {"missed": int(not pair.shared_voxels) if pair.masks.ref else None}
     return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings)}
 
 

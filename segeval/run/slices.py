@@ -39,9 +39,8 @@ def score_slices(
         scores = score(_slice(masks, axis, group[0]), settings)
         scores.values.update((name, None) for name in _OF_WHOLE_SCANS if name in scores.values)
         stored.append({"at": group, **vars(scores)})
-    values = {"clean": None if masks.ref else int(not masks.has_prediction)}
     return LabelScores(
-        values | {"pred_outside_ml": masks.pred_outside_ml, "pred_lesions_lost": masks.pred_lesions_lost},
+        {"clean": masks.clean, "pred_outside_ml": masks.pred_outside_ml, "pred_lesions_lost": masks.pred_lesions_lost},
         details={"slices": stored},
     )
 

@@ -12,9 +12,9 @@ from segeval.masks.mask import Mask
 from segeval.options.scoring import Settings
 from segeval.pairing.case import Case
 from segeval.readers.formats import read_mask
-from segeval.run.loading import load_case, read_ref, read_requests, roi_request
+from segeval.run.loading import read_ref, read_requests, roi_request
 from segeval.run.record import CaseRecord, LabelScores
-from segeval.run.scoring import score_masks
+from segeval.run.scoring import forgives_unreadable, load_under_missing, presence, score_masks
 
 
 @dataclass
@@ -28,31 +28,27 @@ class Survey:
 
 
 def survey_case(case: Case, settings: Settings) -> Survey:
-    unreadable: list[InputError] = []
-    forgiving = settings.missing in ("worst", "skip")
     try:
-        aligned = load_case(case, settings, unreadable.append if forgiving else None)
-        return _survey_aligned(case, aligned, settings, unreadable)
+        return _survey_aligned(case, *load_under_missing(case, settings), settings)
     except InputError as error:
-        return _survey_failed(case, settings, error, forgives_pred=forgiving)
+        return _survey_failed(case, settings, error)
 
 
-def _survey_aligned(case: Case, aligned: AlignedCase, settings: Settings, unreadable: list[InputError]) -> Survey:
+def _survey_aligned(case: Case, aligned: AlignedCase, gap: str | None, settings: Settings) -> Survey:
     if settings.slices or (settings.min_lesion_ml and not aligned.ref.grid.physical):
         record = score_masks(case.name, aligned, settings)  # only measuring shows whether these are refused
     else:
         record = score_masks(case.name, aligned, settings, _presence)
-    if case.pred is not None and not unreadable:
+    if not gap:
         survey = _described(Survey(record), {"ref": aligned.ref, "pred": aligned.pred})
         if record.alignment == "resampled" and not survey.difference:
             survey.difference = "slight differences that add up"
         return survey
-    record.status, record.alignment = "missing", None
-    record.note = str(unreadable[0]) if unreadable else "no prediction"
+    record.mark_missing(gap)
     return _described(Survey(record), {"ref": aligned.ref})
 
 
-def _survey_failed(case: Case, settings: Settings, first: InputError, *, forgives_pred: bool) -> Survey:
+def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
     """Loading stops at the first problem, so each file is read again by itself to find the others."""
     errors = [first]
     masks: dict[str, Mask] = {}
@@ -64,7 +60,7 @@ def _survey_failed(case: Case, settings: Settings, first: InputError, *, forgive
             else:
                 masks[role] = read_mask(source, request if role == "pred" else roi_request(request))
         except InputError as error:
-            errors += [] if role == "pred" and forgives_pred else [error]
+            errors += [] if role == "pred" and forgives_unreadable(settings) else [error]
     problems = list(dict.fromkeys(map(str, errors)))
     record = CaseRecord(case.name, "error", " ".join(problems))
     if "ref" in masks and "pred" in masks:  # their labels count in the cohort's rules, though their grids do not fit
@@ -79,14 +75,7 @@ def _survey_failed(case: Case, settings: Settings, first: InputError, *, forgive
 
 
 def _presence(masks: AlignedLabel, _: Settings) -> LabelScores:
-    return LabelScores(
-        {
-            "lesioned": int(bool(masks.ref)),
-            "clean": None if masks.ref else int(not masks.has_prediction),
-            "pred_outside_ml": masks.pred_outside_ml if masks.grid.physical else None,
-            "pred_lesions_lost": masks.pred_lesions_lost,
-        }
-    )
+    return LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost})
 
 
 def _described(survey: Survey, masks: dict[str, Mask]) -> Survey:

@@ -3,11 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from segeval.masks.aligned import label_plan
 from segeval.metrics.confusion import BACKGROUND
 from segeval.run.record import CaseRecord
 from segeval.stats.cohort import Cohort
-from segeval.stats.labels import cohort_labels
 from segeval.stats.table import Table, from_rows
 
 
@@ -36,7 +34,7 @@ def challenge_tables(cohort: Cohort) -> dict[str, Table]:
 def _confusion(records: list[CaseRecord], cohort: Cohort) -> Table:
     """A row for each two labels that share voxels anywhere in the cohort."""
     details = [record.details["confusion"] for record in records]
-    key_of = {BACKGROUND: BACKGROUND} | cohort_labels(cohort.records, label_plan(cohort.settings)).key_of
+    key_of = {BACKGROUND: BACKGROUND} | cohort.key_of
     names = [BACKGROUND, *cohort.labels]
     place = {key_of[name]: number for number, name in enumerate(names)}
     cells: dict[tuple[int, int], list[tuple[int, float | None]]] = defaultdict(list)

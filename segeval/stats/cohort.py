@@ -1,7 +1,7 @@
 """The one reducer: stored records become the cohort's rows, for `evaluate` and `summarize` alike."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from operator import itemgetter
@@ -36,6 +36,7 @@ class Cohort:
     skipped: list[Row]  # left out under --missing skip
     notes: list[str]
     label_failure: CohortError | None
+    key_of: dict[str, str] = field(default_factory=dict)  # equal for a label's spellings
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -123,7 +124,7 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
             images = list(map(_as_worst, images))
         (skipped if record.status == "missing" and settings.missing == "skip" else rows).extend(images)
     notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
-    return Cohort(settings, ordered, labels.names, rows, skipped, notes, labels.failure)
+    return Cohort(settings, ordered, labels.names, rows, skipped, notes, labels.failure, labels.key_of)
 
 
 def _slices(scan: Row) -> Iterator[Row]:
