@@ -37,6 +37,12 @@ class Spans:
         """The indices of each run's first voxel, as a (3, runs) array."""
         return keys.unpack(self.starts)
 
+    def centres(self) -> NDArray[np.float64]:
+        """The indices of each run's middle, as a (3, runs) array."""
+        centres = self.first_indices.astype(np.float64)
+        centres[2] += (self.lengths - 1) / 2
+        return centres
+
     @cached_property
     def box(self) -> Box:
         if not self:

@@ -1,6 +1,7 @@
 """Methods ranked by their mean, and how well those ranks survive resampling the subjects."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,16 @@ def rank_methods(scores: Floats, seed: int) -> list[list[Rank]]:
         return [_ranks(values, None) for values in scores]
     sums = resampled_sums(scores.reshape(-1, units), seed).reshape(metrics, methods, RESAMPLES)
     return [_ranks(values, resampled) for values, resampled in zip(scores, sums, strict=True)]
+
+
+def first_rankings(ranks: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
+    """From a label's rows of ranks.csv, each group's first metric. That is Dice and the share clean, by default."""
+    rankings: dict[str, list[Mapping[str, Any]]] = {}
+    for row in ranks:
+        ranking = rankings.setdefault(row["group"], [])
+        if not ranking or ranking[0]["metric"] == row["metric"]:
+            ranking.append(row)
+    return list(rankings.values())
 
 
 def _ranks(values: Floats, resampled_sums: Floats | None) -> list[Rank]:

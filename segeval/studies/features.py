@@ -32,8 +32,7 @@ def describe(lesions: Runs, grid: Grid) -> Features:
     def mean(of_runs: Array) -> Array:
         return np.bincount(numbers, of_runs * lengths) / voxels
 
-    middles = lesions.first_indices.astype(np.float64)
-    middles[2] += (lengths - 1) / 2
+    middles = lesions.centres()
     centres = np.array([mean(axis) for axis in middles])
     offsets = middles - centres.take(numbers, axis=1)
     spread = np.empty((len(voxels), 3, 3))

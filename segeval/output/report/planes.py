@@ -117,20 +117,14 @@ def _largest(region: Region, grid: Grid) -> Region:
         return region
     parts = components(region)
     sizes = np.bincount(parts.values, parts.lengths)
-    centres = grid.to_ras_mm(_run_centres(region)) * parts.lengths
+    centres = grid.to_ras_mm(region.centres()) * parts.lengths
     moments = [np.bincount(parts.values, axis).round(3) for axis in centres]
     return Region.of(parts.select(parts.values == np.lexsort((*moments[::-1], sizes))[-1]))
 
 
-def _run_centres(region: Region) -> Floats:
-    centres = region.first_indices.astype(np.float64)
-    centres[2] += (region.lengths - 1) / 2
-    return centres
-
-
 def _central_voxel(region: Region, grid: Grid) -> Floats:
     """The region's voxel nearest to its centroid, which for a rim lies outside it."""
-    centroid = _run_centres(region) @ region.lengths / region.voxels
+    centroid = region.centres() @ region.lengths / region.voxels
     candidates = np.tile(region.first_indices.astype(np.float64), 2)
     columns = np.repeat([math.floor(centroid[2]), math.ceil(centroid[2])], len(region.lengths))
     candidates[2] = columns.clip(candidates[2], candidates[2] + np.tile(region.lengths, 2) - 1)

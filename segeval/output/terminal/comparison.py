@@ -1,6 +1,7 @@
 """A comparison for stdout, in plain words."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from segeval.errors import counted
@@ -9,13 +10,14 @@ from segeval.output.numbers import estimate_text, unit_of, value_text
 from segeval.output.terminal.layout import columns, wrapped
 from segeval.output.terminal.summary import small_group_warning
 from segeval.stats.comparison import ALPHA
+from segeval.stats.ranking import first_rankings
 from segeval.stats.summary import HEADLINE
 from segeval.stats.table import Table, rows_of
 
 _MOST_PAIRS_IN_FULL = 3
 _UNTESTED = "Too few images, or too little spread, to test"
 _UNEVEN = "Not judged, as they are defined on different images"
-_Row = dict[str, Any]
+_Row = Mapping[str, Any]
 
 
 def comparison_text(tables: dict[str, Table]) -> str:
@@ -40,22 +42,18 @@ def comparison_text(tables: dict[str, Table]) -> str:
 
 
 def _ranking(label: str, rows: list[_Row]) -> list[str]:
-    """Each group's first ranked metric, which is Dice and the share clean unless others were asked for."""
-    shown: dict[str, dict[str, _Row]] = {}
-    for row in rows:
-        by_method = shown.setdefault(row["group"], {})
-        if all(row["metric"] == other["metric"] for other in by_method.values()):
-            by_method[row["method"]] = row
-    if not shown:
+    rankings = first_rankings(rows)
+    if not rankings:
         return [f"Label {printable(label)}"]
-    firsts = [next(iter(by_method.values())) for by_method in shown.values()]
+    firsts = [ranking[0] for ranking in rankings]
+    shown = [{row["method"]: row for row in ranking} for ranking in rankings]
     lines = [
         ["", *(cell for it in firsts for cell in (f"{it['group'].replace('_', '-').capitalize()}, n = {it['n']}", ""))],
         [f"Label {label}", *(cell for it in firsts for cell in (_title(it, with_group=False), "Rank"))],
     ]
-    for method in next(iter(shown.values())):
+    for method in shown[0]:
         lines.append([method])
-        for row in (by_method[method] for by_method in shown.values()):
+        for row in (by_method[method] for by_method in shown):
             spread = f" [{row['rank_low']}-{row['rank_high']}]" if row["rank_low"] != row["rank_high"] else ""
             value = estimate_text(row["value"], row["ci_low"], row["ci_high"], unit_of(row["metric"]))
             lines[-1] += [value, f"{row['rank']}{spread}"]

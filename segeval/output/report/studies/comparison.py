@@ -18,9 +18,10 @@ from segeval.output.report.definitions import (
     metric_sentences,
 )
 from segeval.output.report.labels import LabelResults
-from segeval.output.report.studies.comparison_plots import comparison_plots, first_rankings, measure
+from segeval.output.report.studies.comparison_plots import comparison_plots, measure
 from segeval.output.report.studies.study import Study, in_order
 from segeval.stats.comparison import ALPHA
+from segeval.stats.ranking import first_rankings
 from segeval.stats.resampling import RESAMPLES
 from segeval.stats.table import Table, rows_of
 
@@ -62,7 +63,7 @@ def _panel(study: Study, label: LabelResults) -> Panel:
 
 
 def _ranks(study: Study, label: LabelResults) -> Sheet:
-    rankings = first_rankings(label)
+    rankings = first_rankings(label.rows("ranks"))
     titles, rows = [Cell("Method")], {it["method"]: [Cell(it["method"])] for own in rankings[:1] for it in own}
     for ranking in rankings:
         first = ranking[0]
@@ -128,7 +129,7 @@ def _verdicts(label: LabelResults, tests: Sequence[Row]) -> list[Notice]:
 def _overview(study: Study) -> Sheet:
     rows, titles = [], set[str]()
     for label in study.labels:
-        ranking = next((own for own in first_rankings(label) if own[0]["group"] == "lesioned"), [])
+        ranking = next((own for own in first_rankings(label.rows("ranks")) if own[0]["group"] == "lesioned"), [])
         values = {it["method"]: row_estimate(it, unit_of(it["metric"])) for it in ranking}
         titles.update(map(measure, ranking))
         decided = sum(bool(it["better"]) for it in label.rows("comparison"))

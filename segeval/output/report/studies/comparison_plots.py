@@ -8,6 +8,7 @@ from segeval.output.report.charts import MOST_ROWS, Estimates, IntervalChart, Sc
 from segeval.output.report.content import Plot
 from segeval.output.report.drawing import floats, shortened
 from segeval.output.report.labels import LabelResults
+from segeval.stats.ranking import first_rankings
 
 
 def measure(row: Row) -> str:
@@ -16,17 +17,8 @@ def measure(row: Row) -> str:
     return f"{'Share clean' if row['metric'] == 'dice' else title(row['metric'])} (lesion-free)"
 
 
-def first_rankings(label: LabelResults) -> list[list[Row]]:
-    """Each group's first ranked metric, best method first. That is Dice and the share clean, by default."""
-    rankings: dict[str, list[Row]] = {}
-    for row in label.rows("ranks"):
-        ranking = rankings.setdefault(row["group"], [])
-        ranking += [row] * (not ranking or ranking[0]["metric"] == row["metric"])
-    return list(rankings.values())
-
-
 def comparison_plots(label: LabelResults) -> list[Plot | None]:
-    rankings = first_rankings(label)
+    rankings = first_rankings(label.rows("ranks"))
     return [_differences(label), *(_cases(label, it) for it in rankings[:1]), *map(_stability, rankings)]
 
 
