@@ -46,5 +46,7 @@ class ReadRequest:
     threshold_flag: str | None = "--threshold"  # the option that errors name for this side, if it has one
     spacing_mm: tuple[float, ...] | None = None  # for pictures: x, y and perhaps z
     is_scan: bool = False  # read for display, so that colours become grey
+    binary: bool = False  # all values but the background will be joined, so colours need no meaning
+    interpolate_contours: bool = False  # fill the slices that a structure's contours skip
     # The other mask's grid, for formats that have none. It is a function because few readers need it.
     other_grid: Callable[[], Grid | None] = lambda: None
