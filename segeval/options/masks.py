@@ -29,6 +29,7 @@ class LabelOptions(Options):
     instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
     threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
     ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
+    interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
