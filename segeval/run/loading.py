@@ -18,9 +18,12 @@ def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]
     """For a reference and for a prediction."""
     spacing_mm = None if options.spacing is None else tuple(options.spacing)
     threshold = 0 if _is_detection_map(options) else options.threshold
+    shared = ReadRequest(
+        spacing_mm=spacing_mm, binary=options.binary, interpolate_contours=options.interpolate_contours
+    )
     return (
-        ReadRequest(options.ref_threshold, "--ref-threshold", spacing_mm),
-        ReadRequest(threshold, "--threshold", spacing_mm),
+        replace(shared, threshold=options.ref_threshold, threshold_flag="--ref-threshold"),
+        replace(shared, threshold=threshold, threshold_flag="--threshold"),
     )
 
 
