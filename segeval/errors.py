@@ -1,6 +1,7 @@
 """What can go wrong, in the user's words."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -40,6 +41,30 @@ class GateError(SegevalError):
     """A `--require` limit was not met."""
 
     exit_status = 3
+
+
+# What differs between the messages of one cause: paths, file names, numbers and a grid's axis codes such as RAS.
+_PARTICULAR = r"\S*[/\\]\S*|\S+\.[A-Za-z]\S*|\S*[0-9]\S*|\b[LRAPSI]{2,3}\b"
+
+
+def cause_key(message: str, case: str = "") -> str:
+    """The same text for all messages that differ only in their subject, the case's name, files, numbers or grids."""
+    words = message.partition(": ")[2] or message
+    if len(case) > 1:  # a case may be called "a"
+        words = re.sub(rf"(?<![A-Za-z]){re.escape(case)}(?![A-Za-z])", "0", words)
+    words = re.sub(_PARTICULAR, "#", words)
+    return re.sub(r"#(?:\W|\b(?:x|by|and|more)\b)*", "", words)  # so that lists of any length are alike
+
+
+def group_by_cause(messages: Mapping[str, str]) -> list[str]:
+    """From each case's error message, one message for each cause: its first case's, with the names of the others."""
+    groups: dict[str, list[str]] = {}
+    for case in sorted(messages):
+        groups.setdefault(cause_key(messages[case], case), []).append(case)
+    return [
+        messages[first] + (f" The same cause in {counted(len(rest), 'more case')}: {listing(rest)}." if rest else "")
+        for first, *rest in groups.values()
+    ]
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
