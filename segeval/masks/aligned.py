@@ -14,6 +14,7 @@ from segeval.masks.components import components
 from segeval.masks.grid import Grid, GridError, transform
 from segeval.masks.labels import Label, LabelPlan
 from segeval.masks.mask import Field, Mask
+from segeval.masks.names import is_number
 from segeval.masks.region import EMPTY, Region, valued_runs
 from segeval.masks.runs import Array, Runs
 from segeval.options.masks import LabelOptions
@@ -75,6 +76,14 @@ class AlignedLabel:
 def label_plan(options: LabelOptions) -> LabelPlan:
     binary = options.binary or (options.instances and not options.label)
     return LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
+
+
+def with_value_zero(mask: Mask, options: LabelOptions) -> Mask:
+    """A mask that was read from a file, with its voxels of value 0 as a structure if a label names them."""
+    if not label_plan(options).names_zero or not all(map(is_number, mask.structures)):
+        return mask
+    zero = Region.of_box(mask.grid.box) - Region.union(mask.structures.values())
+    return replace(mask, structures={"0": zero} | mask.structures) if zero else mask
 
 
 class AlignedCase:

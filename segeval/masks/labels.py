@@ -49,6 +49,10 @@ class LabelPlan:
     def is_explicit(self) -> bool:
         return self.binary or bool(self.named)
 
+    @property
+    def names_zero(self) -> bool:
+        return any(name_key(value) == "0" for label in self.named for value in (*label.ref, *label.pred))
+
     def ignored_structures(self, ref: Collection[str]) -> tuple[str, ...]:
         return self._find(self.ignored, ref)
 

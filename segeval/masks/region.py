@@ -27,6 +27,11 @@ class Region(Spans):
         return cls(starts[np.concatenate(((True,), apart))], stops[np.concatenate((apart, (True,)))])
 
     @classmethod
+    def of_box(cls, box: Box) -> "Region":
+        runs = Runs.from_changes(np.zeros(1, np.int64), np.ones(1, bool), box)
+        return cls(runs.starts, runs.stops)
+
+    @classmethod
     def from_array(cls, array: Array, low: Index = (0, 0, 0)) -> "Region":
         """The non-zero voxels of a 3D array whose first voxel has the indices `low`."""
         runs = Runs.from_array(array.astype(bool, copy=False), low)
