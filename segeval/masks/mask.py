@@ -1,6 +1,7 @@
 """What a reader returns."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,13 +10,24 @@ from segeval.masks.grid import Grid
 from segeval.masks.region import Region
 from segeval.masks.runs import Array, changes
 
+PROBABILITY_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """Graded values, such as probabilities, in a box. They are zero outside it."""
+    """Graded values, such as probabilities, in a box. They are `background` outside it."""
 
     values: Array
     low: Index = (0, 0, 0)
+    background: float = 0.0  # negative for signed values such as logits, among which 0 is not low
+
+    @cached_property
+    def lowest(self) -> float:
+        return float(self.values.min()) if self.values.size else self.background
+
+    @cached_property
+    def highest(self) -> float:
+        return float(self.values.max()) if self.values.size else self.background
 
     @property
     def box(self) -> Box:
@@ -32,10 +44,14 @@ class Field:
 
     def maximum(self, other: "Field") -> "Field":
         box = self.box.hull(other.box)
-        return Field(np.maximum(self.to_array(box), other.to_array(box)), box.low)
+        return Field(
+            np.maximum(self.to_array(box), other.to_array(box)), box.low, max(self.background, other.background)
+        )
 
     def to_array(self, box: Box) -> Array:
         array = np.zeros(box.shape, self.values.dtype)
+        if self.background:
+            array.fill(self.background)
         shared = box.intersection(self.box)
         if shared.size:
             array[shared.slices_in(box)] = self.values[shared.slices_in(self.box)]

@@ -37,7 +37,7 @@ def reindex_field(field: Field, to_target: Floats) -> Field:
     values = field.values.transpose(np.abs(matrix).argmax(axis=1))
     values = values[tuple(slice(None, None, int(direction)) for direction in matrix.sum(axis=1))]
     low = transform(to_target, field.box.corners()).min(axis=1) + 0.5
-    return Field(values, tuple(map(int, low)))
+    return Field(values, tuple(map(int, low)), field.background)
 
 
 def resample_nearest(runs: Runs, to_target: Floats, tie_shift: Floats) -> Runs:
@@ -62,7 +62,7 @@ def resample_nearest(runs: Runs, to_target: Floats, tie_shift: Floats) -> Runs:
 
 
 def resample_linear(field: Field, image: Box, to_target: Floats, tie_shift: Floats) -> Field:
-    """Trilinear interpolation. The source image's outer voxels reach to its edge, and beyond that is zero."""
+    """Trilinear interpolation. The source image's outer voxels reach to its edge, and background lies beyond."""
     target_box = _target_box(field.box.grown(1), to_target)
     source_box = field.box.grown(2)
     source = field.to_array(source_box).reshape(-1)
@@ -86,8 +86,8 @@ def resample_linear(field: Field, image: Box, to_target: Floats, tie_shift: Floa
         for fraction in reversed(fractions):
             pairs = zip(corners[0::2], corners[1::2], strict=True)
             corners = [low * (1 - fraction) + high * fraction for low, high in pairs]
-        target[slab.slices_in(target_box)] = corners[0] * is_inside
-    return Field(target, target_box.low)
+        target[slab.slices_in(target_box)] = np.where(is_inside, corners[0], field.background)
+    return Field(target, target_box.low, field.background)
 
 
 def _target_box(source_box: Box, to_target: Floats) -> Box:

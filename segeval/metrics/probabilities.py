@@ -8,13 +8,12 @@ import numpy as np
 
 from segeval.masks.aligned import AlignedLabel, ScoredArea
 from segeval.masks.grid import Floats
-from segeval.masks.mask import Field
+from segeval.masks.mask import PROBABILITY_SLACK, Field
 from segeval.masks.region import Region
 from segeval.masks.runs import Array
 
 THRESHOLDS = tuple(step / 20 for step in range(1, 20))
 CALIBRATION_BINS = 10  # each is two steps of the thresholds
-_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
 
 
 class Calibration(NamedTuple):
@@ -31,9 +30,10 @@ class Probabilities:
     def __init__(self, masks: AlignedLabel) -> None:
         area, field = masks.area, masks.pred_field
         self.ref, self.pred, self.field = masks.ref, masks.pred, field
-        # Every counted voxel that is not among these values is zero.
+        # Every counted voxel that is not among these values is background.
+        self.background = 0.0 if field is None else field.background
         self.values = np.ones(masks.pred.voxels, np.float32) if field is None else _counted(field, area)
-        self.highest = max(float(self.values.max()) if len(self.values) else 0.0, masks.pred_peak)
+        self.highest = max(float(self.values.max()) if len(self.values) else self.background, masks.pred_peak)
         self.voxels = area.image_voxels + _voxels_outside(masks)
         self.support = masks.ref if masks.ref_field is None else area.of(_not_zero(masks.ref_field))
         self.truth = _values_in(self.support, masks.ref_field, masks.ref).astype(np.float64)
@@ -41,8 +41,10 @@ class Probabilities:
     @cached_property
     def in_range(self) -> bool:
         """Whether both sides are probabilities, and not logits or percentages."""
-        lowest = min(self.values.min(initial=0), self.truth.min(initial=0))
-        return bool(lowest >= -_SLACK and max(self.highest, self.truth.max(initial=0)) <= 1 + _SLACK)
+        lowest = min(self.values.min(initial=self.background), self.truth.min(initial=0))
+        return bool(
+            lowest >= -PROBABILITY_SLACK and max(self.highest, self.truth.max(initial=0)) <= 1 + PROBABILITY_SLACK
+        )
 
     @cached_property
     def on_support(self) -> Array:

@@ -11,22 +11,30 @@ from segeval.errors import InputError
 from segeval.masks.box import Box
 from segeval.masks.grid import Grid
 from segeval.masks.keys import Keys
-from segeval.masks.mask import Field, Mask
+from segeval.masks.mask import PROBABILITY_SLACK, Field, Mask
 from segeval.masks.region import Region, regions_by_value
 from segeval.masks.runs import Array, Runs, changes
 from segeval.readers.damage import DamagedFile
 from segeval.readers.source import ReadRequest
+from segeval.readers.value_checks import (
+    MANY_VALUES,
+    MAX_LABELS,
+    SAMPLED_RUNS,
+    SUM_TOLERANCE,
+    GradedValues,
+    check_labels,
+    check_not_2d_channels,
+    check_not_scan,
+    check_threshold,
+    threshold_remedy,
+)
 
-MAX_LABELS = 65_535
+__all__ = ["CHUNK_BYTES", "MANY_VALUES", "MAX_LABELS", "GradedValues", "Volume", "chunks_of", "decode", "thresholded"]
+
 ROUNDING_TOLERANCE = 0.03
 CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between inflating and scanning
-MANY_VALUES = 32
-_FIRST_SCAN_CHECK_RUNS = 2**19
-_BYTE_VALUES = 256
-
-
-class GradedValues(InputError):
-    """Not damage but a forgotten threshold, so no rule for missing predictions covers it."""
+_NAN = np.iinfo(np.int64).min  # stands for NaN among whole numbers
+_MAX_STACKED_SLICES = 2**18
 
 
 @dataclass(frozen=True)
@@ -55,27 +63,31 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
     volume = replace(volume, chunks=chunks)
     try:
         if volume.channels > 1:
-            return _decode_one_hot(volume, request)
-        if request.threshold is not None and request.threshold < 0:
-            # A field is zero outside its box, which would be foreground. So only the mask is kept.
-            above = (_scaled(volume, chunk) > request.threshold for chunk in chunks)
-            return decode(Volume(volume.origin, volume.grid, above, notes=volume.notes), ReadRequest())
+            return _decode_channels(volume, request)
         if request.threshold is not None:
-            return thresholded(volume.origin, volume.grid, {"1": _field(volume)}, request.threshold, volume.notes)
-        regions = regions_by_value(_label_runs(volume, volume.grid.box, request))
+            return _decode_map(volume, request.threshold, request)
+        regions = regions_by_value(_label_runs(volume, volume.grid.box, request.threshold_flag))
     except InputError:
         # Odd values may be damage, which only the checksum at the end reveals.
         for _ in islice(chunks, 256):
             pass
         raise
+    if len(regions) == 1:
+        check_not_2d_channels(*regions.values(), None, volume.grid, volume.origin)
     structures = {str(value): region for value, region in regions.items()}
     return Mask(volume.origin, volume.grid, structures, notes=volume.notes)
 
 
 def thresholded(
-    origin: str, grid: Grid, fields: dict[str, Field], threshold: float, notes: tuple[str, ...] = ()
+    origin: str,
+    grid: Grid,
+    fields: dict[str, Field],
+    threshold: float,
+    notes: tuple[str, ...] = (),
+    flag: str | None = None,
 ) -> Mask:
-    """A mask from graded values, which keeps them."""
+    """A mask from graded values, which keeps them. `flag` is the option that gave the threshold."""
+    check_threshold(fields.values(), grid, threshold, origin, flag)
     structures = {name: field.above(threshold) for name, field in fields.items()}
     return Mask(origin, grid, structures, fields, threshold, notes)
 
@@ -97,129 +109,201 @@ def _scaled(volume: Volume, stored: Array) -> Array:
     return scaled.astype(np.float32) if stored.itemsize <= 2 else scaled  # the slope is no more precise
 
 
-def _field(volume: Volume) -> Field:
-    """The values, cropped to the box of those that are not zero. NaN is background."""
-    flat, filled = None, 0
+def _decode_map(volume: Volume, threshold: float, request: ReadRequest) -> Mask:
+    (array,) = _channel_arrays(volume)
+    field = _cropped(np.nan_to_num(array, copy=False)) if request.is_scan else _field(array, threshold)
+    mask = thresholded(volume.origin, volume.grid, {"1": field}, threshold, volume.notes, request.threshold_flag)
+    if not request.is_scan:
+        check_not_2d_channels(mask.structures["1"], field, volume.grid, volume.origin)
+    return mask
+
+
+def _channel_arrays(volume: Volume) -> Iterator[Array]:
+    """The scaled values, one channel at a time."""
+    size, filled = volume.grid.box.size, 0
     for chunk in volume.chunks:
-        if flat is None:  # zeroed pages take no memory until they are written
-            flat = np.zeros(volume.grid.box.size, _scaled(volume, chunk[:0]).dtype.newbyteorder("="))
-        if volume.intercept or not _is_blank(chunk):
-            values = _scaled(volume, chunk)
-            flat[filled : filled + len(chunk)] = np.nan_to_num(values) if values.dtype.kind == "f" else values
-        filled += len(chunk)
-    assert flat is not None
-    array: Any = flat.reshape(volume.grid.shape)
+        while len(chunk):
+            if not filled:  # zeroed pages take no memory until they are written
+                flat = np.zeros(size, _scaled(volume, chunk[:0]).dtype.newbyteorder("="))
+            part, chunk = chunk[: size - filled], chunk[size - filled :]
+            if volume.intercept or not _is_blank(part):
+                flat[filled : filled + len(part)] = _scaled(volume, part)
+            filled = (filled + len(part)) % size
+            if not filled:
+                yield flat.reshape(volume.grid.shape)
+
+
+def _field(array: Array, threshold: float) -> Field:
+    """NaN is background: 0, or among signed values such as logits the lowest, since 0 is then in the middle."""
+    field = _cropped(array)
+    if not np.isfinite([field.lowest, field.highest]).all():
+        field = _cropped(np.nan_to_num(field.values, copy=True), field.low)
+    if field.lowest >= -PROBABILITY_SLACK and threshold >= 0:
+        return field
+    background = min(field.lowest, threshold)
+    values = np.nan_to_num(array.astype(np.result_type(array.dtype, np.float32), copy=False), False, background)
+    return Field(values, background=background)
+
+
+def _cropped(array: Any, low: tuple[int, ...] = (0, 0, 0)) -> Field:
+    """The values, in the box of those that are not zero."""
     used_rows = array.any(axis=2)
     planes, rows = used_rows.any(axis=1).nonzero()[0], used_rows.any(axis=0).nonzero()[0]
     if not len(planes):
         return Field(array[:1, :1, :1].copy())
     array = array[planes[0] : planes[-1] + 1, rows[0] : rows[-1] + 1]
     columns = array.any(axis=(0, 1)).nonzero()[0]
-    low = (int(planes[0]), int(rows[0]), int(columns[0]))
+    low = (low[0] + int(planes[0]), low[1] + int(rows[0]), low[2] + int(columns[0]))
     return Field(np.ascontiguousarray(array[:, :, columns[0] : columns[-1] + 1]), low)
 
 
-def _label_runs(volume: Volume, box: Box, request: ReadRequest) -> Runs:
+def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
     """Reduce each chunk to the places where its value changes, so that the volume is never in memory."""
     all_positions: list[Keys] = []
     all_values: list[Array] = []
-    filled, run_count, next_scan_check, was_blank = 0, 0, _FIRST_SCAN_CHECK_RUNS, False
+    filled, run_count, next_scan_check, was_blank = 0, 0, SAMPLED_RUNS, False
+    has_values, has_nan = False, False
     for chunk in volume.chunks:
         is_blank = _is_blank(chunk)
         if not (is_blank and was_blank):
             positions, values = changes(chunk[:1] if is_blank else chunk)
             values = _scaled(volume, values)
             if values.dtype.kind == "f":
-                kept, values = changes(_whole_numbers(values, volume.origin, request))
+                step = abs(volume.slope) if chunk.dtype.kind != "f" and volume.slope != 1 else 0.0
+                whole = _whole_numbers(values, step, volume.origin, flag)
+                has_values = has_values or bool((np.abs(values) > step / 2).any())
+                has_nan = has_nan or whole.min() == _NAN
+                kept, values = changes(whole)
                 positions = positions[kept]
             all_positions.append(positions + filled)
             all_values.append(values)
             run_count += len(values)
             if run_count > next_scan_check:  # stop before a scan's runs fill the memory
-                _refuse_scan(np.concatenate(all_positions), np.concatenate(all_values), volume.origin)
+                so_far = np.concatenate(all_values)
+                so_far = np.where(so_far == _NAN, 0, so_far) if has_nan else so_far
+                check_not_scan(np.concatenate(all_positions), so_far, volume.origin, flag)
                 next_scan_check *= 4
         filled, was_blank = filled + len(chunk), is_blank
     positions, values = all_positions[0], all_values[0]
     if len(all_values) > 1:
         kept, values = changes(np.concatenate(all_values))
         positions = np.concatenate(all_positions)[kept]
-    _refuse_scan(positions, values, volume.origin)
+    if has_nan:
+        _check_nan_is_background(positions, values, box, volume.origin, flag)
+        kept, values = changes(np.where(values == _NAN, 0, values))
+        positions = positions[kept]
+    if has_values and not values.any():
+        remedy = "Save it with whole labels"
+        if flag:
+            remedy = f"If it is a probability map, pass {flag} 0.5. If it is a mask of one structure that was scaled "
+            remedy += f"down, pass {flag} 0. If it holds several labels, save them as whole numbers"
+        raise GradedValues(volume.origin, f"its values are all within {ROUNDING_TOLERANCE} of 0, but not 0", remedy)
+    check_labels(positions, values, volume.origin, flag)
     return Runs.from_changes(positions, values, box)
 
 
-def _whole_numbers(values: Array, origin: str, request: ReadRequest) -> Array:
-    remedy = "Give a mask of whole numbers"
-    if request.threshold_flag:
-        remedy += f", or pass {request.threshold_flag} T (0.5 for probabilities): values above T are then foreground"
-    if not np.isfinite(values).all():
-        raise InputError(origin, "it holds NaN or infinite values", remedy)
+def _whole_numbers(values: Array, step: float, origin: str, flag: str | None) -> Array:
+    """`step` is the slope of scaled integers. Their writer has moved each label by up to half of it."""
+    is_nan = np.isnan(values)
+    values = np.where(is_nan, 0, values)
     rounded = values.round()
-    errors = np.abs(values - rounded)
-    if errors.max() > ROUNDING_TOLERANCE or float(np.abs(rounded).max()) > 2.0**53:
+    tolerance = max(ROUNDING_TOLERANCE, 0.501 * step if step < 1 else 0)
+    is_finite = float(np.abs(rounded).max()) <= 2.0**53
+    if not is_finite or np.abs(values - rounded).max() > tolerance:
+        if is_finite and step > 1:
+            cause = "its header scales the values in steps of more than 1, so it is a scan or has lost its labels"
+            raise InputError(origin, cause, "Save the mask again as integers of 16 bits or more, without scaling")
+        kind = "values that are no integer labels" if is_finite else "infinite or huge values"
         raise GradedValues(
             origin,
-            f"it holds values that are no integer labels, such as {values[errors.argmax()]:.4g}: it is a "
-            "probability map, an interpolated mask or a scan",
-            remedy,
+            f"it holds {kind}: it is a probability map, an interpolated mask or a scan",
+            threshold_remedy(flag, "0.5 for values from 0 to 1 (127 for 0 to 255, and 0 for logits)"),
         )
-    return rounded.astype(np.int64)
+    return np.where(is_nan, _NAN, rounded.astype(np.int64))
 
 
-def _refuse_scan(positions: Keys, values: Array, origin: str) -> None:
-    if len(values) <= MANY_VALUES or int(values.max()) - int(values.min()) < MANY_VALUES:
+def _check_nan_is_background(positions: Keys, values: Array, box: Box, origin: str, flag: str | None) -> None:
+    """NaN stands for 0, or for the space around a brain or a field of view. An island of it may hide a lesion."""
+    reach = Runs.from_changes(positions, values == _NAN, box).box
+    sides = zip(reach.low, reach.high, box.shape, strict=True)
+    if values.all() or any(size > 1 and (low == 0 or high == size) for low, high, size in sides):
         return
-    # In a scan, most voxels differ from both of their neighbours, neither of which is background.
-    is_set = values != 0
-    lone = is_set[:-2] & is_set[1:-1] & is_set[2:] & (np.diff(positions[1:]) == 1)
-    is_noisy = bool(2 * np.count_nonzero(lone) > np.count_nonzero(is_set))
-    if not is_noisy and values.min() >= 0 and values.max() <= _BYTE_VALUES:
-        return
-    distinct = np.unique(values[is_set])
-    if len(distinct) > _BYTE_VALUES and not is_noisy:
-        # An enlarged scan has no lone voxels. But an object has few neighbours, and meets each in many rows.
-        ranks = distinct.searchsorted(values[:_FIRST_SCAN_CHECK_RUNS]) + 1
-        meetings = (ranks[:-1] * (len(distinct) + 2) + ranks[1:])[is_set[: len(ranks) - 1] & is_set[1 : len(ranks)]]
-        usual = min(MANY_VALUES * len(distinct), max(2 * len(distinct), 0.7 * len(meetings)))
-        is_noisy = len(np.unique(meetings)) > usual
-    if (is_noisy and len(distinct) > MANY_VALUES) or np.count_nonzero(distinct < 0) > MANY_VALUES:
-        raise InputError(
-            origin,
-            f"it looks like a scan, not a mask: {len(distinct):,} distinct values, and neighbouring voxels differ",
-            "Give the segmentation in its place or, if it is a probability map, a threshold "
-            "(--threshold or --ref-threshold)",
-        )
-    if len(distinct) > MAX_LABELS:
-        raise InputError(origin, f"it holds more than the limit of {MAX_LABELS:,} labels", "Save fewer labels")
+    remedy = "If they are background, save them as 0"
+    if flag and len(np.unique(values[(values != 0) & (values != _NAN)])) == 1 and values.max() > 0:
+        remedy += f", or pass {flag} 0"
+    cause = "it holds NaN only inside the image, where it may be background or a failed computation"
+    raise InputError(origin, cause, remedy)
 
 
-def _decode_one_hot(volume: Volume, request: ReadRequest) -> Mask:
-    """Channel N is label N. If there is no channel for the background, the first is label 1."""
-    grid = volume.grid
+def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
+    """A one-hot mask or, with a threshold, a softmax."""
+    *other_sides, first_side = volume.grid.shape
     remedy = "Save one 3D label map for each case"
     refusal = InputError(
-        volume.origin, f"it is a 4D image of {volume.channels} volumes, and not a one-hot mask", remedy
+        volume.origin,
+        f"it is a 4D image of {volume.channels} volumes, and not a one-hot mask or a softmax",
+        f"{remedy}, or one file for each structure",
     )
-    stacked = Box.of_shape((grid.shape[0] * volume.channels, *grid.shape[1:]))
-    if stacked.shape[0] > 2**18:
+    if has_leading_axis := first_side < min(volume.channels, other_sides[1]):
+        cause = f"its first axis, of size {first_side}, seems to be a batch or channel axis, but x, y and z come first"
+        refusal = InputError(volume.origin, cause, f"{remedy}: drop a batch axis, and take the argmax over channels")
+    if request.is_scan or volume.grid.shape[0] * volume.channels > _MAX_STACKED_SLICES:
         raise refusal
-    try:
-        runs = _label_runs(volume, stacked, request)
-    except DamagedFile:
-        raise
-    except InputError:
-        raise refusal from None
-    whole = Region.of(runs)
-    channels = [whole.shifted((-n * grid.shape[0], 0, 0)).clipped(grid.box) for n in range(volume.channels)]
+    if request.threshold is None:
+        try:
+            channels = _binary_channels(volume)
+        except DamagedFile:
+            raise
+        except InputError as error:
+            if has_leading_axis or not isinstance(error, GradedValues):
+                raise refusal from None
+            if request.threshold_flag:
+                remedy += f" (the argmax) or, if they are a softmax, pass {request.threshold_flag} 0.5"
+            cause = f"it is a 4D image whose {volume.channels} channels hold graded values, so not a one-hot mask"
+            raise GradedValues(volume.origin, cause, remedy) from None
+    else:
+        fields = [_cropped(np.nan_to_num(array, copy=False)) for array in _channel_arrays(volume)]
+        if not all(((field.values == 0) | (field.values == 1)).all() for field in fields):
+            return _softmax_mask(volume, fields, request.threshold, request, refusal)
+        channels = [field.above(0) for field in fields]
     covered = Region.union(channels).voxels
-    if (runs.values != 1).any() or covered != whole.voxels:
+    if not channels or covered != sum(channel.voxels for channel in channels):
         raise refusal
     notes = volume.notes
-    if covered == grid.box.size:
+    if covered == volume.grid.box.size:
         channels = channels[1:]
+    elif has_leading_axis:
+        raise refusal
     elif covered and not channels[0]:
         cause = "its first channel is empty, so it may stand for the background or for label 1"
         raise InputError(volume.origin, cause, remedy)
     else:
         notes += ("one-hot without a background channel: the first channel is label 1",)
     structures = {str(label): region for label, region in enumerate(channels, 1) if region}
-    return Mask(volume.origin, grid, structures, notes=notes)
+    return Mask(volume.origin, volume.grid, structures, notes=notes)
+
+
+def _binary_channels(volume: Volume) -> list[Region]:
+    """None at all if a value is neither 0 nor 1."""
+    grid = volume.grid
+    runs = _label_runs(volume, Box.of_shape((grid.shape[0] * volume.channels, *grid.shape[1:])), None)
+    if (runs.values != 1).any():
+        return []
+    whole = Region.of(runs)
+    return [whole.shifted((-n * grid.shape[0], 0, 0)).clipped(grid.box) for n in range(volume.channels)]
+
+
+def _softmax_mask(
+    volume: Volume, channels: list[Field], threshold: float, request: ReadRequest, refusal: InputError
+) -> Mask:
+    """Only channels that sum to 1 are known to include the background, which is then the first."""
+    box = volume.grid.box
+    foreground = np.zeros(box.shape, np.result_type(channels[0].values.dtype, np.float32))
+    for channel in channels[1:]:
+        foreground[channel.box.slices_in(box)] += channel.values
+    total = foreground + channels[0].to_array(box)
+    if not any(np.abs(total - full).max() <= SUM_TOLERANCE * full for full in (1, 255)):
+        raise GradedValues(refusal.subject, refusal.cause, refusal.remedy)
+    channels = [_cropped(foreground)] if request.binary and len(channels) > 2 else channels[1:]
+    fields = {str(label): channel for label, channel in enumerate(channels, 1)}
+    return thresholded(volume.origin, volume.grid, fields, threshold, volume.notes, request.threshold_flag)

@@ -86,9 +86,13 @@ def _slice(masks: AlignedLabel, axis: int, index: int) -> AlignedLabel:
         return Runs(part.starts + keys.step(offset), part.stops + keys.step(offset), part.values)
 
     def field(whole: Field | None) -> Field | None:
-        if whole is None or not (box := whole.box.intersection(slab)).size:
+        if whole is None:
             return None
-        return Field(whole.to_array(box), along(box.low, 0))
+        box = whole.box.intersection(slab)
+        if box.size:
+            return Field(whole.to_array(box), along(box.low, 0), whole.background)
+        # Without a field the slice would score 0, which is high for logits.
+        return Field(np.full((1, 1, 1), whole.background), background=whole.background) if whole.background else None
 
     affine = masks.grid.affine.copy()
     affine[:, 3] += index * affine[:, axis]
