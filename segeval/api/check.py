@@ -9,14 +9,14 @@ from segeval.api.calling import python_call
 from segeval.api.evaluate import result_folder, settings_of
 from segeval.api.publishing import Publisher
 from segeval.api.result import Result
-from segeval.errors import CohortError, UsageError, counted, listing
+from segeval.errors import CohortError, UsageError, counted
 from segeval.masks.aligned import label_plan
 from segeval.masks.names import label_order
 from segeval.options.check import CheckOptions
 from segeval.options.scoring import Settings
 from segeval.output import console
 from segeval.pairing.case import Case, Pairing
-from segeval.pairing.pairs import pair_what_can_be, refuse_missing
+from segeval.pairing.pairs import pair_what_can_be, unpaired_note
 from segeval.run.executor import Executor, Failure
 from segeval.run.folder import refuse_other_cohort
 from segeval.run.record import CaseRecord
@@ -51,9 +51,7 @@ def run_check(options: CheckOptions) -> Result:
     problems += [(name, problem) for name, survey in surveys.items() for problem in survey.problems]
     notes = []
     if pairing.unpaired:
-        notes.append(
-            f"{counted(len(pairing.unpaired), 'prediction')} without a reference: {listing(pairing.unpaired, 50)}"
-        )
+        notes.append(unpaired_note(pairing.unpaired))
     if settings is not None and surveys:
         remarks, unsummarised = _cohort_rules([survey.record for survey in surveys.values()], settings)
         notes += remarks
@@ -95,9 +93,6 @@ def _settings(options: CheckOptions, refusals: list[UsageError]) -> Settings | N
 def _check_run(options: CheckOptions, settings: Settings | None, pairing: Pairing, refusals: list[UsageError]) -> None:
     """What `evaluate` refuses before it reads a voxel."""
     names = [case.name for case in pairing.cases]
-    if options.missing == "refuse":
-        with _collecting(refusals):
-            refuse_missing(pairing, options.pred or options.pairs)
     if settings is not None and names:
         with _collecting(refusals):
             Publisher("evaluate", names, settings, options)

@@ -17,6 +17,7 @@ from segeval.options.scoring import Settings
 from segeval.options.statistics import StatisticsOptions
 from segeval.output import console
 from segeval.output.csv_files import csv_bytes
+from segeval.pairing.pairs import unpaired_note
 from segeval.run.folder import ResultFolder, is_plain_name
 from segeval.run.record import CaseRecord
 from segeval.run.store import RECORDS_FILE
@@ -24,6 +25,7 @@ from segeval.stats.analysis import Analysis
 from segeval.stats.challenge import challenge_outputs
 from segeval.stats.cohort import Cohort, reduce_records
 from segeval.stats.gates import check_gates, gate_failure, parse_gates
+from segeval.stats.summary import with_unpaired
 from segeval.stats.table import Table, from_rows, rows_of
 
 STANDARD_FILES = ("cases.csv", "lesions.csv", "strata.csv", "cohort.csv", RECORDS_FILE)
@@ -48,12 +50,16 @@ class Publisher:
         documents: dict[str, Any] = {}
         is_shard = "shard" in facts
         notes = [] if is_shard else list(cohort.notes)
+        if unpaired := facts.get("unpaired_predictions", ()):
+            notes.insert(0, unpaired_note(unpaired))
         failures: list[SegevalError | None] = [cohort.case_failure, None if is_shard else cohort.label_failure]
         if not is_shard and not any(failures):
             try:
                 challenge_tables, documents = challenge_outputs(cohort)
                 statistics, remarks = self._analysis.tables(cohort)
                 tables |= challenge_tables | statistics
+                if unpaired:
+                    tables["summary"] = with_unpaired(tables["summary"], len(unpaired))
                 notes += remarks
             except SegevalError as error:
                 failures.append(error)

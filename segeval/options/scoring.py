@@ -29,7 +29,13 @@ class Settings(ComparisonOptions, UnitOptions):
 
     missing: Literal["refuse", "empty", "worst", "skip"] = option(
         "refuse",
-        "For a reference without a prediction: stop, score it as empty or as the worst result, or skip it.",
+        "For a prediction, or a named structure in one, that is absent: stop, score it as empty or as the worst "
+        "result, or skip it.",
+    )
+    missing_ref: Literal["refuse", "empty", "skip"] = option(
+        "refuse",
+        "For a named structure that a reference lacks: stop, take it as empty, or skip it. "
+        "With empty, predictions without a reference file are scored too.",
     )
 
     def __post_init__(self) -> None:

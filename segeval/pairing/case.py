@@ -6,7 +6,7 @@ from segeval.readers.source import Source
 @dataclass(frozen=True)
 class Case:
     name: str
-    ref: Source
+    ref: Source | None  # None under --missing-ref empty, and then there is a prediction
     pred: Source | None
     roi: Source | None = None
 
@@ -18,7 +18,9 @@ class Case:
 
 @dataclass(frozen=True)
 class Pairing:
-    cases: list[Case]  # every reference, in order of name
-    unpaired: list[str] = field(default_factory=list)  # predictions without a reference
+    cases: list[Case]  # in order of name
+    unpaired: list[str] = field(default_factory=list)  # predictions without a reference, which are not scored
     why_missing: dict[str, str] = field(default_factory=dict)  # by case, where a list names an absent prediction
     pattern_hint: str = ""  # options under which references and predictions that are left over would pair
+    seems_misnamed: bool = False  # whether some that are left over seem to belong together
+    is_listed: bool = False  # by --pairs, so that names played no part

@@ -12,12 +12,17 @@ from segeval.readers.source import Source
 from segeval.sheets import rows_by_line
 
 
-def listed_cases(sheet: Path, images: Path | None, problems: list[UsageError]) -> Pairing:
-    """A row that cannot be used is added to `problems`. An empty or absent prediction is a missing one."""
+def listed_cases(
+    sheet: Path, images: Path | None, problems: list[UsageError], missing_ref: str | None = None
+) -> Pairing:
+    """A row that cannot be used is added to `problems`. An empty or absent prediction is a missing one.
+
+    An empty ref cell follows `missing_ref`, in a command that has that option.
+    """
     rows = rows_by_line(sheet, ("case", "ref", "pred"), optional=("roi",))
     if not rows:
         raise UsageError(sheet, "it lists no case", "Add a row for each case below the header")
-    cases, why_missing = [], {}
+    cases, unpaired, why_missing = [], [], {}
     line_of: dict[str, int] = {}
     for line, row in rows.items():
         name, place = unicodedata.normalize("NFC", row["case"]), f"{sheet}, line {line}"
@@ -25,16 +30,24 @@ def listed_cases(sheet: Path, images: Path | None, problems: list[UsageError]) -
         if "pred" in paths and not _is_there(paths["pred"]):
             why_missing[name] = f"there is no {paths.pop('pred')}"
         try:
-            if not name or "ref" not in paths:
-                raise UsageError(place, f"the {'ref' if name else 'case'} cell is empty", "Fill it, or drop the row")
+            if not name:
+                raise UsageError(place, "the case cell is empty", "Fill it, or drop the row")
+            if "ref" not in paths and not ("pred" in paths and missing_ref in ("empty", "skip")):
+                remedy = "Fill it, or drop the row"
+                if "pred" in paths and missing_ref:
+                    remedy += ". For a healthy control, pass --missing-ref empty"
+                raise UsageError(place, "the ref cell is empty", remedy)
             if line_of.setdefault(name, line) != line:
                 raise UsageError(place, f"case {name} is also on line {line_of[name]}", "Give each row its own name")
             sources = {role: _only_mask(path, role, place, images) for role, path in paths.items()}
         except UsageError as error:
             problems.append(error)
         else:
-            cases.append(Case(name, sources["ref"], sources.get("pred"), sources.get("roi")))
-    return Pairing(sorted(cases, key=lambda case: case.name), why_missing=why_missing)
+            if "ref" in sources or missing_ref == "empty":
+                cases.append(Case(name, sources.get("ref"), sources.get("pred"), sources.get("roi")))
+            else:
+                unpaired.append(name)
+    return Pairing(sorted(cases, key=lambda case: case.name), sorted(unpaired), why_missing, is_listed=True)
 
 
 def _path(sheet: Path, cell: str) -> Path:

@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import combinations
 
+from segeval.errors import nearest_spelling
 from segeval.masks.names import spelling
 
 _NAMES_TRIED = 10
+_NUMBERS = re.compile(r"([0-9]+)")
 _ROLE_WORDS = re.compile(r"(?<![^/])pred_|(?:_(?:seg|mask|gt|label|pred|detection_map))+$")
 
 
@@ -36,6 +39,50 @@ def pattern_for(names: Sequence[str], longer: Sequence[str]) -> str | None:
         is_per_structure = len(forms) > 1 and all("{case}/" in form for form in forms)
         patterns |= {form.rpartition("/")[0] + "/{label}" for form in forms} if is_per_structure else forms
     return patterns.pop() if len(patterns) == 1 else None
+
+
+def patterns_by_number(refs: Sequence[str], preds: Sequence[str]) -> tuple[str | None, str | None]:
+    """A pattern for each side, if its names differ in one number only and the sides share such numbers."""
+    patterns, numbers = [], []
+    for names in (refs, preds):
+        pieces = [_NUMBERS.split(name) for name in names]
+        if len(set(map(len, pieces))) != 1:
+            return None, None
+        columns = list(zip(*pieces, strict=True))
+        varying = {column for column in columns if len(set(column)) > 1}
+        if len(varying) != 1:
+            return None, None
+        patterns.append("".join("{case}" if column in varying else column[0] for column in columns))
+        numbers.append({cell for cell in varying.pop() if cell.isdecimal()})
+    return (patterns[0], patterns[1]) if numbers[0] & numbers[1] else (None, None)
+
+
+def may_be_misnamed(wanted: Collection[str], offered: Collection[str], matches: Mapping[str, str]) -> bool:
+    """Whether any of the names that are left over on the two sides may stand for one case."""
+    if not wanted or not offered:
+        return False
+    if not matches:
+        return True
+    # control_2 beside the paired patient_2 shows that the controls are numbered by themselves.
+    paired = set(map(_numbers, matches))
+    series = {_NUMBERS.sub("#", name) for name in offered if _numbers(name) and _numbers(name) in paired}
+    others = [name for name in offered if _NUMBERS.sub("#", name) not in series]
+    for names, counterparts in ((wanted, others), (others, wanted)):
+        runs = {run for name in counterparts for run in _runs(_numbers(name))}
+        for name in names:
+            numbers = _numbers(name)
+            if numbers in runs if numbers else nearest_spelling(name, counterparts):
+                return True
+    return False
+
+
+def _numbers(name: str) -> tuple[str, ...]:
+    return tuple(digits.lstrip("0") for digits in _NUMBERS.findall(name))
+
+
+def _runs(numbers: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """A name may have gained numbers, as case_7 does in fold2/case_7_0000."""
+    return [numbers[start:stop] for start, stop in combinations(range(len(numbers) + 1), 2)]
 
 
 def _folders_of_one(names: set[str], others: set[str], free: set[str]) -> list[tuple[str, str]]:

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from segeval.errors import UsageError, counted, listing, suggestion
 from segeval.options.declare import FilePath
-from segeval.options.evaluate import InputOptions
+from segeval.options.evaluate import EvaluateOptions
 from segeval.pairing.case import Case, Pairing
 from segeval.pairing.finding import case_name, find_masks, images_path, is_single_mask, require_masks
 from segeval.pairing.listed import listed_cases
-from segeval.pairing.matching import match_names, pattern_for
+from segeval.pairing.matching import match_names, may_be_misnamed, pattern_for, patterns_by_number
 from segeval.pairing.search import one_search
 from segeval.readers.source import Source
 
 _MOST_SUGGESTIONS = 10
 
 
-def pair_cases(options: InputOptions) -> Pairing:
+def pair_cases(options: EvaluateOptions) -> Pairing:
     problems: list[UsageError] = []
     try:
         pairing = pair_what_can_be(options, problems)
@@ -34,7 +34,7 @@ def pair_cases(options: InputOptions) -> Pairing:
 
 
 @one_search()
-def pair_what_can_be(options: InputOptions, problems: list[UsageError]) -> Pairing:
+def pair_what_can_be(options: EvaluateOptions, problems: list[UsageError]) -> Pairing:
     """What concerns single cases is added to `problems`. What leaves nothing to pair is raised."""
     try:
         images = images_path(options.images)
@@ -44,28 +44,59 @@ def pair_what_can_be(options: InputOptions, problems: list[UsageError]) -> Pairi
     if options.pairs is None:
         pairing = _by_name(options, images, problems)
     elif options.ref is None and options.pred is None:
-        pairing = listed_cases(Path(options.pairs), images, problems)
+        pairing = listed_cases(Path(options.pairs), images, problems, options.missing_ref)
     else:
         raise UsageError("--pairs", "it takes the place of --ref and --pred", "Drop it, or drop them")
     if options.case is not None:
         pairing = _only_case(pairing, case_name(options.case), options.pairs or options.ref, problems)
+    if options.missing == "refuse" or pairing.seems_misnamed:
+        try:
+            refuse_missing(pairing, options.pred or options.pairs)
+        except UsageError as error:
+            problems.append(error)
     if options.roi is not None:
         pairing = replace(pairing, cases=with_regions(pairing.cases, Path(options.roi), images, problems))
     return pairing
 
 
 def refuse_missing(pairing: Pairing, pred: object) -> None:
-    if missing := [case.name for case in pairing.cases if case.pred is None]:
-        raise UsageError(
-            pred,
-            f"no prediction for {counted(len(missing), 'reference')}: "
-            + with_hints(missing, pairing.unpaired, pairing.why_missing),
-            (f"Try {pairing.pattern_hint}. Else add" if pairing.pattern_hint else "Add")
-            + " or rename the files, or pass --missing empty, worst or skip",
-        )
+    if not (missing := _without_prediction(pairing)):
+        return
+    if pairing.unpaired and not pairing.is_listed:
+        raise _left_over(pairing, pred)
+    cause = f"no prediction for {counted(len(missing), 'reference')}: {with_hints(missing, (), pairing.why_missing)}"
+    raise UsageError(pred, cause, "Add the files, or pass --missing empty, worst or skip")
 
 
-def _by_name(options: InputOptions, images: Path | None, problems: list[UsageError]) -> Pairing:
+def unpaired_note(names: Sequence[str]) -> str:
+    return (
+        f"{counted(len(names), 'prediction')} without a reference, not scored: {listing(names, 50)}. "
+        "If these are healthy controls, --missing-ref empty scores them"
+    )
+
+
+def _without_prediction(pairing: Pairing) -> list[str]:
+    return [case.name for case in pairing.cases if case.pred is None]
+
+
+def _left_over(pairing: Pairing, pred: object) -> UsageError:
+    """With files left over on both sides, --missing would score a misnamed prediction as an empty one."""
+    missing = _without_prediction(pairing)
+    cause = (
+        f"no prediction for {counted(len(missing), 'reference')}: "
+        f"{with_hints(missing, pairing.unpaired, pairing.why_missing)}; "
+        f"no reference for {counted(len(pairing.unpaired), 'prediction')}: {listing(pairing.unpaired)}"
+    )
+    if pairing.pattern_hint:
+        return UsageError(pred, cause, f"Try {pairing.pattern_hint}. Or list the pairs with --pairs")
+    remedy = (
+        "If these are the same cases, rename the files, or pair them by a pattern with {case}. "
+        "If not, list the cases with --pairs"
+    )
+    return UsageError(pred, cause, remedy)
+
+
+def _by_name(options: EvaluateOptions, images: Path | None, problems: list[UsageError]) -> Pairing:
     if options.ref is None or options.pred is None:
         raise UsageError("--ref and --pred", "both are needed", "Give -r REF -p PRED, or --pairs FILE.csv")
     ref_path, pred_path = Path(options.ref), Path(options.pred)
@@ -86,7 +117,11 @@ def _by_name(options: InputOptions, images: Path | None, problems: list[UsageErr
     cases = [Case(name, refs[name], preds[matches[name]] if name in matches else None) for name in sorted(refs)]
     unpaired = [] if is_one_ref and matches else sorted(preds.keys() - matches.values())
     hint = _pattern_hint(ref_path, sorted(refs), pred_path, unpaired) if not matches else ""
-    return Pairing(cases, unpaired, pattern_hint=hint)
+    seems_misnamed = may_be_misnamed(refs.keys() - matches.keys(), unpaired, matches)
+    if options.missing_ref == "empty" and not seems_misnamed:
+        cases += [Case(name, None, preds[name]) for name in unpaired]
+        return Pairing(sorted(cases, key=lambda case: case.name))
+    return Pairing(cases, unpaired, pattern_hint=hint, seems_misnamed=seems_misnamed)
 
 
 def _pattern_hint(ref_path: Path, refs: list[str], pred_path: Path, preds: list[str]) -> str:
@@ -95,6 +130,8 @@ def _pattern_hint(ref_path: Path, refs: list[str], pred_path: Path, preds: list[
     folders = [{name.partition("/")[0] for name in side if "/" in name} for side in (refs, preds)]
     if folders[0] & folders[1] and (len(folders[0]), len(folders[1])) == (len(refs), len(preds)):
         ref = pred = "{case}"
+    if not (ref or pred):
+        ref, pred = patterns_by_number(refs, preds)
     sides = (("-r", ref_path, ref), ("-p", pred_path, pred))
     return " ".join(f"{flag} {shlex.quote(str(path / end))}" for flag, path, end in sides if end and path.is_dir())
 

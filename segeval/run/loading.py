@@ -10,7 +10,7 @@ from segeval.masks.mask import Mask
 from segeval.options.scoring import ComparisonOptions
 from segeval.pairing.case import Case
 from segeval.readers.formats import probe_grid, read_mask
-from segeval.readers.source import ReadRequest
+from segeval.readers.source import ReadRequest, Source
 from segeval.readers.values import GradedValues
 
 
@@ -48,20 +48,22 @@ def roi_request(request: ReadRequest) -> ReadRequest:
     return replace(request, threshold=None, threshold_flag=None)
 
 
-def read_ref(case: Case, options: ComparisonOptions) -> Mask:
+def read_ref(ref: Source, pred: Source | None, options: ComparisonOptions) -> Mask:
     ref_request, pred_request = read_requests(options)
 
     def pred_grid() -> Grid | None:
-        return None if case.pred is None else probe_grid(case.pred, pred_request)
+        return None if pred is None else probe_grid(pred, pred_request)
 
-    return read_mask(case.ref, replace(ref_request, other_grid=pred_grid))
+    return read_mask(ref, replace(ref_request, other_grid=pred_grid))
 
 
 def load_case(
     case: Case, options: ComparisonOptions, on_unreadable: Callable[[InputError], None] | None = None
 ) -> AlignedCase:
     """A prediction that is missing is empty. So is an unreadable one, if `on_unreadable` takes its error."""
-    ref = read_ref(case, options)
+    if case.ref is None:
+        return _load_without_ref(case, options)
+    ref = read_ref(case.ref, case.pred, options)
     request = replace(read_requests(options)[1], other_grid=lambda: ref.grid)
     pred = Mask(ref.origin, ref.grid, {})
     try:
@@ -72,3 +74,11 @@ def load_case(
         on_unreadable(error)
     roi = None if case.roi is None else read_mask(case.roi, roi_request(request))
     return AlignedCase(ref, pred, options, roi)
+
+
+def _load_without_ref(case: Case, options: ComparisonOptions) -> AlignedCase:
+    """The reference is empty, on the prediction's grid."""
+    request = read_requests(options)[1]
+    pred = as_prediction(read_mask(case.sources["pred"], request), options)
+    roi = None if case.roi is None else read_mask(case.roi, replace(roi_request(request), other_grid=lambda: pred.grid))
+    return AlignedCase(Mask(pred.origin, pred.grid, {}), pred, options, roi)

@@ -29,6 +29,19 @@ class CaseRecord:
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role: the source, and its hashes
     method: str = ""  # a digest of the settings and of segeval itself
 
+    @property
+    def named_structures(self) -> dict[str, dict[str, list[str]]]:
+        """For each role whose mask names its structures: the labels that it has, each with its parts."""
+        named: dict[str, dict[str, list[str]]] = self.details.get("named", {})
+        return named
+
+    @property
+    def has_reference(self) -> bool:
+        return not self.details.get("no_reference")
+
+    def structures(self, role: str) -> dict[str, bool]:
+        return self.ref_structures if role == "ref" else self.pred_structures
+
     def mark_missing(self, cause: str) -> None:
         self.status, self.alignment, self.note = "missing", None, cause
 

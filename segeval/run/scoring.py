@@ -1,16 +1,19 @@
 """Scoring one case."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from segeval.errors import InputError
 from segeval.masks.aligned import AlignedCase, AlignedLabel
 from segeval.masks.labels import Label
+from segeval.masks.mask import Mask
 from segeval.masks.names import is_number, shared_name
 from segeval.metrics.catalogue import chosen_metrics
 from segeval.metrics.declare import Value
 from segeval.metrics.pair import MaskPair
 from segeval.options.scoring import Settings
 from segeval.pairing.case import Case
+from segeval.readers.source import Source
 from segeval.run.challenge import case_details
 from segeval.run.details import label_details
 from segeval.run.fingerprint import describe_inputs
@@ -24,8 +27,7 @@ def score_case(case: Case, settings: Settings, method: str) -> CaseRecord:
     inputs = describe_inputs(case)
     aligned, gap = load_under_missing(case, settings)
     record = score_masks(case.name, aligned, settings)
-    if gap:
-        record.mark_missing(gap)
+    record_absences(record, case, aligned, gap)
     record.inputs, record.method = inputs, method
     return record
 
@@ -39,6 +41,38 @@ def load_under_missing(case: Case, settings: Settings) -> tuple[AlignedCase, str
     unreadable: list[InputError] = []
     aligned = load_case(case, settings, unreadable.append if forgives_unreadable(settings) else None)
     return aligned, str(unreadable[0]) if unreadable else "no prediction" if case.pred is None else None
+
+
+def record_absences(record: CaseRecord, case: Case, aligned: AlignedCase, gap: str | None) -> None:
+    """What the cohort's rules need to tell absent from empty."""
+    if gap:
+        record.mark_missing(gap)
+    if case.ref is None:
+        record.details["no_reference"] = True
+    if aligned.plan.binary:  # it joins whatever is there
+        return
+    masks = {"ref": (case.ref, aligned.ref), "pred": (None if gap else case.pred, aligned.pred)}
+    roles = [role for role, (source, mask) in masks.items() if source and _names_structures(source, mask)]
+    if roles:
+        # By the names that --alias gives them, so that the parts of different masks can be compared.
+        by_alias, labels = replace(aligned.plan, named=()), aligned.labels
+        record.details["named"] = {
+            role: {
+                label.name: [part.name for part in by_alias.labels(members, ())]
+                for label in labels
+                if (members := label.ref if role == "ref" else label.pred)
+            }
+            for role in roles
+        }
+
+
+def _names_structures(source: Source, mask: Mask) -> bool:
+    """Unlike a label map, such a mask can leave a structure out."""
+    return (
+        source.format in ("dicom.rtstruct", "dicom.seg", "structures")
+        or source.path.name.lower().endswith((".seg.nrrd", ".seg.nhdr"))
+        or not all(map(is_number, mask.structures))
+    )
 
 
 def presence(masks: AlignedLabel) -> dict[str, Value]:

@@ -14,7 +14,7 @@ from segeval.pairing.case import Case
 from segeval.readers.formats import read_mask
 from segeval.run.loading import read_ref, read_requests, roi_request
 from segeval.run.record import CaseRecord, LabelScores
-from segeval.run.scoring import forgives_unreadable, load_under_missing, presence, score_masks
+from segeval.run.scoring import forgives_unreadable, load_under_missing, presence, record_absences, score_masks
 
 
 @dataclass
@@ -39,13 +39,14 @@ def _survey_aligned(case: Case, aligned: AlignedCase, gap: str | None, settings:
         record = score_masks(case.name, aligned, settings)  # only measuring shows whether these are refused
     else:
         record = score_masks(case.name, aligned, settings, _presence)
+    record_absences(record, case, aligned, gap)
+    masks = {"ref": aligned.ref} if case.ref else {}
     if not gap:
-        survey = _described(Survey(record), {"ref": aligned.ref, "pred": aligned.pred})
+        survey = _described(Survey(record), masks | {"pred": aligned.pred})
         if record.alignment == "resampled" and not survey.difference:
             survey.difference = "slight differences that add up"
         return survey
-    record.mark_missing(gap)
-    return _described(Survey(record), {"ref": aligned.ref})
+    return _described(Survey(record), masks)
 
 
 def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
@@ -56,7 +57,7 @@ def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
         request = replace(read_requests(settings)[1], other_grid=lambda: masks["ref"].grid if "ref" in masks else None)
         try:
             if role == "ref":
-                masks[role] = read_ref(case, settings)
+                masks[role] = read_ref(source, case.pred, settings)
             else:
                 masks[role] = read_mask(source, request if role == "pred" else roi_request(request))
         except InputError as error:

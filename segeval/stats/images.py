@@ -96,7 +96,7 @@ def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] 
         (
             _columns([row.scores.values for row in rows], names),
             _columns([row.scores.details for row in rows], details),
-            [row.record.status == "missing" for row in rows],
+            [row.status == "missing" for row in rows],
         )
     )
     names += [*details, "missing"]

@@ -1,6 +1,8 @@
 """summary.csv: each label and metric, with lesioned and lesion-free images in columns of their own."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from segeval.stats.cohort import Row
 from segeval.stats.images import Images
 from segeval.stats.intervals import Estimate, by_size, mean_estimates, pooled_share, share_estimate, varies
 from segeval.stats.resampling import quantiles
+from segeval.stats.table import Table, from_rows, rows_of
 
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
@@ -28,6 +31,11 @@ HEADLINE = {
     "volume_error_ml": "Volume bias, mL",
     "abs_volume_error_ml": "Abs. volume error, mL",
     "soft_dice": "Soft Dice",
+}
+# Counts of what has no reference, and so belongs to neither group. They stand in the first group's columns.
+UNSCORED = {
+    "skipped_references": "Not annotated, left out",
+    "unpaired_predictions": "Predictions without a reference, not scored",
 }
 _POOLED = {"lesion_recall_pooled": "lesion_fn", "lesion_precision_pooled": "lesion_fp"}
 
@@ -59,17 +67,39 @@ def row_names(metrics: Sequence[Metric]) -> list[str]:
 def summary_rows(images: Images, metrics: Sequence[Metric], skipped: Sequence[Row]) -> list[dict[str, Any]]:
     """One label's rows. Where images share subjects, a last row counts those."""
     lesioned, free = images.lesioned, images.lesion_free
+    not_annotated = sum("ref" in row.absent and "pred" not in row.absent for row in skipped)
+    skipped = [row for row in skipped if "pred" in row.absent]
     skipped_lesioned = sum(row.scores.values["lesioned"] == 1 for row in skipped)
     left = _describe(lesioned, metrics) | _pooled(lesioned) | _counts(lesioned, skipped_lesioned)
     left["missed_images"] = _Cells(int(lesioned["missed"].sum()), len(lesioned))
     right = _describe(free, metrics) | _counts(free, len(skipped) - skipped_lesioned)
     right["dice"] = _Cells.of(share_estimate(free["clean"], free.subjects, free.seed), free.n(free["clean"]))
+    names = row_names(metrics)
+    if any("ref" in row.absent for row in images.rows):
+        names.append("missing_references")
+        for cells, group in ((left, lesioned), (right, free)):
+            cells["missing_references"] = _Cells(sum("ref" in row.absent for row in group.rows), len(group))
+    if not_annotated:
+        names.append("skipped_references")
+        left["skipped_references"] = _Cells(not_annotated, not_annotated)
+    if images.subjects is not None:
+        names.append("subjects")
     rows = []
-    for name in [*row_names(metrics), *(() if images.subjects is None else ("subjects",))]:
-        first, second = left.get(name, _Cells()), right.get(name, _Cells())
-        cells = (images.label, name, first.value, second.value, *first[1:], *second[1:])
-        rows.append(dict(zip(COLUMNS, cells, strict=True)))
+    for name in names:
+        rows.append(_row(images.label, name, left.get(name, _Cells()), right.get(name, _Cells())))
     return rows
+
+
+def with_unpaired(summary: Table, predictions: int) -> Table:
+    """The summary with a row for each label that counts the predictions without a reference."""
+    rows = []
+    for label, own in groupby(rows_of(summary), itemgetter("label")):
+        rows += [*own, _row(label, "unpaired_predictions", _Cells(predictions, predictions), _Cells())]
+    return from_rows(COLUMNS, rows)
+
+
+def _row(label: str, name: str, first: _Cells, second: _Cells) -> dict[str, Any]:
+    return dict(zip(COLUMNS, (label, name, first.value, second.value, *first[1:], *second[1:]), strict=True))
 
 
 def _describe(images: Images, metrics: Sequence[Metric]) -> dict[str, _Cells]:

@@ -20,6 +20,7 @@ from segeval.options.scoring import Settings
 from segeval.pairing.label_files import with_label_file
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest
+from segeval.readers.values import GradedValues
 from segeval.run.loading import read_requests, roi_request
 from segeval.studies.finding import AUTOMATIC, MaskSet
 
@@ -61,8 +62,8 @@ class LoadedCase:
         for role, source in case.masks.items():
             try:
                 self.masks[role] = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
-            except InputError:
-                if role != AUTOMATIC or settings.missing != "skip":
+            except InputError as error:
+                if role != AUTOMATIC or settings.missing != "skip" or isinstance(error, GradedValues):
                     raise
                 self._gap = "unreadable mask"
         base = min(self.masks.items(), key=lambda it: (it[0] == AUTOMATIC, it[1].grid.is_crop))[1]

@@ -51,7 +51,10 @@ def listed_sets(sheet: FilePath, ref_role: str, options: ScanOptions) -> list[Ma
     cases = listed_cases(Path(sheet), images_path(options.images), problems).cases
     if problems:
         raise problems[0]
-    return [MaskSet(it.name, {ref_role: it.ref} | ({AUTOMATIC: it.pred} if it.pred else {}), it.roi) for it in cases]
+    return [
+        MaskSet(it.name, {ref_role: it.sources["ref"]} | ({AUTOMATIC: it.pred} if it.pred else {}), it.roi)
+        for it in cases
+    ]
 
 
 def within_regions(cases: Sequence[MaskSet], options: RegionOptions) -> list[MaskSet]:

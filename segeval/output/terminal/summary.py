@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from segeval.errors import listing
 from segeval.metrics.catalogue import catalogue, metric_named
+from segeval.output.console import printable
 from segeval.output.numbers import estimate_text, number, unit_of
 from segeval.output.terminal.layout import MOST_LABELS_IN_FULL, columns
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, SMALL_SAMPLE
-from segeval.stats.summary import GROUPS, HEADLINE
+from segeval.stats.summary import GROUPS, HEADLINE, UNSCORED
 from segeval.stats.table import NamedRows, Table, rows_by_label, rows_of
 
 _MOST_GROUPS_SHOWN = 20
@@ -38,7 +40,7 @@ def summary_text(tables: dict[str, Table]) -> str:
         rows_by_label(tables.get("cohort", {}), "statistic"),
     )
     if len(by_label) > MOST_LABELS_IN_FULL and "dice" in tables["summary"]["metric"]:
-        blocks = [_line_per_label(by_label)]
+        blocks = [_line_per_label(by_label), _absent_by_label(by_label)]
         legend = ["Means, but the median for HD95. Clean: the share with nothing predicted."]
     else:
         blocks = []
@@ -68,13 +70,15 @@ def _block(label: str, rows: NamedRows, images: str) -> list[str]:
     counts = {"images": images, "subjects": "Subjects", "missed_images": "Missed entirely"}
     if any(rows["missing_predictions"][group] for group in GROUPS):
         counts["missing_predictions"] = "Without a prediction"
-    return columns(
+    counts["missing_references"] = "Without a reference"
+    table = columns(
         [
             (f"Label {label}", "Lesioned", "Lesion-free"),
             *((title, *(number(rows[name][it]) for it in GROUPS)) for name, title in counts.items() if name in rows),
             *((_TITLES.get(name, name), *(_cell(rows[name], group) for group in GROUPS)) for name in shown),
         ]
     )
+    return table + [f"{title}: {rows[name][GROUPS[0]]:,}" for name, title in UNSCORED.items() if name in rows]
 
 
 def _cell(row: dict[str, Any], group: str) -> str:
@@ -122,6 +126,23 @@ def small_group_warning(sizes: Iterable[int]) -> list[str]:
         return []
     effect = "means have no interval" if min(small) < FEWEST_FOR_BOOTSTRAP else "intervals tend to be too narrow"
     return [f"Small group: with n = {min(small)}, {effect}."]
+
+
+def _absent_by_label(by_label: dict[str, NamedRows]) -> list[str]:
+    """The counts that a line for each label has no column for."""
+    titles = {"missing_predictions": "Without a prediction", "missing_references": "Without a reference"} | UNSCORED
+    lines = []
+    for name, title in titles.items():
+        counts = {
+            label: sum(rows[name][group] or 0 for group in GROUPS) for label, rows in by_label.items() if name in rows
+        }
+        if not any(counts.values()):
+            continue
+        if len(counts) == len(by_label) and len(set(counts.values())) == 1:
+            lines.append(f"{title}: {max(counts.values()):,}")
+        else:
+            lines.append(printable(f"{title}: {listing(f'{label} ({n:,})' for label, n in counts.items() if n)}"))
+    return lines
 
 
 def _line_per_label(by_label: dict[str, NamedRows]) -> list[str]:
