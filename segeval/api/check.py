@@ -9,7 +9,7 @@ from segeval.api.calling import python_call
 from segeval.api.evaluate import result_folder, settings_of
 from segeval.api.publishing import Publisher
 from segeval.api.result import Result
-from segeval.errors import CohortError, UsageError, counted
+from segeval.errors import CohortError, UsageError, cause_key, counted, group_by_cause
 from segeval.masks.aligned import label_plan
 from segeval.masks.names import label_order
 from segeval.options.check import CheckOptions
@@ -48,7 +48,7 @@ def run_check(options: CheckOptions) -> Result:
     with _collecting(refusals):
         surveys = _survey(pairing.cases, settings or Settings(binary=True), options)
     problems: list[tuple[str | None, str]] = [(None, str(error)) for error in refusals]
-    problems += [(name, problem) for name, survey in surveys.items() for problem in survey.problems]
+    problems += _case_problems(surveys)
     notes = []
     if pairing.unpaired:
         notes.append(unpaired_note(pairing.unpaired))
@@ -66,7 +66,7 @@ def run_check(options: CheckOptions) -> Result:
     result = Result(tables, notes)
     if problems:
         kind = UsageError if refusals else CohortError  # for the exit status that evaluate would have
-        failure = kind("check", f"{counted(len(problems), 'problem')} would stop evaluate", "Mend each as it says")
+        failure = kind("check", f"{counted(len(problems), 'problem')} would stop evaluate", "Fix each as it says")
         failure.add_note("\n".join(tables["problems"]["problem"]))
         failure.result = result
         raise failure
@@ -115,6 +115,18 @@ def _survey(cases: list[Case], settings: Settings, options: CheckOptions) -> dic
             surveys[case.name] = outcome
             advance()
     return {case.name: surveys[case.name] for case in cases}
+
+
+def _case_problems(surveys: dict[str, Survey]) -> list[tuple[str | None, str]]:
+    """One problem for each cause, under the first case that has it."""
+    by_cause: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+    for name, survey in surveys.items():
+        seen: Counter[str] = Counter()  # both files of a case may have the same fault
+        for problem in survey.problems:
+            key = cause_key(problem, name)
+            by_cause[key, seen[key]][name] = problem
+            seen[key] += 1
+    return [(min(messages), text) for messages in by_cause.values() for text in group_by_cause(messages)]
 
 
 def _cohort_rules(records: list[CaseRecord], settings: Settings) -> tuple[list[str], CohortError | None]:

@@ -17,7 +17,7 @@ from segeval.options.statistics import SubjectOptions
 from segeval.output import console
 from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.run.joining import joined_records, load_parts
-from segeval.stats.cohort import reduce_records
+from segeval.stats.cohort import Cohort, reduce_records
 from segeval.stats.comparable import Method, refuse_incomparable
 from segeval.stats.comparison import compare_methods
 from segeval.stats.metadata import Metadata
@@ -63,6 +63,7 @@ def run_compare(options: CompareOptions) -> Result:
             "thresholds": {method.name: method.cohort.settings.threshold for method in methods},
             "statistics": {it.name: getattr(options, it.name) for it in declarations(SubjectOptions)},
             "counts": {"cases": len(cases)},
+            "absent_references": _absent_references(methods[0].cohort),
             "notes": notes,
         }
         _write(Path(options.out), tables, facts, options)
@@ -92,8 +93,11 @@ def _differences(methods: list[Method], runs: list[dict[str, Any]]) -> list[str]
     notes = [
         f"{method.name} has no prediction (--missing {method.cohort.settings.missing}) for {listing(missing, 5)}"
         for method in methods
-        if (missing := [record.case for record in method.cohort.records if record.status == "missing"])
+        if (missing := _without_prediction(method.cohort))
     ]
+    cohort = methods[0].cohort
+    if lacking := _in_cases(cohort.lacking("ref")):
+        notes.append(f"the references lack (--missing-ref {cohort.settings.missing_ref}) {listing(lacking, 5)}")
     for what, values in (
         ("versions of segeval", [run.get("scored_with", run["versions"])["segeval"] for run in runs]),
         ("thresholds", [method.cohort.settings.threshold for method in methods]),
@@ -105,6 +109,22 @@ def _differences(methods: list[Method], runs: list[dict[str, Any]]) -> list[str]
     if 0 < len(by_index) < len(methods):
         notes.append(f"only some methods were scored with --ignore-geometry: {listing(by_index)}")
     return notes
+
+
+def _absent_references(cohort: Cohort) -> dict[str, int]:
+    """For the methods paragraph."""
+    return {
+        "structures": sum(map(len, cohort.lacking("ref").values())),
+        "cases": sum(not record.has_reference for record in cohort.records),
+    }
+
+
+def _without_prediction(cohort: Cohort) -> list[str]:
+    return [record.case for record in cohort.records if record.status == "missing"] + _in_cases(cohort.lacking("pred"))
+
+
+def _in_cases(labels_by_case: dict[str, list[str]]) -> list[str]:
+    return [f"{label} in {case}" for case, labels in labels_by_case.items() for label in labels]
 
 
 def _with_subjects(options: CompareOptions, methods: list[Method], runs: list[dict[str, Any]]) -> CompareOptions:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from segeval.errors import InputError
-from segeval.masks.aligned import AlignedCase, label_plan
+from segeval.masks.aligned import AlignedCase, label_plan, with_value_zero
 from segeval.masks.grid import Grid
 from segeval.masks.mask import Mask
 from segeval.options.scoring import ComparisonOptions
 from segeval.pairing.case import Case
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest, Source
-from segeval.readers.values import GradedValues
+from segeval.readers.value_checks import GradedValues
 
 
 def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]:
@@ -30,7 +30,7 @@ def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]
 def as_prediction(mask: Mask, options: ComparisonOptions) -> Mask:
     """The mask that the prediction's request gave, as it is to be scored."""
     if not _is_detection_map(options):
-        return mask
+        return with_value_zero(mask, options)
     # A plain mask stays one. And a candidate has a sharp edge, so it is resampled as a label.
     is_graded = any(((it.values != 0) & (it.values != 1)).any() for it in mask.fields.values())
     return replace(mask, fields=mask.fields if is_graded else {}, threshold=None)
@@ -54,7 +54,7 @@ def read_ref(ref: Source, pred: Source | None, options: ComparisonOptions) -> Ma
     def pred_grid() -> Grid | None:
         return None if pred is None else probe_grid(pred, pred_request)
 
-    return read_mask(ref, replace(ref_request, other_grid=pred_grid))
+    return with_value_zero(read_mask(ref, replace(ref_request, other_grid=pred_grid)), options)
 
 
 def load_case(

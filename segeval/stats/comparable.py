@@ -13,7 +13,7 @@ from segeval.stats.summary import HEADLINE
 
 # How a method's own files are read, and which metrics and tables were asked for.
 _FREE_SETTINGS = (
-    *("threshold", "ignore_geometry", "ignore_frame_of_reference", "missing"),
+    *("threshold", "ignore_geometry", "ignore_frame_of_reference", "missing", "missing_ref", "defined_labels"),
     *("metrics", "lesion_distances", "confusion"),
 )
 _UNORDERED_SETTINGS = ("label", "alias", "ignore_label")
@@ -36,11 +36,13 @@ def refuse_incomparable(methods: Sequence[Method]) -> None:
         _refuse_other_cases(method, first)
         _refuse_other_inputs(method, first)
         own, expected = _metric_settings(method), _metric_settings(first)
-        _refuse_other_settings(method, first, [name for name in own if own[name] != expected[name]])
-    lacking = [method for method in methods if any(it.status == "missing" for it in method.cohort.records)]
-    for method in lacking[1:]:
-        if method.cohort.settings.missing != lacking[0].cohort.settings.missing:
-            _refuse_other_settings(method, lacking[0], ["missing"])
+        _refuse_other_settings(method, first, [name for name in own if own[name] != expected.get(name)])
+    # A rule for what is absent must be the same only where it was used.
+    for role, setting in (("pred", "missing"), ("ref", "missing_ref")):
+        lacking = [it for it in methods if any(role in row.absent for row in (*it.cohort.rows, *it.cohort.skipped))]
+        for method in lacking[1:]:
+            if getattr(method.cohort.settings, setting) != getattr(lacking[0].cohort.settings, setting):
+                _refuse_other_settings(method, lacking[0], [setting])
 
 
 def shared_labels(methods: Sequence[Method]) -> tuple[list[list[str]], list[str]]:
@@ -66,7 +68,10 @@ def shared_labels(methods: Sequence[Method]) -> tuple[list[list[str]], list[str]
             if own != images[0]:
                 cases = listing(sorted({case for case, _, _ in set(own) ^ set(images[0])}))
                 cause = f"its images of label {spellings[0]} are not those of {methods[0].path}, in {cases}"
-                raise UsageError(method.path, cause, f"{_AGAIN} on the same grid (--images), with --outside ignore")
+                remedy = f"{_AGAIN} on the same grid (--images), with --outside ignore"
+                if any("pred" in row.absent for it in methods for row in it.cohort.skipped):
+                    remedy = f"{_AGAIN} with --missing worst in place of skip"
+                raise UsageError(method.path, cause, remedy)
     return shared, sorted({label for label, key in key_of.items() if key not in keys})
 
 
@@ -107,7 +112,11 @@ def _refuse_other_cases(method: Method, first: Method) -> None:
     ]
     if parts:
         cause = f"its cases differ from those of {first.path}; it {'; it '.join(parts)}"
-        raise UsageError(method.path, cause, f"{_AGAIN} on the same references, with --missing worst in place of skip")
+        controls = {record.case for it in (method, first) for record in it.cohort.records if not record.has_reference}
+        remedy = f"{_AGAIN} on the same references, with --missing worst in place of skip"
+        if own ^ expected <= controls:
+            remedy = f"{_AGAIN} with --missing-ref empty, and with a prediction for each of these controls"
+        raise UsageError(method.path, cause, remedy)
 
 
 def _refuse_other_inputs(method: Method, first: Method) -> None:

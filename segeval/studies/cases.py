@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Generic, TypeVar
 
 from segeval.errors import InputError
-from segeval.masks.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.masks.aligned import AlignedCase, AlignedLabel, label_plan, with_value_zero
 from segeval.masks.alignment import Alignment
 from segeval.masks.grid import Grid
 from segeval.masks.labels import Label
@@ -20,7 +20,7 @@ from segeval.options.scoring import Settings
 from segeval.pairing.label_files import with_label_file
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest
-from segeval.readers.values import GradedValues
+from segeval.readers.value_checks import GradedValues
 from segeval.run.loading import read_requests, roi_request
 from segeval.studies.finding import AUTOMATIC, MaskSet
 
@@ -61,7 +61,8 @@ class LoadedCase:
         self._gap = "no mask" if case.lacks_automatic else None
         for role, source in case.masks.items():
             try:
-                self.masks[role] = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
+                mask = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
+                self.masks[role] = with_value_zero(mask, settings)
             except InputError as error:
                 if role != AUTOMATIC or settings.missing != "skip" or isinstance(error, GradedValues):
                     raise

@@ -12,7 +12,10 @@ _SIMILAR_SIZE_RATIO = 10
 def checklist(results: Results) -> list[Check]:
     metrics, labels, image = results.metrics, results.labels, results.image
     missing, resampled = results.cases_where("status", "missing"), results.cases_where("alignment", "resampled")
-    excluded = len(missing) if results.cohort.settings.missing == "skip" else 0
+    excluded = results.excluded + results.unpaired
+    disclosed = f"Cases: {excluded:,} excluded, {len(missing):,} with no prediction, {len(resampled):,} resampled."
+    if incomplete := results.cohort.lacking("ref").keys() | results.cohort.lacking("pred").keys():
+        disclosed += f" Cases that lack a structure: {len(incomplete):,}."
     counts = f"{labels[0].lesioned.sum():,} lesioned and {labels[0].lesion_free.sum():,} lesion-free {image}s."
     has_values = {name for name in metrics if any(it.summary[name]["lesioned"] is not None for it in labels)}
     spatial = [title(it.name).partition(",")[0] for it in results.cohort.metrics if it.family == "surface"]
@@ -38,11 +41,7 @@ def checklist(results: Results) -> list[Check]:
             "met",
             counts if len(labels) == 1 else "Each label has both counts in the table.",
         ),
-        Check(
-            "Disclose exclusions and resampling.",
-            "met",
-            f"Cases: {excluded:,} excluded, {len(missing):,} with no prediction, {len(resampled):,} resampled.",
-        ),
+        Check("Disclose exclusions and resampling.", "met", disclosed),
         computed("Give precision and recall.", {"precision", "recall"} <= set(metrics), f"In {table}.", "overlap"),
         Check("Never call Dice accuracy.", "met", "This report does not. Check your own text too."),
         computed("Show lesion sizes, and stratify by them.", has_sizes, "In lesions.csv and strata.csv.", "volume"),

@@ -33,12 +33,12 @@ def choose_overlays(
 ) -> list[Choice]:
     """`plotted` and `others` are all the labels, the worst first. The former get more than their worst case."""
     values = _case_values(cohort)
-    is_scored = {record.case: record.status == "ok" for record in cohort.records}
+    with_prediction = {(row.record.case, row.label) for row in cohort.rows if row.status == "ok"}
     metric = _ranking_metric(cohort.metrics)
     few = len(cohort.labels) <= FEW_LABELS
     wishes = []
     for label in (*plotted, *others):
-        scored = {case: it for case, it in values[label].items() if is_scored[case]}
+        scored = {case: it for case, it in values[label].items() if (case, label) in with_prediction}
         picks = _picks(scored, metric, worst=3 if few else 1, alarms=2 if few else 1)
         wishes.append([(case, label, reason) for case, reason in picks[: None if label in plotted else 1]])
     chosen: dict[tuple[str, str], str] = {}
@@ -60,7 +60,8 @@ def _case_values(cohort: Cohort) -> dict[str, dict[str, _Values]]:
     """By label and case."""
     images: dict[str, dict[str, list[_Values]]] = {label: {} for label in cohort.labels}
     for row in (*cohort.rows, *cohort.skipped):
-        images[row.label].setdefault(row.record.case, []).append(row.scores.values)
+        is_annotated = "ref" not in row.absent or cohort.settings.missing_ref != "skip"
+        images[row.label].setdefault(row.record.case, []).append(row.scores.values if is_annotated else {})
     join = _of_slices if cohort.settings.slices else itemgetter(0)
     return {label: {case: join(it) for case, it in cases.items()} for label, cases in images.items()}
 

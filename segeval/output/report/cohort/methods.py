@@ -18,8 +18,8 @@ def methods_paragraph(results: Results) -> str:
     settings, run = results.cohort.settings, results.run
     version = run.get("scored_with", run["versions"])["segeval"]
     cases = counted(len(results.cohort.records), "case")
-    if settings.missing == "skip" and (skipped := results.cases_where("status", "missing")):
-        cases = f"{len(results.cohort.records) - len(skipped):,} of {cases}"
+    if results.excluded:
+        cases = f"{len(results.cohort.records) - results.excluded:,} of {cases}"
     formats = {it.get("format") for record in results.cohort.records for it in record.inputs.values()}
     sentences = [
         f"Predicted masks were compared with the reference masks of {cases} using segeval {version}.",
@@ -51,12 +51,27 @@ def _geometry(results: Results) -> Iterator[str]:
 
 
 def _exclusions(results: Results) -> Iterator[str]:
-    missing, rule = results.cases_where("status", "missing"), results.cohort.settings.missing
-    if missing:
-        fate = MISSING_FATES[rule]
-        yield f"{counted(len(missing), 'case')} had no usable prediction and {'were' if missing[1:] else 'was'} {fate}."
-    if not missing or rule != "skip":
+    cohort, settings = results.cohort, results.cohort.settings
+    if missing := len(results.cases_where("status", "missing")):
+        fate = MISSING_FATES[settings.missing]
+        yield f"{counted(missing, 'case')} had no usable prediction and {_was(missing)} {fate}."
+    if controls := sum(not record.has_reference for record in cohort.records):
+        yield f"{counted(controls, 'case')} had no reference mask and {_was(controls)} taken as lesion-free."
+    for role, noun, rule in (("ref", "reference", settings.missing_ref), ("pred", "prediction", settings.missing)):
+        if rule != "refuse" and (lacking := cohort.lacking(role)):
+            count = sum(map(len, lacking.values()))
+            yield (
+                f"In {counted(len(lacking), 'case')}, {counted(count, 'structure')} {_was(count)} absent from the "
+                f"{noun} and {_was(count)} {MISSING_FATES[rule]}."
+            )
+    if results.unpaired:
+        yield f"{counted(results.unpaired, 'prediction')} had no reference and {_was(results.unpaired)} excluded."
+    elif not cohort.skipped:
         yield "No case was excluded."
+
+
+def _was(count: int) -> str:
+    return "was" if count == 1 else "were"
 
 
 def _groups(results: Results) -> str:

@@ -18,11 +18,12 @@ def cohort_notices(results: Results) -> list[Notice]:
         notices.append(Notice("failed", "This result has no summary. Run it again to see the cause."))
     notices += _gate_notices(results)
     notices += [Notice("caution", f"{sentence(note)}.") for note in cohort.notes]
-    if unpaired := results.run.get("unpaired_predictions"):
-        notices.append(Notice("caution", f"Not scored: {counted(len(unpaired), 'prediction')} without a reference."))
-    if all(record.status == "ok" and record.alignment != "resampled" for record in cohort.records):
+    if results.unpaired:
+        notices.append(Notice("caution", f"Not scored: {counted(results.unpaired, 'prediction')} without a reference."))
+    is_complete = not cohort.skipped and all(row.status == "ok" for row in cohort.rows)
+    if is_complete and not results.cases_where("alignment", "resampled"):
         notices.append(Notice("info", "Every reference has a prediction, and none was resampled or left out."))
-    if cohort.settings.missing != "skip" and results.cases_where("status", "missing"):
+    if any(row.status == "missing" for row in cohort.rows):
         notices.append(Notice("info", "The overlays' worst and median cases are among those that have a prediction."))
     return notices
 

@@ -40,5 +40,15 @@ class Results:
         tables = {**self.tables, "cases": self.cohort.cases, "lesions": self.cohort.lesions}
         return by_label(tables, self.cohort.labels, self.image, self.unit)
 
+    @property
+    def unpaired(self) -> int:
+        """How many predictions had no reference, and were not scored."""
+        return len(self.run.get("unpaired_predictions") or ())
+
+    @property
+    def excluded(self) -> int:
+        """How many cases have no row at all."""
+        return len({row.record.case for row in self.cohort.skipped} - {row.record.case for row in self.cohort.rows})
+
     def cases_where(self, attribute: str, value: str) -> list[str]:
         return [record.case for record in self.cohort.records if getattr(record, attribute) == value]

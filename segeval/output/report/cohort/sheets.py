@@ -24,14 +24,14 @@ from segeval.output.report.charts import MOST_ROWS
 from segeval.output.report.cohort.results import Results
 from segeval.output.report.content import Cell, Listing, Sheet
 from segeval.output.report.labels import LabelResults
-from segeval.stats.summary import GROUPS, HEADLINE
+from segeval.stats.summary import GROUPS, HEADLINE, UNSCORED
 from segeval.stats.table import rows_of
 
 _LISTED = (
     *("dice", "precision", "recall", "hd95_mm", "nsd", "ref_volume_ml", "pred_volume_ml"),
     *("lesion_f1", "lesion_fn", "lesion_fp"),
 )
-_COUNTS = ("images", "subjects", "missed_images", "missing_predictions")
+_COUNTS = ("images", "subjects", "missed_images", "missing_predictions", "missing_references", *UNSCORED)
 _HOW_TO_READ = "Mean [95% interval]; distances are median (quartiles). Clean: nothing predicted."
 
 

@@ -200,3 +200,9 @@ def _missing(study: Study) -> Iterator[str]:
         for note in study.run["notes"]:
             if rule := re.match(rf"{re.escape(stored)} has no prediction \(--missing (\w+)\)", note):
                 yield f"Cases for which {name} had no usable prediction were {MISSING_FATES[rule[1]]}."
+    absent = study.run.get("absent_references", {})
+    if absent.get("structures"):
+        fate = MISSING_FATES[study.settings.missing_ref]
+        yield f"Structures that were absent from a reference (n = {absent['structures']:,}) were {fate}."
+    if absent.get("cases"):
+        yield f"Cases without a reference mask (n = {absent['cases']:,}) were taken as lesion-free."
