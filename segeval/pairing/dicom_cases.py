@@ -50,7 +50,7 @@ class DicomCases:
             case_folder, own = self._own_series(parts, drawing)
             geometry.update(own)
             drawn.append((parts, drawing, case_folder, own))
-        referred = {uid for _, drawing in self._drawings for uid in drawing.refers_to}
+        referred = {uid for _, drawing in self._drawings for uid in drawing.mentions}
         geometry.update(series for _, series in self._series_below[()] if series.uid in referred)
         geometry.update(self._other_scans(geometry))
         occupied = self._other_masks | {parts for parts, _ in self._drawings}

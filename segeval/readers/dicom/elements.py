@@ -1,8 +1,4 @@
-"""A DICOM file's header, as pydicom parses it.
-
-Values are taken from the raw elements: making pydicom's objects for thousands of frames or a million coordinates
-would cost ten times as much as all the rest.
-"""
+"""A DICOM file's header: pydicom's data set, with checked values, and errors that quote nothing from the file."""
 
 import io
 import re
@@ -11,22 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_description, keyword_dict
-from pydicom.dataelem import RawDataElement, convert_raw_data_element
-from pydicom.dataset import FileDataset
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset, FileDataset
 from pydicom.filereader import read_partial
 
 from segeval.errors import SegevalError
 from segeval.masks.grid import Floats
 from segeval.readers.damage import DamagedFile, not_this_format
 from segeval.readers.dicom.marker import DICOM_HEAD_BYTES, starts_like_dicom
-from segeval.readers.dicom.sequences import PixelElement, is_cut, items_of, read_elements
 
-_FIRST_BULKY_TAG = 0x30060000  # contours, functional groups and pixels all come after it
+UNDEFINED_LENGTH = 0xFFFFFFFF
+_PIXEL_TAGS = {keyword_dict[keyword]: keyword for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")}
 _UID = re.compile(r"[0-9]+(\.[0-9]+)+")
 
 
@@ -55,11 +50,10 @@ class Item:
     """A data set, or an item of one of its sequences. An absent element reads as empty."""
 
     path: Path
-    elements: dict[int, Any]
-    encodings: list[str]
+    dataset: Dataset
 
     def has(self, keyword: str) -> bool:
-        return keyword_dict[keyword] in self.elements
+        return keyword_dict[keyword] in self.dataset
 
     def text(self, keyword: str) -> str:
         value = self._value(keyword)
@@ -76,7 +70,7 @@ class Item:
             return None if value in (None, "") else int(value)
 
     def numbers(self, keyword: str, count: int | None = None) -> Floats | None:
-        """Decimal strings."""
+        """Decimal strings, from their bytes: pydicom's object for each coordinate would take 30 times as long."""
         stored = self._bytes(keyword).strip(b" \0\\")
         if not stored:
             return None
@@ -95,23 +89,33 @@ class Item:
     def items(self, *keywords: str) -> list["Item"]:
         """The items of a sequence; with more keywords, those of the sequences within them."""
         with parsing(self.path):
-            parts = items_of(self.elements.get(keyword_dict[keywords[0]]))
-        found = [Item(self.path, elements, self.encodings) for elements in parts]
+            stored = self.dataset.get_item(keyword_dict[keywords[0]])
+            if isinstance(stored, RawDataElement) and stored.VR == "UN":  # pydicom leaves those over 64 kB as bytes
+                self.dataset[stored.tag] = stored._replace(VR="SQ", is_implicit_VR=True, is_little_endian=True)
+            found = [Item(self.path, dataset) for dataset in self._value(keywords[0]) or ()]
+            if any(_is_cut(item.dataset) for item in found):
+                raise self.damaged(keywords[0])
         return [inner for item in found for inner in item.items(*keywords[1:])] if keywords[1:] else found
 
     def damaged(self, keyword: str) -> DamagedFile:
         return DamagedFile(self.path, f"its {dictionary_description(keyword)} is missing or damaged")
 
     def _value(self, keyword: str) -> Any:
-        element = self.elements.get(keyword_dict[keyword])
-        if isinstance(element, RawDataElement):
-            with parsing(self.path):
-                element = convert_raw_data_element(element, encoding=self.encodings)
-        return None if element is None else element.value
+        with parsing(self.path):
+            return self.dataset[keyword_dict[keyword]].value if self.has(keyword) else None
 
     def _bytes(self, keyword: str) -> bytes:
-        value = getattr(self.elements.get(keyword_dict[keyword]), "value", None)
-        return value if isinstance(value, bytes) else b""
+        element = self.dataset.get_item(keyword_dict[keyword], keep_deferred=True)
+        if element is None or isinstance(element, RawDataElement):
+            return b"" if element is None else element.value or b""
+        return self.text(keyword).encode()  # pydicom has converted it already
+
+
+class PixelElement(NamedTuple):
+    keyword: str
+    vr: str | None
+    offset: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -131,23 +135,32 @@ class Header(Item):
 
 
 def read_header(path: Path) -> Header:
+    stops: list[tuple[str, str | None, int]] = []
+
+    def is_pixels(tag: int, vr: str | None, length: int) -> bool:
+        if keyword := _PIXEL_TAGS.get(int(tag)):
+            stops.append((keyword, vr, length))
+        return keyword is not None
+
     with BoundedFile(path) as file, parsing(path):
         if not starts_like_dicom(file.peek(DICOM_HEAD_BYTES)):
             raise not_this_format(path, "DICOM")
-        dataset = read_partial(file, lambda tag, *_: int(tag) >= _FIRST_BULKY_TAG, force=True)
-        stream: Any = dataset.buffer or file
-        is_implicit, is_little_endian = map(bool, dataset.original_encoding)
-        # Some files are not in the syntax that they declare. pydicom notices, and notes it on each element.
-        last = next((it for it in reversed(raw_elements(dataset).values()) if isinstance(it, RawDataElement)), None)
-        bulky, pixels = read_elements(stream, (last.is_implicit_VR if last else is_implicit, is_little_endian))
-        elements = raw_elements(dataset) | bulky
-        if any(map(is_cut, elements.values())):
+        dataset = read_partial(file, is_pixels, force=True)
+        if _is_cut(dataset):
             raise DamagedFile(path, "it is truncated: it ends in the middle of an element")
-        return Header(path, elements, convert_encodings(dataset.get("SpecificCharacterSet")), dataset, pixels)
+        if not stops:
+            return Header(path, dataset, None)
+        keyword, vr, length = stops[-1]
+        stream: Any = dataset.buffer or file  # at the element's tag, which its type and its length follow
+        return Header(path, dataset, PixelElement(keyword, vr, stream.tell() + (12 if vr else 8), length))
 
 
-def raw_elements(dataset: FileDataset) -> dict[int, Any]:
-    return {int(tag): element for tag, element in dataset.items()}  # pydicom's tags are slow to compare
+def _is_cut(dataset: Dataset) -> bool:
+    """pydicom returns what there is of an element's value, and says nothing."""
+    return any(
+        isinstance(element, RawDataElement) and len(element.value or b"") < element.length < UNDEFINED_LENGTH
+        for element in dataset.values()
+    )
 
 
 def shown_uid(text: str) -> str:

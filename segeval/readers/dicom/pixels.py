@@ -21,8 +21,7 @@ from segeval.masks.box import Box, Index
 from segeval.masks.grid import MAX_AXIS_VOXELS
 from segeval.masks.runs import Array, Runs
 from segeval.readers.damage import DamagedFile
-from segeval.readers.dicom.elements import Header, parsing, shown_uid
-from segeval.readers.dicom.sequences import UNDEFINED_LENGTH
+from segeval.readers.dicom.elements import UNDEFINED_LENGTH, Header, parsing, shown_uid
 from segeval.readers.native_output import captured_stderr
 from segeval.readers.values import CHUNK_BYTES
 
