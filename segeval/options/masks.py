@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from segeval.errors import UsageError
@@ -30,6 +30,8 @@ class LabelOptions(Options):
     threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
     ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
     interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips.")
+    # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
+    defined_labels: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,9 +47,14 @@ class GeometryOptions(Options):
         "count", "Predicted voxels beyond the reference's field of view count as false positives, or not."
     )
     ignore_geometry: bool = option(False, "Compare voxels by index, on the reference's grid.")
-    ignore_frame_of_reference: bool = option(False, "Compare DICOM masks from different frames of reference.")
+    ignore_frame_of_reference: bool = option(
+        False, "Compare DICOM masks whose frames of reference or Patient IDs differ."
+    )
     spacing: Sequence[float] | None = option(
-        None, "The pixel size in mm of pictures, which store none.", metavar="X,Y[,Z]", within=(1e-6, 1e6)
+        None,
+        "The voxel size in mm of files with none, or with an identity affine.",
+        metavar="X,Y[,Z]",
+        within=(1e-6, 1e6),
     )
 
     def __post_init__(self) -> None:
