@@ -1,7 +1,5 @@
 """Added path length: the contour that someone must draw to turn a prediction into the reference."""
 
-import math
-
 import numpy as np
 
 from segeval.masks import keys
@@ -14,21 +12,23 @@ from segeval.metrics.nearest import nearest_mm
 def added_path_length_mm(ref: Region, pred: Region, grid: Grid, tolerance_mm: float = 0.0) -> float:
     """The reference's contour pixels that the prediction's contour does not cover, times the mean pixel size.
 
-    As in platipy, the tolerance is rounded up to whole pixels. Either region may be empty.
+    A pixel is covered if a predicted contour pixel of its slice is within the tolerance. Either region may be empty.
     """
     across = slice_axis(grid)
     in_plane = axes_within(across)
     pixel_mm = float(grid.spacing_mm[list(in_plane)].mean())
     supplied = boundary(pred, 6, in_plane)
     added = boundary(ref, 6, in_plane) - supplied
-    # The slack keeps a spacing stored as float32 from adding a pixel.
-    reach = math.ceil(min(tolerance_mm / pixel_mm * (1 - 1e-6), 2 * keys.STEPS[1]))
-    if not (reach and added and supplied):
+    if not (tolerance_mm and added and supplied):
         return added.voxels * pixel_mm
-    steps = np.eye(3)
-    steps[across, across] = reach + 1  # so that other slices lie out of reach
-    pixels = nearest_mm(added.voxel_keys(), supplied.voxel_keys(), steps, added.box.hull(supplied.box))
-    return int(np.count_nonzero(pixels > reach + 0.5)) * pixel_mm
+    box = added.box.hull(supplied.box)
+    # The slack keeps a spacing stored as float32 from deciding.
+    reach_mm = min(tolerance_mm * (1 + 1e-6), float(grid.spacing_mm @ box.shape))
+    steps_mm = grid.axes_mm.copy()
+    normal = np.cross(*steps_mm.T[list(in_plane)])
+    steps_mm[:, across] = normal / np.linalg.norm(normal) * (reach_mm + pixel_mm)  # other slices are out of reach
+    distances_mm = nearest_mm(added.voxel_keys(), supplied.voxel_keys(), steps_mm, box)
+    return int(np.count_nonzero(distances_mm > reach_mm)) * pixel_mm
 
 
 def slice_axis(grid: Grid) -> int:

@@ -137,16 +137,33 @@ def test_distances_stay_in_their_lesions_row():
     assert segeval.score(ref, pred, spacing=2, metrics="all").lesions.hd_mm.tolist() == [6, 0]
 
 
-@pytest.mark.parametrize(("tolerance", "expected"), [(0, 309.6), (1, 177.3), (2, 125.1), (3, 30.6), (1e300, 0)])
+@pytest.mark.parametrize(
+    ("tolerance", "expected"), [(0, 309.6), (2.25, 177.3), (3.15, 125.1), (4.05, 30.6), (1e300, 0)]
+)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_added_path_length_of_fixture_s_is_platipys(tolerance, expected, order):
-    ref, pred, spacing = fixture_s()
-    if tolerance > 3:
+    """platipy takes the mean pixel size, 0.9 mm. Its 1, 2 and 3 mm reach 2.5, 3.5 and 4.5 pixels."""
+    ref, pred, _ = fixture_s()
+    spacing = (0.9, 0.9, 3)
+    if tolerance > 5:
         pred[0, 0, :] = 1  # a contour on every slice
     ref = np.asarray(ref, order=order)
     assert segeval.score(ref, pred, spacing=spacing, metrics="apl_mm", apl_tolerance=tolerance)[
         "apl_mm"
     ] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("spacing", [(0.9766, 0.9766, 3), (0.5, 1, 0.4), (0.2, 0.2, 1)])
+@pytest.mark.parametrize("tolerance", [0.4, 1, 2])
+def test_the_tolerance_of_added_path_length_is_in_mm(spacing, tolerance):
+    ref, pred = blobs(1), blobs(2)
+    pixels = 0
+    for z in range(ref.shape[2]):
+        drawn, supplied = ((mask[..., z] > 0) & ~ndimage.binary_erosion(mask[..., z]) for mask in (ref, pred))
+        away_mm = ndimage.distance_transform_edt(~supplied, spacing[:2]) if supplied.any() else np.inf
+        pixels += (drawn & (away_mm > tolerance + 1e-9)).sum()
+    found = segeval.score(ref, pred, spacing=spacing, metrics="apl_mm", apl_tolerance=tolerance)["apl_mm"]
+    assert found == pytest.approx(pixels * np.mean(spacing[:2]))
 
 
 def test_added_path_length_per_slice_and_with_empty_masks():
