@@ -1,20 +1,21 @@
 """How one grid lies on another, and carrying masks across."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from segeval.errors import InputError
-from segeval.masks.grid import Floats, Grid, transform
-from segeval.masks.mask import Field
+from segeval.masks import lost_geometry
+from segeval.masks.grid import Floats, Grid, is_sheared, transform
+from segeval.masks.mask import Field, Mask
 from segeval.masks.region import Region, regions_by_value, valued_runs
 from segeval.masks.resampling import reindex, reindex_field, resample_linear, resample_nearest
 from segeval.masks.runs import Runs
 
 TOLERANCE_VOXELS = 0.001
 _IDENTITY = np.eye(4)
-_BY_INDEX = "pass --ignore-geometry to compare voxels by index"
+_CLEARLY_BETTER_DICE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,13 @@ class Alignment:
 
 
 def align(
-    source: Grid, target: Grid, source_name: str, target_name: str, *, ignore_geometry: bool = False
+    source: Grid,
+    target: Grid,
+    source_name: str,
+    target_name: str,
+    *,
+    ignore_geometry: bool = False,
+    may_lie_apart: bool = False,
 ) -> Alignment:
     """How to bring `source` onto `target`. Refuses grids whose headers cannot be trusted to say."""
 
@@ -72,41 +79,95 @@ def align(
         return Alignment("same", source, _IDENTITY, _shared_flat_axis(source, target), note)
 
     same_shape = source.shape == target.shape
-    if ignore_geometry:
+    if ignore_geometry or not (source.positioned and target.positioned):
         if not same_shape:
-            raise refusal("masks of different shapes cannot be compared by index", "Drop --ignore-geometry")
+            raise refusal(*lost_geometry.other_shape(source, target, ignore_geometry=ignore_geometry))
+        if ignore_geometry or not (source.physical and target.physical):
+            return by_index()
+        if not np.allclose(source.spacing_mm, target.spacing_mm, rtol=1e-3):
+            raise refusal(*lost_geometry.other_spacing(source, target))
+        return by_index("compared by index: a header gives no position")
+    _check_same_scan(source, target, source_name, target_name)
+    if same_shape and (source.affine == target.affine).all():
         return by_index()
-    if not (source.positioned and target.positioned):
-        sized = source.physical and target.physical
-        if same_shape and (not sized or np.allclose(source.spacing_mm, target.spacing_mm, rtol=1e-3)):
-            return by_index("compared by index: a header gives no position" if sized else "")
-        raise refusal(
-            "the two differ in shape or spacing, and without a position in both headers their geometry is unknown",
-            "Save both with the scan's geometry" + (f", or {_BY_INDEX}" if same_shape else ""),
-        )
+    alignment, placed_target = _by_position(source, target), target
+    if source.qform is not None or target.qform is not None:
+        if (chosen := _choose_form(alignment, target)) is None:
+            raise refusal(*lost_geometry.TWO_POSITIONS)
+        alignment, placed_target = chosen
+    if fault := lost_geometry.diagnose(alignment.source, placed_target, alignment.to_target):
+        raise refusal(*fault)
+    may_lie_apart = may_lie_apart or source.is_crop or target.is_crop
+    if not (may_lie_apart or _views_meet(source, target, alignment.to_target)):
+        raise refusal(*lost_geometry.no_overlap(source, target))
+    return alignment
+
+
+def check_not_resized(mask: Mask, ref: Mask) -> None:
+    """Refuse a mask that was resized to a network's input size, and saved with the scan's affine.
+
+    Its header is also that of a mask that was cropped or padded at the far end, so only the voxels can tell.
+    """
+    source, target = mask.grid, ref.grid
+    if source.shape == target.shape or not lost_geometry.has_same_affine(source, target):
+        return
+    region, ref_region = (Region.union(side.structures.values()) for side in (mask, ref))
+    if not (region and ref_region):
+        return
+    factors = np.divide(target.shape, source.shape)
+    stretch = np.diag([*factors, 1])
+    stretch[:3, 3] = (factors - 1) / 2
+    stretched = Alignment("resampled", source, stretch, None).region(region)
+    as_stored = _dice(region.clipped(target.box), ref_region.clipped(source.box))
+    if _dice(stretched, ref_region) > as_stored + _CLEARLY_BETTER_DICE:
+        cause, remedy = lost_geometry.RESIZED
+        raise InputError(mask.origin, f"{cause} (it has {source}; {ref.origin} has {target})", remedy)
+
+
+def _dice(first: Region, second: Region) -> float:
+    return 2 * (first & second).voxels / max(first.voxels + second.voxels, 1)
+
+
+def _check_same_scan(source: Grid, target: Grid, source_name: str, target_name: str) -> None:
     frames = (source.frame_of_reference, target.frame_of_reference)
-    if all(frames) and frames[0] != frames[1]:
+    if not all(frames):  # also under --ignore-frame-of-reference, which thus lifts both checks
+        return
+    patients = (source.patient_id, target.patient_id)
+    if all(patients) and patients[0] != patients[1]:
+        raise InputError(
+            source_name,
+            f"its Patient ID is not that of {target_name}",
+            "Pair the masks of one patient. If both are of one scan, and only an anonymiser changed the ID, "
+            "pass --ignore-frame-of-reference",
+        )
+    if frames[0] != frames[1]:
         raise InputError(
             source_name,
             f"its frame of reference {frames[0]} is not that of {target_name}, {frames[1]}",
             "Pair masks of one scan, or pass --ignore-frame-of-reference if their coordinates do agree",
         )
-    if same_shape and (source.affine == target.affine).all():
-        return by_index()
-    alignment = _by_position(source, target)
-    # An array saved with another library's axis order has the same sizes in another order.
-    if sorted(source.shape) == sorted(target.shape) and not _is_same_view(alignment, target):
-        mend = "Save it with the scan's affine" + (f", or {_BY_INDEX}" if same_shape else " and axis order")
-        if _is_placeholder(source, target):
-            raise refusal("it has a placeholder affine, as if saved without the scan's geometry", mend)
-        if _is_placeholder(target, source) and not np.allclose(source.axes_mm, target.axes_mm, atol=1e-4):
-            raise refusal("the reference has a placeholder affine in place of the scan's geometry", mend)
-    if not (source.is_crop or target.is_crop or _views_meet(source, target, alignment.to_target)):
-        raise refusal(
-            "the two fields of view do not overlap",
-            "Check that both belong to one scan" + (f". If only a header is wrong, {_BY_INDEX}" if same_shape else ""),
-        )
-    return alignment
+
+
+def _choose_form(by_sform: Alignment, target: Grid) -> tuple[Alignment, Grid] | None:
+    """The form under which the two grids fit each other better, with the target as it places it. None for a tie.
+
+    nibabel reads the sform and ITK often the qform, so a mask that was made from the scan may follow either.
+    """
+
+    def fit(alignment: Alignment) -> tuple[bool, bool, bool]:
+        grids = (alignment.source, target, alignment.to_target)
+        return lost_geometry.is_same_view(*grids), _views_meet(*grids), alignment.kind != "resampled"
+
+    source = by_sform.source
+    q_source, q_target = (grid if grid.qform is None else replace(grid, affine=grid.qform) for grid in (source, target))
+    by_qform = _by_position(q_source, q_target)
+    if fit(by_qform) > fit(by_sform):
+        return replace(by_qform, note="placed by the qform, which fits the other mask"), q_target
+    apart = np.abs(transform(by_sform.to_target - by_qform.to_target, source.box.corners())).max()
+    # A qform cannot store a shear, so beside a sheared sform it is only an approximation.
+    if fit(by_sform) > fit(by_qform) or apart < 0.5 or is_sheared(source.axes_mm) or is_sheared(target.axes_mm):
+        return by_sform, target
+    return None
 
 
 def _by_position(source: Grid, target: Grid) -> Alignment:
@@ -131,21 +192,6 @@ def _by_position(source: Grid, target: Grid) -> Alignment:
 
 def _shared_flat_axis(source: Grid, target: Grid) -> int | None:
     return None if source.flat_axis is None else target.flat_axis
-
-
-def _is_same_view(alignment: Alignment, target: Grid) -> bool:
-    """Whether the two cover the same space, to within a voxel."""
-    corners = transform(alignment.to_target, alignment.source.box.corners())
-    ends = np.concatenate((corners.min(axis=1), corners.max(axis=1) - target.shape)) + 0.5
-    return bool(np.abs(ends).max() < 0.999)
-
-
-def _is_placeholder(grid: Grid, other: Grid) -> bool:
-    """What writers fill in when they are given no geometry, or only the spacing."""
-    steps = grid.xyz_affine.diagonal()[:3]
-    if np.count_nonzero(grid.affine[:3]) != 3 or not steps.all():
-        return False
-    return bool((np.abs(steps) == 1).all() or np.allclose(grid.spacing_mm, other.spacing_mm, rtol=1e-3))
 
 
 def _views_meet(source: Grid, target: Grid, to_target: Floats) -> bool:

@@ -1,7 +1,7 @@
 """Where voxels lie in the patient."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ class Grid:
     is_crop: bool = False  # True if the file stores only a part of the image that was segmented
     slice_axis: int = 0  # the axis across the acquired slices
     frame_of_reference: str | None = None  # DICOM's UID
+    patient_id: str | None = field(default=None, repr=False)  # DICOM's; only ever compared, never shown or stored
+    qform: Floats | None = None  # a NIfTI header's second affine, if it puts the same voxels in another place
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
@@ -75,6 +77,15 @@ class Grid:
     def flat_axis(self) -> int | None:
         """The axis across the only slice of a 2D image."""
         return self.shape.index(1) if 1 in self.shape and not self.is_crop else None
+
+    @property
+    def has_zero_origin(self) -> bool:
+        return not self.affine[:3, 3].any()
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether this is what writers store when they are given no geometry, in RAS or in LPS."""
+        return bool(np.abs(np.abs(self.xyz_affine) - np.eye(4)).max() < 1e-6)
 
     @property
     def diagonal_mm(self) -> float:

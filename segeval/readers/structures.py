@@ -1,6 +1,5 @@
 """A mask with a file for each structure. All that is not zero in a file belongs to its structure."""
 
-from dataclasses import replace
 from functools import reduce
 
 from segeval.masks.alignment import align
@@ -27,7 +26,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
             structures[name] = region  # an empty file's grid is often a placeholder
             continue
         # Each file may be cropped to its structure, so the fields of view need not meet.
-        alignment = align(replace(part.grid, is_crop=part.grid.flat_axis is None), grid, part.origin, base.origin)
+        alignment = align(part.grid, grid, part.origin, base.origin, may_lie_apart=part.grid.flat_axis is None)
         structures[name] = alignment.region(region)
         if part.fields:
             fields[name] = alignment.field(reduce(Field.maximum, part.fields.values()))
