@@ -17,12 +17,13 @@ from segeval.output import console
 from segeval.pairing.case import Case
 from segeval.pairing.label_files import with_label_file
 from segeval.pairing.pairs import pair_cases, refuse_missing
-from segeval.run.cohort import reusable, score_cases
+from segeval.run.cohort import outdated, report_problems, reusable, score_cases
 from segeval.run.executor import Executor
-from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
+from segeval.run.folder import ResultFolder, refuse_dropping_cases, refuse_input_folder, refuse_other_command
 from segeval.run.record import CaseRecord
 from segeval.run.shards import cases_of_shard, refuse_other_split, shard_facts, shard_folder
-from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, journal, read_records, write_records
+from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, journal, read_records, stored_inputs, write_records
+from segeval.run.watching import InputWatch
 
 
 def run_evaluate(options: EvaluateOptions) -> Result:
@@ -49,7 +50,6 @@ def run_evaluate(options: EvaluateOptions) -> Result:
     cases = pairing.cases
     if shard:
         cases = cases_of_shard(cases, *shard)
-        facts["shard"] = shard_facts(pairing.cases, *shard)
         if later := [it.flag for it in declarations(StatisticsOptions) if getattr(options, it.name) != it.default]:
             console.note(f"a shard has no statistics: give {listing(later)} to summarize", quiet=options.quiet)
     with ExitStack() as stack:
@@ -57,8 +57,11 @@ def run_evaluate(options: EvaluateOptions) -> Result:
         folder = None if options.out is None else stack.enter_context(result_folder(options, pairing.cases))
         stored = {} if folder is None else read_records(folder.path)
         if folder is not None and not options.overwrite:
-            refuse_other_cohort(folder, list(stored), names)
-        records = _score(cases, stored, settings, executor, folder, quiet=options.quiet)
+            refuse_dropping_cases(folder.path, stored_inputs(stored), names)
+        watch = InputWatch({case.name: case.sources for case in pairing.cases})
+        records = _score(cases, stored, settings, executor, folder, watch, quiet=options.quiet)
+        if shard:
+            facts["shard"] = shard_facts(Path(options.out or ""), pairing.cases, *shard, watch)
         return publisher.publish(records, folder, facts)
 
 
@@ -80,12 +83,22 @@ def result_folder(options: EvaluateOptions, cases: list[Case]) -> ResultFolder:
     return ResultFolder(shard_folder(out, *shard) if shard else out, STANDARD_FILES)
 
 
+def refuse_result_folder(options: EvaluateOptions, cases: list[Case]) -> None:
+    """For `check`: whatever a run would refuse about -o. Nothing is written."""
+    folder = result_folder(options, cases)
+    folder.refuse_foreign_files()
+    folder.refuse_edited_files()
+    if not options.overwrite:
+        refuse_dropping_cases(folder.path, stored_inputs(read_records(folder.path)), [case.name for case in cases])
+
+
 def _score(
     cases: list[Case],
     stored: dict[str, CaseRecord],
     settings: Settings,
     executor: Executor,
     folder: ResultFolder | None,
+    watch: InputWatch,
     *,
     quiet: bool,
 ) -> list[CaseRecord]:
@@ -98,19 +111,18 @@ def _score(
         pending = [case for case in cases if case.name not in records]
         if stored:
             console.note(f"reused {len(records):,} of {counted(len(cases), 'case')}", quiet=quiet)
+        stack.callback(report_problems, records.values(), quiet=quiet)  # also if the run is stopped
         advance = stack.enter_context(console.progress(len(pending), quiet=quiet))
 
         def finished(record: CaseRecord) -> None:
             if store is not None:
                 store(record)
             records[record.case] = record
-            if record.status == "error":
-                console.error(record.note)
-            elif record.status == "missing" and "pred" in record.inputs:
-                console.note(record.note, quiet=quiet)
-            advance()
+            advance(failed=record.status == "error")
 
-        score_cases(pending, settings, executor, finished)
-    if folder is not None and stored:
+        score_cases(pending, settings, executor, watch, finished)
+        changed = outdated(records.values(), watch)
+        records.update((record.case, record) for record in changed)
+    if folder is not None and (stored or changed):
         write_records(folder, (records[name] for name in sorted(records)))  # without the outdated ones
     return list(records.values())

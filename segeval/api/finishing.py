@@ -28,11 +28,11 @@ def finish_folder(
     for name, table in tables.items():
         if name != last:
             folder.write(f"{name}.csv", csv_bytes(table))
-    final = {last_file or f"{last}.csv": tables[last]} if last in tables else {}
-    write_run(folder, command, facts, [*kept, *final])
+    final = {last_file or f"{last}.csv": csv_bytes(tables[last])} if last in tables else {}
+    write_run(folder, command, facts, kept, final)
     if report is not None:
         from segeval.api.report import write_report
 
         write_report(folder, tables, report)
-    for file, table in final.items():
-        folder.write(file, csv_bytes(table))
+    for file, content in final.items():
+        folder.write(file, content)

@@ -30,12 +30,11 @@ from segeval.pairing.finding import images_path
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.folder import RUN_FILE, ResultFolder
+from segeval.run.ownership import PAPER_FOLDER, REPORT_FILE
 from segeval.run.store import SCORING_COMMANDS, load_result, read_run
 from segeval.stats.cohort import reduce_records
 from segeval.stats.table import Table
 
-REPORT_FILE = "report.html"
-_PAPER = "paper/"
 _STUDY_PAGES = {"compare": comparison_page, "raters": raters_page, "edits": edits_page, "volumes": volumes_page}
 
 
@@ -115,9 +114,9 @@ def _write(
         problems.append(
             "no installed font has all the names' letters, so the PNG files lack some; the SVG files do not"
         )
-    files = {_PAPER + name: content for name, content in paper_files(page, drawn).items()}
+    files = {PAPER_FOLDER + name: content for name, content in paper_files(page, drawn).items()}
     files[REPORT_FILE] = page_html(page, {name: picture.svg for name, picture in drawn.items()})
-    folder.clear(keep=[name for name in folder.owned if name in files or not name.startswith(_PAPER)])
+    folder.clear(keep=[name for name in folder.owned if name != REPORT_FILE and not name.startswith(PAPER_FOLDER)])
     for name, content in files.items():
         folder.write(name, content)
     for note in (*problems, f"the report is {folder.path / REPORT_FILE}"):

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from segeval.api.finishing import finish_folder
 from segeval.api.result import Result
-from segeval.errors import CohortError, SegevalError, UsageError, counted, listing
+from segeval.errors import CohortError, SegevalError, UsageError, counted, group_by_cause, listing
 from segeval.options.declare import FilePath, declarations
 from segeval.options.report import WithReportOptions
 from segeval.options.statistics import SubjectOptions
@@ -20,8 +20,9 @@ from segeval.output import console
 from segeval.readers.source import Source
 from segeval.run.executor import Executor, Failure
 from segeval.run.fingerprint import content_hashes
-from segeval.run.folder import ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
+from segeval.run.folder import ResultFolder, refuse_dropping_cases, refuse_input_folder, refuse_other_command
 from segeval.run.store import read_run
+from segeval.run.watching import InputWatch
 from segeval.stats.metadata import Metadata
 from segeval.stats.table import Table, from_rows, rows_of
 
@@ -76,9 +77,7 @@ class Study:
                 folder = ResultFolder(out, (target, *files))
                 self._refuse_folder(folder, jobs)
                 self.folder = stack.enter_context(folder)
-                with self.folder.writing(target):
-                    (out / target).unlink(missing_ok=True)
-                self.folder.clear()
+                self.folder.clear(first=[target])
             self._stack = stack.pop_all()
         return self
 
@@ -99,28 +98,36 @@ class Study:
         for path in (*self._inputs, *(file for source in sources for file in source.files)):
             if os.path.realpath(path) in owned:
                 raise UsageError(out, f"its results include the input {path}", "Give -o a folder of its own")
-        earlier: list[str] = []
+        earlier: dict[str, Any] = {}
         with suppress(UsageError, KeyError, TypeError):
-            earlier = sorted(read_run(out)["inputs"])
+            earlier = read_run(out)["inputs"]
         if isinstance(self._options, MaskStudyOptions) and not self._options.overwrite:
-            refuse_other_cohort(folder, earlier, [job.name for job in jobs])
+            refuse_dropping_cases(out, earlier, [job.name for job in jobs])
 
     def run(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> Iterator[tuple[AnyJob, Outcome]]:
-        """Each job that succeeds, as it finishes. The others are named at once, and kept in `failures`."""
+        """Each job that succeeds, as it finishes. The others are kept in `failures`, and named at the end."""
+        watch, failures = InputWatch({job.name: job.sources for job in jobs}), {}
         finished = self._executor.run(partial(_hashed, work), jobs, lambda job: list(job.sources.values()))
         with console.progress(len(jobs), quiet=self._options.quiet) as advance:
             for job, outcome in finished:
-                if isinstance(outcome, Failure):
-                    self.failures[job.name] = outcome.message
-                    console.error(outcome.message)
+                if message := watch.written_since_start(job.name):
+                    failures[job.name] = message
+                elif isinstance(outcome, Failure):
+                    failures[job.name] = outcome.message
                 else:
                     self._hashes.update({job.name: outcome[0]} if outcome[0] else {})
                     yield job, outcome[1]
-                advance()
+                advance(failed=job.name in failures)
+        for job in jobs:
+            if job.name not in failures and (message := watch.differs_from(job.name, self._hashes.get(job.name, {}))):
+                failures[job.name] = message
+        self.failures |= failures
+        for message in group_by_cause(failures):
+            console.error(message)
 
     def by_name(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> dict[str, Outcome]:
         outcomes = {job.name: outcome for job, outcome in self.run(work, jobs)}
-        return {name: outcomes[name] for name in sorted(outcomes)}
+        return {name: outcomes[name] for name in sorted(outcomes) if name not in self.failures}
 
     def write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
@@ -143,6 +150,7 @@ class Study:
     def with_status(self, table: Table, labels: Sequence[str], notes: Mapping[str, Sequence[str]]) -> Table:
         """A table of cases and labels with `status` and `note`, and with rows for the cases that failed."""
         rows = [row | {"status": "ok", "note": "; ".join(notes[row["case"]]) or None} for row in rows_of(table)]
+        rows = [row for row in rows if row["case"] not in self.failures]  # its files changed after it was read
         for case, cause in self.failures.items():
             rows += ({"case": case, "label": label, "status": "error", "note": cause} for label in labels)
         columns = list(dict.fromkeys(("case", "label", "status", *table, "note")))

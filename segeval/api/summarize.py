@@ -9,12 +9,12 @@ from segeval.api.publishing import STANDARD_FILES, Publisher
 from segeval.api.result import Result
 from segeval.errors import UsageError, counted, listing
 from segeval.options.evaluate import SummarizeOptions
-from segeval.output import console
 from segeval.pairing.finding import require_masks
 from segeval.pairing.matching import match_names
-from segeval.run.folder import RUN_FILE, ResultFolder, refuse_input_folder, refuse_other_cohort, refuse_other_command
-from segeval.run.joining import joined_records, load_parts
-from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, copy_records, read_records
+from segeval.run.cohort import report_problems
+from segeval.run.folder import RUN_FILE, ResultFolder, refuse_dropping_cases, refuse_input_folder, refuse_other_command
+from segeval.run.joining import join_facts, joined_records, load_parts, only_copies
+from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, copy_records, stored_inputs
 
 
 def run_summarize(options: SummarizeOptions) -> Result:
@@ -26,7 +26,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
     records = joined_records(parts)
     names = [record.case for record in records]
     if options.expect is not None:
-        _refuse_other_cases(Path(options.expect), names)
+        _refuse_other_cases(Path(options.expect), [record.case for record in records if "ref" in record.inputs])
         refuse_input_folder(Path(options.out or "-"), [Path(options.expect)])
     if options.out is not None:
         refuse_other_command(Path(options.out), SCORING_COMMANDS)
@@ -34,23 +34,22 @@ def run_summarize(options: SummarizeOptions) -> Result:
         limits = (limit for part in parts if "shard" in part.run for limit in part.run["require"])
         options = replace(options, require=list(dict.fromkeys(limits)))
     publisher = Publisher("summarize", names, parts[0].settings, options)
+    unpaired = {name for part in parts for name in part.run.get("unpaired_predictions", ())}
     facts = {
+        "unpaired_predictions": sorted(unpaired.difference(names)),
         "images": parts[0].run.get("images"),
         "scored_with": parts[0].run.get("scored_with", parts[0].run["versions"]),
     }
     with nullcontext() if options.out is None else ResultFolder(Path(options.out), STANDARD_FILES) as folder:
         if folder is not None:
             home, paths = folder.path.resolve(), [part.path.resolve() for part in parts]
-            if all(home in path.parents for path in paths):
-                facts["joined_within"] = [path.relative_to(home).as_posix() for path in paths]
-            if not options.overwrite and home not in paths:
-                refuse_other_cohort(folder, list(read_records(folder.path)), names)
+            facts |= join_facts(folder.path, parts)
+            if not options.overwrite:
+                refuse_dropping_cases(folder.path, stored_inputs(only_copies(folder.path)), names)
             # run.json stays, as the folder may be the only copy of what is being summarised.
             folder.clear(keep=[RECORDS_FILE, RUN_FILE] if home in paths else [RECORDS_FILE])
             copy_records(folder, parts)
-        for record in records:
-            if record.status == "error":
-                console.error(record.note)
+        report_problems(records, quiet=options.quiet)
         return publisher.publish(records, folder, facts)
 
 

@@ -28,4 +28,4 @@ class WorkerOptions(Options):
 class OverwriteOptions(Options):
     """Running."""
 
-    overwrite: bool = option(False, "Replace the results of a cohort that shares no case with this one.")
+    overwrite: bool = option(False, "Delete the stored results of cases that this run lacks.")

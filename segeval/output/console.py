@@ -5,7 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TextIO
+from functools import partial
+from typing import Protocol, TextIO
 
 from segeval.errors import OutputError
 
@@ -50,44 +51,53 @@ def _write(text: str, stream: TextIO) -> None:
         raise
 
 
+class Advance(Protocol):
+    def __call__(self, *, failed: bool = False) -> None: ...
+
+
 @contextmanager
-def progress(total: int, *, quiet: bool) -> Iterator[Callable[[], None]]:
+def progress(total: int, *, quiet: bool) -> Iterator[Advance]:
     """A function to call after each case. It draws a bar on a terminal, and an occasional line in a log."""
     if quiet or total < 2:
-        yield lambda: None
+        yield lambda failed=False: None
     elif sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         yield from _bar(total)
     else:
-        yield _counter(_LOG_INTERVAL_S, lambda done, elapsed_s: _log_line(done, total, elapsed_s), total=None)
+        yield _counter(_LOG_INTERVAL_S, partial(_log_line, total), total=None)
 
 
-def _counter(interval_s: float, show: Callable[[int, float], None], total: int | None) -> Callable[[], None]:
+def _counter(interval_s: float, show: Callable[[int, str, float], None], total: int | None) -> Advance:
     started = shown = time.monotonic()
-    done = 0
+    done = failures = 0
 
-    def advance() -> None:
-        nonlocal done, shown
+    def advance(*, failed: bool = False) -> None:
+        nonlocal done, failures, shown
         done += 1
+        failures += failed
         now = time.monotonic()
         if now - shown >= interval_s or done == total:
             shown = now
-            show(done, now - started)
+            show(done, f" ({failures:,} failed)" if failures else "", now - started)
 
     return advance
 
 
-def _log_line(done: int, total: int, elapsed_s: float) -> None:
+def _log_line(total: int, done: int, failures: str, elapsed_s: float) -> None:
     minutes, seconds = divmod(round(elapsed_s / done * (total - done)), 60)
-    _say(f"{done:,} of {total:,} cases done, about {minutes}:{seconds:02} left")
+    _say(f"{done:,} of {total:,} cases done{failures}, about {minutes}:{seconds:02} left")
 
 
-def _bar(total: int) -> Iterator[Callable[[], None]]:
+def _bar(total: int) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    columns = ("Scoring", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left")
+    columns = ("Scoring", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left{task.description}")
     # No thread redraws it, since workers are forked while it runs.
     console = Console(stderr=True, soft_wrap=True)
     with Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
-        yield _counter(_REDRAW_INTERVAL_S, lambda done, _: bar.update(task, completed=done, refresh=True), total)
+
+        def redraw(done: int, failures: str, _: float) -> None:
+            bar.update(task, completed=done, description=failures, refresh=True)
+
+        yield _counter(_REDRAW_INTERVAL_S, redraw, total)

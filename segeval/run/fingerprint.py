@@ -27,33 +27,50 @@ def describe_inputs(case: Case) -> dict[str, dict[str, Any]]:
 
 
 def content_hashes(source: Source) -> dict[str, str | None]:
-    """`sha256` of the mask (for one file, what sha256sum prints) and of its series. None if unreadable."""
+    """`sha256` of the mask (for one file, what sha256sum prints) and of its series. None if unreadable.
+
+    `sha256` ignores the order of the files. Where that order places the slices, `ordered_sha256` covers it.
+    """
     try:
-        hashes: dict[str, str | None] = {"sha256": _mask_digest(source)}
-        return hashes | ({"series_sha256": _digest_of_all(source.series)} if source.series else {})
+        content, ordered = _mask_digests(source)
+        hashes = {"ordered_sha256": ordered} if ordered else {}
+        if source.series:
+            hashes["series_sha256"] = _digest_of_all(source.series)
     except OSError:
         return {"sha256": None}
+    return {"sha256": content, **hashes}
 
 
 def same_contents(inputs: dict[str, dict[str, Any]], others: dict[str, dict[str, Any]]) -> bool:
+    keys = ("sha256", "ordered_sha256", "series_sha256", "format")
     return inputs.keys() == others.keys() and all(
-        entry["sha256"]
-        and all(entry.get(key) == others[role].get(key) for key in ("sha256", "series_sha256", "format"))
+        entry["sha256"] and all(entry.get(key) == others[role].get(key) for key in keys)
         for role, entry in inputs.items()
     )
 
 
-def _mask_digest(source: Source) -> str:
+def _mask_digests(source: Source) -> tuple[str, str | None]:
+    """Without and with the order of the files. Stored results hold the first, so its recipe must never change."""
     if source.structures:
-        parts = [(name, _mask_digest(part), _digest_of_all(part.series)) for name, part in source.structures]
-        return hashlib.sha256(json.dumps(sorted(parts)).encode()).hexdigest()
-    return _file_digest(source.files[0]) if len(source.files) == 1 else _digest_of_all(source.files)
+        parts = [(name, *_mask_digests(part), _digest_of_all(part.series)) for name, part in source.structures]
+        contents = sorted((name, content, series) for name, content, _, series in parts)
+        orders = sorted((name, ordered) for name, _, ordered, _ in parts if ordered)
+        return _text_digest(json.dumps(contents)), _text_digest(json.dumps(orders)) if orders else None
+    digests = [file_digest(file) for file in source.files]
+    if len(digests) == 1:
+        return digests[0], None
+    is_ordered = not source.format.startswith("dicom")  # a DICOM slice holds its own position, and has any name
+    return _text_digest("".join(sorted(digests))), _text_digest("".join(digests)) if is_ordered else None
 
 
 def _digest_of_all(files: Iterable[Path]) -> str:
-    return hashlib.sha256("".join(sorted(map(_file_digest, files))).encode()).hexdigest()
+    return _text_digest("".join(sorted(map(file_digest, files))))
 
 
-def _file_digest(path: Path) -> str:
+def _text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

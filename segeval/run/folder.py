@@ -1,18 +1,27 @@
-"""A folder of results: one writer at a time, whole files only, and no harm to other people's files."""
+"""A folder of results: one writer at a time, whole files only, and no harm to other people's work.
+
+segeval deletes or replaces only what it wrote, and what is still as it wrote it.
+"""
 
 import errno
+import hashlib
 import json
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from segeval.errors import OutputError, UsageError
-from segeval.pairing.folders import RESULT_MARKER
+from segeval.errors import OutputError, UsageError, counted, listing
+from segeval.pairing.folders import RESULT_MARKER, walk
+from segeval.pairing.patterns import fixed_beginning, is_pattern
+from segeval.readers.formats import is_dicom, split_extension
+from segeval.run.fingerprint import file_digest
+from segeval.run.ownership import BOOKKEEPING, is_edited, marker_line, read_owned
+from segeval.run.ownership import RUN_FILE as RUN_FILE
+from segeval.run.ownership import is_plain_name as is_plain_name
 
-RUN_FILE = "run.json"
 _SUCCESS_FILES = ("summary.csv", RUN_FILE)  # these say that a run ended, so they are the first to go
 _OPEN_HERE: set[Path] = set()  # a process does not conflict with its own lock
 
@@ -26,8 +35,8 @@ class ResultFolder:
     def __init__(self, path: Path, names: Iterable[str] = ()) -> None:
         self.path, self._names = path, (*_SUCCESS_FILES, *names)
         self._real = Path(os.path.realpath(path))
-        self._owned: set[str] = set()
-        self.written: list[str] = []
+        self._owned: dict[str, set[str]] = {}
+        self.written: dict[str, str] = {}  # the sha256 of each file that this run wrote
 
     def __enter__(self) -> Self:
         busy = UsageError(self.path, "another segeval run is writing there", "Wait for it, or choose another -o")
@@ -40,6 +49,11 @@ class ResultFolder:
         if not _lock(self._marker.fileno()):
             self._marker.close()
             raise busy
+        try:
+            self._add_missing_digests()
+        except BaseException:
+            self._marker.close()
+            raise
         _OPEN_HERE.add(self._real)
         return self
 
@@ -49,7 +63,7 @@ class ResultFolder:
 
     def refuse_foreign_files(self) -> None:
         with self._opening():
-            self._owned = self._read_owned()
+            self._owned = read_owned(self.path)
         for name in self._names:
             self._refuse_foreign(name, UsageError)
 
@@ -66,10 +80,15 @@ class ResultFolder:
         """The names of the files that segeval has written here."""
         return frozenset(self._owned)
 
-    def clear(self, keep: Iterable[str] = ()) -> None:
-        """Remove what earlier runs wrote, so that nothing stale can pass for this run's."""
-        stale = self._owned.difference(keep)
-        names = [name for name in _SUCCESS_FILES if name in stale] + sorted(stale.difference(_SUCCESS_FILES))
+    def refuse_edited_files(self) -> None:
+        """Refuse if `clear` would remove a file that someone has changed."""
+        self._refuse_edited(self.owned, UsageError)
+
+    def clear(self, keep: Iterable[str] = (), first: Iterable[str] = ()) -> None:
+        """Remove what earlier runs wrote, so that nothing stale can pass for this run's. `first` mark a success."""
+        stale = self.owned.difference(keep)
+        self._refuse_edited(stale, UsageError)
+        names = [name for name in dict.fromkeys((*first, *_SUCCESS_FILES, *sorted(stale))) if name in stale]
         with self.writing(""):
             for name in names:
                 for path in (self.path / name, _partial(self.path / name)):
@@ -78,21 +97,26 @@ class ResultFolder:
                 with suppress(OSError):  # someone else's files are in it
                     (self.path / parent).rmdir()
             # A file that someone later puts under one of these names is theirs.
-            self._marker.write(b"".join(json.dumps([name]).encode() + b"\n" for name in names))
-        self._owned -= stale
+            self._marker.write(marker_line(names))
+        for name in names:
+            del self._owned[name]
 
     def claim(self, name: str) -> Path:
         """The path of a file that is about to be written."""
-        if name not in self._owned:
+        self.refuse_if_removed()
+        if name in self._owned:
+            self._refuse_edited([name], OutputError)
+        else:
             self._refuse_foreign(name, OutputError)
             with self.writing(name):
-                self._marker.write(b"\n" + json.dumps(name).encode() + b"\n")
-            self._owned.add(name)
+                self._marker.write(marker_line(name))
+            self._owned[name] = set()
         return self.path / name
 
     def write(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all."""
-        path = self.claim(name)
+        path, digest = self.claim(name), hashlib.sha256(content).hexdigest()
+        self._add_digest(name, digest)  # first, so that a kill leaves no file that seems edited
         partial = _partial(path)
         with self.writing(name):
             try:
@@ -106,7 +130,16 @@ class ResultFolder:
                 with suppress(OSError):
                     partial.unlink()
                 raise
-        self.written.append(name)
+        self.written[name] = digest
+
+    def refuse_if_removed(self, names: Iterable[str] = ()) -> None:
+        """Stop if the folder, or one of these files, has gone. Writing on would leave half a result."""
+        try:
+            is_same = os.path.samestat(os.fstat(self._marker.fileno()), (self.path / RESULT_MARKER).stat())
+        except OSError:
+            is_same = False
+        if not is_same or not all((self.path / name).exists() for name in names):
+            raise OutputError(self.path, "it was deleted, emptied or moved during the run", "Run the command again")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[None]:
@@ -120,19 +153,27 @@ class ResultFolder:
         if name not in self._owned and os.path.lexists(self.path / name):
             raise error(self.path / name, "segeval did not write this file", "Move it, or choose another -o")
 
-    def _read_owned(self) -> set[str]:
-        """The marker has a line for each name written, and one in brackets for each removed."""
-        owned: set[str] = set()
-        # A copy of the folder may have lost the hidden marker.
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            run = json.loads((self.path / RUN_FILE).read_bytes())
-            owned.update(run["files"] if "segeval" in run["versions"] else ())
-        with suppress(FileNotFoundError):
-            for line in (self.path / RESULT_MARKER).read_bytes().splitlines():
-                with suppress(ValueError, TypeError):  # cut short by a full disk
-                    entry = json.loads(line)
-                    owned.add(entry) if isinstance(entry, str) else owned.difference_update(entry)
-        return {name for name in owned if isinstance(name, str) and is_plain_name(name)}
+    def _refuse_edited(self, names: Iterable[str], error: type[UsageError | OutputError]) -> None:
+        if edited := [name for name in sorted(names) if is_edited(self.path, name, self._owned[name])]:
+            cause = f"it holds {counted(len(edited), 'file')} edited after segeval wrote there: {listing(edited)}"
+            raise error(self.path, cause, "segeval never replaces edited files. Move them, or choose another -o")
+
+    def _add_digest(self, name: str, digest: str) -> None:
+        with self.writing(name):
+            self._marker.write(marker_line({"file": name, "sha256": digest}))
+        self._owned[name].add(digest)
+
+    def _add_missing_digests(self) -> None:
+        """For the files of early versions. They are judged by the marker's time, which this run will change."""
+        names = [name for name, digests in self._owned.items() if not digests and name not in BOOKKEEPING]
+        with self._opening():
+            digests = {
+                name: "edited" if is_edited(self.path, name, set()) else file_digest(self.path / name)
+                for name in names
+                if (self.path / name).exists()
+            }
+        for name, digest in digests.items():
+            self._add_digest(name, digest)
 
 
 def refuse_other_command(out: Path, commands: Collection[str]) -> None:
@@ -142,22 +183,56 @@ def refuse_other_command(out: Path, commands: Collection[str]) -> None:
             raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
 
 
-def refuse_other_cohort(folder: ResultFolder, stored: Sequence[str], cases: Sequence[str]) -> None:
-    if stored and cases and set(stored).isdisjoint(cases):
-        cause = f"it holds the results of other cases, such as {stored[0]}"
-        raise UsageError(folder.path, cause, "Choose another -o, or pass --overwrite to replace them")
+def refuse_other_cohort(folder: ResultFolder, stored: Collection[str], cases: Collection[str]) -> None:
+    if set(stored).isdisjoint(cases):
+        refuse_dropping_cases(folder.path, {case: {} for case in stored}, cases)
+
+
+def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Any]], cases: Collection[str]) -> None:
+    """A rerun drops a stored case only if its mask has left the cohort. `stored` has each case's inputs by role."""
+
+    def is_on_disk(case: str) -> bool:
+        first_input = next(iter(stored[case].values()), None)
+        return first_input is not None and os.path.lexists(first_input["path"])
+
+    dropped = sorted(stored.keys() - set(cases))
+    if dropped and any(is_on_disk(case) for case in cases if case in stored):  # else all paths may be out of date
+        dropped = [case for case in dropped if is_on_disk(case)]
+    if dropped and cases:
+        cause = (
+            f"it holds the results of {counted(len(dropped), 'other case')}, which would be lost: {listing(dropped)}"
+        )
+        raise UsageError(out, cause, "Give all the cases, or choose another -o, or pass --overwrite to delete them")
 
 
 def refuse_input_folder(out: Path, given: Collection[Path], found: Iterable[Path] = ()) -> None:
-    """`out` may be neither a path that the user gave nor the folder of a mask that was found through one."""
-    holders = {path.parent for path in found if path not in given}
-    if os.path.realpath(out) in map(os.path.realpath, (*given, *holders)):
+    """`out` may be neither a path that the user gave, nor hold masks that a search of such a path finds.
+
+    Searches ignore result folders, so those masks would be left out of every later run.
+    """
+    real = Path(os.path.realpath(out))
+    holders = {Path(os.path.realpath(folder)) for folder in {path.parent for path in found if path not in given}}
+    if real in holders or str(real) in map(os.path.realpath, given):
         raise UsageError(out, "it is an input folder", "Give -o a folder of its own")
+    for path in given:
+        root = fixed_beginning(path) if is_pattern(path) else path
+        is_inside = Path(os.path.realpath(root)) in real.parents or root.absolute() in out.absolute().parents
+        if is_inside and (any(real in folder.parents for folder in holders) or (root == path and _holds_masks(out))):
+            remedy = "Give -o a folder of its own"
+            if (out / RESULT_MARKER).exists():
+                remedy += f", and delete {out / RESULT_MARKER}, which hides these masks"
+            raise UsageError(out, f"it is an input folder, as it holds masks of {path}", remedy)
 
 
-def is_plain_name(name: str) -> bool:
-    """Whether a relative name stays inside its folder."""
-    return bool(Path(name).parts) and not Path(name).anchor and ".." not in Path(name).parts and "\0" not in name
+def _holds_masks(folder: Path) -> bool:
+    """Other than those that segeval wrote."""
+    if not folder.is_dir():
+        return False
+    owned: set[Path] = set()
+    with suppress(OSError):
+        owned = {folder / name for name in read_owned(folder)}
+    files = (file for _, found in walk(folder, []) for file in found.paths if file not in owned)
+    return any(split_extension(file.name)[1] or is_dicom(file) for file in files)
 
 
 def _partial(path: Path) -> Path:

@@ -3,13 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from segeval.errors import UsageError, listing
 from segeval.run.folder import RUN_FILE
 from segeval.run.record import CaseRecord
 from segeval.run.shards import shard_counts, shard_folder
-from segeval.run.store import RECORDS_FILE, StoredResult, load_result, read_run
+from segeval.run.store import RECORDS_FILE, StoredResult, load_result, read_records, read_run
 
 
 def load_parts(folders: Sequence[Path]) -> list[StoredResult]:
@@ -47,9 +49,55 @@ def _result_folders(folder: Path) -> list[Path]:
         return list(paths.values())
     if not (folder / RECORDS_FILE).exists():
         return list(_scored_within(folder)) or [folder]
-    # The results that it joined may have been scored again since.
-    joined = [folder / name for name in read_run(folder).get("joined_within", ())]
-    return joined if joined and all(path.exists() for path in joined) else [folder]
+    run = read_run(folder)
+    return _joined_again(folder, run) if run.get("joined_within") else [folder]
+
+
+def _joined_again(folder: Path, run: dict[str, Any]) -> list[Path]:
+    """The results within a folder may have been scored again, added or deleted since it joined them."""
+    joined = [folder / name for name in run["joined_within"]]
+    left_out = _left_out(folder, run)
+    added = [path for path in _scored_within(folder) if path not in joined and path not in left_out]
+    if not (gone := [path for path in joined if not path.exists()]):
+        return joined + added
+    own = read_records(folder)
+    remaining = (record for path in joined for record in read_records(path).values())
+    if added or any(own.get(record.case) != record for record in remaining):
+        cause = f"it holds newer results than it joined, and these are gone: {listing(gone)}"
+        raise UsageError(folder, cause, "Score those again, or name each result folder that you want to join")
+    return [folder]
+
+
+def _left_out(folder: Path, run: dict[str, Any]) -> set[Path]:
+    """The results that were within the folder when it was joined, and that the user did not ask for."""
+    if "left_out_within" in run:
+        return {folder / name for name in run["left_out_within"]}
+    joined_ns = (folder / RUN_FILE).stat().st_mtime_ns  # early versions did not list them
+    return {path for path in _scored_within(folder) if (path / RECORDS_FILE).stat().st_mtime_ns < joined_ns}
+
+
+def join_facts(out: Path, parts: Sequence[StoredResult]) -> dict[str, list[str]]:
+    """For the run.json of `out`: which of the results within it are joined, and which are not."""
+    home, paths = out.resolve(), [part.path.resolve() for part in parts]
+    if paths == [home]:
+        return {key: parts[0].run[key] for key in ("joined_within", "left_out_within") if key in parts[0].run}
+    if not all(home in path.parents for path in paths):
+        return {}
+    left_out = sorted(set(_scored_within(home)).difference(paths))
+    return {
+        "joined_within": [path.relative_to(home).as_posix() for path in paths],
+        "left_out_within": [path.relative_to(home).as_posix() for path in left_out],
+    }
+
+
+def only_copies(out: Path) -> dict[str, CaseRecord]:
+    """The records of `out`, without those that a result which it joined still holds."""
+    records = read_records(out)
+    with suppress(UsageError):
+        for name in read_run(out).get("joined_within", ()):
+            for case in read_records(out / name):
+                records.pop(case, None)
+    return records
 
 
 def _is_scored(folder: Path) -> bool:
@@ -102,6 +150,7 @@ def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:
     for part in shards:
         runs.setdefault(part.path.resolve().parent, []).append(part)
     present = {record.case for part in shards for record in part.records}
+    outdated_runs = {run_id for part in shards for run_id in part.run["shard"].get("outdated_runs", ())}
     for parts in runs.values():
         newest = max(parts, key=_finished_ns)
         count, cases = newest.run["shard"]["count"], newest.run["shard"]["all_cases"]
@@ -109,16 +158,21 @@ def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:
         if outdated := [part.run["shard"]["index"] for part in parts if part.run["shard"]["all_cases"] != cases]:
             raise _rerun(folder, f"were run on another list of cases than {newest.path.name}", outdated, count)
         sizes = dict(zip(cases, newest.run["shard"]["input_bytes"], strict=True))
-        if stale := [part.run["shard"]["index"] for part in parts if _has_other_inputs(part, sizes)]:
-            raise _rerun(folder, f"scored other files than {newest.path.name} saw later", stale, count)
+        stale = [
+            part.run["shard"]["index"]
+            for part in parts
+            if part.run["shard"].get("run_id") in outdated_runs or _has_other_sizes(part, sizes)
+        ]
+        if stale:
+            raise _rerun(folder, "scored different files, such as the predictions of two models", stale, count)
         if absent := [case for case in cases if case not in present]:
             given = {part.run["shard"]["index"] for part in parts}
             indices = [index for index in range(1, count + 1) if index not in given] or sorted(given)
             raise _rerun(folder, f"leave out {listing(absent)}", indices, count)
 
 
-def _has_other_inputs(part: StoredResult, sizes: dict[str, int]) -> bool:
-    """As when a task of a new array never ran, and its folder still holds the last method's scores."""
+def _has_other_sizes(part: StoredResult, sizes: dict[str, int]) -> bool:
+    """The only check of shards that ran in separate folders, and so could not check each other."""
     own = dict(zip(part.run["shard"]["all_cases"], part.run["shard"]["input_bytes"], strict=True))
     return any(own[record.case] != sizes[record.case] for record in part.records)
 

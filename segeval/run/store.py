@@ -1,10 +1,11 @@
 """The records of a result folder, a line of JSON for each case, and run.json beside them."""
 
+import hashlib
 import json
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,11 @@ import orjson
 from segeval.errors import UsageError, listing
 from segeval.options.scoring import Settings
 from segeval.run.folder import RUN_FILE, ResultFolder
+from segeval.run.ownership import RECORDS_FILE as RECORDS_FILE
 from segeval.run.record import CaseRecord
 from segeval.version import __version__
 
 FORMAT_VERSION = 1
-RECORDS_FILE = "records.jsonl"
 SCORING_COMMANDS = ("evaluate", "summarize")  # their folders are of one kind
 _LIBRARIES = ("numpy", "nibabel", "cc3d", "pykdtree", "pydicom", "SimpleITK", "shapely", "PIL", "scipy")
 
@@ -46,6 +47,10 @@ def read_records(folder: Path) -> dict[str, CaseRecord]:
     return records
 
 
+def stored_inputs(records: Mapping[str, CaseRecord]) -> dict[str, dict[str, dict[str, Any]]]:
+    return {case: record.inputs for case, record in records.items()}
+
+
 def write_records(folder: ResultFolder, records: Iterable[CaseRecord]) -> None:
     folder.write(RECORDS_FILE, b"".join(map(_line, records)))
 
@@ -65,6 +70,7 @@ def journal(folder: ResultFolder) -> Iterator[Callable[[CaseRecord], None]]:
             file.write(b"\n")  # the last line may have been cut short
 
         def store(record: CaseRecord) -> None:
+            folder.refuse_if_removed([RECORDS_FILE])
             file.write(_line(record))
             file.flush()
 
@@ -77,18 +83,26 @@ def _line(record: CaseRecord) -> bytes:
     return b"[%d,%s]\n" % (crc32(body), body)
 
 
-def write_run(folder: ResultFolder, command: str, facts: dict[str, Any], later_files: Iterable[str] = ()) -> None:
-    """run.json, which says that the run came to its end. `later_files` are still to be written."""
+def write_run(
+    folder: ResultFolder,
+    command: str,
+    facts: dict[str, Any],
+    kept: Sequence[str] = (),
+    later: Mapping[str, bytes] | None = None,
+) -> None:
+    """run.json, which says that the run came to its end. `kept` files are there already, and `later` ones follow."""
+    folder.refuse_if_removed([*folder.written, *kept])
     loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
     versions = {"segeval": __version__, "python": platform.python_version()}
     versions |= {name: module.__version__ for name, module in loaded.items() if hasattr(module, "__version__")}
-    files = sorted({*folder.written, RUN_FILE, *later_files})
+    digests = folder.written | {name: hashlib.sha256(content).hexdigest() for name, content in (later or {}).items()}
     run = {
         "format_version": FORMAT_VERSION,
         "command": command,
         "versions": versions,
         **facts,
-        "files": files,
+        "files": sorted({*digests, RUN_FILE, *kept}),
+        "file_sha256": {name: digests[name] for name in sorted(digests) if name != RECORDS_FILE},
     }
     folder.write(RUN_FILE, json.dumps(run, indent=1, default=str).encode() + b"\n")
 

@@ -187,9 +187,10 @@ def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expec
         outcome = cli(*cohort, "--jobs", jobs)
     assert (outcome.status, outcome.stderr.count("the worker died"), outcome.stderr.count("not enough memory")) == (
         1,
-        2,
+        1,
         1,
     )
+    assert "1 more case: 012" in outcome.stderr
     assert {row["case"] for row in read_csv(tmp_path / "out/cases.csv") if row["status"] == "error"} == {
         "011",
         "012",
