@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from segeval.api.calling import python_call
 from segeval.api.result import Result
 from segeval.errors import InputError, UsageError, listing
-from segeval.masks.aligned import AlignedCase
+from segeval.masks.aligned import AlignedCase, with_value_zero
 from segeval.masks.grid import Grid, GridError
 from segeval.masks.runs import Array
 from segeval.options.scoring import ComparisonOptions, Settings
@@ -97,15 +97,20 @@ def run_score(options: ScoreOptions) -> Scores:
     while ref.ndim > 3 and ref.shape[-1] == 1:
         ref, pred = ref[..., 0], pred[..., 0]
     if ref.ndim not in (2, 3):
-        raise InputError("ref", f"it has {ref.ndim} axes", "Give one 2D or 3D label map")
+        raise InputError(
+            "ref",
+            f"it has {ref.ndim} axes",
+            "Give one 2D or 3D label map: drop a batch axis, and take the argmax over channels",
+        )
     given = with_label_file(options)
     settings = Settings(**{name: value for name, value in vars(given).items() if name not in ("ref", "pred")})
     grid, arrays = _in_memory_order(ref, pred, settings)
-    masks = (
+    ref_mask, pred_mask = (
         decode(Volume(name, grid, chunks_of(array)), request)
         for name, array, request in zip(("ref", "pred"), arrays, read_requests(settings), strict=True)
     )
-    record = score_masks("", AlignedCase(next(masks), as_prediction(next(masks), settings), settings), settings)
+    case = AlignedCase(with_value_zero(ref_mask, settings), as_prediction(pred_mask, settings), settings)
+    record = score_masks("", case, settings)
     cohort = reduce_records([record], settings)
     if cohort.label_failure:
         raise cohort.label_failure

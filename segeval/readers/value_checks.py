@@ -17,6 +17,7 @@ SAMPLED_RUNS = 2**19
 SUM_TOLERANCE = 0.02  # of a softmax that was saved at a low precision
 _BYTE_VALUES = 256
 _LOWEST_FULL_VALUE = 16  # of a graded scale; a few small numbers are labels
+_LOWEST_NOISY_VALUE = 100  # below this, a step of 1 is no small ripple
 _SMALLEST_IMAGE_SIDE = 8
 _FOR_BYTES = "127 for values from 0 to 255 (on another scale, half of its full value)"
 
@@ -105,9 +106,11 @@ def _is_graded(positions: Keys, values: Array) -> bool:
     is_edge = is_single & is_slope
     if np.count_nonzero(is_edge) > 0.4 * count and shades(is_edge, 1 / 8, 7 / 8) >= 3:
         return True
+    if full < _LOWEST_NOISY_VALUE:
+        return False
     is_small_step = np.abs(np.diff(values.astype(np.float64))) <= full / 8
     is_ripple = is_single & is_small_step[:-1] & is_small_step[1:]
-    return bool(np.count_nonzero(is_edge | is_ripple) > 0.4 * count and shades(is_ripple, 7 / 8, 1) >= 2)
+    return bool(np.count_nonzero(is_edge | is_ripple) > 0.4 * count and shades(is_ripple, 7 / 8, 1))
 
 
 def check_threshold(fields: Collection[Field], grid: Grid, threshold: float, origin: str, flag: str | None) -> None:

@@ -35,6 +35,7 @@ ROUNDING_TOLERANCE = 0.03
 CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between inflating and scanning
 _NAN = np.iinfo(np.int64).min  # stands for NaN among whole numbers
 _MAX_STACKED_SLICES = 2**18
+_MAX_LEADING_CHANNELS = 32  # a longer first axis is taken for x
 
 
 @dataclass(frozen=True)
@@ -244,7 +245,7 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
         f"it is a 4D image of {volume.channels} volumes, and not a one-hot mask or a softmax",
         f"{remedy}, or one file for each structure",
     )
-    if has_leading_axis := first_side < min(volume.channels, other_sides[1]):
+    if has_leading_axis := first_side < min(volume.channels, max(other_sides), _MAX_LEADING_CHANNELS):
         cause = f"its first axis, of size {first_side}, seems to be a batch or channel axis, but x, y and z come first"
         refusal = InputError(volume.origin, cause, f"{remedy}: drop a batch axis, and take the argmax over channels")
     if request.is_scan or volume.grid.shape[0] * volume.channels > _MAX_STACKED_SLICES:
@@ -272,7 +273,7 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
     notes = volume.notes
     if covered == volume.grid.box.size:
         channels = channels[1:]
-    elif has_leading_axis:
+    elif has_leading_axis and first_side == 1:
         raise refusal
     elif covered and not channels[0]:
         cause = "its first channel is empty, so it may stand for the background or for label 1"

@@ -15,6 +15,8 @@ def label_details(pair: MaskPair, settings: Settings) -> dict[str, Any]:
     if settings.threshold is not None:
         soft = probabilities(pair.masks)
         details["highest"] = soft.highest
+        if settings.threshold >= 1:
+            details["has_shades"] = bool(((soft.values != 0) & (soft.values != soft.highest)).any())
         if soft.in_range:
             details["ref_voxels"] = pair.ref.voxels
             details["above_thresholds"] = [soft.predicted_voxels, soft.found_voxels]
