@@ -69,8 +69,8 @@ class StatisticsOptions(SubjectOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.size_bins or any(low >= high for low, high in pairwise((0, *self.size_bins))):
-            remedy = "Give rising volumes above 0, with a point for decimals, as in 0.5,5"
-            raise UsageError("--size-bins", "these volumes part no strata", remedy)
+            remedy = "Use a point for decimals, for example 0.5,5"
+            raise UsageError("--size-bins", "the volumes must be positive and increasing", remedy)
         if self.prevalence in (0, 1):
             raise UsageError("--prevalence", "it leaves nothing to predict", "Give a share between 0 and 1, as 0.05")
         if self.group_by:

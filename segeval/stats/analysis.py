@@ -38,8 +38,6 @@ class Analysis:
         self._groups = {column: metadata.column(column) for column in options.group_by}
         self._visits = change.visits_by_subject(metadata, options.visit, options.visit_order) if options.visit else None
         self._notes = metadata.notes
-        if options.metadata is not None and not (options.group_by or options.subject):
-            self._notes.append("--metadata changes nothing without --group-by or --subject")
 
     def tables(self, cohort: Cohort) -> tuple[dict[str, Table], list[str]]:
         """Tables by file name without .csv, among them "summary", and notes for the user."""

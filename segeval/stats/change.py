@@ -27,6 +27,11 @@ _NUMBERED = re.compile(
     r"(?P<before>[^0-9]*?)(?P<number>(?:(?<!\S)-)?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?)(?P<after>[^0-9]*)"
 )
 _YEAR_LAST = re.compile(r"(?:[0-9]{3,4}|[0-9]{1,2}\.)(?:19|20)[0-9]{2}")  # 31012024 and 01.2024 are no numbers
+_SHORT_DATE = re.compile(r"(?!19|20)[0-9]{6}")  # 310124
+# After these words a hyphen only joins, as in ses-2. After any other it may be a minus sign, as in D-14.
+_COUNTER = re.compile(r"(ses-)?(ses|session|v|vis|visit|tp|time ?point|scan|study|exam|run|fu|follow.?up|cycle)[ _]*-")
+_COUNTS_BACK = re.compile(r"(?<![a-z])(pre|before|prior|ago|earlier|minus|neg|screen)")
+_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
 _NO_CHANGE_ML = 1e-9
 
 
@@ -41,7 +46,9 @@ def visits_by_subject(metadata: Metadata, column: str, order: str | None) -> dic
     times = _times(sorted(set(names.values())), order)
     if unknown := sorted(set(names.values()) - times.keys()):
         cause = f"the order of the visits in its column {column} is not known: {listing(unknown)}"
-        remedy = "Use numbers or dates like 2024-01-31, or list all visits with --visit-order FIRST,SECOND"
+        if order is None and any(map(_may_be_negative, unknown)):
+            cause += "; the hyphen may be a minus sign or only punctuation"
+        remedy = "List all visits with --visit-order FIRST,SECOND, or use numbers such as -14 or dates like 2024-01-31"
         raise UsageError(metadata.path, cause, remedy)
     visits: dict[str, list[Visit]] = defaultdict(list)
     for case in sorted(names, key=lambda case: (subjects[case], times[names[case]], case)):
@@ -90,16 +97,23 @@ def change_findings(rows: list[dict[str, Any]], seed: int) -> Iterator[Finding]:
 def _times(names: list[str], order: str | None) -> dict[str, float]:
     """A number to sort by, for the visits whose place is certain."""
     if order is not None:
-        places = {spelling(name): place for place, name in enumerate(order.split(","))}
+        listed = [spelling(name) for name in order.split(",")]
+        places = {name: place for place, name in enumerate(listed)}
+        if len(places) < len(listed):
+            raise UsageError("--visit-order", "it lists a visit twice", "List each visit once, from first to last")
         return {name: places[spelling(name)] for name in names if spelling(name) in places}
     firsts = [name for name in names if name_key(name) in _FIRST_VISITS]
     times = {firsts[0]: -np.inf} if len(firsts) == 1 else {}
     later = [name for name in names if name not in times]
-    if len(later) == 1 and name_key(later[0]) != "screening":
-        return times | {later[0]: 0.0}
-    if all(map(_YEAR_LAST.fullmatch, later)):
+    if any(_COUNTS_BACK.search(spelling(name)) or _may_be_negative(name) for name in later):
         return {}
-    numbered = {name: match for name in later if (match := _NUMBERED.fullmatch(spelling(name)))}
+    numbered = {name: match for name in later if (match := _NUMBERED.fullmatch(_with_hyphens(name)))}
+    if times and any(float(match["number"]) < 0 for match in numbered.values()):
+        return {}  # day -7 may lie before the baseline
+    if len(later) == 1:
+        return times | {later[0]: 0.0}
+    if all(map(_YEAR_LAST.fullmatch, later)) or any(map(_SHORT_DATE.fullmatch, later)):
+        return {}
     if len(numbered) == len(later) and len({(it["before"].strip(), it["after"]) for it in numbered.values()}) == 1:
         return times | {name: float(match["number"]) for name, match in numbered.items()}
     try:
@@ -107,3 +121,14 @@ def _times(names: list[str], order: str | None) -> dict[str, float]:
     except ValueError:
         return {}
     return times | {name: (date - datetime.min).total_seconds() for name, date in dates.items()}
+
+
+def _may_be_negative(name: str) -> bool:
+    """Whether a hyphen before the visit's number can be read both as a minus sign and as punctuation."""
+    match = _NUMBERED.fullmatch(_with_hyphens(name))
+    before = match["before"].strip() if match else ""
+    return before.endswith("-") and not _COUNTER.fullmatch(before)
+
+
+def _with_hyphens(name: str) -> str:
+    return spelling(name).translate(_DASHES)

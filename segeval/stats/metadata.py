@@ -15,8 +15,14 @@ from segeval.sheets import rows_by_line
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _LOOSE_END = re.compile(r"(?<=.)\.0*$")  # as in "north." and "1.0"
-_NO_VALUE = {"", "n/a", "#n/a", "-", "?"}
-_PERHAPS_NO_VALUE = {"na", "nan", "null", "none"}  # ids stay text, but R and pandas write these for a blank
+_BLANKS = {"", "n/a", "#n/a", "<na>", "nan", "nat", "null"}  # what spreadsheets, R and pandas write for no value
+# These too, once punctuation is dropped. A group may be called NA, None or "-", but no subject or visit is.
+_NO_IDENTIFIER = re.compile(
+    r"|na[nt]?|nd|nk|null|nil|none|unk|unknown|missing|blank|empty|undefined|unspecified|tbd|nodata"
+    r"|not(available|applicable|known|recorded|reported|specified|given)|anon|anonymous|anonymi[sz]ed"
+)
+_SPREADSHEET_ERROR = re.compile(r"#(ref!|value!|name\?|num!|div/0!|null!)")
+_ROUNDED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?e\+[0-9]+")
 
 
 class Metadata:
@@ -29,11 +35,13 @@ class Metadata:
         self._rows: dict[int, dict[str, str]] = {}
         if options.metadata is not None:
             self._read(cases, options.case_column, [*filter(None, [options.subject]), *columns])
-        self.subjects = self.identifiers(options.subject) if options.subject else None
+            if not (columns or options.subject):
+                self.notes.append("--metadata changes nothing unless an option such as --subject names a column")
+        self.subjects = self._subjects(options.subject) if options.subject else None
 
     def column(self, name: str) -> dict[str, str]:
         """Each case's cell. North and north may be one value or two, so they are refused."""
-        cells = {case: normalize("NFC", self._rows[line][name]) for case, line in self._lines.items()}
+        cells = {case: "" if _is_blank(cell) else cell for case, cell in self._cells(name).items()}
         first_with: dict[str, str] = {}
         for case, cell in cells.items():
             first = first_with.setdefault(_LOOSE_END.sub("", " ".join(spelling(cell).split())), case)
@@ -45,14 +53,23 @@ class Metadata:
 
     def identifiers(self, name: str) -> dict[str, str]:
         """A column in which blanks would silently join subjects or visits."""
-        cells = self.column(name)
-        blank = [case for case, cell in cells.items() if spelling(cell) in _NO_VALUE]
-        if blank:
+        cells = self._cells(name)
+        if blank := [case for case, cell in cells.items() if _names_nothing(cell)]:
             cause = f"line {self._lines[blank[0]]} has no {name} ({cells[blank[0]]!r}), for case {listing(blank)}"
-            raise UsageError(self.path, cause, f"Give every case its {name}")
-        for word in sorted(cell for cell in set(cells.values()) if spelling(cell) in _PERHAPS_NO_VALUE):
-            self.notes.append(f"{word} is taken as one {name}: {listing((it for it in cells if cells[it] == word), 5)}")
+            remedy = f"Give every case its own {name}. If that text is a real name, add a number to it"
+            raise UsageError(self.path, cause, remedy)
+        return self.column(name)
+
+    def _subjects(self, name: str) -> dict[str, str]:
+        cells = self.identifiers(name)
+        for case, cell in cells.items():
+            if _ROUNDED_NUMBER.fullmatch(spelling(cell)):
+                cause = f"line {self._lines[case]} has the {name} {cell}, a rounded number that may join subjects"
+                raise UsageError(self.path, cause, "Enter the full ids again, in a column that is formatted as text")
         return cells
+
+    def _cells(self, name: str) -> dict[str, str]:
+        return {case: normalize("NFC", self._rows[line][name]) for case, line in self._lines.items()}
 
     def _read(self, cases: Sequence[str], case_column: str, columns: list[str]) -> None:
         template = case_column if _FIELD.search(case_column) else f"{{{case_column}}}"
@@ -86,6 +103,14 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     """Site 2 before site 10."""
     parts = re.split(r"([0-9]+)", spelling(text))
     return [(len(it.lstrip("0")), it.lstrip("0")) if place % 2 else (0, it) for place, it in enumerate(parts)]
+
+
+def _is_blank(cell: str) -> bool:
+    return spelling(cell) in _BLANKS or bool(_SPREADSHEET_ERROR.fullmatch(spelling(cell)))
+
+
+def _names_nothing(cell: str) -> bool:
+    return _is_blank(cell) or bool(_NO_IDENTIFIER.fullmatch(re.sub(r"[\W_]", "", spelling(cell))))
 
 
 def _filled(template: str, row: dict[str, str]) -> str:

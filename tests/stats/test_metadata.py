@@ -11,13 +11,13 @@ from segeval.stats.metadata import Metadata
 from tests.stats.cohorts import rows_by, save_bars
 from tests.support import csv_files, read_csv, run_process
 
-CASES = {"007_1": (4, 4), "007_2": (8, 8), "007_3": (6, 6), "NA_1": (10, 0), "NA_2": (5, 0), "9_1": (0, 0)}
+CASES = {"007_1": (4, 4), "007_2": (8, 8), "007_3": (6, 6), "NB_1": (10, 0), "NB_2": (5, 0), "9_1": (0, 0)}
 SHEET = """id,visit,site,name
 007,1,10,007_1
 007,2,10,007_2
 007,3,10,007_3
-NA,1,02,NA_1
-NA,2,02,NA_2
+NB,1,02,NB_1
+NB,2,02,NB_2
 9,1,,9_1
 other,1,x,other_1
 """
@@ -49,7 +49,6 @@ def test_groups_keep_their_names_as_text_and_lose_no_case(summarize):
 
 def test_subjects_count_once(summarize):
     result = summarize(subject="id")
-    assert "NA is taken as one id: NA_1, NA_2" in result.notes
     rows = rows_by(result.tables["summary"], "metric")
     assert (rows["dice"]["lesioned"], rows["dice"]["lesioned_n"]) == (0.5, 2)
     assert (rows["images"]["lesioned"], rows["subjects"]["lesioned"]) == (5, 2)
@@ -63,7 +62,7 @@ def test_change_between_visits(summarize):
     assert changes == {
         ("007", "2"): [4, 4, 0, 100, 100],
         ("007", "3"): [-2, -2, 0, -25, -25],
-        ("NA", "2"): [-5, 0, 5, -50, None],
+        ("NB", "2"): [-5, 0, 5, -50, None],
     }
     rows = rows_by(tables["cohort"], "statistic")
     assert (rows["change_bias_ml"]["value"], rows["change_same_direction"]["value"]) == (2.5, 0.5)
@@ -79,6 +78,10 @@ def with_visits(first, second, third):
         (("-1", "9.5", "10"), None),
         (("day -7", "day 0", "day 3"), None),
         (("2E+00", "9E+00", "1E+01"), None),
+        (("\u221214", "\u22127", "\u22121"), None),
+        (("ses-1", "ses-2", "ses-10"), None),
+        (("D-14", "D-7", "D-1"), "D-14,D-7,D-1"),
+        (("Day-1", "Day-7", "Day-14"), "Day-1,Day-7,Day-14"),
         (("V2", "V9", "V10"), None),
         (("Baseline", "6 months", "12 months"), None),
         (("2023-12-31", "2024-01-05", "2024-01-05 13:30"), None),
@@ -96,20 +99,43 @@ def test_visits_are_put_in_order_of_time(summarize, visits, order):
         (with_visits("01/02/2024", "02/01/2024", "03/01/2024"), "--visit-order"),
         (with_visits("baseline", "month 6", "year 1"), "--visit-order"),
         (SHEET.replace("007,2", "007,1"), "007_1 and 007_2 are both visit 1"),
-        (SHEET.replace("NA_2", "NA_3"), "no row for 1 case: NA_2"),
+        (SHEET.replace("NB_2", "NB_3"), "no row for 1 case: NB_2"),
         (SHEET.replace(",007_", ",7_"), "dropped the zeros"),
         (SHEET + "8,1,10,007_1\n", "lines 2 and 9 are both case 007_1"),
         (SHEET.replace("9,1", ",1"), "line 7 has no id"),
         (SHEET.replace("9,1", "#N/A,1"), "line 7 has no id"),
-        (SHEET.replace("NA,1", "Na,1"), "both 'Na' .line 5. and 'NA'"),
-        (SHEET.replace("NA,1,02", "NA,1,02."), "both '02.' .line 5. and '02'"),
+        (SHEET.replace("NB,1", "Nb,1"), "both 'Nb' .line 5. and 'NB'"),
+        (SHEET.replace("NB,1,02", "NB,1,02."), "both '02.' .line 5. and '02'"),
         (with_visits("31012024", "01022024", "01012025"), "--visit-order"),
         (with_visits("D-7", "D0", "D3"), "--visit-order"),
+        (with_visits("D-14", "D-7", "D-1"), "minus sign.*--visit-order"),
+        (with_visits("week \u2013 4", "week \u2013 2", "week \u2013 1"), "minus sign.*--visit-order"),
+        (with_visits("14 days before", "7 days before", "1 days before"), "--visit-order"),
+        (with_visits("day -7", "baseline", "day 7"), "--visit-order"),
+        (with_visits("310124", "010224", "010125"), "--visit-order"),
+        (with_visits("baseline", "unknown", "unknown"), "has no visit"),
+        (SHEET.replace("NB,", "1.23457E+11,"), "rounded number"),
     ],
 )
 def test_a_sheet_that_would_need_a_guess_is_refused(summarize, sheet, message):
     with pytest.raises(segeval.UsageError, match=message):
         summarize(sheet, subject="id", visit="visit", group_by="site")
+
+
+@pytest.mark.parametrize("word", ["NA", "n/a", "N.A.", "NaN", "-", "--", ".", "?", "Unknown", "None", "<NA>", "#REF!"])
+def test_a_word_for_no_value_joins_no_subjects(summarize, word):
+    sheet = SHEET.replace("NB,", f"{word},")
+    with pytest.raises(UsageError, match=r"line 5 has no id.*NB_1, NB_2.*its own id"):
+        summarize(sheet, subject="id")
+    mended = sheet.replace(f"\n{word},1", "\np1,1").replace(f"\n{word},2", "\np2,2")
+    dice = rows_by(summarize(mended, subject="id").tables["summary"], "metric")["dice"]
+    assert (dice["lesioned"], dice["lesioned_n"]) == (pytest.approx(1 / 3), 3)
+
+
+@pytest.mark.parametrize(("word", "group"), [("n/a", None), ("NaN", None), ("NA", "NA"), ("-", "-"), ("None", "None")])
+def test_a_group_keeps_a_name_that_may_be_real(summarize, word, group):
+    groups = summarize(SHEET.replace(",02,", f",{word},"), group_by="site").tables["groups"]
+    assert set(groups["group"]) == {"10", None, group}
 
 
 def test_file_names_serve_as_case_names(summarize):
