@@ -57,8 +57,10 @@ class Alignment:
 
     def nearest_field(self, field: Field) -> Field:
         """A resampled field with no value that the source lacks."""
-        runs = self.runs(Runs.from_array(field.values, field.low))
-        return Field(runs.to_array(runs.box.grown(1)), runs.box.grown(1).low)
+        background = field.values.dtype.type(field.background)  # runs leave out zeros
+        runs = self.runs(Runs.from_array(field.values - background if background else field.values, field.low))
+        values = runs.to_array(runs.box.grown(1))
+        return Field(values + background if background else values, runs.box.grown(1).low, field.background)
 
 
 def align(

@@ -36,6 +36,7 @@ class Grid:
     slice_axis: int = 0  # the axis across the acquired slices
     frame_of_reference: str | None = None  # DICOM's UID
     patient_id: str | None = field(default=None, repr=False)  # DICOM's; only ever compared, never shown or stored
+    series_uid: str | None = None  # the DICOM series whose slices these are
     qform: Floats | None = None  # a NIfTI header's second affine, if it puts the same voxels in another place
 
     def __post_init__(self) -> None:

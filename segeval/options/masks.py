@@ -30,6 +30,7 @@ class LabelOptions(Options):
     threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
     ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
     interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips.")
+    keep_contour_gaps: bool = option(False, "Leave the slices that an RTSTRUCT structure skips empty.")
     # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
     defined_labels: str = field(default="", repr=False)
 
@@ -37,6 +38,8 @@ class LabelOptions(Options):
         super().__post_init__()
         if self.ignore_label and self.ref_threshold is not None:
             raise UsageError("--ignore-label", "a thresholded reference has no labels to ignore", "Use --roi")
+        if self.interpolate_contours and self.keep_contour_gaps:
+            raise UsageError("--keep-contour-gaps", "it cannot be combined with --interpolate-contours", "Drop one")
 
 
 @dataclass(frozen=True, kw_only=True)
