@@ -16,7 +16,7 @@ from segeval.options.statistics import StatisticsOptions
 from segeval.output import console
 from segeval.pairing.case import Case
 from segeval.pairing.label_files import with_label_file
-from segeval.pairing.pairs import pair_cases, refuse_missing
+from segeval.pairing.pairs import pair_cases
 from segeval.run.cohort import outdated, report_problems, reusable, score_cases
 from segeval.run.executor import Executor
 from segeval.run.folder import ResultFolder, refuse_dropping_cases, refuse_input_folder, refuse_other_command
@@ -38,13 +38,8 @@ def run_evaluate(options: EvaluateOptions) -> Result:
         raise UsageError("--shard", "it needs a result folder", "Give one with -o")
     options.refuse_report_without(options.out)
     pairing = pair_cases(options)
-    if settings.missing == "refuse":
-        refuse_missing(pairing, options.pred or options.pairs)
     names = [case.name for case in pairing.cases]
     publisher = Publisher("evaluate", names, settings, options)
-    if pairing.unpaired:
-        unpaired = f"{counted(len(pairing.unpaired), 'prediction')} without a reference"
-        console.note(f"{unpaired}, not scored: {listing(pairing.unpaired, 50)}", quiet=options.quiet)
     facts: dict[str, Any] = {"unpaired_predictions": pairing.unpaired}
     facts["images"] = options.images and Path(options.images).absolute()
     cases = pairing.cases

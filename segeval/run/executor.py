@@ -36,8 +36,7 @@ class Executor:
         if self._options.scheduler is not None:
             from segeval.run.cluster import connect
 
-            self._client = connect(self._options.scheduler)
-            self._stack.callback(self._client.close)
+            self._client = self._stack.enter_context(connect(self._options.scheduler))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,12 +1,14 @@
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from distributed import LocalCluster
 
 from segeval.run import store
-from tests.support import csv_files
+from tests.support import SEGEVAL, csv_files
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
 
@@ -45,3 +47,35 @@ def test_dask_leaves_the_workers_folder_alone_and_words_errors_as_a_local_run(co
             assert list(client.run(os.getcwd).values()) == [began]
     cli("evaluate", "-r", "ref", "-p", "pred", "-o", "local")
     assert csv_files(tmp_path / "dask") == csv_files(tmp_path / "local")
+
+
+SCHEDULER = f"""
+import sys
+from distributed import LocalCluster
+cluster = LocalCluster(n_workers=0, threads_per_worker=1, processes=False, protocol="tcp", **{LOOPBACK})
+print(cluster.scheduler_address, flush=True)
+for line in sys.stdin:
+    cluster.scale(1) if line == "work\\n" else cluster.close()
+"""
+
+
+@pytest.mark.parametrize("then", ["work", "close", "kill"])
+def test_a_cluster_without_workers_or_a_lost_one_is_named(cohort, tmp_path, expected_csvs, then):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", SCHEDULER], cwd=tmp_path, **pipes) as scheduler:
+        command = [*SEGEVAL, *cohort, "--quiet", "--scheduler", scheduler.stdout.readline().strip()]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+            try:
+                assert "has no workers" in run.stderr.readline()
+                if then == "kill":
+                    scheduler.kill()
+                else:
+                    print(then, file=scheduler.stdin, flush=True)
+                errors = run.communicate(timeout=90)[1].splitlines()
+            finally:
+                run.kill()
+                scheduler.kill()
+    if then == "work":
+        assert (run.returncode, csv_files(tmp_path / "out")) == (0, expected_csvs)
+    else:
+        assert (run.returncode, len(errors), "was lost" in errors[-1]) == (1, 1, True), "\n".join(errors)
