@@ -16,7 +16,7 @@ MANY_VALUES = 32
 SAMPLED_RUNS = 2**19
 SUM_TOLERANCE = 0.02  # of a softmax that was saved at a low precision
 _BYTE_VALUES = 256
-_LOWEST_FULL_VALUE = 16  # of a graded scale; a few small numbers are labels
+LOWEST_FULL_VALUE = 16  # of a graded scale; a few small numbers are labels
 _LOWEST_NOISY_VALUE = 100  # below this, a step of 1 is no small ripple
 _SMALLEST_IMAGE_SIDE = 8
 _FOR_BYTES = "127 for values from 0 to 255 (on another scale, half of its full value)"
@@ -80,7 +80,7 @@ def _is_graded(positions: Keys, values: Array) -> bool:
     Labels fill areas, and meet in any order. So few of their runs are either.
     """
     full = int(values.max())
-    if full < _LOWEST_FULL_VALUE or len(values) < 3:
+    if full < LOWEST_FULL_VALUE or len(values) < 3:
         return False
     positions, values = positions[:SAMPLED_RUNS], values[:SAMPLED_RUNS]
     inner = values[1:-1]
@@ -99,7 +99,7 @@ def _is_graded(positions: Keys, values: Array) -> bool:
     # A wide slope goes both up and down, unlike objects that are numbered from left to right.
     if np.count_nonzero(is_slope) > 0.7 * count:
         upward = np.count_nonzero(is_slope & rises[1:]) / np.count_nonzero(is_slope)
-        if 0.25 < upward < 0.75 and shades(is_slope, 0, 1) > _LOWEST_FULL_VALUE:
+        if 0.25 < upward < 0.75 and shades(is_slope, 0, 1) > LOWEST_FULL_VALUE:
             return True
     if np.count_nonzero(is_single) <= 0.4 * count:
         return False
@@ -130,7 +130,7 @@ def check_threshold(fields: Collection[Field], grid: Grid, threshold: float, ori
         cause = f"its values range from 0 to 255, so none can be above the threshold of {threshold:g}"
     elif threshold < 0 <= lowest or (threshold == 0 < lowest < highest and is_unit_scale):
         cause = f"its values are not logits, and their whole range is above the threshold of {threshold:g}"
-    elif 0 < threshold < 1 and lowest >= 0 and highest >= _LOWEST_FULL_VALUE and any(map(_has_shades, fields)):
+    elif 0 < threshold < 1 and lowest >= 0 and highest >= LOWEST_FULL_VALUE and any(map(_has_shades, fields)):
         cause = f"the threshold of {threshold:g} is for values from 0 to 1, but its shades have a wider range"
         remedy += f", or {option} 0 for all that is not 0"
     elif threshold < 1 <= lowest < highest and all(field.holds_labels for field in fields):

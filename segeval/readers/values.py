@@ -17,6 +17,7 @@ from segeval.masks.runs import Array, Runs, changes
 from segeval.readers.damage import DamagedFile
 from segeval.readers.source import ReadRequest
 from segeval.readers.value_checks import (
+    LOWEST_FULL_VALUE,
     MANY_VALUES,
     MAX_LABELS,
     SAMPLED_RUNS,
@@ -116,6 +117,9 @@ def _decode_map(volume: Volume, threshold: float, request: ReadRequest) -> Mask:
     mask = thresholded(volume.origin, volume.grid, {"1": field}, threshold, volume.notes, request.threshold_flag)
     if not request.is_scan:
         check_not_2d_channels(mask.structures["1"], field, volume.grid, volume.origin)
+    if 0 < threshold < 1 and field.lowest >= 0 and field.highest > LOWEST_FULL_VALUE and not field.holds_labels:
+        # Shades were refused, so these are many labels. Interpolating between them would swell the mask.
+        return replace(mask, fields={"1": Field((field.values > 0).view(np.uint8), field.low)})
     return mask
 
 
@@ -278,6 +282,9 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
     elif covered and not channels[0]:
         cause = "its first channel is empty, so it may stand for the background or for label 1"
         raise InputError(volume.origin, cause, remedy)
+    elif channels[0].box.holds(volume.grid.box) and channels[0].voxels > volume.grid.box.size - covered:
+        cause = "its first channel looks like the background, but some voxels are in no channel, so it may be label 1"
+        raise InputError(volume.origin, cause, remedy)
     else:
         notes += ("one-hot without a background channel: the first channel is label 1",)
     structures = {str(label): region for label, region in enumerate(channels, 1) if region}
@@ -285,7 +292,7 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
 
 
 def _binary_channels(volume: Volume) -> list[Region]:
-    """None at all if a value is neither 0 nor 1."""
+    """An empty list if a value is neither 0 nor 1."""
     grid = volume.grid
     runs = _label_runs(volume, Box.of_shape((grid.shape[0] * volume.channels, *grid.shape[1:])), None)
     if (runs.values != 1).any():
