@@ -75,7 +75,7 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
             pass
         raise
     if len(regions) == 1:
-        check_not_2d_channels(*regions.values(), None, volume.grid, volume.origin)
+        check_not_2d_channels(next(iter(regions.values())), None, volume.grid, volume.origin)
     structures = {str(value): region for value, region in regions.items()}
     return Mask(volume.origin, volume.grid, structures, notes=volume.notes)
 
