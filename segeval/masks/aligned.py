@@ -1,5 +1,6 @@
 """Two masks of one case on the reference's lattice, a label at a time."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from segeval.errors import InputError
 from segeval.masks import keys
-from segeval.masks.alignment import Alignment, align
+from segeval.masks.alignment import Alignment, align, check_not_resized
 from segeval.masks.components import components
 from segeval.masks.grid import Grid, GridError, transform
 from segeval.masks.labels import Label, LabelPlan
@@ -60,7 +61,7 @@ class AlignedLabel:
     ref_field: Field | None = None
     pred_field: Field | None = None
     lost_places: Region = EMPTY  # the voxels in which the lost lesions lay
-    pred_peak: float = 0.0  # a resampled map's own highest value that counts, which interpolation may lower
+    pred_peak: float = -np.inf  # a resampled map's own highest value that counts, which interpolation may lower
 
     @property
     def has_prediction(self) -> bool:
@@ -75,7 +76,11 @@ class AlignedLabel:
 
 def label_plan(options: LabelOptions) -> LabelPlan:
     binary = options.binary or (options.instances and not options.label)
-    return LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
+    plan = LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
+    if not options.defined_labels or options.instances:
+        return plan
+    defined = json.loads(options.defined_labels).values()
+    return replace(plan, defined_values=frozenset(str(value) for values in defined for value in np.ravel(values)))
 
 
 def with_value_zero(mask: Mask, options: LabelOptions) -> Mask:
@@ -93,6 +98,14 @@ class AlignedCase:
         self.alignment = self._align(pred)
         self.ignored = ignored = self.plan.ignored_structures(ref.structures)
         self.ref_names = [name for name in ref.structures if name not in ignored]
+        for mask, names in ((ref, self.ref_names), (pred, pred.structures)):
+            if twins := self.plan.namesakes([name for name in names if mask.structures[name]]):
+                raise InputError(
+                    mask.origin,
+                    f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
+                    "To score one of them, delete or rename the other, or drop the --alias and pass "
+                    f"--label NAME=REF_NAME:PRED_NAME. To score their union, pass --label 'NAME={','.join(twins)}'",
+                )
         inside = None
         if roi is not None:
             with _naming(roi):
@@ -108,8 +121,6 @@ class AlignedCase:
     @property
     def notes(self) -> list[str]:
         notes = [f"reference: {note}" for note in self.ref.notes] + [f"prediction: {note}" for note in self.pred.notes]
-        if self.options.spacing is not None and self.ref.grid.positioned:
-            notes.append("--spacing was not used: the reference has a spacing of its own")
         return [*notes, self.alignment.note] if self.alignment.note else notes
 
     def select(self, label: Label) -> AlignedLabel:
@@ -141,13 +152,15 @@ class AlignedCase:
             ref_field=_strongest(self.ref, label.ref),
             pred_field=pred_field,
             lost_places=lost_places,
-            pred_peak=self._peak(native_field) if native_field and self.alignment.kind == "resampled" else 0.0,
+            pred_peak=self._peak(native_field) if native_field and self.alignment.kind == "resampled" else -np.inf,
         )
 
     def _align(self, mask: Mask) -> Alignment:
         grid = replace(mask.grid, frame_of_reference=None) if self.options.ignore_frame_of_reference else mask.grid
         # A region of interest on a grid of its own can only be placed by position.
         by_index = self.options.ignore_geometry and (mask is self.pred or grid.shape == self.ref.grid.shape)
+        if mask is self.pred and not by_index:
+            check_not_resized(mask, self.ref)
         return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=by_index)
 
     def _carry(self, native: Region, objects: Runs | None, aligned_field: Field | None) -> tuple[Region, int, Region]:
@@ -172,18 +185,20 @@ class AlignedCase:
         return counted, np.isin(places, counted.voxel_keys())
 
     def _peak(self, native: Field) -> float:
-        values = native.values
         if self.area.roi is None and not self.area.ignored and not self.area.image_only:
-            return float(values.max(initial=0))
-        below = np.inf
-        # Downward in halves, since the few highest voxels usually settle it.
-        while (highest := values.max(where=values < below, initial=0)) > 0:
-            band = ((values < below) & (values >= highest / 2)).nonzero()
+            return native.highest
+        values = native.values
+        left, band_size = values[values > native.background], 64
+        # Downward in growing bands, since the few highest voxels usually settle it.
+        while len(left):
+            rank = max(len(left) - band_size, 0)
+            least = np.partition(left, rank)[rank]
+            band = ((values >= least) & (values <= left.max())).nonzero()
             counts = self._places(np.array(band) + np.array(native.low)[:, None])[1]
             if counts.any():
                 return float(values[band][counts].max())
-            below = highest / 2
-        return 0.0
+            left, band_size = left[left < least], band_size * 16
+        return native.background
 
     def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
         if not self.options.instances or not names or mask.fields:

@@ -15,6 +15,7 @@ class Label:
     name: str
     ref: tuple[str, ...]
     pred: tuple[str, ...]
+    has_sides: bool = False  # written as REF_VALUES:PRED_VALUES, so the user has thought about each side's values
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class LabelPlan:
     binary: bool = False
     ignored: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()  # (another name's key, the name that it stands for)
+    defined_values: frozenset[str] = frozenset()  # with --labels, all that a mask may hold
 
     @classmethod
     def parse(
@@ -43,6 +45,8 @@ class LabelPlan:
                 if others.setdefault(name_key(other), name) != name or not name:
                     raise UsageError(f"--alias {text}", f"{other!r} has no name or two", "Give it one name")
         left_out = tuple(value for text in ignored for value in _parse_values(text, "--ignore-label", text))
+        if "0" in left_out:
+            raise UsageError("--ignore-label", "0 cannot be ignored", "Pass --roi to score only a part of the image")
         return cls(named, binary, left_out, tuple(others.items()))
 
     @property
@@ -50,8 +54,29 @@ class LabelPlan:
         return self.binary or bool(self.named)
 
     @property
+    def values(self) -> set[str]:
+        """The values and names that the named labels take, on either side."""
+        return {value for label in self.named for value in (*label.ref, *label.pred)}
+
+    @property
     def names_zero(self) -> bool:
-        return any(name_key(value) == "0" for label in self.named for value in (*label.ref, *label.pred))
+        return "0" in self.values
+
+    def namesakes(self, structures: Collection[str]) -> tuple[str, ...]:
+        """Structures of one mask that a label would join, though the user did not ask for their union."""
+        names = [name for name in structures if not is_number(name)]
+        if self.binary or len(names) < 2:
+            return ()
+        shown = {name: self._alias(name) for name in names}
+        key_of = name_keys([shown.values()])
+        groups: dict[str, list[str]] = {}
+        for name in names:
+            groups.setdefault(key_of[shown[name]], []).append(name)
+        for group in (group for group in groups.values() if len(group) > 1):
+            sides = [side for label in self.named for side in (label.ref, label.pred) if self._find(side, group)]
+            if not self.named or any(not set(group) <= set(side) for side in sides):
+                return tuple(group)
+        return ()
 
     def ignored_structures(self, ref: Collection[str]) -> tuple[str, ...]:
         return self._find(self.ignored, ref)
@@ -91,13 +116,15 @@ def _parse_label(text: str) -> Label:
     sides = (values if equals else name).split(":")
     if not name or len(sides) > 2:
         raise UsageError(f"--label {text}", "this is not a label", "Write NAME=1,3 or NAME=REF_VALUES:PRED_VALUES")
-    return Label(name, _parse_values(sides[0], "--label", text), _parse_values(sides[-1], "--label", text))
+    ref, pred = (_parse_values(side, "--label", text) for side in (sides[0], sides[-1]))
+    if name_key(name) == "0" or (name_key(name) == "background" and "0" in ref):
+        remedy = "Leave it out. If 0 is a structure, give it that structure's name, as in --label cup=0"
+        raise UsageError(f"--label {text}", "the background is not scored", remedy)
+    return Label(name, ref, pred, has_sides=len(sides) == 2)
 
 
 def _parse_values(values: str, flag: str, text: str) -> tuple[str, ...]:
     parsed = tuple(re.sub(r"^(-?[0-9]+)\.0*$", r"\1", value.strip()) for value in values.split(","))
     if not all(parsed):
         raise UsageError(f"{flag} {text}", "a value is missing", "List values or segment names between commas")
-    if any(is_number(value) and int(value) == 0 for value in parsed):
-        raise UsageError(f"{flag} {text}", "0 is the background", "Name non-zero values only")
-    return parsed
+    return tuple(str(int(value)) if is_number(value) else value for value in parsed)

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-_FULL_SCALE_VALUES = {"1", "255", "65535"}
+FULL_SCALE_VALUES = {"1", "255", "65535"}
 _NUMBER = re.compile(r"-?[0-9]{1,19}")
+_SIGNS = "+<>"  # "PTV+5" is not "PTV-5"
 
 
 def is_number(name: str) -> bool:
@@ -21,18 +23,23 @@ def spelling(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
-    """The name without regard to spaces and punctuation either."""
+    """The name without regard to the spaces and punctuation that only separate words."""
     text = spelling(name)
     if is_number(text):
         return str(int(text))
-    letters = "".join(letter for letter in text if unicodedata.category(letter)[0] in "LMN")
-    return letters if letters and not is_number(letters) else text  # "1.5" is not the value 15
+    kept = "".join(
+        letter if unicodedata.category(letter)[0] in "LMN" or letter in _SIGNS else " " for letter in text
+    ).strip()
+    key = re.sub(r"(?<=[0-9]) +(?=[0-9])", ".", kept).replace(" ", "")  # "PTV 1.5" is not "PTV 15"
+    if text.endswith(("-", "\N{MINUS SIGN}")):  # "ER-" is not "ER"
+        key += "-"
+    return key if key and not is_number(key) else text  # "#15" is not the value 15
 
 
 def name_keys(masks: Iterable[Iterable[str]]) -> dict[str, str]:
     """A key for each name in some masks; equal keys are one structure.
 
-    Where one mask tells two structures apart by punctuation alone ("PTV+5" and "PTV-5"), it counts.
+    Where one mask tells two structures apart by punctuation alone ("PTV5" and "PTV-5"), it counts.
     """
     names: dict[str, None] = {}
     contested = set()
@@ -47,11 +54,20 @@ def name_keys(masks: Iterable[Iterable[str]]) -> dict[str, str]:
 
 def shared_name(ref_name: str, pred_name: str) -> str | None:
     """The label for two sides' only structures, if they are the same one under different names."""
-    if ref_name != pred_name and {ref_name, pred_name} <= _FULL_SCALE_VALUES:
+    if ref_name != pred_name and {ref_name, pred_name} <= FULL_SCALE_VALUES:
         return "1"
     if is_number(ref_name) != is_number(pred_name):
         return pred_name if is_number(ref_name) else ref_name
     return None
+
+
+def is_typo(name: str, known: str) -> bool:
+    """Whether letters were swapped, or one was added or dropped. "Parotid_L" and "Parotid_R" are two structures."""
+    one, other = Counter(name_key(name)), Counter(name_key(known))
+    changed = list(((one - other) + (other - one)).elements())
+    digits = [re.findall(r"[0-9]+", text) for text in (name, known)]
+    is_suffix = name_key(name)[:-1] == name_key(known) or name_key(known)[:-1] == name_key(name)  # "GTVn", "Lung_L"
+    return len(changed) <= 1 and min(one.total(), other.total()) >= 4 and digits[0] == digits[1] and not is_suffix
 
 
 def label_order(name: str) -> tuple[bool, int, str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from segeval.errors import UsageError, suggestion
 from segeval.options.declare import Declaration, Options, declarations
-from segeval.options.label_tables import LabelTable, keyed, label_tables, named_entries, with_label_tables
+from segeval.options.label_tables import LabelTable, keyed, label_tables, with_label_tables
 from segeval.sheets import read_toml
 
 # An option that is given directly sets aside those of the file that it cannot be combined with.
@@ -84,7 +84,7 @@ def _section(
             tables += label_tables(value, path)
         elif key in own and key != "config":
             try:
-                values[key] = _value(own[key], named_entries(value) if key in _BY_NAME else value, path)
+                values[key] = _value(own[key], value, path)
             except UsageError as error:
                 if not (shared and _is_for_evaluate(own[key], value, path)):
                     raise UsageError(f"{place}, {key}", error.cause, error.remedy) from None
@@ -98,7 +98,7 @@ def _section(
 
 
 def _value(declared: Declaration, value: Any, path: Path) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and declared.name not in _BY_NAME:
         raise UsageError(declared.flag, "it is a table", f"Write {declared.name} = VALUE")
     if declared.kind is float and any("," in str(item) for item in (value if isinstance(value, list) else [value])):
         remedy = "Write decimals with a point, and several numbers as [1, 5]"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
@@ -10,6 +10,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from segeval.errors import UsageError, listing, suggestion
+from segeval.options.label_tables import named_entries
 
 FilePath = str | os.PathLike[str]
 REQUIRED: Any = MISSING
@@ -72,6 +73,10 @@ class Declaration(NamedTuple):
         """The value in its one stored form. Lists become tuples, and a single value counts as a list."""
         if value is None and self.default is None:
             return None
+        if isinstance(value, Mapping):
+            if "=" not in (self.about.metavar or ""):
+                raise UsageError(self.flag, "it takes no mapping", f"Give {_EXPECTED[self.kind]}")
+            value = named_entries(value, self.flag)
         if not self.is_list:
             return self._checked_item(value)
         items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)

@@ -1,8 +1,10 @@
 """A config file's table for each label, written out as the options that it stands for."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +36,11 @@ def keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
     return spelled
 
 
-def named_entries(stored: Any) -> Any:
-    """A table as NAME=VALUES entries. Anything else stays as it is."""
-    if not isinstance(stored, dict):
-        return stored
-    return [f"{name}={_joined(value, name)}" for name, value in stored.items()]
+def named_entries(stored: Mapping[Any, Any], flag: str) -> list[str]:
+    """A mapping as NAME=VALUES entries."""
+    if any("=" in str(name) for name in stored):
+        raise UsageError(flag, "a name cannot hold an equals sign", "Rename it")
+    return [f"{name}={_joined(value, f'{flag} {name}')}" for name, value in stored.items()]
 
 
 def label_tables(stored: dict[str, Any], path: Path) -> list[LabelTable]:
@@ -99,8 +101,8 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
 
 def _joined(stored: Any, place: str) -> str:
     """Values or names between commas. A single text is taken as the command line would take it."""
-    items = stored if isinstance(stored, list) else [stored]
-    if not items or not all(type(item) in (int, float, str) and str(item).strip() for item in items):
+    items = list(stored) if isinstance(stored, Iterable) and not isinstance(stored, str | Mapping) else [stored]
+    if not items or not all(isinstance(it, str | Real) and type(it) is not bool and str(it).strip() for it in items):
         raise UsageError(place, f"{stored!r} is not valid", 'Give numbers or names, such as [1, 3] or ["GTV"]')
     if isinstance(stored, str):
         return stored

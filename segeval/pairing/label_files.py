@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from segeval.errors import UsageError
-from segeval.masks.names import is_number, name_key
+from segeval.masks.names import is_number, name_key, name_keys
 from segeval.options.label_tables import plain
 from segeval.options.masks import LabelOptions
 from segeval.sheets import read_text
@@ -23,18 +23,22 @@ def with_label_file(options: AnyLabelOptions) -> AnyLabelOptions:
     """
     if options.labels is None:
         return options
-    defined = _with_segment_names(_read_labels(Path(options.labels)))
-    by_key = {name_key(name): values for name, values in defined.items() if not is_number(name)}
+    stored = _read_labels(Path(options.labels))
+    defined = _with_segment_names({name: it if isinstance(it, list) else [it] for name, it in stored.items()})
+
+    def values_of(word: str) -> str:
+        key_of = name_keys([defined, [word]])
+        return next((defined[it] for it in defined if key_of[it] == key_of[word] and not is_number(it)), word)
 
     def with_values(text: str) -> str:
-        return re.sub(r"[^,:]+", lambda name: by_key.get(name_key(name[0]), name[0]), text)
+        return re.sub(r"[^,:]+", lambda word: values_of(word[0]), text)
 
     labels = [f"{name}={values}" for name, values in defined.items() if name_key(name) != "ignore"]
     if options.label or options.binary or options.instances:
         chosen = (text.partition("=") for text in options.label)
         labels = [f"{name}={with_values(values if equals else name)}" for name, equals, values in chosen]
-    ignored = [*map(with_values, options.ignore_label), *([by_key["ignore"]] if "ignore" in by_key else [])]
-    return replace(options, label=labels, ignore_label=tuple(dict.fromkeys(ignored)))
+    ignored = [*map(with_values, options.ignore_label), *(defined[it] for it in defined if name_key(it) == "ignore")]
+    return replace(options, label=labels, ignore_label=tuple(dict.fromkeys(ignored)), defined_labels=json.dumps(stored))
 
 
 def _with_segment_names(labels: dict[str, list[int]]) -> dict[str, str]:
@@ -46,13 +50,13 @@ def _with_segment_names(labels: dict[str, list[int]]) -> dict[str, str]:
     }
 
 
-def _read_labels(path: Path) -> dict[str, list[int]]:
+def _read_labels(path: Path) -> dict[str, int | list[int]]:
     """Each label or region with its values, in the file's order, and without the background."""
     entries = _entries(path)
     is_reversed = all(is_number(key) and isinstance(value, str) for key, value in entries)
     if is_reversed and not all(is_number(value.strip()) for _, value in entries):
         entries = [(name.strip(), value) for value, name in entries]  # nnU-Net v1 maps values to names
-    labels: dict[str, list[int]] = {}
+    labels: dict[str, int | list[int]] = {}
     for name, stored in entries:
         values = [_whole_number(value) for value in (stored if type(stored) is list else [stored])]
         if not name or not values or None in values:
@@ -60,11 +64,13 @@ def _read_labels(path: Path) -> dict[str, list[int]]:
         if values == [0]:
             continue
         if 0 in values or name_key(name) == "background":
-            raise UsageError(path, f"the label {name!r} is {stored!r}, but 0, alone, is the background", _AS_NNUNET)
+            remedy = "If the masks have another background, name each structure with --label NAME=VALUES instead"
+            raise UsageError(path, f"the label {name!r} is {stored!r}, but 0, alone, is the background", remedy)
         if "=" in name or name in labels:
             fault = "is named twice" if name in labels else "holds an equals sign"
             raise UsageError(path, f"the label {name!r} {fault}", "Rename it")
-        labels[name] = [value for value in values if value is not None]
+        numbers = [value for value in values if value is not None]
+        labels[name] = numbers if type(stored) is list else numbers[0]
     if all(name_key(name) == "ignore" for name in labels):
         raise UsageError(path, "it defines no label to score", _AS_NNUNET)
     return labels

@@ -1,14 +1,15 @@
-"""What challenge protocols and the confusion table need of a whole case."""
+"""What the label checks, challenge protocols and the confusion table need of a whole case."""
 
 from typing import Any
 
 from segeval.masks.aligned import AlignedCase
+from segeval.masks.backdrop import case_backdrops
 from segeval.metrics.confusion import case_confusion
 from segeval.options.scoring import Settings
 
 
 def case_details(case: AlignedCase, settings: Settings) -> dict[str, Any]:
-    details: dict[str, Any] = {}
+    details: dict[str, Any] = {"backdrops": case_backdrops(case)}
     if settings.protocol is not None:
         details["protocol"] = _protocol_scores(case, settings.protocol)
     if settings.confusion:

@@ -33,7 +33,8 @@ def challenge_tables(cohort: Cohort) -> dict[str, Table]:
 
 def _confusion(records: list[CaseRecord], cohort: Cohort) -> Table:
     """A row for each two labels that share voxels anywhere in the cohort."""
-    details = [record.details["confusion"] for record in records]
+    # A structure that was not annotated would count as background.
+    details = [record.details["confusion"] for record in records if not cohort.is_left_out(record.case)]
     key_of = {BACKGROUND: BACKGROUND} | cohort.key_of
     names = [BACKGROUND, *cohort.labels]
     place = {key_of[name]: number for number, name in enumerate(names)}

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from segeval.errors import CohortError, listing, nearest_spelling, suggestion
 from segeval.masks.labels import LabelPlan
-from segeval.masks.names import label_order, name_key, name_keys, shared_name
+from segeval.masks.names import FULL_SCALE_VALUES, is_number, is_typo, label_order, name_key, name_keys, shared_name
 from segeval.run.record import CaseRecord, LabelScores
-
-_CASES_TO_TRUST_A_LONE_LABEL = 5
+from segeval.stats.label_checks import CASES_TO_TRUST_AN_ABSENCE, check_backgrounds, check_values
 
 
 @dataclass
@@ -18,6 +17,7 @@ class CohortLabels:
     joined: str | None = None  # the label that both sides' only structures make up
     notes: list[str] = field(default_factory=list)
     failure: CohortError | None = None
+    is_checked: bool = False  # whether any structure's values were checked; see cohort_labels
 
     def scores(self, record: CaseRecord) -> list[LabelScores | None]:
         """A case's scores for each label."""
@@ -43,7 +43,31 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequ
     found = {name for record in records for name in record.details.get("ignored", ())}
     if unused := [it for it in plan.ignored if not replace(plan, ignored=(it,)).ignored_structures(found)]:
         labels.notes.append(f"--ignore-label: no reference has {listing(unused)}, so nothing was left out for it")
+    # A record without "backdrops" failed, or is from an older result folder, which must still open.
+    if checked := [record for record in records if record.status == "ok" and "backdrops" in record.details]:
+        in_refs = [[it for it in _with_voxels(record.ref_structures) if it not in ref_only] for record in checked]
+        in_preds = [_with_voxels(record.pred_structures) for record in checked]
+        backdrops = {record.case: record.details["backdrops"] for record in checked}
+        labels.is_checked = any(in_refs) or any(in_preds)
+        labels.failure = check_backgrounds(plan, backdrops, in_refs, in_preds) or labels.failure
+        if labels.joined is None:
+            labels.failure = labels.failure or check_values(plan, in_refs, in_preds)
+        labels.failure = labels.failure or _check_ignored(plan, unused, in_refs, in_preds)
     return labels
+
+
+def _check_ignored(
+    plan: LabelPlan, unused: Sequence[str], refs: list[list[str]], preds: list[list[str]]
+) -> CohortError | None:
+    """A value that no reference has is a slip if they hold another that looks like the one that was meant."""
+    ref_only = {name for mask in refs for name in mask}.difference(*preds, plan.values, plan.defined_values)
+    for name in (name for name in unused if name not in plan.defined_values):
+        for other in sorted(ref_only, key=label_order):
+            is_likely = len(refs) >= CASES_TO_TRUST_AN_ABSENCE or other in FULL_SCALE_VALUES - {"1"}
+            if is_likely if is_number(name) and is_number(other) else is_typo(name, other):
+                cause = f"no reference has {name}, but they hold {other}, which no prediction has"
+                return CohortError("--ignore-label", cause, "Correct or remove it")
+    return None
 
 
 def _found_labels(
@@ -72,17 +96,24 @@ def _found_labels(
     key_of.setdefault("1", "1")
     counts = sorted((len(set(in_ref).difference(ref_only)), len(in_pred)))
     disjoint = counts[0] > 0 and not set(in_ref) & set(in_pred)
-    if disjoint or (counts[0] == 1 < counts[1] and scored >= _CASES_TO_TRUST_A_LONE_LABEL):
-        labels.failure = CohortError(
-            "labels",
-            f"the references hold {listing(in_ref, 30)}, but the predictions hold {listing(in_pred, 30)}",
-            "Pass --binary to join all values, or --label NAME=REF_VALUES:PRED_VALUES to say which belong together",
-        )
+    if disjoint or (counts[0] == 1 < counts[1] and scored >= CASES_TO_TRUST_AN_ABSENCE):
+        cause = f"the references hold {listing(in_ref, 30)}, but the predictions hold {listing(in_pred, 30)}"
+        labels.failure = CohortError("labels", cause, mismatch_remedy(in_ref, in_pred))
         return labels
     for side, own, other in (("references", in_ref, in_pred), ("predictions", in_pred, in_ref)):
         if alone := sorted(set(own) - set(other), key=label_order):
             labels.notes.append(f"labels found only in the {side}: {listing(alone, 30)}")
     return labels
+
+
+def mismatch_remedy(one: Collection[str], other: Collection[str]) -> str:
+    """For two sides whose labels do not fit. --binary is right only if one side holds a single value."""
+    if not any(map(is_number, (*one, *other))):
+        return "If two names mean the same structure, pass --alias NAME=OTHER_NAME. If not, give masks that share one"
+    by_side = "--label NAME=REF_VALUES:PRED_VALUES to say which values belong together"
+    if any(len(side) == 1 and all(map(is_number, side)) for side in (one, other)):
+        return f"If the single value stands for all structures, pass --binary. If not, pass {by_side}"
+    return f"Pass {by_side}"
 
 
 def check_tolerances(labels: CohortLabels, tolerances_mm: Collection[str], plan: LabelPlan, cases: int) -> None:
@@ -91,7 +122,10 @@ def check_tolerances(labels: CohortLabels, tolerances_mm: Collection[str], plan:
     without = [known[key] for key in known if key not in given]
     for name in (given[key] for key in given if key not in known):
         cause = f"there is no label {name}{suggestion(name, without)}"
-        if plan.is_explicit or (cases >= _CASES_TO_TRUST_A_LONE_LABEL and nearest_spelling(name, without)):
+        is_near = cases >= CASES_TO_TRUST_AN_ABSENCE and nearest_spelling(name, without)
+        is_slip = any(is_typo(name, other) for other in without)
+        has_no_names = without and not is_number(name) and all(map(is_number, labels.names))
+        if plan.is_explicit or is_near or (labels.is_checked and (is_slip or has_no_names)):
             labels.failure = labels.failure or CohortError("--label-tolerance", cause, "Correct or remove it")
         else:
             labels.notes.append(f"--label-tolerance: {cause}")

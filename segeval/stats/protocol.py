@@ -1,5 +1,6 @@
 """A protocol's values for a cohort, and its own aggregate."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -39,9 +40,22 @@ def protocol_scores(records: list[CaseRecord], cohort: Cohort) -> Scores:
         labels = dict(record.details["protocol"]["labels"])
         if record.status == "missing" and cohort.settings.missing == "worst":
             for label in record.details["protocol"]["lesion_free"]:
-                labels[label] = dict.fromkeys(_numbers(labels[label])) | dict(PROTOCOLS[name].worst)
+                labels[label] = _as_worst(labels[label], name)
         scores[record.case] = labels
-    return _on_cohort_labels(scores, cohort) if any(ABSENT in labels for labels in scores.values()) else scores
+    if any(ABSENT in labels for labels in scores.values()):
+        scores = _on_cohort_labels(scores, cohort)
+    return {
+        case: {
+            label: _as_worst(values, name) if cohort.is_worst(case, label) else values
+            for label, values in labels.items()
+            if not cohort.is_left_out(case, label)
+        }
+        for case, labels in scores.items()
+    }
+
+
+def _as_worst(values: Values, protocol: str) -> Values:
+    return dict.fromkeys(_numbers(values)) | dict(PROTOCOLS[protocol].worst)
 
 
 def _on_cohort_labels(scores: Scores, cohort: Cohort) -> Scores:
@@ -131,16 +145,26 @@ def _over_labels(rows: list[dict[str, Any]]) -> Iterator[tuple[str, float | None
         yield metric, None if None in means else sum(means) / len(means)
 
 
+def _nnunet_keys(cohort: Cohort) -> dict[str, str]:
+    """nnU-Net reads each key back as a value, "3", or as a region, "(1, 2)". Only a segment keeps its name."""
+    defined = json.loads(cohort.settings.defined_labels or "{}")
+    values = {
+        label.name: tuple(dict.fromkeys(int(value) for value in label.ref if is_number(value)))
+        for label in label_plan(cohort.settings).named
+    }
+    has_regions = any(len(members) > 1 for members in values.values())
+    keys = {label: label for label in cohort.labels}
+    for label, members in values.items():
+        if members:
+            is_region = has_regions and (len(members) > 1 or not isinstance(defined.get(label), int))
+            keys[label] = str(members if is_region else members[0])
+    # Labels may differ only in the prediction's values.
+    return keys if len(set(keys.values())) == len(keys) else {label: label for label in cohort.labels}
+
+
 def nnunet_summary(values: Table, summary: Table, cohort: Cohort) -> dict[str, Any]:
     """summary.json as nnU-Net writes it, with NaN for an undefined value."""
-    named = label_plan(cohort.settings).named
-    has_regions = any(len(label.ref) > 1 for label in named)
-    targets = {label: label for label in cohort.labels}
-    for label in named:
-        members = tuple(int(value) if is_number(value) else value for value in label.ref)
-        targets[label.name] = str(members if has_regions else members[0])
-    if len(set(targets.values())) < len(targets):  # labels that differ only in the prediction's values
-        targets = {label: label for label in cohort.labels}
+    targets = _nnunet_keys(cohort)
     by_case: dict[str | None, dict[str, Values]] = defaultdict(lambda: defaultdict(dict))  # the means under None
     for row in (*rows_of(values), *rows_of(summary)):
         name = _NNUNET_NAMES.get(row["metric"], row["metric"].upper())
@@ -150,7 +174,7 @@ def nnunet_summary(values: Table, summary: Table, cohort: Cohort) -> dict[str, A
         {
             "metrics": by_case[record.case],
             "prediction_file": record.inputs.get("pred", {}).get("path"),
-            "reference_file": record.inputs["ref"]["path"],
+            "reference_file": record.inputs.get("ref", {}).get("path"),
         }
         for record in cohort.records
         if record.case in by_case

@@ -44,7 +44,9 @@ def test_ignored_voxels_count_for_neither_mask():
 
 
 def test_a_value_with_decimals_is_never_another_value():
-    assert dice_by_label(labelled(9, 90, 15), labelled(9), label=["a=9.0", "b=1.5"]) == {"a": 1, "b": None}
+    assert dice_by_label(labelled(9, 90, 15), labelled(9), label="a=9.0") == {"a": 1}
+    with pytest.raises(segeval.CohortError, match="b names no value"):
+        dice_by_label(labelled(9, 90, 15), labelled(9), label="b=1.5")
 
 
 def test_an_ignored_value_that_no_reference_has_is_pointed_out(tmp_path):
@@ -79,7 +81,7 @@ def test_a_threshold_is_strict_and_nan_is_background():
     assert dice_by_label(pred, labelled(1), ref_threshold=0.3) == {"1": 1}
 
 
-@pytest.mark.parametrize("labels", [["a="], ["=1"], ["a=1:2:3"], ["a=1,,2"], ["a=0"], ["a=1", "A=2"]])
+@pytest.mark.parametrize("labels", [["a="], ["=1"], ["a=1:2:3"], ["a=1,,2"], ["0"], ["background=0"], ["a=1", "A=2"]])
 def test_bad_labels_are_refused(labels):
     with pytest.raises(segeval.UsageError, match="--label"):
         segeval.score(labelled(1), labelled(1), label=labels)

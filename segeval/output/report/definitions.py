@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from segeval.masks.names import is_number
 from segeval.metrics.declare import CROP_MISS_DISTANCE_MM
 from segeval.options.scoring import Settings
 from segeval.output.report.cells import in_words
@@ -20,27 +21,35 @@ _FORMULAS = {
 }
 
 
+def _values_only(text: str) -> str:
+    """Without the names that --labels adds to the values, so that segments match too."""
+    sides = (side.split(",") for side in text.split(":"))
+    return ":".join(",".join([word for word in side if is_number(word.strip())] or side) for side in sides)
+
+
 def input_sentences(settings: Settings, *, with_roi: bool = False) -> Iterator[str]:
+    labels, ignored = settings.label, settings.ignore_label
+    if settings.defined_labels:
+        labels = [f"{name}={_values_only(values)}" for name, _, values in (text.partition("=") for text in labels)]
+        ignored = list(map(_values_only, ignored))
     if settings.instances:
         yield f"Each non-zero value was taken as one lesion{'' if settings.label else ' of a single label'}."
     if settings.binary and not settings.instances:
         yield "All non-zero values were joined into one label."
     elif settings.label:
-        yield f"The labels were, by their values or segment names, {'; '.join(settings.label)}."
-    elif settings.labels and not settings.instances:
-        yield "The labels were those of the data set's own label file."
+        yield f"The labels were, by their values or segment names, {'; '.join(labels)}."
     if settings.alias:
         yield f"These names were taken as the same structure: {'; '.join(settings.alias)}."
     for side, threshold in (("Predicted", settings.threshold), ("Reference", settings.ref_threshold)):
         if threshold is not None:
             yield f"{side} values above {threshold:g} were foreground."
     if settings.ignore_label:
-        yield f"Voxels marked {' or '.join(settings.ignore_label).replace(',', ' or ')} in the reference were left out."
+        yield f"Voxels marked {' or '.join(ignored).replace(',', ' or ')} in the reference were left out."
     if with_roi:
         yield "Only voxels inside a region of interest were scored."
     if settings.spacing is not None:
         size = " x ".join(f"{step:g}" for step in settings.spacing)
-        yield f"Files that store no pixel size were given one of {size} mm."
+        yield f"Files with no voxel size or an identity affine were given a voxel size of {size} mm."
 
 
 def metric_sentences(settings: Settings, metrics: set[str]) -> Iterator[str]:
