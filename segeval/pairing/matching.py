@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import combinations, combinations_with_replacement
 
 from segeval.errors import nearest_spelling
 from segeval.masks.names import spelling
@@ -57,23 +57,36 @@ def patterns_by_number(refs: Sequence[str], preds: Sequence[str]) -> tuple[str |
     return (patterns[0], patterns[1]) if numbers[0] & numbers[1] else (None, None)
 
 
-def may_be_misnamed(wanted: Collection[str], offered: Collection[str], matches: Mapping[str, str]) -> bool:
+def is_other_case(name: str, others: Collection[str]) -> bool:
+    """Whether the others are named as this case is, and none of them may stand for it."""
+    return _form(name) in map(_form, others) and not may_be_misnamed([name], others, ())
+
+
+def name_within(name: str, names: Collection[str]) -> str | None:
+    """One of the names that this one holds as whole words, as "case_7 copy" holds case_7. A bare number must lead."""
+    words = list(re.finditer(r"[^\W_]+", name))
+    parts = (name[first.start() : last.end()] for first, last in combinations_with_replacement(words, 2))
+    return next((part for part in parts if part in names and (name.startswith(part) or not part.isdecimal())), None)
+
+
+def may_be_misnamed(wanted: Collection[str], offered: Collection[str], paired: Iterable[str]) -> bool:
     """Whether any of the names that are left over on the two sides may stand for one case."""
-    if not wanted or not offered:
-        return False
-    if not matches:
-        return True
     # control_2 beside the paired patient_2 shows that the controls are numbered by themselves.
-    paired = set(map(_numbers, matches))
-    series = {_NUMBERS.sub("#", name) for name in offered if _numbers(name) and _numbers(name) in paired}
-    others = [name for name in offered if _NUMBERS.sub("#", name) not in series]
+    taken = set(map(_numbers, paired)) - {()}
+    series = {_form(name) for name in offered if _numbers(name) in taken}
+    others = [name for name in offered if _form(name) not in series]
     for names, counterparts in ((wanted, others), (others, wanted)):
         runs = {run for name in counterparts for run in _runs(_numbers(name))}
         for name in names:
             numbers = _numbers(name)
-            if numbers in runs if numbers else nearest_spelling(name, counterparts):
+            is_alike = numbers in runs if numbers else nearest_spelling(name, counterparts) is not None
+            if is_alike:
                 return True
     return False
+
+
+def _form(name: str) -> str:
+    return _NUMBERS.sub("#", name)
 
 
 def _numbers(name: str) -> tuple[str, ...]:

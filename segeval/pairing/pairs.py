@@ -11,7 +11,14 @@ from segeval.options.evaluate import EvaluateOptions
 from segeval.pairing.case import Case, Pairing
 from segeval.pairing.finding import case_name, find_masks, images_path, is_single_mask, require_masks
 from segeval.pairing.listed import listed_cases
-from segeval.pairing.matching import match_names, may_be_misnamed, pattern_for, patterns_by_number
+from segeval.pairing.matching import (
+    is_other_case,
+    match_names,
+    may_be_misnamed,
+    name_within,
+    pattern_for,
+    patterns_by_number,
+)
 from segeval.pairing.search import one_search
 from segeval.readers.source import Source
 
@@ -115,10 +122,19 @@ def _by_name(options: EvaluateOptions, images: Path | None, problems: list[Usage
         preds = _renamed(preds, case_name(options.case) if options.case else next(iter(refs)))
     matches = match_names(refs, preds)
     cases = [Case(name, refs[name], preds[matches[name]] if name in matches else None) for name in sorted(refs)]
-    unpaired = [] if is_one_ref and matches else sorted(preds.keys() - matches.values())
+    unpaired = sorted(preds.keys() - matches.values())
+    if is_one_ref and (matches or is_other_case(next(iter(refs)), unpaired)):
+        return Pairing(cases)  # the folder's other predictions are not this run's
     hint = _pattern_hint(ref_path, sorted(refs), pred_path, unpaired) if not matches else ""
-    seems_misnamed = may_be_misnamed(refs.keys() - matches.keys(), unpaired, matches)
+    without = refs.keys() - matches.keys()
+    seems_misnamed = bool(without and unpaired) and (not matches or may_be_misnamed(without, unpaired, matches))
     if options.missing_ref == "empty" and not seems_misnamed:
+        if copies := [f"{name} (like {ref})" for name in unpaired if (ref := name_within(name, refs))]:
+            cause = f"these have no reference, but are named after a case that has one: {listing(copies)}"
+            remedy = (
+                "Leave them out by a pattern with {case}. If they are healthy controls, list the cases with --pairs"
+            )
+            problems.append(UsageError(pred_path, cause, remedy))
         cases += [Case(name, None, preds[name]) for name in unpaired]
         return Pairing(sorted(cases, key=lambda case: case.name))
     return Pairing(cases, unpaired, pattern_hint=hint, seems_misnamed=seems_misnamed)

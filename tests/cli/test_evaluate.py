@@ -102,7 +102,7 @@ def test_a_missing_prediction_is_refused_before_any_work(evaluate, tmp_path):
     outcome = evaluate({"patient_01": (CUBE, None), "patient_1": (None, CUBE), "b": (CUBE, CUBE)})
     assert outcome.status == 2
     assert "patient_01 (nearest: patient_1)" in outcome.stderr
-    assert "--missing" in outcome.stderr
+    assert "--pairs" in outcome.stderr
     assert not (tmp_path / "out").exists()
 
 

@@ -112,7 +112,7 @@ def test_a_region_for_each_case_or_one_for_all(tmp_path, counts, cli):
     ("refs", "preds", "hint"),
     [
         (["{}"], ["RS.{}_auto"], "-p 'pred/RS.{case}_auto'"),
-        (["{}/anat/{}_lesion"], ["{}_pred"], None),
+        (["{}/anat/{}_lesion"], ["{}_pred"], "-r 'ref/p{case}/anat/p{case}_lesion' -p 'pred/p{case}_pred'"),
         (["sub-{}_lesion"], ["{}"], "-r 'ref/sub-{case}_lesion'"),
         (["{}"], ["{}/liver", "{}/spleen"], "-p 'pred/{case}/{label}'"),
         (["{}/manual"], ["{}/auto"], "-r 'ref/{case}' -p 'pred/{case}'"),
@@ -125,7 +125,6 @@ def test_the_suggested_pattern_pairs_the_cases(tmp_path, monkeypatch, cli, count
             for name in names:
                 save(tmp_path / side / f"{name.replace('{}', case)}.nii", array)
     message = cli("evaluate", "-r", "ref", "-p", "pred", "-o", "out").stderr
-    assert f"Try {hint}." in message if hint else "no prediction for 2" in message and "Try" not in message
-    if hint:
-        found = counts("-r", "ref", "-p", "pred", "--binary", *shlex.split(hint))
-        assert found == dict.fromkeys(("p1", "p10"), (32, 32, 32))
+    assert f"Try {hint}." in message
+    found = counts("-r", "ref", "-p", "pred", "--binary", *shlex.split(hint))
+    assert {case.removeprefix("p"): row for case, row in found.items()} == dict.fromkeys(("1", "10"), (32, 32, 32))
