@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from segeval.api.calling import python_call
-from segeval.api.evaluate import result_folder, settings_of
+from segeval.api.evaluate import refuse_result_folder, settings_of
 from segeval.api.publishing import Publisher
 from segeval.api.result import Result
 from segeval.errors import CohortError, UsageError, cause_key, counted, group_by_cause
@@ -18,9 +18,7 @@ from segeval.output import console
 from segeval.pairing.case import Case, Pairing
 from segeval.pairing.pairs import pair_what_can_be, unpaired_note
 from segeval.run.executor import Executor, Failure
-from segeval.run.folder import refuse_other_cohort
 from segeval.run.record import CaseRecord
-from segeval.run.store import read_records
 from segeval.run.survey import Survey, survey_case
 from segeval.stats.challenge import challenge_tables
 from segeval.stats.cohort import reduce_records
@@ -99,10 +97,7 @@ def _check_run(options: CheckOptions, settings: Settings | None, pairing: Pairin
     with _collecting(refusals):
         options.shard_numbers  # noqa: B018 - refuses a bad one
         if options.out is not None:
-            folder = result_folder(options, pairing.cases)
-            folder.refuse_foreign_files()
-            if not options.overwrite:
-                refuse_other_cohort(folder, list(read_records(folder.path)), names)
+            refuse_result_folder(options, pairing.cases)
 
 
 def _survey(cases: list[Case], settings: Settings, options: CheckOptions) -> dict[str, Survey]:

@@ -46,8 +46,6 @@ def run_compare(options: CompareOptions) -> Result:
     notes = _differences(methods, runs)
     if options.subject is not None:
         notes.append(f"images are averaged within each {options.subject} of {options.metadata}")
-    elif options.metadata is not None:
-        notes.append("--metadata changes nothing without --subject")
     cases = list(dict.fromkeys(row.record.case for row in methods[0].cohort.rows))
     options.refuse_unknown_overlays(cases)
     metadata = Metadata(cases, options)

@@ -47,4 +47,6 @@ class Settings(ComparisonOptions, UnitOptions):
     def stored(self) -> dict[str, Any]:
         """As run.json holds them. `Settings(**stored)` restores them."""
         values = {it.name: getattr(self, it.name) for it in declarations(Settings) if it.about.is_setting}
+        if self.defined_labels:
+            values["defined_labels"] = self.defined_labels
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}

@@ -53,5 +53,8 @@ class LesionOptions(LabelOptions):
 
     connectivity: Literal[6, 18, 26] = option(26, "The neighbours that join voxels into a lesion.")
     spacing: Sequence[float] | None = option(
-        None, "The pixel size in mm of pictures, which store none.", metavar="X,Y[,Z]", within=(1e-6, 1e6)
+        None,
+        "The voxel size in mm of files with none, or with an identity affine.",
+        metavar="X,Y[,Z]",
+        within=(1e-6, 1e6),
     )

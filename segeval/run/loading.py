@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from segeval.errors import InputError
 from segeval.masks.aligned import AlignedCase, label_plan, with_value_zero
@@ -19,12 +20,23 @@ def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]
     spacing_mm = None if options.spacing is None else tuple(options.spacing)
     threshold = 0 if _is_detection_map(options) else options.threshold
     shared = ReadRequest(
-        spacing_mm=spacing_mm, binary=options.binary, interpolate_contours=options.interpolate_contours
+        spacing_mm=spacing_mm,
+        binary=options.binary,
+        interpolate_contours=options.interpolate_contours,
+        keep_contour_gaps=options.keep_contour_gaps,
+        is_scored=partial(_is_scored, options),
     )
     return (
         replace(shared, threshold=options.ref_threshold, threshold_flag="--ref-threshold"),
         replace(shared, threshold=threshold, threshold_flag="--threshold"),
     )
+
+
+def _is_scored(options: ComparisonOptions, name: str) -> bool:
+    """Whether a structure of this name can reach a score."""
+    plan = label_plan(options)
+    is_labelled = any(label.ref or label.pred for label in plan.labels([name], [name]))
+    return is_labelled or bool(plan.ignored_structures([name]))
 
 
 def as_prediction(mask: Mask, options: ComparisonOptions) -> Mask:
@@ -44,8 +56,8 @@ def _is_detection_map(options: ComparisonOptions) -> bool:
 
 
 def roi_request(request: ReadRequest) -> ReadRequest:
-    """No threshold applies to a region of interest."""
-    return replace(request, threshold=None, threshold_flag=None)
+    """No threshold applies to a region of interest, and all of its structures count."""
+    return replace(request, threshold=None, threshold_flag=None, is_scored=lambda name: True)
 
 
 def read_ref(ref: Source, pred: Source | None, options: ComparisonOptions) -> Mask:

@@ -9,9 +9,11 @@ from segeval.masks.aligned import AlignedCase, AlignedLabel, label_plan
 from segeval.masks.alignment import TOLERANCE_VOXELS
 from segeval.masks.grid import Grid
 from segeval.masks.mask import Mask
+from segeval.metrics.pair import MaskPair
 from segeval.options.scoring import Settings
 from segeval.pairing.case import Case
 from segeval.readers.formats import read_mask
+from segeval.run.details import label_details
 from segeval.run.loading import read_ref, read_requests, roi_request
 from segeval.run.record import CaseRecord, LabelScores
 from segeval.run.scoring import forgives_unreadable, load_under_missing, presence, record_absences, score_masks
@@ -75,8 +77,9 @@ def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
     return _described(Survey(record, problems), masks)
 
 
-def _presence(masks: AlignedLabel, _: Settings) -> LabelScores:
-    return LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost})
+def _presence(masks: AlignedLabel, settings: Settings) -> LabelScores:
+    details = {} if settings.threshold is None else label_details(MaskPair(masks, settings), settings)
+    return LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost}, details=details)
 
 
 def _described(survey: Survey, masks: dict[str, Mask]) -> Survey:

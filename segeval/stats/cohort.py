@@ -16,6 +16,7 @@ from segeval.options.scoring import Settings
 from segeval.run.record import CaseRecord, LabelScores
 from segeval.stats.absent import Absences, absence_failure, find_absences, is_skipped, refused_roles
 from segeval.stats.labels import check_tolerances, cohort_labels
+from segeval.stats.scale import threshold_failure
 from segeval.stats.table import Table
 
 
@@ -178,7 +179,11 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
             else:
                 rows.append(_as_worst(row) if "pred" in row.absent and settings.missing == "worst" else row)
     notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
-    failure = labels.failure or absence_failure(absences, rules, ordered)
+    failure = (
+        threshold_failure((row.scores.details for row in rows), settings.threshold)
+        or labels.failure
+        or absence_failure(absences, rules, ordered)
+    )
     return Cohort(settings, ordered, labels.names, rows, skipped, notes, failure, labels.key_of)
 
 

@@ -123,12 +123,16 @@ def _refuse_other_inputs(method: Method, first: Method) -> None:
     for role, key, noun in (
         ("ref", "sha256", "references"),
         ("ref", "series_sha256", "reference images (--images)"),  # they give the references their grid
+        ("ref", "ordered_sha256", "references"),
         ("roi", "sha256", "regions of interest"),
+        ("roi", "ordered_sha256", "regions of interest"),
     ):
         own, expected = (
             {record.case: record.inputs.get(role, {}).get(key) for record in it.cohort.records}
             for it in (method, first)
         )
+        if key == "ordered_sha256":  # older results lack it
+            own = {case: digest for case, digest in own.items() if digest and expected.get(case)}
         if changed := [case for case in own if own[case] != expected.get(case, own[case])]:
             cause = f"its {noun} differ in content from those of {first.path}: {listing(changed)}"
             raise UsageError(method.path, cause, f"{_AGAIN} with the same {noun}")

@@ -132,3 +132,67 @@ def test_it_shows_which_named_labels_take_each_value(tmp_path, cli):
         line[0]: " ".join(line.split()[3:]) for line in lines if line[:2] in ("1 ", "2 ", "3 ") and "case" not in line
     }
     assert shown == {"1": "core, whole", "2": "whole", "3": "-"}
+
+
+def test_cases_with_one_cause_are_one_problem(tmp_path, cli):
+    refs, preds = save_cohort(tmp_path, {f"case_{number}": (MASK, MASK * np.float32(0.7)) for number in range(4)})
+    (row,) = json.loads(cli("check", "-r", refs, "-p", preds, "-j", 1, "--json").stdout)["problems"]
+    assert row["problem"].endswith("The same cause in 3 more cases: case_1, case_2, case_3.")
+
+
+BY_LABEL = ("-r", "ref/{case}/{label}", "-p", "pred/{case}/{label}")
+ORGANS = {
+    f"{side}/{case}/{organ}.nii": MASK for side in ("ref", "pred") for case in "ab" for organ in ("liver", "lung")
+}
+FLAT = MASK[:, :, 3:4]
+# Files that replace or join a sound pair called a.nii (None removes one), and options.
+BAD_INPUTS = {
+    "no prediction": ({"pred/a.nii": None}, ()),
+    "misnamed": ({"ref/b1.nii": MASK, "pred/x01.nii": MASK}, ("--missing", "empty")),
+    "copy as a control": ({"pred/a copy.nii": MASK}, ("--missing-ref", "empty")),
+    "damaged control": ({"pred/b.nii": b"text"}, ("--missing-ref", "empty", "--missing", "worst")),
+    "two files of a case": ({"pred/a.nii.gz": MASK}, ()),
+    "damaged": ({"pred/a.nii": b"text"}, ()),
+    "damaged reference": ({"ref/a.nii": b"text"}, ("--missing", "worst")),
+    "no threshold": ({"pred/a.nii": MASK * np.float32(0.7)}, ("--missing", "skip")),
+    "threshold above a map": ({"pred/a.nii": MASK * np.float32(0.7)}, ("--threshold", 50)),
+    "threshold above a mask": ({}, ("--threshold", 127)),
+    "background of 255": ({"pred/a.nii": np.where(MASK, 1, 255).astype(np.uint8)}, ()),
+    "label": ({}, ("--label", "1=x:")),
+    "other labels": ({"pred/a.nii": 7 * MASK}, ()),
+    "far away": ({"pred/a.nii": (MASK, moved(500))}, ()),
+    "identity affine": ({"pred/a.nii": (MASK[:10], np.eye(4))}, ()),
+    "absent prediction": (ORGANS | {"pred/b/lung.nii": None}, BY_LABEL),
+    "absent reference": (ORGANS | {"ref/b/lung.nii": None}, (*BY_LABEL, "--missing", "worst")),
+    "empty region": ({"roi.nii": 0 * MASK}, ("--roi", "roi.nii")),
+    "no region": ({"roi/b.nii": MASK}, ("--roi", "roi")),
+    "plane": ({"ref/a.nii": FLAT, "pred/a.nii": FLAT}, ("--slices", "coronal")),
+    "protocol": ({"pred/a.nii": 255 * MASK}, ("--protocol", "nnunet")),
+    "tolerance": ({}, ("--label", "liver=1", "--label-tolerance", "lung=2")),
+    "metric": ({}, ("--metrics", "dyce")),
+    "limit": ({}, ("--require", "dice")),
+    "case": ({}, ("--case", "b")),
+    "shard": ({}, ("--shard", "3/2")),
+    "metadata": ({"sheet.csv": b"case,site\nb,x\n"}, ("--metadata", "sheet.csv", "--group-by", "site")),
+    "label file": ({"dataset.json": b"{}"}, ("--labels", "dataset.json")),
+    "foreign file": ({"out/cases.csv": b"mine"}, ()),
+    "output among inputs": ({}, ("-o", "ref")),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_INPUTS)
+def test_check_refuses_what_evaluate_refuses(tmp_path, monkeypatch, cli, kind):
+    monkeypatch.chdir(tmp_path)
+    files, options = BAD_INPUTS[kind]
+    save_cohort(tmp_path, {})
+    for name, content in ({"ref/a.nii": MASK, "pred/a.nii": MASK} | files).items():
+        if isinstance(content, bytes):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_bytes(content)
+        elif content is not None:
+            save(tmp_path / name, *(content if isinstance(content, tuple) else (content,)))
+    arguments = ("-r", "ref", "-p", "pred", "-o", "out", "-j", 1, *options)
+    checked, evaluated = cli("check", *arguments), cli("evaluate", *arguments)
+    assert checked.status == evaluated.status != 0
+    first_error = evaluated.stderr.partition("error: ")[2].partition("\n")[0]
+    assert first_error.partition(". ")[0] in checked.stderr

@@ -34,9 +34,9 @@ def stale_cases(records: Sequence[CaseRecord]) -> dict[str, str]:
     stale = {}
     for record in records:
         for role, stored in _scored_inputs(record).items():
-            digest = content_hashes(replace(Source.from_json(stored), series=()))["sha256"]
-            if digest != record.inputs[role]["sha256"]:
-                stale[record.case] = "changed" if digest else "moved"
+            hashes = content_hashes(replace(Source.from_json(stored), series=()))
+            if any(hashes.get(key) != stored[key] for key in ("sha256", "ordered_sha256") if key in stored):
+                stale[record.case] = "changed" if hashes["sha256"] else "moved"
     return stale
 
 
