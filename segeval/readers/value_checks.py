@@ -110,7 +110,8 @@ def _is_graded(positions: Keys, values: Array) -> bool:
         return False
     is_small_step = np.abs(np.diff(values.astype(np.float64))) <= full / 8
     is_ripple = is_single & is_small_step[:-1] & is_small_step[1:]
-    return bool(np.count_nonzero(is_edge | is_ripple) > 0.4 * count and shades(is_ripple, 7 / 8, 1))
+    is_nearly_full = shades(is_ripple, 7 / 8, 1) or (shades(is_edge, 7 / 8, 1) and shades(is_edge, 0, 1 / 8))
+    return bool(is_nearly_full and np.count_nonzero(is_edge | is_ripple) > 0.4 * count)
 
 
 def check_threshold(fields: Collection[Field], grid: Grid, threshold: float, origin: str, flag: str | None) -> None:
