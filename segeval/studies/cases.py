@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from segeval.errors import InputError
 from segeval.masks.aligned import AlignedCase, AlignedLabel, label_plan, with_value_zero
 from segeval.masks.alignment import Alignment
+from segeval.masks.backdrop import Backdrop, find_backdrop
 from segeval.masks.grid import Grid
 from segeval.masks.labels import Label
 from segeval.masks.mask import Mask
@@ -50,6 +51,7 @@ class Studied(Generic[Found]):
     notes: list[str]
     apart: Found
     joined: Found | None
+    backdrops: dict[str, Backdrop]  # by role
 
 
 class LoadedCase:
@@ -136,12 +138,14 @@ class LoadedCase:
 
     def study(self, analyse: Callable[[dict[str, Masks]], Found]) -> Studied[Found]:
         """`analyse` takes the masks of each label."""
+        found = {role: find_backdrop(mask, self._plan.ignored) for role, mask in self.masks.items()}
+        backdrops = {role: backdrop for role, backdrop in found.items() if backdrop}
         labels = {name: self.select(name, members) for name, members in self.members.items()}
         if self._plan.is_explicit:
             held = {
                 role: {it: bool(mask.structures[it]) for it in mask.structures} for role, mask in self.masks.items()
             }
-            return Studied(held, self._notes(labels), analyse(labels), None)
+            return Studied(held, self._notes(labels), analyse(labels), None, backdrops)
         # A value is in a file only by its voxels, while a segment is there even when it is empty.
         labels = {
             name: masks
@@ -152,12 +156,12 @@ class LoadedCase:
             role: {name: masks[role].has_prediction for name, masks in labels.items() if role in self.members[name]}
             for role in self.masks
         }
-        filled = {role: [name for name, found in names.items() if found] for role, names in held.items()}
+        filled = {role: [name for name, is_filled in names.items() if is_filled] for role, names in held.items()}
         joined = None
         if name := joined_name(filled.values()):
             members = {role: self.members[names[0]][role] for role, names in filled.items() if names}
             joined = analyse({name: self.select(name, members)})
-        return Studied(held, self._notes(labels), analyse(labels), joined)
+        return Studied(held, self._notes(labels), analyse(labels), joined, backdrops)
 
     def _notes(self, labels: dict[str, Masks]) -> list[str]:
         treatment = "taken as empty" if self.settings.missing == "empty" else "skipped"

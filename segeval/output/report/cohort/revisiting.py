@@ -33,7 +33,7 @@ def stale_cases(records: Sequence[CaseRecord]) -> dict[str, str]:
     """The cases whose masks are no longer those that were scored, each with "moved" or "changed"."""
     stale = {}
     for record in records:
-        for role, stored in _scored_inputs(record).items():
+        for stored in _scored_inputs(record).values():
             hashes = content_hashes(replace(Source.from_json(stored), series=()))
             if any(hashes.get(key) != stored[key] for key in ("sha256", "ordered_sha256") if key in stored):
                 stale[record.case] = "changed" if hashes["sha256"] else "moved"
