@@ -1,9 +1,12 @@
 """Closed contours become voxels, by the position of each voxel's centre."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from segeval.masks import keys
 from segeval.masks.grid import Floats
@@ -13,6 +16,61 @@ from segeval.masks.runs import Spans
 
 # Vertices are snapped to this many parts of a pixel, so that rounding in the file cannot move an edge off a centre.
 _PARTS = 1000
+_SAME_OUTLINE = 0.05 * _PARTS  # the distance within which an outline is a copy of another
+_MAX_OUTSIDE = 0.02  # of a hole's area: smoothing may push a hole's edge through the outer contour
+
+
+def fill_nested(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
+    """As `fill`, but only a contour that lies within another is a hole. Contours that overlap in part are joined."""
+    on_slice = defaultdict(list)
+    for outline, index in zip(outlines, slices, strict=True):
+        on_slice[index].append(outline)
+    parts: list[Region] = []
+    for index, group in list(on_slice.items()):
+        if len(group) > 1 and (within := _nesting_if_overlapping(group)) is not None:
+            parts += _without_holes(on_slice.pop(index), index, within)
+    plain = [number for number, index in enumerate(slices) if index in on_slice]
+    if plain:
+        parts.append(fill([outlines[number] for number in plain], [slices[number] for number in plain]))
+    return Region.union(parts)
+
+
+def _nesting_if_overlapping(outlines: Sequence[Floats]) -> list[set[int]] | None:
+    """For each outline, those that it lies within. None if any two are either nested or apart."""
+    polygons = _polygons(outlines)[0]
+    pairs = shapely.STRtree(polygons).query(polygons)
+    within: list[set[int]] = [set() for _ in outlines]
+    pairs = pairs[:, pairs[0] < pairs[1]]
+    if not pairs.size:
+        return None
+    shapes = shapely.make_valid(polygons)  # an outline may cross or touch itself
+    areas, is_overlapping = shapely.area(shapes), False
+    for pair in pairs.T.tolist():
+        inner, outer = sorted(pair, key=lambda number: areas[number])
+        if not (shared := shapely.intersection(shapes[inner], shapes[outer]).area):
+            continue
+        is_copy = areas[inner] > 0.9 * areas[outer] and shapely.hausdorff_distance(*polygons[pair]) < _SAME_OUTLINE
+        if shared >= (1 - _MAX_OUTSIDE) * areas[inner] and not is_copy:
+            within[inner].add(outer)
+        else:
+            is_overlapping = True
+    return within if is_overlapping else None
+
+
+def _without_holes(outlines: Sequence[Floats], index: int, within: list[set[int]]) -> Iterator[Region]:
+    """The voxels of each outline that is no hole itself."""
+
+    @cache
+    def depth(number: int) -> int:
+        return max((depth(outer) + 1 for outer in within[number]), default=0)
+
+    for number, outline in enumerate(outlines):
+        if depth(number) % 2 == 0:
+            region = fill([outline], [index])
+            for hole, outers in enumerate(within):
+                if number in outers and depth(hole) % 2:
+                    region &= fill([outline, outlines[hole]], [index, index])
+            yield region
 
 
 def fill(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
@@ -20,11 +78,7 @@ def fill(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
 
     Each outline has a line of (row, column) for each vertex, and lies on its slice.
     """
-    # Closed, and with the four points that a ring needs even if it is only a point or a line.
-    rings = [np.concatenate((outline, outline[[0] * max(4 - len(outline), 1)])) for outline in outlines]
-    vertices = (np.concatenate(rings) * _PARTS).round()
-    ring_of_vertex = np.arange(len(rings)).repeat([len(ring) for ring in rings])
-    polygons = shapely.polygons(shapely.linearrings(vertices, indices=ring_of_vertex))
+    polygons, vertices, ring_of_vertex = _polygons(outlines)
     shapely.prepare(polygons)
     ring, row, column = tested = _beside_outlines(vertices, ring_of_vertex)
     centres = (polygons[ring], row * _PARTS, column * _PARTS)
@@ -39,6 +93,16 @@ def fill(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
     is_run = ends[0::2] < ends[1::2]
     odd = Region.of(Spans(ends[0::2][is_run], ends[1::2][is_run]))
     return odd | Region.from_runs(starts[on_line[:-1]], stops[on_line[:-1]])
+
+
+def _polygons(outlines: Sequence[Floats]) -> tuple[NDArray[np.object_], Floats, Keys]:
+    """A polygon for each outline, all their vertices, and the outline of each vertex."""
+    # Closed, and with the four points that a ring needs even if it is only a point or a line.
+    rings = [np.concatenate((outline, outline[[0] * max(4 - len(outline), 1)])) for outline in outlines]
+    vertices = (np.concatenate(rings) * _PARTS).round()
+    ring_of_vertex = np.arange(len(rings)).repeat([len(ring) for ring in rings])
+    polygons = shapely.polygons(shapely.linearrings(vertices, indices=ring_of_vertex))
+    return np.asarray(polygons), vertices, ring_of_vertex
 
 
 def _beside_outlines(vertices: Floats, ring_of_vertex: Keys) -> Keys:

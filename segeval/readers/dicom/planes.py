@@ -1,7 +1,7 @@
 """Where a file's frames lie in the patient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from segeval.readers.dicom.pixels import stored_shape
 from segeval.readers.unplaced import unplaced_grid
 
 GIVE_SERIES = "Put the DICOM series that it was drawn on beside it, or give --images DIR"
+THICKEST_SLICE_MM = 10.1
 _ROUNDING_MM = 0.011  # between two positions that were written with two decimals
 
 
@@ -60,6 +61,7 @@ class Planes:
     axes_mm: Floats  # two columns: the step to the next row, and that to the next column
     origins_mm: Floats  # a row for each frame
     frame_of_reference: str | None
+    patient_id: str | None = field(repr=False)
 
     @cached_property
     def normal(self) -> Floats:
@@ -73,7 +75,11 @@ class Planes:
     def grid(self, slices: int, step_mm: Floats, origin_mm: Floats, *, is_crop: bool = False) -> Grid:
         affine = np.eye(4)
         affine[:3] = np.column_stack((step_mm, self.axes_mm, origin_mm))
-        return Grid((slices, *self.size), affine, is_crop=is_crop, frame_of_reference=self.frame_of_reference)
+        return self.own(Grid((slices, *self.size), affine, is_crop=is_crop))
+
+    def own(self, grid: Grid) -> Grid:
+        """A grid, with the frame of reference and the patient of these frames."""
+        return replace(grid, frame_of_reference=self.frame_of_reference, patient_id=self.patient_id)
 
 
 def planes_of(files: Sequence[Frames]) -> Planes | None:
@@ -105,12 +111,17 @@ def planes_of(files: Sequence[Frames]) -> Planes | None:
     frame = frame_uid(files[0].header)
     if len(files) > 2 and not any(frame_uid(file.header) == frame for file in files[1:]):
         frame = None  # the writer made one up for each slice
-    return Planes(files[0].shape[1:], axes[0][0].T, np.concatenate(origins), frame)
+    return Planes(files[0].shape[1:], axes[0][0].T, np.concatenate(origins), frame, patient_id(files[0].header))
 
 
 def frame_uid(header: Item) -> str | None:
     text = frame_of_reference(header)
     return text if shown_uid(text) == text else None
+
+
+def patient_id(header: Item) -> str | None:
+    """Only for comparing. It is never shown."""
+    return header.text("PatientID").casefold() or None
 
 
 def picture_grid(file: Frames, spacing_mm: tuple[float, ...] | None) -> Grid:

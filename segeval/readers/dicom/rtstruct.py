@@ -14,12 +14,14 @@ from segeval.masks.mask import Mask
 from segeval.masks.region import EMPTY, Region
 from segeval.readers.dicom.contour_grid import ON_SLICE, SAME_PLANE, Contours, contour_grid
 from segeval.readers.dicom.elements import Header, Item, quietly, read_header
-from segeval.readers.dicom.filling import fill
-from segeval.readers.dicom.planes import GIVE_SERIES, extended, frame_uid, levels
+from segeval.readers.dicom.filling import fill, fill_nested
+from segeval.readers.dicom.identity import NOT_CLOSED, frame_of_reference, roi_frames
+from segeval.readers.dicom.namesakes import OR_OTHER_LABELS, join_namesakes
+from segeval.readers.dicom.planes import GIVE_SERIES, extended, frame_uid, levels, patient_id
+from segeval.readers.dicom.skipped_slices import drawn_slices, interpolated, skipped_gaps
 from segeval.readers.source import ReadRequest, Source
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")  # the last is not in the standard
-_NOT_CLOSED = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 
 
 @dataclass(frozen=True)
@@ -27,19 +29,21 @@ class Roi:
     name: str
     closed: list[Floats]  # each with a line of RAS millimetres for each vertex
     has_others: bool  # points or open lines, which enclose nothing
+    is_xor: bool  # contours cancel where they overlap
+    is_elsewhere: bool  # in another frame of reference than the other structures
 
 
 @quietly()
 def probe(source: Source, request: ReadRequest) -> Grid | None:
     header = read_header(source.path)
-    found = contour_grid(header, _joined(_read_rois(header)), source, request)
-    return found and replace(found[0], frame_of_reference=frame_uid(header))
+    found = contour_grid(header, _joined(_read_rois(header, request)), source, request)
+    return found and _own(found[0], header)
 
 
 @quietly()
 def read(source: Source, request: ReadRequest) -> Mask:
     header = read_header(source.path)
-    rois = _read_rois(header)
+    rois = _read_rois(header, request)
     contours = _joined(rois)
     found = contour_grid(header, contours, source, request)
     if found is None:
@@ -49,39 +53,68 @@ def read(source: Source, request: ReadRequest) -> Mask:
     _check_reach(grid, contours, source)
     parts: dict[str, list[Region]] = defaultdict(list)
     remarks: dict[str, list[str]] = defaultdict(list)
+    skipping = []
     for roi in rois:
         if roi.has_others:
-            remarks["points and open contours were passed over"].append(roi.name)
-        if roi.closed or not roi.has_others:
+            remarks["points and open contours were ignored"].append(roi.name)
+        if roi.closed and roi.is_elsewhere:
+            remarks["structures in another frame of reference were ignored"].append(roi.name)
+        elif roi.closed or not roi.has_others:
             region, oddities = _filled(roi, grid) if roi.closed else (EMPTY, [])
+            gaps = [] if request.keep_contour_gaps else skipped_gaps(region, grid.spacing_mm[0])
+            if gaps and request.interpolate_contours:
+                region = interpolated(region, gaps, grid)
+                oddities.append("skipped slices were interpolated")
+            elif gaps and request.is_scored(roi.name):
+                skipping.append(roi.name)
+            if region and region.box.shape[0] > len(drawn_slices(region)):
+                oddities.append("slices without a contour were left empty")
             parts[roi.name].append(region)
             for oddity in oddities:
                 remarks[oddity].append(roi.name)
+    structures = {}
+    for name, regions in parts.items():
+        if sum(map(bool, regions)) > 1:
+            remarks["structures of one name were joined"].append(name)
+        structures[name] = join_namesakes(name, regions, source.path, request)
+    if skipping:
+        raise InputError(
+            source.path,
+            f"its contours skip slices, so a part of the volume is missing ({listing(skipping, 3)})",
+            "Pass --interpolate-contours to fill those slices, or --keep-contour-gaps if they are truly empty",
+        )
     notes += tuple(f"{remark} ({listing(names, 3)})" for remark, names in remarks.items())
-    structures = {name: Region.union(regions) for name, regions in parts.items()}
     # Contours may reach beyond a cropped grid.
     box = reduce(Box.hull, (region.box for region in structures.values() if region), grid.box)
-    grid, shift = extended(replace(grid, frame_of_reference=frame_uid(header)), box)
+    grid, shift = extended(_own(grid, header), box)
     structures = {name: region.shifted(shift) for name, region in structures.items()}
     return Mask(str(source.path), grid, structures, notes=notes)
 
 
-def _read_rois(header: Header) -> list[Roi]:
+def _own(grid: Grid, header: Header) -> Grid:
+    return replace(grid, frame_of_reference=frame_uid(header), patient_id=patient_id(header))
+
+
+def _read_rois(header: Header, request: ReadRequest) -> list[Roi]:
     described = header.items("StructureSetROISequence")
     names = {roi.integer("ROINumber"): roi.text("ROIName") for roi in described}
     if None in names or len(names) < len(described):
         raise header.damaged("ROINumber")
     if described and not header.has("ROIContourSequence"):
         raise header.damaged("ROIContourSequence")
-    if len({roi.code("ReferencedFrameOfReferenceUID") for roi in described} - {""}) > 1:
-        cause = "its structures lie in different frames of reference"
-        raise InputError(header.path, cause, "Export the structures of one scan")
     drawn: dict[int | None, list[Item]] = {number: [] for number in names}
     for roi in header.items("ROIContourSequence"):
         if (number := roi.integer("ReferencedROINumber")) not in drawn:
             raise header.damaged("ReferencedROINumber")
         drawn[number] += roi.items("ContourSequence")
-    rois = [_roi(names[number] or str(number), contours) for number, contours in drawn.items()]
+    frames, own_frame = roi_frames(header), frame_of_reference(header)
+    rois = [
+        _roi(names[number] or str(number), contours, is_elsewhere=frames.get(number, own_frame) != own_frame)
+        for number, contours in drawn.items()
+    ]
+    if elsewhere := [roi.name for roi in rois if roi.is_elsewhere and roi.closed and request.is_scored(roi.name)]:
+        cause = f"some of its structures lie in another frame of reference than the rest: {listing(elsewhere, 3)}"
+        raise InputError(header.path, cause, f"Export the structures of one scan. {OR_OTHER_LABELS}")
     # A structure with no contour at all is an empty one, as in a lesion-free image.
     if all(roi.has_others and not roi.closed for roi in rois):
         held = "only points or open lines" if rois else "no structure at all"
@@ -89,11 +122,11 @@ def _read_rois(header: Header) -> list[Roi]:
     return rois
 
 
-def _roi(name: str, contours: list[Item]) -> Roi:
-    closed, has_others = {}, False
+def _roi(name: str, contours: list[Item], *, is_elsewhere: bool) -> Roi:
+    closed, has_others, is_xor = [], False, False
     for contour in contours:
         kind = contour.code("ContourGeometricType")
-        if kind in _NOT_CLOSED:
+        if kind in NOT_CLOSED:
             has_others = True
             continue
         if kind not in _CLOSED:
@@ -103,12 +136,13 @@ def _roi(name: str, contours: list[Item]) -> Roi:
             continue
         if numbers is None or len(numbers) % 3:
             raise contour.damaged("ContourData")
-        closed[numbers.tobytes()] = numbers.reshape(-1, 3) * LPS_TO_RAS  # one that is stored twice is no hole
-    return Roi(name, list(closed.values()), has_others)
+        closed.append(numbers.reshape(-1, 3) * LPS_TO_RAS)
+        is_xor |= kind == "CLOSEDPLANAR_XOR"
+    return Roi(name, closed, has_others, is_xor, is_elsewhere)
 
 
 def _joined(rois: list[Roi]) -> Contours:
-    closed = [contour for roi in rois for contour in roi.closed]
+    closed = [contour for roi in rois if not roi.is_elsewhere for contour in roi.closed]
     firsts = list(accumulate(map(len, closed), initial=0))[:-1]
     return Contours(np.concatenate([np.empty((0, 3)), *closed]).T, firsts)
 
@@ -133,10 +167,10 @@ def _filled(roi: Roi, grid: Grid) -> tuple[Region, list[str]]:
     vertices = transform(np.linalg.inv(grid.affine), contours.points_mm)[1:].T
     outlines = np.split(vertices, contours.firsts[1:])
     kept = np.isin(plane_of_contour, list(nearest.values())).nonzero()[0]
-    region = fill([outlines[number] for number in kept], slices[plane_of_contour[kept]].tolist())
+    fill_outlines = fill if roi.is_xor else fill_nested
+    region = fill_outlines([outlines[number] for number in kept], slices[plane_of_contour[kept]].tolist())
     oddities = {
         "contours between slices went to the nearest": distances.max() > ON_SLICE or len(nearest) < len(planes),
-        "slices without a contour were left empty": np.ptp(slices) >= len(nearest),
         "too small to hold a voxel's centre": not region,
     }
     return region, [text for text, applies in oddities.items() if applies]

@@ -10,6 +10,7 @@ from segeval.masks.mask import Field, Mask
 from segeval.masks.region import Region
 from segeval.masks.runs import Array, Runs
 from segeval.readers.dicom.elements import Header, quietly, read_header
+from segeval.readers.dicom.namesakes import join_namesakes
 from segeval.readers.dicom.pixels import runs_of
 from segeval.readers.dicom.planes import Frames
 from segeval.readers.dicom.seg_grid import Placement, place_frames
@@ -48,13 +49,22 @@ def read(source: Source, request: ReadRequest) -> Mask:
         full = header.integer("MaximumFractionalValue") or 0
         if runs.values.max(initial=1) > full:
             raise header.damaged("MaximumFractionalValue")
+        if request.threshold is None and full > 1 and runs.values.max(initial=0) == 1:
+            cause = f"it stores only 0 and 1, on a scale up to {full}, so it may be a binary mask or nearly empty"
+            remedy = "Export it again as a binary SEG"
+            if request.threshold_flag:
+                remedy += f", or pass {request.threshold_flag} 0 if 1 is the foreground"
+            raise InputError(source.path, cause, remedy)
         if request.threshold is not None or (runs.values != full).any():
             threshold = DEFAULT_THRESHOLD if request.threshold is None else request.threshold
             if request.threshold is None:
                 notes += (f"fractions above {threshold:g} are foreground",)
-            fields = {name: _field(part, full, placement) for name, part in parts.items()}
-            return thresholded(origin, placement.grid, fields, threshold, notes)
-    regions = {name: Region.from_runs(part.starts, part.stops) for name, part in parts.items()}
+            fields = {name: _field(Runs.joined(group), full, placement) for name, group in parts.items()}
+            return thresholded(origin, placement.grid, fields, threshold, notes, request.threshold_flag)
+    regions = {
+        name: join_namesakes(name, [Region.from_runs(part.starts, part.stops) for part in group], source.path, request)
+        for name, group in parts.items()
+    }
     structures = {name: placement.onto_grid.region(region) for name, region in regions.items()}
     return Mask(origin, placement.grid, structures, notes=notes)
 
@@ -90,14 +100,14 @@ def _segment_of_each_frame(file: Frames, names: dict[int, str]) -> Array:
     return np.array(numbers)
 
 
-def _split(runs: Runs, segments: Array, names: dict[int, str]) -> dict[str, Runs]:
-    """The runs under each name, in no order. A value that the file does not describe is named by its number."""
+def _split(runs: Runs, segments: Array, names: dict[int, str]) -> dict[str, list[Runs]]:
+    """The runs of each name's segments, in no order. A value that the file does not describe is named by its number."""
     order = segments.argsort(kind="stable")
     numbers, firsts = np.unique(segments[order], return_index=True)
-    chosen: dict[str, list[Array]] = {name: [order[:0]] for name in names.values()}
+    chosen: dict[str, list[Array]] = {name: [] for name in names.values()}
     for number, part in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False):
         chosen.setdefault(names.get(number, str(number)), []).append(part)
-    return {name: runs.select(np.concatenate(parts)) for name, parts in chosen.items()}
+    return {name: [runs.select(part) for part in parts or [order[:0]]] for name, parts in chosen.items()}
 
 
 def _field(runs: Runs, full: int, placement: Placement) -> Field:

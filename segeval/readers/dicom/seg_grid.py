@@ -13,6 +13,7 @@ from segeval.masks.grid import Floats, Grid, transform
 from segeval.masks.keys import Keys
 from segeval.readers.dicom.planes import (
     GIVE_SERIES,
+    THICKEST_SLICE_MM,
     Frames,
     Planes,
     extended,
@@ -48,7 +49,7 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
         try:
             hosts.append(source_stack(source).grid)
         except InputError:
-            notes = ("its source series is damaged or unevenly spaced, and was passed over",)
+            notes = ("its source series is damaged or unevenly spaced, and was ignored",)
     if hosts and (placement := _on_host(planes, heights_mm, hosts[0])):
         return placement
     with suppress(InputError):  # the other mask reports its own faults
@@ -64,6 +65,12 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
         raise InputError(source.path, cause, GIVE_SERIES)
     keyword, step_mm = steps[0]
     if keyword != "SpacingBetweenSlices":
+        # A scan may leave space between its slices.
+        gaps_mm = np.diff(heights_mm)
+        nearest_mm = gaps_mm.min(initial=np.inf)
+        if 1.5 * step_mm < nearest_mm <= THICKEST_SLICE_MM and np.median(gaps_mm) < nearest_mm + step_mm / 4:
+            cause = f"the distance between its slices is unknown: it may be {step_mm:.4g} mm or {nearest_mm:.4g} mm"
+            raise InputError(source.path, cause, GIVE_SERIES)
         whence = "its slice thickness" if keyword else "that of the image"
         notes += (f"the distance between slices is taken to be {whence}, {step_mm:.4g} mm",)
     for step in _step_vectors(planes, step_mm):
@@ -144,6 +151,6 @@ def _on_host(planes: Planes, heights_mm: Floats, host: Grid) -> Placement | None
     box = Box.around(transform(whole, corners)).grown(-1)
     if not box.intersection(host.box).size:
         return own
-    grid, shift = extended(replace(host, frame_of_reference=planes.frame_of_reference), box)
+    grid, shift = extended(planes.own(host), box)
     whole[:3, 3] += shift
     return Placement(own.corners, grid, Alignment("reindexed", own.grid, whole, None))

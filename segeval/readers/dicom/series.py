@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from pathlib import Path
 
@@ -29,10 +29,6 @@ class Stack:
     files: list[Frames]
     slices: NDArray[np.intp]  # for each frame of one file after another
     notes: tuple[str, ...] = ()
-
-    @property
-    def series_uid(self) -> str:
-        return self.files[0].header.code("SeriesInstanceUID")
 
 
 @quietly()
@@ -127,7 +123,8 @@ def _stack(files: list[Frames], origin: Path, spacing_mm: tuple[float, ...] | No
         thickness_mm = files[0].stated_mm("SpacingBetweenSlices") or files[0].stated_mm("SliceThickness")
         notes = () if thickness_mm else ("the only slice has no thickness: 1 mm was used",)
         step_mm = planes.normal * (thickness_mm or 1)
-    grid = planes.grid(len(heights_mm), step_mm, first_mm)
+    series_uid = files[0].header.code("SeriesInstanceUID") or None
+    grid = replace(planes.grid(len(heights_mm), step_mm, first_mm), series_uid=series_uid)
     _refuse_strays(planes, grid, slices, files, origin)
     return Stack(grid, files, slices, notes)
 

@@ -1,6 +1,7 @@
 """Bad DICOM files fail their own case, with a cause, and never with a patient's name."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -150,6 +151,9 @@ def test_a_pointer_in_place_of_the_file(tmp_path):
 def test_frames_of_reference_must_agree(tmp_path, cli, write):
     write_mask_series(tmp_path / "ref", MASK, "one")
     write(tmp_path / "pred", MASK, "another")
+    for file in filter(Path.is_file, tmp_path.rglob("*")):
+        with edited(file) as dataset:
+            dataset.PatientID = "one"
     command = ("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "pred", "-o", tmp_path / "out")
     status, _, stderr = cli(*command)
     frames = {

@@ -91,17 +91,6 @@ def test_thinner_or_thicker_slices_in_the_other_mask_change_no_volume(path, step
     assert volume_ml(read(path, other=Grid((round(9 / step), 17, 21), affine))) == pytest.approx(0.72)
 
 
-@pytest.mark.parametrize("has_series", [True, False])
-def test_skipped_slices_stay_empty(path, has_series):
-    sparse = BLOCK & (np.arange(9) % 2 == 0)[:, None, None]
-    write_rtstruct(path, mask_of(a=sparse), "s")
-    if has_series:
-        save_scan(path.parent)
-    mask = read(path, other=GRID)
-    assert (voxels(mask, "a") == sparse).all()
-    assert "slices without a contour were left empty (a)" in mask.notes
-
-
 def test_two_planes_in_one_slice_do_not_cancel(path):
     with edited(path) as rtstruct:
         contours_of(rtstruct).append(copy.deepcopy(contours_of(rtstruct)[0]))
@@ -118,13 +107,13 @@ def test_a_contour_that_is_stored_twice_is_no_hole(path):
 
 
 def test_names_follow_the_numbers_and_not_the_order(path):
-    write_rtstruct(path, mask_of(a=BLOCK, b=lesions(), c=lesions(2)), "s")
+    write_rtstruct(path, mask_of(a=BLOCK, b=lesions(1, slice(0, 3)), c=lesions(2, slice(3, 6))), "s")
     with edited(path) as rtstruct:
         rtstruct.ROIContourSequence = rtstruct.ROIContourSequence[::-1]
         rtstruct.StructureSetROISequence[2].ROIName = "b"
     mask = read(path, other=GRID)
     assert (voxels(mask, "a") == BLOCK).all()
-    assert (voxels(mask, "b") == lesions() | lesions(2)).all()
+    assert (voxels(mask, "b") == lesions(1, slice(0, 3)) | lesions(2, slice(3, 6))).all()
 
 
 def test_points_are_no_structure(path):
@@ -134,7 +123,7 @@ def test_points_are_no_structure(path):
             contour.ContourGeometricType = "POINT"
     mask = read(path, other=GRID)
     assert list(mask.structures) == ["a"]
-    assert "points and open contours were passed over (isocentre)" in mask.notes
+    assert "points and open contours were ignored (isocentre)" in mask.notes
 
 
 def test_a_file_of_empty_structures_is_a_lesion_free_mask(path):

@@ -55,8 +55,9 @@ def test_overlapping_and_empty_segments_by_highdicom(path, scan, omit):
 
 
 def test_segments_of_one_name_are_one_structure(path, scan):
-    save_by_highdicom(path, scan, np.stack((lesions(1), lesions(2)), -1), ["node", "node"])
-    assert (voxels(read(path), "node", OBLIQUE) == lesions(1) | lesions(2)).all()
+    nodes = lesions(1, slice(0, 3)), lesions(2, slice(5, 8))
+    save_by_highdicom(path, scan, np.stack(nodes, -1), ["node", "node"])
+    assert (voxels(read(path), "node", OBLIQUE) == nodes[0] | nodes[1]).all()
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless, uid.JPEGLSLossless])
