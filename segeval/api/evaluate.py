@@ -7,12 +7,10 @@ from typing import Any
 from segeval.api.calling import python_call
 from segeval.api.publishing import STANDARD_FILES, Publisher
 from segeval.api.result import Result
-from segeval.errors import UsageError, counted, listing
+from segeval.errors import UsageError, counted
 from segeval.masks.aligned import label_plan
-from segeval.options.declare import declarations
 from segeval.options.evaluate import EvaluateOptions
 from segeval.options.scoring import Settings
-from segeval.options.statistics import StatisticsOptions
 from segeval.output import console
 from segeval.pairing.case import Case
 from segeval.pairing.label_files import with_label_file
@@ -45,8 +43,6 @@ def run_evaluate(options: EvaluateOptions) -> Result:
     cases = pairing.cases
     if shard:
         cases = cases_of_shard(cases, *shard)
-        if later := [it.flag for it in declarations(StatisticsOptions) if getattr(options, it.name) != it.default]:
-            console.note(f"a shard has no statistics: give {listing(later)} to summarize", quiet=options.quiet)
     with ExitStack() as stack:
         executor = stack.enter_context(Executor(options))
         folder = None if options.out is None else stack.enter_context(result_folder(options, pairing.cases))

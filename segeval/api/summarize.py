@@ -1,20 +1,24 @@
 """Joining and regrouping stored results."""
 
+import json
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from segeval.api.calling import python_call
 from segeval.api.publishing import STANDARD_FILES, Publisher
 from segeval.api.result import Result
 from segeval.errors import UsageError, counted, listing
+from segeval.options.declare import declarations
 from segeval.options.evaluate import SummarizeOptions
+from segeval.options.statistics import StatisticsOptions
 from segeval.pairing.finding import require_masks
 from segeval.pairing.matching import match_names
 from segeval.run.cohort import report_problems
 from segeval.run.folder import RUN_FILE, ResultFolder, refuse_dropping_cases, refuse_input_folder, refuse_other_command
 from segeval.run.joining import join_facts, joined_records, load_parts, only_copies
-from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, copy_records, stored_inputs
+from segeval.run.store import RECORDS_FILE, SCORING_COMMANDS, StoredResult, copy_records, stored_inputs
 
 
 def run_summarize(options: SummarizeOptions) -> Result:
@@ -30,9 +34,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
         refuse_input_folder(Path(options.out or "-"), [Path(options.expect)])
     if options.out is not None:
         refuse_other_command(Path(options.out), SCORING_COMMANDS)
-    if not options.require:  # a shard cannot judge its limits, so they must not get lost
-        limits = (limit for part in parts if "shard" in part.run for limit in part.run["require"])
-        options = replace(options, require=list(dict.fromkeys(limits)))
+    options = _with_options_of_shards(options, [part for part in parts if "shard" in part.run])
     publisher = Publisher("summarize", names, parts[0].settings, options)
     unpaired = {name for part in parts for name in part.run.get("unpaired_predictions", ())}
     facts = {
@@ -54,6 +56,26 @@ def run_summarize(options: SummarizeOptions) -> Result:
 
 
 summarize = python_call(SummarizeOptions, run_summarize)
+
+
+def _with_options_of_shards(options: SummarizeOptions, shards: list[StoredResult]) -> SummarizeOptions:
+    """A shard can neither judge limits nor make statistics, so those options must not get lost."""
+    taken: dict[str, Any] = {}
+    if not options.require:
+        taken["require"] = list(dict.fromkeys(limit for shard in shards for limit in shard.run["require"]))
+    for declared in declarations(StatisticsOptions):
+        if getattr(options, declared.name) != declared.default:
+            continue
+        # In JSON, a tuple and a list are alike.
+        default = json.dumps(declared.default)
+        stored = (shard.run.get("statistics", {}).get(declared.name, declared.default) for shard in shards)
+        values = sorted(set(map(json.dumps, stored)) - {default})
+        if len(values) > 1:
+            cause = f"the shards were given different values: {listing(values)}"
+            raise UsageError(declared.flag, cause, f"Give {declared.flag} to summarize")
+        if values:
+            taken[declared.name] = json.loads(values[0])
+    return replace(options, **taken)
 
 
 def _refuse_other_cases(expect: Path, names: list[str]) -> None:

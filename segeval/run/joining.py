@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from segeval.errors import UsageError, listing
+from segeval.readers.source import Source
+from segeval.run.fingerprint import content_hashes
 from segeval.run.folder import RUN_FILE
 from segeval.run.record import CaseRecord
 from segeval.run.shards import shard_counts, shard_folder
 from segeval.run.store import RECORDS_FILE, StoredResult, load_result, read_records, read_run
+from segeval.run.watching import file_states
 
 
 def load_parts(folders: Sequence[Path]) -> list[StoredResult]:
@@ -20,6 +23,7 @@ def load_parts(folders: Sequence[Path]) -> list[StoredResult]:
     _refuse_other_settings(parts)
     _refuse_other_code(parts)
     _refuse_shard_gaps([part for part in parts if "shard" in part.run])
+    _refuse_outdated([part for part in parts if "shard" not in part.run])
     return parts
 
 
@@ -142,6 +146,31 @@ def _refuse_other_code(parts: Sequence[StoredResult]) -> None:
 
 def _finished_ns(part: StoredResult) -> int:
     return (part.path / RUN_FILE).stat().st_mtime_ns
+
+
+def _refuse_outdated(parts: Sequence[StoredResult]) -> None:
+    """As when a new model's predictions replaced the old ones, and only some cases were scored again."""
+    if len(parts) < 2:
+        return
+    uses = Counter(entry["path"] for part in parts for record in part.records for entry in record.inputs.values())
+    last_ns = max(map(_finished_ns, parts))
+
+    def was_replaced(entry: dict[str, Any], scored_ns: int) -> bool:
+        if uses[entry["path"]] > 1:  # a script may write every case to one temporary file
+            return False
+        source = Source.from_json(entry)
+        if not any(scored_ns <= state.changed_ns <= last_ns for state in file_states(source)):
+            return False
+        return any(digest and entry.get(key, digest) != digest for key, digest in content_hashes(source).items())
+
+    outdated = []
+    for part in parts:
+        entries, scored_ns = (entry for record in part.records for entry in record.inputs.values()), _finished_ns(part)
+        if any(was_replaced(entry, scored_ns) for entry in entries):
+            outdated.append(part.path)
+    if outdated:
+        cause = "its masks were replaced before the other results were scored"
+        raise UsageError(outdated[0], cause, f"Rerun {listing(outdated)}")
 
 
 def _refuse_shard_gaps(shards: Sequence[StoredResult]) -> None:

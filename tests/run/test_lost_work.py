@@ -80,6 +80,29 @@ def test_summarize_in_place_takes_the_cases_added_since(evaluate, cli, tmp_path)
         assert dice(tmp_path / "res") == expected
 
 
+def test_a_single_case_of_an_earlier_model_is_refused(evaluate, cli, tmp_path):
+    for case in CASES[:2]:
+        evaluate("--case", case, out=f"res/{case}")
+    time.sleep(0.02)  # longer than a tick of the file system's clock
+    shutil.copytree("b", "a", dirs_exist_ok=True)
+    assert cli("summarize", "res", "-o", "res").status == 0  # both are of the first model
+    evaluate("--case", "c1", out="res/c1")
+    assert "Rerun res/c0." in cli("summarize", "res", "-o", "res").stderr
+    evaluate("--case", "c0", out="res/c0")
+    assert cli("summarize", "res", "-o", "res").status == 0
+    assert dice(tmp_path / "res") == (0.5, 2)
+
+
+def test_subjects_given_to_the_shards_reach_the_summary(evaluate, cli, tmp_path):
+    """Four images of one subject have Dice 1, and the other subject has 0.5."""
+    shutil.copy("b/c4.nii", "a/c4.nii")
+    (tmp_path / "sheet.csv").write_text("case,patient\nc0,x\nc1,x\nc2,x\nc3,x\nc4,y\n")
+    for index in (1, 2):
+        evaluate("--shard", f"{index}/2", "--metadata", "sheet.csv", "--subject", "patient")
+    assert cli("summarize", "res", "-o", "res").status == 0
+    assert dice(tmp_path / "res") == (0.75, 2)
+
+
 def test_a_join_whose_parts_were_deleted_hides_no_new_result(evaluate, cli, tmp_path):
     for case in CASES[:2]:
         evaluate("--case", case, out=f"res/{case}")
