@@ -183,11 +183,6 @@ def refuse_other_command(out: Path, commands: Collection[str]) -> None:
             raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
 
 
-def refuse_other_cohort(folder: ResultFolder, stored: Collection[str], cases: Collection[str]) -> None:
-    if set(stored).isdisjoint(cases):
-        refuse_dropping_cases(folder.path, {case: {} for case in stored}, cases)
-
-
 def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Any]], cases: Collection[str]) -> None:
     """A rerun drops a stored case only if its mask has left the cohort. `stored` has each case's inputs by role."""
 
