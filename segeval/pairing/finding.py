@@ -1,21 +1,25 @@
 """The masks that a path stands for, by case name."""
 
 import os
+import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from segeval.errors import UsageError, as_unicode, listing
 from segeval.masks.names import spelling
 from segeval.options.declare import FilePath
+from segeval.pairing.companions import files_to_ignore, is_usual_mask
 from segeval.pairing.folders import Parts, is_special, walk
-from segeval.pairing.patterns import Match, find_matches, fixed_beginning, is_pattern
+from segeval.pairing.patterns import Match, find_matches, fixed_beginning, is_pattern, label_pattern
 from segeval.pairing.search import one_search
 from segeval.readers.formats import FORMAT_BY_EXTENSION, header_of, is_dicom, sources_among, split_extension
 from segeval.readers.source import Source
 
 Named = tuple[Parts, Source]  # no parts stand for the folder that was given
+Folder = tuple[Parts, list[Path]]  # with its files
 
 
 def refuse_absent(path: Path, flag: str) -> None:
@@ -46,19 +50,27 @@ def find_masks(
     elif is_special(path):
         raise UsageError(path, "it is a pipe or a device, not a file", "Save the mask as a file")
     elif os.path.isdir(path):  # noqa: PTH112
-        root, named = path, _in_folder(path, images, met)
+        root, named = path, _in_folder(path, flag, images, met)
     else:
-        root, named = path.parent, _among([((), [header_of(path)])], images)
+        file = header_of(path)
+        root, named = path.parent, _among([((), [file])], files_to_ignore([file], flag, met), images)
     found: dict[str, Source] = {}
     for parts, source in named:
         name = case_name("/".join(parts) or Path(os.path.abspath(root)).name)  # noqa: PTH100
         if found.setdefault(name, source) is not source:
-            met.append(UsageError(source.path, f"it and {found[name].path} are both case {name}", "Keep one of them"))
+            cause = f"it and {found[name].path} are both case {name}"
+            met.append(UsageError(source.path, cause, _remedy_for_two_files(path, flag)))
     if problems is None and met:
         raise met[0]
     if problems is not None:
         problems += met
     return found
+
+
+def _remedy_for_two_files(path: Path, flag: str) -> str:
+    if not (is_pattern(path) and (pattern := label_pattern(path))):
+        return "Keep one of them"
+    return f"If they are parts of one mask, join them with {flag} {shlex.quote(str(pattern))} --binary. Else keep one"
 
 
 def require_masks(
@@ -87,9 +99,9 @@ def is_single_mask(path: Path) -> bool:
         return "{label}" in str(path) and "{case}" not in str(path)
     if not os.path.isdir(path):  # noqa: PTH112
         return os.path.lexists(path)
-    if any(split_extension(name)[1] for _, found in walk(path, []) for name in found.files):
+    if any(is_usual_mask(name) for _, found in walk(path, []) for name in found.files):
         return False
-    return [parts for parts, _ in _in_folder(path, None, [])] == [()]
+    return [parts for parts, _ in _in_folder(path, "", None, [])] == [()]
 
 
 def case_name(text: str) -> str:
@@ -97,13 +109,19 @@ def case_name(text: str) -> str:
     return unicodedata.normalize("NFC", as_unicode(text))
 
 
-def _in_folder(folder: Path, images: Path | None, problems: list[UsageError]) -> list[Named]:
-    return _among(((parts, found.paths) for parts, found in walk(folder, problems)), images)
+def _in_folder(folder: Path, flag: str, images: Path | None, problems: list[UsageError]) -> list[Named]:
+    folders = [(parts, found.paths) for parts, found in walk(folder, problems)]
+    return _among(folders, files_to_ignore(_all_files(folders), flag, problems), images)
 
 
-def _among(folders: Iterable[tuple[Parts, list[Path]]], images: Path | None) -> list[Named]:
+def _all_files(folders: Iterable[Folder]) -> list[Path]:
+    return [file for _, files in folders for file in files]
+
+
+def _among(folders: Iterable[Folder], ignored: set[Path], images: Path | None) -> list[Named]:
     named, dicom_files = [], {}
-    for parts, files in folders:
+    for parts, all_files in folders:
+        files = [file for file in all_files if file not in ignored] if ignored else all_files
         sources = sources_among(files)
         named += [((*parts, split_extension(source.path.name)[0]), source) for source in sources]
         if len(sources) < len(files):
@@ -120,15 +138,18 @@ def _among(folders: Iterable[tuple[Parts, list[Path]]], images: Path | None) -> 
 def _by_pattern(pattern: Path, flag: str, images: Path | None, problems: list[UsageError]) -> list[Named]:
     matches = find_matches(pattern, flag, problems)
     if "{label}" not in str(pattern) and "{case}" not in str(pattern):
-        return _among(_files_of(matches, problems), images)
+        folders = _files_of(matches, problems)
+        return _among(folders, files_to_ignore(_all_files(folders), flag, problems), images)
     groups = defaultdict(list)
     for match in matches:
         groups[match.case, match.label].append(match)
+    folders_of = {key: _files_of(members, problems) for key, members in groups.items()}
+    ignored = files_to_ignore(_all_files(chain.from_iterable(folders_of.values())), flag, problems)
     named: list[Named] = []
     structures: dict[Parts, list[tuple[str, Source]]] = defaultdict(list)
-    for (case, label), members in groups.items():
+    for (case, label), folders in folders_of.items():
         parts = () if case is None else (case,)
-        for _, source in _among(_files_of(members, problems), images):
+        for _, source in _among(folders, ignored, images):
             if label is None:
                 named.append((parts, source))
             else:
@@ -136,7 +157,7 @@ def _by_pattern(pattern: Path, flag: str, images: Path | None, problems: list[Us
     return named + [(parts, _joined(found, problems)) for parts, found in structures.items()]
 
 
-def _files_of(matches: list[Match], problems: list[UsageError]) -> Iterator[tuple[Parts, list[Path]]]:
+def _files_of(matches: list[Match], problems: list[UsageError]) -> list[Folder]:
     """The files that matched, and all within the folders that did, folder by folder."""
     files: dict[Parts, dict[Path, None]] = defaultdict(dict)
     for match in matches:
@@ -145,7 +166,7 @@ def _files_of(matches: list[Match], problems: list[UsageError]) -> Iterator[tupl
                 files[parts] |= dict.fromkeys(found.paths)
         else:
             files[match.parts[:-1]][header_of(match.path)] = None
-    return ((parts, list(paths)) for parts, paths in files.items())
+    return [(parts, list(paths)) for parts, paths in files.items()]
 
 
 def _joined(structures: list[tuple[str, Source]], problems: list[UsageError]) -> Source:

@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from segeval.errors import UsageError, suggestion
+from segeval.pairing.companions import stem_of
 from segeval.pairing.folders import Parts, list_folder, walk
-from segeval.readers.formats import split_extension
 
 _FIELDS = ("case", "label")
 _TOKEN = re.compile(r"(\{[^{}]*\}|\*+|\?)")
@@ -31,6 +31,14 @@ def is_pattern(path: Path) -> bool:
 def fixed_beginning(pattern: Path) -> Path:
     """The folder in which a pattern's matches lie. It may itself have braces in its name."""
     return next(folder for folder in pattern.parents if not is_pattern(folder))
+
+
+def label_pattern(pattern: Path) -> Path | None:
+    """The pattern with {label} for the * in its file name, if that would give each file of a case a label."""
+    if "{case}" not in str(pattern) or "{label}" in str(pattern) or pattern.name.count("*") != 1:
+        return None
+    # {label} stands for one character or more, so it also takes the letter before the *.
+    return pattern.with_name(re.sub(r"[^\W_]?\*", "{label}", pattern.name))
 
 
 def find_matches(pattern: Path, flag: str, problems: list[UsageError]) -> list[Match]:
@@ -74,8 +82,8 @@ def _advance(match: Match, step: str, problems: list[UsageError]) -> Iterator[Ma
 
 def _readings(step: str, name: str, match: Match, *, is_folder: bool) -> set[tuple[str | None, str | None]]:
     """The cases and labels that a name can stand for. A format's extension is never part of either."""
-    stem = name if is_folder else split_extension(name)[0]
-    step_stem = step if is_folder else split_extension(step)[0]
+    stem = name if is_folder else stem_of(name)
+    step_stem = step if is_folder else stem_of(step)
     if step_stem != step:
         has_extension = name[len(stem) :].lower().endswith(step[len(step_stem) :].lower())  # .nrrd takes .seg.nrrd too
         attempts = [(step_stem, stem)] if has_extension else []

@@ -32,14 +32,14 @@ def data_files(header: Path) -> tuple[Path, ...]:
 
 
 def probe(source: Source, request: ReadRequest) -> Grid:
-    return _volume(source.path).grid
+    return _volume(source.path, request).grid
 
 
 def read(source: Source, request: ReadRequest) -> Mask:
-    return decode(_volume(source.path), request)
+    return decode(_volume(source.path, request), request)
 
 
-def _volume(path: Path) -> Volume:
+def _volume(path: Path, request: ReadRequest) -> Volume:
     with open_stream(path) as stream:
         header = parse_header(stream.file.read(Nifti2Header.sizeof_hdr), path)
         while stream.file.read(2**16):  # past any extensions, to the checksum
@@ -56,7 +56,7 @@ def _volume(path: Path) -> Volume:
         with open_stream(_image_file(path)) as voxels:
             yield from voxels.chunks(int(offset), dtype, count)
 
-    return describe(header, path, chunks)
+    return describe(header, path, chunks, request.spacing_mm)
 
 
 def _image_file(header: Path) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
@@ -14,6 +15,7 @@ from segeval.masks.grid import Grid, GridError
 from segeval.masks.mask import Mask
 from segeval.readers.dicom.marker import DICOM_HEAD_BYTES, starts_like_dicom
 from segeval.readers.source import ReadRequest, Source
+from segeval.readers.unplaced import with_given_spacing
 
 
 class Reader(Protocol):
@@ -49,6 +51,21 @@ FORMAT_BY_EXTENSION = {
     ".png": "picture",
     ".tiff": "picture",
     ".tif": "picture",
+    ".lsm": "picture",
+    ".bmp": "picture",
+    ".gif": "picture",
+    ".jpg": "picture",
+    ".jpeg": "picture",
+    ".vtk": "itk",
+    ".gipl.gz": "itk",
+    ".gipl": "itk",
+    ".mnc": "itk",
+    ".mnc2": "itk",
+    ".mrc": "itk",
+    ".rec": "itk",
+    ".h5": "itk",
+    ".hdf5": "itk",
+    ".pic": "itk",
 }
 _DICOM_EXTENSION = re.compile(r"(?<=.)((\.seg)?\.(dcm|dicom|ima)|\.seg)$", re.IGNORECASE)
 _DETACHED_HEADERS = (".nhdr", ".mhd", ".hdr", ".hdr.gz")
@@ -106,12 +123,15 @@ def preload(sources: Iterable[Source]) -> None:
 
 def probe_grid(source: Source, request: ReadRequest) -> Grid | None:
     with _in_users_words(source):
-        return _reader(source.format).probe(source, request)
+        grid = _reader(source.format).probe(source, request)
+        return None if grid is None else with_given_spacing(grid, request, source.path)
 
 
 def read_mask(source: Source, request: ReadRequest) -> Mask:
     with _in_users_words(source):
-        return _reader(source.format).read(source, request)
+        mask = _reader(source.format).read(source, request)
+        grid = with_given_spacing(mask.grid, request, source.path)
+        return mask if grid is mask.grid else replace(mask, grid=grid)
 
 
 def _reader(format_name: str) -> Reader:

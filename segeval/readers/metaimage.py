@@ -37,6 +37,10 @@ _TYPES = {
     "FLOAT": "f4",
     "DOUBLE": "f8",
 }
+# Where several names mean one field, the first that a header has counts.
+_SPACING = ("ElementSpacing", "ElementSize")
+_ORIGIN = ("Origin", "Offset", "Position")
+_AXES = ("TransformMatrix", "Rotation", "Orientation")
 _LINE = re.compile(r"\s*([^=:]+?)\s*[=:](.*)")
 
 
@@ -57,17 +61,32 @@ def read(source: Source, request: ReadRequest) -> Mask:
 
 def _read_header(path: Path) -> tuple[Fields, tuple[Path, ...], int]:
     """The fields, the files that hold the voxels, and the byte at which those begin."""
-    fields = Fields(path, {})
+    entries: dict[str, str] = {}
     with path.open("rb") as file:
         lines = header_lines(file, path)
         for parts in filter(None, map(_LINE.match, lines)):
-            name, value = Fields.key(parts[1].lstrip("\ufeff")), parts[2].strip()
-            fields.values[name] = value
-            if name == "elementdatafile":  # always the last field
+            name, value = parts[1].lstrip("\ufeff"), parts[2].strip()
+            entries[name] = value
+            if Fields.key(name) == "elementdatafile":  # always the last field
+                fields = _fields(path, entries)
                 if value.upper() == "LOCAL":
                     return fields, (path,), file.tell()
                 return fields, named_files(path, value, lines), 0
+    fields = _fields(path, entries)
     raise fields.invalid("ElementDataFile") if fields.get("NDims") else not_this_format(path, "MetaImage")
+
+
+def _fields(path: Path, entries: dict[str, str]) -> Fields:
+    """Writers add keys of their own, such as "origin". These never replace a field in the format's own spelling."""
+    values = {Fields.key(name): entries[name] for name in sorted(entries, key=_is_camel_case)}
+    for synonyms in (_SPACING, _ORIGIN, _AXES):
+        if entries.keys() & synonyms:
+            values |= {Fields.key(name): entries.get(name, "") for name in synonyms}
+    return Fields(path, values)
+
+
+def _is_camel_case(name: str) -> bool:
+    return name[:1].isupper() and not name.isupper() and " " not in name
 
 
 def _volume(path: Path, request: ReadRequest) -> Volume:
@@ -90,9 +109,9 @@ def _given(fields: Fields, *synonyms: str) -> str | None:
 
 def _grid(fields: Fields, sizes: list[int], request: ReadRequest) -> tuple[Grid, tuple[str, ...]]:
     rank, shape = len(sizes), sizes[:3]
-    spacing_name = _given(fields, "ElementSpacing", "ElementSize")
-    origin_name = _given(fields, "Origin", "Offset", "Position")
-    axes_name = _given(fields, "TransformMatrix", "Rotation", "Orientation")
+    spacing_name = _given(fields, *_SPACING)
+    origin_name = _given(fields, *_ORIGIN)
+    axes_name = _given(fields, *_AXES)
     if not (spacing_name or origin_name or axes_name):
         return bare_grid(shape, request.spacing_mm, fields.path)
     factors, notes = mm_per_unit([fields.get("DistanceUnits")] * 3, fields.path)

@@ -107,14 +107,6 @@ class _ZlibFile(io.BufferedIOBase):
         return b"".join(parts)
 
 
-def inflated_pieces(compressed: bytes, path: Path) -> Iterator[bytes]:
-    """A zlib stream within a file, up to its checksum."""
-    stream = _ZlibFile(io.BytesIO(compressed))
-    with decompressing(path):
-        while piece := stream.read(CHUNK_BYTES):
-            yield piece
-
-
 def _written_out(file: BinaryIO, path: Path, dtype: np.dtype[Any], count: int, values_each: int) -> Iterator[Array]:
     """Numbers between spaces or commas. Only small images are stored so."""
     try:

@@ -1,172 +1,130 @@
-"""The pages of a TIFF file as slices, with the checks that Pillow leaves out."""
+"""The pages of a TIFF file as slices, through tifffile."""
 
 import json
 import logging
+import math
 import re
-from collections import deque
+import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
-from itertools import starmap
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageSequence
-from PIL import TiffImagePlugin as tiff
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 
 from segeval.errors import InputError
 from segeval.masks.grid import check_shape
-from segeval.masks.runs import Array
+from segeval.readers.colours import Page, Pages
 from segeval.readers.damage import DamagedFile
-from segeval.readers.native_output import captured_stderr
-from segeval.readers.storage import inflated_pieces
 from segeval.readers.stream import MAX_DEFLATE_RATIO
 
-_NEW_SUBFILE_TYPE = 254
-_ORIENTATION = 274
-_PREVIEW_OR_ALPHA = 0b101
-_WHITE_IS_ZERO = 0
-_KINDS = {1: "u", 2: "i", 3: "f"}  # by sample format
 # How many bytes one stored byte can stand for.
-_MAX_RATIO = {"raw": 1, "packbits": 128, "deflate": MAX_DEFLATE_RATIO, "lzw": 4096}
+_MAX_RATIO = {
+    COMPRESSION.NONE: 1,
+    COMPRESSION.PACKBITS: 128,
+    COMPRESSION.DEFLATE: MAX_DEFLATE_RATIO,
+    COMPRESSION.ADOBE_DEFLATE: MAX_DEFLATE_RATIO,
+    COMPRESSION.LZW: 4096,
+}
 _MAX_OTHER_RATIO = 2**18
+_GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
+_NAME_THE_AXES = 'If they are slices, save it with tifffile.imwrite(..., photometric="minisblack")'
 
-logging.getLogger(tiff.__name__).addHandler(logging.NullHandler())  # Pillow also raises what it logs
-
-
-def is_tiff(head: bytes) -> bool:
-    return head[:4] in tiff.PREFIXES
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # the damage that it logs is checked for below
 
 
-def _dtype(tags: Any) -> np.dtype[Any] | None:
-    """None unless each pixel is one number of whole bytes."""
-    depths, kind = tags.get(tiff.BITSPERSAMPLE, ()), _KINDS.get(tags.get(tiff.SAMPLEFORMAT, (1,))[0])
-    if kind is None or depths not in ((8,), (16,), (32,), (64,)) or tags.get(tiff.SAMPLESPERPIXEL, 1) != 1:
-        return None
-    return np.dtype(f"{'<' if tags.prefix == tiff.II else '>'}{kind}{depths[0] // 8}")
+@contextmanager
+def open_pages(path: Path, file: BinaryIO) -> Iterator[Pages]:
+    with warnings.catch_warnings(action="ignore"), TiffFile(file) as tiff:
+        yield _Stack(path, tiff)
 
 
-class _AnyNumbers(tiff.TiffImageFile):
-    """Pillow refuses some kinds of number, among them NumPy's 64-bit defaults. Those pages get an `own_dtype`."""
-
-    own_dtype: np.dtype[Any] | None = None
-
-    def _setup(self) -> None:
-        tags, self.own_dtype = self.tag_v2, None
-        try:
-            super()._setup()
-        except SyntaxError:
-            self.own_dtype = _dtype(tags)
-            if self.own_dtype is None:
-                raise
-            tags[tiff.BITSPERSAMPLE], tags[tiff.SAMPLEFORMAT] = (8,), (1,)
-            super()._setup()
-
-
-class TiffPages:
-    def __init__(self, path: Path, file: BinaryIO) -> None:
-        self._path, self._file, self._file_bytes = path, file, path.stat().st_size
-        try:
-            self._image: Any = _AnyNumbers(file)
-        except SyntaxError as error:
-            if "unknown pixel mode" not in str(error):
-                raise
-            raise InputError(
-                path, "its pixels are neither single numbers nor RGB", "Save it with one channel"
-            ) from None
-        description, size = str(self._image.tag_v2.get(tiff.IMAGEDESCRIPTION, "")), self._image.size
-        self._numbers = []
-        for number, _ in enumerate(ImageSequence.Iterator(self._image)):
-            if number and self._image.tag_v2.get(_NEW_SUBFILE_TYPE, 0) & _PREVIEW_OR_ALPHA:
-                continue
-            if self._image.size != size:
-                raise InputError(path, "its pages differ in size", "Save one page for each slice, all of one size")
-            self._numbers.append(number)
-        self.sizes = (*size, len(self._numbers))
+class _Stack:
+    def __init__(self, path: Path, tiff: Any) -> None:
+        self._path, self._file_bytes = path, tiff.filehandle.size
+        first, *rest = (page.aspage() for page in tiff.pages)
+        self._check_last_page(tiff)
+        self._pages = [first, *(page for page in rest if not (page.is_reduced or page.is_mask))]
+        if any((page.shaped, page.dtype) != (first.shaped, first.dtype) for page in self._pages):
+            raise InputError(path, "its pages differ in size or type", "Save one page for each slice, all alike")
+        planes, depth, height, width, samples = first.shaped
+        array_shape, array_axes = _described_array(first.description)
+        # tifffile stores an array of 3 or 4 slices as the planes of one RGB image.
+        self._planes_are_slices = planes > 1 and bool(array_shape) and not {"C", "S"} & set(array_axes)
+        self._channels = samples if self._planes_are_slices else planes * samples
+        self.sizes = (width, height, len(self._pages) * depth * (planes if self._planes_are_slices else 1))
+        self.is_lossy = any(re.search("JPEG|WEBP", getattr(page.compression, "name", "")) for page in self._pages)
         check_shape(self.sizes[::-1])
-        self._refuse_other_stack(description)
+        self._check_axes(first.description, array_shape, array_axes)
 
-    def load(self, notes: set[str]) -> Iterator[tuple[Image.Image, Array]]:
-        """Each page, and its values as they are stored."""
-        image = self._image
-        for number in self._numbers:
-            image.seek(number)
-            compression = image.info["compression"].removeprefix("tiff_").removeprefix("adobe_")
-            strips = self._checked_strips(compression)
-            white_is_zero = image.tag_v2.get(tiff.PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO) == _WHITE_IS_ZERO
-            if white_is_zero:
+    def load(self, notes: set[str]) -> Iterator[Page]:
+        for page in self._pages:
+            self._check_stored_bytes(page)
+            self._check_channels(page)
+            if page.photometric == PHOTOMETRIC.MINISWHITE:
                 notes.add("the file shows 0 as white: the stored values were used")
-            if (dtype := self._plain_dtype(compression)) is not None:
-                yield image, self._from_strips(strips, compression, dtype)
-                continue
-            for strip in strips if compression == "deflate" else ():  # libtiff stops short of the checksum
-                deque(inflated_pieces(strip, self._path), maxlen=0)
-            pixels = self._from_pillow()
-            yield image, ~pixels if white_is_zero and image.mode in ("1", "L") else pixels  # Pillow inverts these
+            stored = page.asarray(squeeze=False, maxworkers=1)
+            stored = stored.view(np.uint8) if stored.dtype == bool else stored
+            if len(stored) > 1 and not self._planes_are_slices:
+                if not (stored[1:3] == stored[0]).all():
+                    cause = "its planes may be colours, classes or slices"
+                    raise InputError(self._path, cause, f"{_NAME_THE_AXES}. Else save one label map")
+                stored = stored.swapaxes(0, -1)
+            palette = None
+            if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+                palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+            is_turned = page.tags.valueof("Orientation", 1) > 1
+            for pixels in stored.reshape(-1, *stored.shape[2:]):
+                yield Page(pixels if self._channels > 1 else pixels[..., 0], palette, self.is_lossy, is_turned)
 
-    def _from_pillow(self) -> Array:
-        layout, by_libtiff = str(self._image.tile[0][3][0]), self._image.use_load_libtiff
-        with captured_stderr() if by_libtiff else nullcontext():  # libtiff prints what Pillow raises
-            pixels = np.asarray(self._image)
-        if pixels.shape[1::-1] != self.sizes[:2]:
-            raise DamagedFile(self._path, "its pixels do not have the size that its header gives")
-        if by_libtiff and layout in ("I;16BS", "I;32BS", "F;32BF"):  # libtiff and Pillow both swap these bytes
-            return (pixels.astype(np.int16) if "16" in layout else pixels).byteswap()
-        return pixels
+    def _check_last_page(self, tiff: Any) -> None:
+        """tifffile stops at a page that it cannot reach. In a whole file, the last page points to no next one."""
+        tiff.filehandle.seek(tiff.pages.next_page_offset)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+            raise DamagedFile(self._path, f"it is truncated or corrupt after page {len(tiff.pages)}")
 
-    def _plain_dtype(self, compression: str) -> np.dtype[Any] | None:
-        """The page's type, if its strips are simply its rows. Those are several times quicker without Pillow."""
-        tags = self._image.tag_v2
-        dtype: np.dtype[Any] | None = self._image.own_dtype
-        is_plain = compression in ("raw", "deflate") and tiff.TILEOFFSETS not in tags and self._image.mode != "P"
-        if is_plain and all(tags.get(tag, 1) == 1 for tag in (tiff.PREDICTOR, tiff.FILLORDER, _ORIENTATION)):
-            return _dtype(tags) if dtype is None else dtype
-        if dtype is not None:
-            cause = f"its {dtype.name} pixels are read only from plain or deflated strips"
-            raise InputError(self._path, cause, "Save it with 8 or 16 bits")
-        return None
-
-    def _from_strips(self, strips: Iterator[bytes], compression: str, dtype: np.dtype[Any]) -> Array:
-        width, height = self.sizes[:2]
-        strip_bytes = self._image.tag_v2.get(tiff.ROWSPERSTRIP, height) * width * dtype.itemsize
-        if compression == "deflate":
-            strips = (b"".join(inflated_pieces(strip, self._path)) for strip in strips)
-        rows = b"".join(strip[:strip_bytes] for strip in strips)
-        return np.frombuffer(rows, dtype, width * height).reshape(height, width)
-
-    def _checked_strips(self, compression: str) -> Iterator[bytes]:
-        """The page's stored strips or tiles, which are read only if they are taken."""
-        tags, path = self._image.tag_v2, self._path
-        if "jpeg" in compression or compression == "webp":
-            raise InputError(path, f"its {compression} compression alters labels", "Save it with deflate or LZW")
-        depths = tags.get(tiff.BITSPERSAMPLE, (1,))
-        if len(self._image.getbands()) > 1 and max(depths) > 8:  # Pillow would keep only the high byte
-            raise InputError(path, "it has several channels of 16 bits", "Save it with one channel")
-        starts = tags.get(tiff.STRIPOFFSETS) or tags[tiff.TILEOFFSETS]
-        lengths = tags.get(tiff.STRIPBYTECOUNTS) or tags[tiff.TILEBYTECOUNTS]
-        places = list(zip(starts, lengths, strict=True))
-        if max(map(sum, places)) > self._file_bytes:
-            raise DamagedFile(path, "it is truncated: the pixels end before the header says they do")
-        claimed = self.sizes[0] * self.sizes[1] * sum(depths) // 8
-        if claimed > sum(lengths) * _MAX_RATIO.get(compression, _MAX_OTHER_RATIO):
+    def _check_stored_bytes(self, page: Any) -> None:
+        """tifffile fills missing strips and tiles with zeros."""
+        starts, lengths = page.dataoffsets, page.databytecounts
+        ends = [start + length for start, length in zip(starts, lengths, strict=True)]
+        if len(ends) < math.prod(page.chunked) or max(ends) > self._file_bytes:
+            raise DamagedFile(self._path, "it is truncated: the pixels end before the header says they do")
+        claimed = max(page.size, math.prod(page.chunks) if page.is_tiled else 0) * page.bitspersample // 8
+        if claimed > sum(lengths) * _MAX_RATIO.get(page.compression, _MAX_OTHER_RATIO):
             cause = f"it is truncated, or its header is wrong: a page claims {claimed:,} bytes, more than it can hold"
-            raise DamagedFile(path, cause)
-        return starmap(self._read, places)
+            raise DamagedFile(self._path, cause)
 
-    def _read(self, start: int, length: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(length)
+    def _check_channels(self, page: Any) -> None:
+        if page.photometric in _GREY:
+            is_known = self._channels == 1 or (self._channels == 2 and all(page.extrasamples))
+        else:
+            is_rgb = page.photometric == PHOTOMETRIC.RGB or (page.photometric == PHOTOMETRIC.YCBCR and self.is_lossy)
+            is_known = is_rgb and self._channels <= 4
+        if not is_known:
+            raise InputError(self._path, "its pixels are neither single numbers nor RGB", "Save it with one channel")
 
-    def _refuse_other_stack(self, description: str) -> None:
+    def _check_axes(self, description: str, array_shape: list[int], array_axes: str) -> None:
         """ImageJ, OME and tifffile describe what the pages stand for."""
         axes = [int(size) for size in re.findall(r'\b(?:slices=|frames=|Size[ZT]=")([0-9]{1,9})', description)]
         channels = [int(size) for size in re.findall(r'\b(?:channels=|SizeC=")([0-9]{1,9})', description)]
-        is_grey = len(self._image.getbands()) == 1
-        with suppress(ValueError, TypeError, KeyError):
-            axes = [int(size) for size in json.loads(description)["shape"] if size != 1][: -2 if is_grey else -3]
-        if sum(size > 1 for size in axes) > 1 or (is_grey and max(channels, default=1) > 1):
-            cause = "its pages are channels or a fourth axis, not only slices"
-            raise InputError(self._path, cause, "Save one label map for each case")
+        channels += [size for size, axis in zip(array_shape, array_axes, strict=False) if axis == "C"]
+        if array_shape:
+            in_page = sum(size > 1 for size in (*self.sizes[:2], self._channels))
+            axes = [size for size in array_shape if size > 1][::-1][in_page:]
+        if sum(size > 1 for size in axes) > 1:
+            raise InputError(self._path, "it has a fourth axis, not only slices", "Save one label map for each case")
+        if self._channels == 1 and max(channels, default=1) > 1:
+            remedy = 'If they are slices, save it with the axes "ZYX". Else save one label map for each case'
+            raise InputError(self._path, "its header says that its pages are channels", remedy)
         if max(axes, default=0) > self.sizes[2]:
             cause = f"it is truncated, or not a plain TIFF: it describes {max(axes)} slices, and lists {self.sizes[2]}"
             raise DamagedFile(self._path, cause)
+
+
+def _described_array(description: str) -> tuple[list[int], str]:
+    """The shape and the axes that tifffile records for the array that it was given."""
+    with suppress(ValueError, TypeError, KeyError):
+        described = json.loads(description)
+        return [int(size) for size in described["shape"]], str(described.get("axes", ""))
+    return [], ""

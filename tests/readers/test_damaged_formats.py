@@ -32,6 +32,10 @@ WRITERS = {
     "a.hdr": lambda path: nib.save(nib.Nifti1Pair(LABELS, OBLIQUE), path),
     "a.img.gz": lambda path: nib.save(nib.Nifti1Pair(LABELS, OBLIQUE), path),
     "a.png": lambda path: Image.fromarray(LABELS[:, :, 3]).save(path),
+    "a.bmp": lambda path: Image.fromarray(LABELS[:, :, 3]).save(path),
+    "a.gif": lambda path: Image.fromarray(LABELS[:, :, 3]).save(path),
+    "thin.tif": lambda path: tifffile.imwrite(path, LABELS.T[:3], photometric="rgb", planarconfig="separate"),
+    "tiled.tif": lambda path: tifffile.imwrite(path, LABELS.T, tile=(16, 16), compression="lzw", metadata=None),
     "raw.tif": save_pages,
     "lzw.tif": lambda path: save_pages(path, compression="tiff_lzw"),
     "deflate.tif": lambda path: tifffile.imwrite(path, LABELS.T, compression="zlib"),
@@ -88,7 +92,7 @@ def test_no_flipped_bit_passes_a_tiff_strips_checksum(tmp_path):
         (start,), (length,) = file.pages[3].dataoffsets, file.pages[3].databytecounts
     for place in range(start, start + length):
         found = outcome(path, altered(stored, place, stored[place] ^ 4))
-        assert "compressed data" in found.cause if isinstance(found, InputError) else is_same(found, whole)
+        assert "corrupt" in found.cause if isinstance(found, InputError) else is_same(found, whole)
 
 
 @pytest.mark.parametrize("name", WRITERS)

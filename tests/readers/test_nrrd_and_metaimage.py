@@ -146,3 +146,8 @@ def test_a_changed_data_file_is_scored_again_and_a_lost_one_is_named(tmp_path, c
 def test_a_wrong_header_is_refused_with_its_cause(tmp_path, extension, old, new, cause):
     with pytest.raises(InputError, match=cause):
         read(edit(save_itk(tmp_path / f"a.{extension}"), old, new))
+
+
+@pytest.mark.parametrize("line", [b"origin = 0 1 0", b"offset = 7", b"ORIENTATION = axial", b"dim size = 1 1 1"])
+def test_a_writers_own_key_never_replaces_a_metaimage_field(tmp_path, line):
+    assert_holds(edit(save_itk(tmp_path / "a.mha"), b"ElementType", line + b"\nElementType"))

@@ -52,7 +52,7 @@ def test_kinds_of_pixel(tmp_path, extension, image, expected):
     np.testing.assert_array_equal(values(saved(image, tmp_path / f"a.{extension}"))[0], expected)
 
 
-@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("compression", [None, "zlib", "lzw"])
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", "i2", "u4", "i4", "f4", "i8", "u8", "f8", "f2"])
 def test_a_stack_has_the_values_that_tifffile_stored(tmp_path, dtype, order, compression):
@@ -137,9 +137,13 @@ def claiming(path, width, height):
 @pytest.mark.parametrize(
     ("name", "write", "cause"),
     [
-        ("a.png", lambda path: saved(np.dstack([PIXELS, 0 * PIXELS, 0 * PIXELS]), path), "colour picture"),
+        ("a.png", lambda path: saved(np.dstack([PIXELS, 0 * PIXELS, 0 * PIXELS]), path), "classes or slices"),
         ("a.png", lambda path: saved(np.dstack([PIXELS, OPAQUE * (PIXELS == 1)]), path), "transparent"),
-        ("a.png", lambda path: saved(with_palette(PIXELS.clip(0, 1), [255] * 3 + [0] * 3), path), "palette is grey"),
+        (
+            "a.png",
+            lambda path: saved(with_palette(PIXELS.clip(0, 1), [255] * 3 + [0] * 3), path),
+            "black is not index 0",
+        ),
         ("a.png", lambda path: saved(PIXELS, path, format="JPEG"), "JPEG"),
         ("a.png", lambda path: claiming(path, 60000, 60000), "fewer than 60000x60000"),
         ("a.png", lambda path: claiming(path, 13, 40), "truncated"),
@@ -169,3 +173,97 @@ def test_the_callers_pillow_settings_neither_apply_nor_change(tmp_path, monkeypa
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     np.testing.assert_array_equal(values(saved(PIXELS, tmp_path / "a.tif"))[0], PIXELS)
     assert (ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS) == (True, 10)
+
+
+DRAWN, SHIFTED = np.zeros((2, 48, 64), np.uint8)
+DRAWN[11:31, 13:43] = SHIFTED[11:31, 18:48] = 1
+COUNTS = ("500", "100", "100")  # 20 rows of 25 shared and 5 own columns
+RED_ON_BLACK = DRAWN[..., None] * np.array([240, 40, 70], np.uint8)
+
+
+def counts(cli, ref, *options):
+    pred = saved(SHIFTED * 255, ref.with_name("pred.png"))
+    outcome = cli("evaluate", "-r", ref, "-p", pred, "-o", ref.with_name(f"out{len(options)}"), *options)
+    if outcome.status:
+        return " ".join(outcome.stderr.split())
+    (row,) = read_csv(ref.with_name(f"out{len(options)}") / "cases.csv")
+    return row["tp"], row["fp"], row["fn"]
+
+
+@pytest.mark.parametrize("extension", ["bmp", "gif"])
+@pytest.mark.parametrize("pixels", [PIXELS, DRAWN * 255, 255 - DRAWN * 255, 0 * DRAWN])
+def test_bmp_and_gif_keep_their_grey_values(tmp_path, extension, pixels):
+    np.testing.assert_array_equal(values(saved(pixels, tmp_path / f"a.{extension}"))[0], pixels)
+
+
+def test_a_palette_that_an_optimiser_made_of_grey_labels_gives_those(tmp_path):
+    image = with_palette(PIXELS.clip(0, 2), [0, 0, 0, 1, 1, 1, 3, 3, 3])
+    np.testing.assert_array_equal(values(saved(image, tmp_path / "a.png"))[0], PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "options", "remedy"),
+    [
+        ("a.jpg", DRAWN * 255, {}, "--ref-threshold 127"),
+        ("a.png", np.dstack([DRAWN * 255] * 3), {"format": "JPEG"}, "--ref-threshold 127"),
+        ("a.tif", DRAWN * 255, {"compression": "jpeg"}, "--ref-threshold 127"),
+        ("a.png", RED_ON_BLACK, {}, "--binary"),
+        ("a.bmp", RED_ON_BLACK, {}, "--binary"),
+        ("a.gif", RED_ON_BLACK, {}, "--binary"),
+        ("a.tif", RED_ON_BLACK, {}, "--binary"),
+        ("a.png", np.dstack([RED_ON_BLACK, DRAWN * 255]), {}, "--binary"),
+        ("a.png", with_palette(1 - DRAWN, [240, 40, 70, 0, 0, 0]), {}, "--binary"),
+        ("a.tif", with_palette(1 - DRAWN, [255, 255, 255, 0, 0, 0]), {}, "--binary"),
+        ("a.png", with_palette(1 - DRAWN, [240, 40, 70, 255, 255, 255]), {"transparency": 1}, "--binary"),
+    ],
+)
+def test_the_remedy_for_colours_and_jpeg_gives_the_right_counts(tmp_path, cli, name, image, options, remedy):
+    ref = saved(image, tmp_path / name, **options)
+    assert remedy in counts(cli, ref)
+    assert counts(cli, ref, *remedy.split()) == COUNTS
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.where(DRAWN[..., None], RED_ON_BLACK, 255).astype(np.uint8),
+        np.where(DRAWN[..., None], [253, 231, 36], [68, 1, 84]).astype(np.uint8),
+        with_palette(DRAWN, [255, 255, 255, 0, 0, 0]),
+    ],
+    ids=["on white", "colour map", "black on white"],
+)
+def test_binary_is_neither_advised_nor_enough_on_another_background(tmp_path, cli, image):
+    ref = saved(image, tmp_path / "a.png")
+    for error in (counts(cli, ref), counts(cli, ref, "--binary")):
+        assert "greyscale" in error and "--binary" not in error
+    assert counts(cli, saved(DRAWN * 255, ref)) == COUNTS
+
+
+def test_a_jpeg_prediction_is_never_taken_as_missing(tmp_path, cli):
+    ref, pred = saved(DRAWN, tmp_path / "a.png"), saved(DRAWN * 255, tmp_path / "b.jpg")
+    outcome = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--missing", "empty")
+    assert outcome.status == 1 and "--threshold" in outcome.stderr
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i8", "f4", "?"])
+@pytest.mark.parametrize("slices", [1, 2, 3, 4, 5])
+def test_a_thin_stack_as_tifffile_writes_it(tmp_path, slices, dtype):
+    tifffile.imwrite(tmp_path / "a.tif", STACK[:slices].astype(dtype))
+    np.testing.assert_array_equal(values(tmp_path / "a.tif"), STACK[:slices].astype(dtype))
+
+
+def test_planes_that_nothing_describes_are_refused_until_they_are_saved_as_advised(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", STACK[:3], photometric="rgb", planarconfig="separate", metadata=None)
+    with pytest.raises(InputError, match="minisblack"):
+        read(tmp_path / "a.tif", binary=True)
+    tifffile.imwrite(tmp_path / "a.tif", STACK[:3], photometric="minisblack", metadata=None)
+    np.testing.assert_array_equal(values(tmp_path / "a.tif"), STACK[:3])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
+def test_an_orientation_tag_is_refused(tmp_path, name):
+    exif = Image.Exif()
+    exif[274] = 3
+    with pytest.raises(InputError, match="orientation"):
+        read(saved(DRAWN * 255, tmp_path / name, exif=exif), threshold=127)
