@@ -11,6 +11,7 @@ from segeval.readers.dicom.identity import referred_series, series_uids
 from segeval.readers.dicom.planes import GIVE_SERIES, THICKEST_SLICE_MM, fitted_step_mm, levels, tolerance_mm
 from segeval.readers.dicom.series import source_stack
 from segeval.readers.source import ReadRequest, Source
+from segeval.readers.undecided import Undecided
 
 ON_SLICE = 0.1  # of the distance between slices
 SAME_PLANE = 0.02  # likewise
@@ -52,7 +53,7 @@ def contour_grid(
         if is_scan:
             return grid, notes
         cause = "the thickness of its slices is unknown: its contours lie on too few planes, or on unevenly spaced ones"
-        raise InputError(source.path, cause, GIVE_SERIES)
+        raise Undecided(source.path, cause, GIVE_SERIES)
 
     scan = source_stack(source).grid if source.series else None
     if scan and scan.positioned:
@@ -74,7 +75,7 @@ def contour_grid(
         return None
     grid = _facing(other, contours)
     if grid is None:
-        raise InputError(source.path, "its contours are not parallel to the slices of the other mask", GIVE_SERIES)
+        raise Undecided(source.path, "its contours are not parallel to the slices of the other mask", GIVE_SERIES)
     return fitted(grid, ("filled on the other mask's grid",), is_scan=other.series_uid in uids)
 
 

@@ -20,6 +20,7 @@ from segeval.readers.dicom.namesakes import OR_OTHER_LABELS, join_namesakes
 from segeval.readers.dicom.planes import GIVE_SERIES, extended, frame_uid, levels, patient_id
 from segeval.readers.dicom.skipped_slices import drawn_slices, interpolated, skipped_gaps
 from segeval.readers.source import ReadRequest, Source
+from segeval.readers.undecided import Undecided
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")  # the last is not in the standard
 
@@ -48,7 +49,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
     found = contour_grid(header, contours, source, request)
     if found is None:
         cause = "an RTSTRUCT has no voxel grid, and neither its image series nor the other mask gives one"
-        raise InputError(source.path, cause, GIVE_SERIES)
+        raise Undecided(source.path, cause, GIVE_SERIES)
     grid, notes = found
     _check_reach(grid, contours, source)
     parts: dict[str, list[Region]] = defaultdict(list)
@@ -78,7 +79,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
             remarks["structures of one name were joined"].append(name)
         structures[name] = join_namesakes(name, regions, source.path, request)
     if skipping:
-        raise InputError(
+        raise Undecided(
             source.path,
             f"its contours skip slices, so a part of the volume is missing ({listing(skipping, 3)})",
             "Pass --interpolate-contours to fill those slices, or --keep-contour-gaps if they are truly empty",

@@ -15,6 +15,7 @@ from segeval.readers.dicom.pixels import runs_of
 from segeval.readers.dicom.planes import Frames
 from segeval.readers.dicom.seg_grid import Placement, place_frames
 from segeval.readers.source import ReadRequest, Source
+from segeval.readers.undecided import Undecided
 from segeval.readers.values import thresholded
 
 DEFAULT_THRESHOLD = 0.5
@@ -54,7 +55,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
             remedy = "Export it again as a binary SEG"
             if request.threshold_flag:
                 remedy += f", or pass {request.threshold_flag} 0 if 1 is the foreground"
-            raise InputError(source.path, cause, remedy)
+            raise Undecided(source.path, cause, remedy)
         if request.threshold is not None or (runs.values != full).any():
             threshold = DEFAULT_THRESHOLD if request.threshold is None else request.threshold
             if request.threshold is None:

@@ -25,6 +25,7 @@ from segeval.readers.dicom.planes import (
 )
 from segeval.readers.dicom.series import SAME_PLANE_MM, source_stack
 from segeval.readers.source import ReadRequest, Source
+from segeval.readers.undecided import Undecided
 
 _SNAP_VOXELS = 0.05  # positions are decimal text, often with few digits
 
@@ -62,7 +63,7 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
     steps = [*stated.items(), *(("", step) for host in hosts for step in _host_steps(planes, heights_mm, host))]
     if not steps:
         cause = "the distance between its slices is unknown: it states none that fits the positions of its frames"
-        raise InputError(source.path, cause, GIVE_SERIES)
+        raise Undecided(source.path, cause, GIVE_SERIES)
     keyword, step_mm = steps[0]
     if keyword != "SpacingBetweenSlices":
         # A scan may leave space between its slices.
@@ -70,7 +71,7 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
         nearest_mm = gaps_mm.min(initial=np.inf)
         if 1.5 * step_mm < nearest_mm <= THICKEST_SLICE_MM and np.median(gaps_mm) < nearest_mm + step_mm / 4:
             cause = f"the distance between its slices is unknown: it may be {step_mm:.4g} mm or {nearest_mm:.4g} mm"
-            raise InputError(source.path, cause, GIVE_SERIES)
+            raise Undecided(source.path, cause, GIVE_SERIES)
         whence = "its slice thickness" if keyword else "that of the image"
         notes += (f"the distance between slices is taken to be {whence}, {step_mm:.4g} mm",)
     for step in _step_vectors(planes, step_mm):

@@ -243,3 +243,16 @@ def test_a_seg_of_slices_with_space_between_them_needs_the_series(tmp_path):
     with pytest.raises(InputError, match=r"1 mm or 2 mm.*--images"):
         read(path)
     assert (voxels(read(path, images=save_scan(tmp_path / "scan")), "a") == column([3, 4, 5])).all()
+
+
+def test_a_long_sequence_of_unknown_type(ref):
+    """A program that does not know an element stores its bytes as UN."""
+    with edited(save_set(ref, a=column([3, 4]))) as rtstruct:
+        rtstruct.ROIContourSequence[0].add_new(0x30070010, "UN", bytes(70_000))
+        rtstruct.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    stored = dcmread(ref).get_item("ROIContourSequence")
+    with edited(ref) as rtstruct:
+        rtstruct.add_new(stored.tag, "UN", stored.value)
+        rtstruct.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    assert b"\x06\x30\x39\x00UN" in ref.read_bytes()
+    assert (voxels(read(ref), "a") == column([3, 4])).all()
