@@ -104,7 +104,7 @@ class AlignedCase:
                     mask.origin,
                     f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
                     "To score one of them, delete or rename the other, or drop the --alias and pass "
-                    f"--label NAME=REF_NAME:PRED_NAME. To score their union, pass --label 'NAME={','.join(twins)}'",
+                    "--label NAME=REF_NAME:PRED_NAME. To score their union, list both on this file's side",
                 )
         inside = None
         if roi is not None:

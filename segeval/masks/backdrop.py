@@ -42,7 +42,7 @@ def find_backdrop(mask: Mask, ignored: Collection[str] = ()) -> Backdrop | None:
         is_suspect = True
     elif not has_zero:
         is_suspect = len(values) > 1
-    elif value in FULL_SCALE_VALUES and value != "1":
+    elif value in FULL_SCALE_VALUES and (value != "1" or (mask.threshold or 0) > 1):  # white
         is_suspect = proportion >= (_LEAST_OF_BORDER_AMONG_LABELS if len(values) > 1 else _LEAST_OF_BORDER_IF_BINARY)
     else:  # the background as the last class
         is_suspect = len(values) > 1 and int(value) == max(map(int, values)) and proportion == 1
@@ -51,9 +51,7 @@ def find_backdrop(mask: Mask, ignored: Collection[str] = ()) -> Backdrop | None:
 
 def case_backdrops(case: AlignedCase) -> dict[str, Backdrop]:
     """By side, "ref" or "pred"."""
-    ref, pred = find_backdrop(case.ref, case.ignored), find_backdrop(case.pred)
-    if pred and case.plan.ignored_structures([pred["value"]]):
-        pred = None
+    ref, pred = find_backdrop(case.ref, case.ignored), find_backdrop(case.pred, case.ignored)
     if ref and not pred:
         ref["is_contradicted"] = _is_contradicted(case, "ref", ref)
     if pred and not ref:

@@ -27,16 +27,22 @@ def check_values(plan: LabelPlan, refs: Masks, preds: Masks) -> CohortError | No
 
 
 def check_backgrounds(
-    plan: LabelPlan, backdrops: Mapping[str, Mapping[str, Backdrop]], refs: Masks, preds: Masks
+    plan: LabelPlan,
+    backdrops: Sequence[Mapping[str, Backdrop]],
+    refs: Masks,
+    preds: Masks,
+    names: Sequence[str] = (),
+    owner: str = "",
 ) -> CohortError | None:
-    """`backdrops` are by case, then side. A prediction that only fills its image is a result."""
+    """Each case has its backdrops by side, and perhaps a name. A prediction that only fills its image is a result."""
     if any(label.has_sides for label in plan.named):
         return None
     by_side = {
-        side: {case: found[side] for case, found in backdrops.items() if side in found} for side in ("ref", "pred")
+        side: {case: found[side] for case, found in enumerate(backdrops) if side in found} for side in ("ref", "pred")
     }
     # A few patches may lie inside a structure. Most of a cohort does not.
-    is_usual = 2 * sum(it["is_suspect"] for it in by_side["ref"].values()) > sum(map(bool, refs))
+    uniform = sum(not (it["is_suspect"] or it["has_zero"]) for it in by_side["ref"].values())
+    is_usual = 2 * sum(it["is_suspect"] for it in by_side["ref"].values()) > sum(map(bool, refs)) - uniform
     wrong = {
         side: {
             case: it
@@ -58,16 +64,18 @@ def check_backgrounds(
     if plan.named and not is_scored and pairs and all(one == other for one, other in pairs):
         return None
     value = next(iter(first.values()))["value"]
-    sides = " and ".join({"ref": "references", "pred": "predictions"}[side] for side in first)
-    cases = listing(sorted(filter(None, {*wrong["ref"], *wrong["pred"]})), 3)
+    sides = owner or " and ".join({"ref": "references", "pred": "predictions"}[side] for side in first)
+    cases = [name for case, name in enumerate(names) if name and (case in wrong["ref"] or case in wrong["pred"])]
     cause = f"the value {value} surrounds everything else in the {sides}, so it may be the background or a structure"
     remedy = f"If it is the background, pass {_label_options(pairs, plan)}. If it is a structure, name it too, "
     remedy += f"as in --label {value}={value}:{value}"
     if "ref" in first and first["ref"]["has_zero"]:
         remedy += f". If it marks voxels that were not annotated, pass --ignore-label {value}"
-    if any(2 * len(found) <= len(backdrops) for found in wrong.values() if found):
-        remedy = f"If only some files have this background, save them with 0 as the background. {remedy}"
-    return CohortError("labels", cause if "" in backdrops else f"{cause} ({cases})", remedy)
+    if any(len(by_side[side]) < len(backdrops) for side in first):
+        # No option reads some files in one way and others in another.
+        remedy = "If it is the background, save these files with 0 as the background, like the others. "
+        remedy += f"If it is a structure, name each label's values, as in --label {value}={value}:{value}"
+    return CohortError("labels", f"{cause} ({listing(cases, 3)})" if cases else cause, remedy)
 
 
 def _is_never_a_structure(side: str, backdrop: Backdrop, refs: Masks) -> bool:

@@ -47,9 +47,10 @@ def cohort_labels(records: Sequence[CaseRecord], plan: LabelPlan, ref_only: Sequ
     if checked := [record for record in records if record.status == "ok" and "backdrops" in record.details]:
         in_refs = [[it for it in _with_voxels(record.ref_structures) if it not in ref_only] for record in checked]
         in_preds = [_with_voxels(record.pred_structures) for record in checked]
-        backdrops = {record.case: record.details["backdrops"] for record in checked}
+        backdrops = [record.details["backdrops"] for record in checked]
+        cases = [record.case for record in checked]
         labels.is_checked = any(in_refs) or any(in_preds)
-        labels.failure = check_backgrounds(plan, backdrops, in_refs, in_preds) or labels.failure
+        labels.failure = check_backgrounds(plan, backdrops, in_refs, in_preds, cases) or labels.failure
         if labels.joined is None:
             labels.failure = labels.failure or check_values(plan, in_refs, in_preds)
         labels.failure = labels.failure or _check_ignored(plan, unused, in_refs, in_preds)
@@ -106,11 +107,11 @@ def _found_labels(
     return labels
 
 
-def mismatch_remedy(one: Collection[str], other: Collection[str]) -> str:
+def mismatch_remedy(one: Collection[str], other: Collection[str], form: str = "NAME=REF_VALUES:PRED_VALUES") -> str:
     """For two sides whose labels do not fit. --binary is right only if one side holds a single value."""
     if not any(map(is_number, (*one, *other))):
         return "If two names mean the same structure, pass --alias NAME=OTHER_NAME. If not, give masks that share one"
-    by_side = "--label NAME=REF_VALUES:PRED_VALUES to say which values belong together"
+    by_side = f"--label {form} to say which values belong together"
     if any(len(side) == 1 and all(map(is_number, side)) for side in (one, other)):
         return f"If the single value stands for all structures, pass --binary. If not, pass {by_side}"
     return f"Pass {by_side}"

@@ -3,6 +3,7 @@
 import json
 import re
 
+import nibabel
 import numpy as np
 import pytest
 
@@ -177,7 +178,7 @@ def test_a_draft_is_not_joined_with_the_final_structure(tmp_path):
     with pytest.raises(segeval.SegevalError) as refusal:
         segeval.evaluate(ref, pred, alias={"Parotid_L": ["Lt Parotid"]})
     assert "'Parotid_L' and 'Lt Parotid' would be joined" in refusal.value.result.cases.note[0]
-    for label, fn in (("p=Parotid_L:Parotid_L", 16), ("p=Parotid_L,Lt Parotid", 80)):
+    for label, fn in (("p=Parotid_L:Parotid_L", 16), ("p=Parotid_L,Lt Parotid:Parotid_L", 80)):
         assert list(segeval.evaluate(ref, pred, label=label).cases.fn) == [fn]
 
 
@@ -196,3 +197,30 @@ def test_nnunets_keys_and_the_methods_paragraph_hold_only_values(tmp_path, label
     assert sorted(means) == keys
     assert means[keys[1]]["Dice"] == pytest.approx(SECOND)
     assert re.search(r"(edema=1|whole=1,2); core=2\.", (out / "report.html").read_text())
+
+
+def test_the_other_commands_refuse_a_white_background_and_score_zero(tmp_path):
+    ref, pred = save_cohort(tmp_path, {"a": (coded(REF, 255, 0, 128), coded(PRED, 255, 0, 128))})
+    with pytest.raises(segeval.CohortError, match="--label zero=0:0"):
+        segeval.volumes(ref, jobs=1)
+    assert list(segeval.volumes(ref, label="zero=0:0", jobs=1).volumes.voxels) == [64]
+    assert list(segeval.raters([ref, pred], label="cup=0", jobs=1).pairs.dice) == pytest.approx([FIRST])
+
+
+def test_a_lesion_of_value_zero_is_deleted_into_the_background(tmp_path):
+    _, pred = save_cohort(tmp_path, {"a": (REF, coded(PRED, 255, 0, 0))})
+    (tmp_path / "rules.toml").write_text('label = ["spot=0"]\n[[rule]]\ndelete_if = ["voxels < 40"]\n')
+    segeval.apply_rules(tmp_path / "rules.toml", pred, out=tmp_path / "out", jobs=1)
+    (written,) = (tmp_path / "out").rglob("a.nii*")
+    assert (np.asarray(nibabel.load(written).dataobj) == coded(PRED, 255, 0, 255)).all()
+
+
+def test_empty_references_on_white_do_not_hide_the_background(tmp_path):
+    empty = np.full(REF.shape, 255, np.int16)
+    with pytest.raises(segeval.CohortError, match="--label zero=0:0"):
+        cohort(tmp_path, (coded(REF, 255, 0, 0), coded(PRED, 255, 0, 0)), (empty, empty), (empty, empty))
+
+
+def test_one_inverted_prediction_has_to_be_saved_again(tmp_path):
+    with pytest.raises(segeval.CohortError, match=r"\(c1\).*save these files with 0"):
+        cohort(tmp_path, *((coded(REF, 0, 1, 1), coded(PRED, *it)) for it in ((0, 1, 1), (1, 0, 0))))

@@ -1,12 +1,13 @@
 """One mask with the rules applied."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from segeval.errors import InputError
+from segeval.masks.aligned import label_plan
 from segeval.masks.mask import Mask
 from segeval.masks.names import is_number
 from segeval.masks.region import Region
@@ -51,7 +52,19 @@ def apply_to_case(rules: Sequence[Rule], settings: Settings, case: MaskSet) -> A
             changes.append(row | {"case": case.name, "label": label, "delete_if": str(own[row["rule"]])})
         deleted = Region.of(lesions.select(numbers[lesions.values - 1] > 0))
         structures.update({name: structures[name] - deleted for name in members[AUTOMATIC]})
+        if deleted and label_plan(settings).names_zero:
+            background = _background(mask, loaded.members.values())
+            structures[background] |= deleted
     return Applied(changes, list(loaded.members), _files(case.name, case.masks[AUTOMATIC], mask, structures))
+
+
+def _background(mask: Mask, members: Iterable[Mapping[str, tuple[str, ...]]]) -> str:
+    """Where 0 is a structure, a deleted lesion needs another value: the one that no label takes."""
+    others = set(mask.structures).difference(*(by_role[AUTOMATIC] for by_role in members))
+    if len(others) != 1:
+        cause = "0 is a structure, and the labels do not leave exactly one value as the background"
+        raise InputError(mask.origin, cause, "Name each structure's values in the rules' labels")
+    return others.pop()
 
 
 def _files(case: str, source: Source, mask: Mask, structures: dict[str, Region]) -> dict[str, bytes]:
