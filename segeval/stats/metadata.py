@@ -44,7 +44,8 @@ class Metadata:
         cells = {case: "" if _is_blank(cell) else cell for case, cell in self._cells(name).items()}
         first_with: dict[str, str] = {}
         for case, cell in cells.items():
-            first = first_with.setdefault(_LOOSE_END.sub("", " ".join(spelling(cell).split())), case)
+            visible = "".join(filter(str.isprintable, " ".join(spelling(cell).split())))
+            first = first_with.setdefault(_LOOSE_END.sub("", visible), case)
             if cells[first] != cell:
                 both = " and ".join(f"{cells[it]!r} (line {self._lines[it]})" for it in (first, case))
                 remedy = "Spell them alike, or give them clearly different names"

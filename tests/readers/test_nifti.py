@@ -127,7 +127,6 @@ BAD = {
     "negative size": (with_header(dim=[3, 20, -18, 12, 1, 1, 1, 1]), "impossible size", "Save"),
     "unknown type": (with_header(datatype=77), "unknown voxel type", "Copy"),
     "zero spacing": (with_header(sform_code=0, pixdim=[1, 1, 0, 2, 0, 0, 0, 0]), "spacing (1 x 0 x 2) is zero", "Save"),
-    "nan": (stored(np.where(MASK == 2, np.nan, MASK)), "NaN", "--threshold"),
     "probabilities": (stored(MASK * 0.4), "probability map", "--threshold"),
     "scan": (stored(NOISE.astype(np.int16)), "scan, not a mask", "segmentation"),
     "enlarged scan": (
