@@ -121,7 +121,9 @@ def check_not_resized(mask: Mask, ref: Mask) -> None:
     stretch[:3, 3] = (factors - 1) / 2
     stretched = Alignment("resampled", source, stretch, None).region(region)
     as_stored = _dice(region.clipped(target.box), ref_region.clipped(source.box))
-    if _dice(stretched, ref_region) > as_stored + _CLEARLY_BETTER_DICE:
+    # Added or dropped slices are common, and a stretch along one axis helps a small lesion more often by chance.
+    margin = _CLEARLY_BETTER_DICE * (2 if np.count_nonzero(factors != 1) == 1 else 1)
+    if _dice(stretched, ref_region) > as_stored + margin:
         cause, remedy = lost_geometry.RESIZED
         raise InputError(mask.origin, f"{cause} (it has {source}; {ref.origin} has {target})", remedy)
 

@@ -57,7 +57,7 @@ def diagnose(source: Grid, target: Grid, to_target: Floats) -> Fault | None:
         if same_sizes:
             cause = "it has the reference's size and origin, but the spacing or direction was not copied"
             return Fault(cause, _remedy(source, target))
-    elif same_sizes and np.allclose(*(np.sort(np.abs(grid.affine[:3, 3])) for grid in (source, target)), atol=_SAME_MM):
+    elif same_sizes and np.allclose(_origin_magnitudes(source), _origin_magnitudes(target), atol=_SAME_MM):
         cause = "its origin is the reference's with other signs or in another order, as if RAS and LPS were confused"
         return Fault(cause, _remedy(source, target))
     return None
@@ -154,6 +154,10 @@ def _has_same_axes(source: Grid, target: Grid) -> bool:
 def _has_same_origin(source: Grid, target: Grid) -> bool:
     apart_mm = np.abs(source.affine[:3, 3] - target.affine[:3, 3]).max()
     return bool(apart_mm <= 0.01 * target.spacing_mm.min())
+
+
+def _origin_magnitudes(grid: Grid) -> Floats:
+    return np.sort(np.abs(grid.affine[:3, 3]))
 
 
 def _is_turned(source: Grid, target: Grid) -> bool:
