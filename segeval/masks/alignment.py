@@ -111,7 +111,7 @@ def check_not_resized(mask: Mask, ref: Mask) -> None:
     Its header is also that of a mask that was cropped or padded at the far end, so only the voxels can tell.
     """
     source, target = mask.grid, ref.grid
-    if source.shape == target.shape or not lost_geometry.has_same_affine(source, target):
+    if sorted(source.shape) == sorted(target.shape) or not lost_geometry.has_same_affine(source, target):
         return
     region, ref_region = (Region.union(side.structures.values()) for side in (mask, ref))
     if not (region and ref_region):
