@@ -67,14 +67,15 @@ def check_backgrounds(
     sides = owner or " and ".join({"ref": "references", "pred": "predictions"}[side] for side in first)
     cases = [name for case, name in enumerate(names) if name and (case in wrong["ref"] or case in wrong["pred"])]
     cause = f"the value {value} surrounds everything else in the {sides}, so it may be the background or a structure"
-    remedy = f"If it is the background, pass {_label_options(pairs, plan)}. If it is a structure, name it too, "
+    is_everywhere = all(len(by_side[side]) == len(backdrops) for side in first)
+    # No option reads some files in one way and others in another.
+    remedy = (
+        "" if is_everywhere else "If only some files have this background, save these files with 0 as the background. "
+    )
+    remedy += f"If it is the background{'' if is_everywhere else ' of all'}, pass {_label_options(pairs, plan)}. If it is a structure, name it too, "
     remedy += f"as in --label {value}={value}:{value}"
     if "ref" in first and first["ref"]["has_zero"]:
         remedy += f". If it marks voxels that were not annotated, pass --ignore-label {value}"
-    if any(len(by_side[side]) < len(backdrops) for side in first):
-        # No option reads some files in one way and others in another.
-        remedy = "If it is the background, save these files with 0 as the background, like the others. "
-        remedy += f"If it is a structure, name each label's values, as in --label {value}={value}:{value}"
     return CohortError("labels", f"{cause} ({listing(cases, 3)})" if cases else cause, remedy)
 
 

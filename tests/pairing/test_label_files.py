@@ -41,12 +41,13 @@ def dataset(tmp_path, labels):
         ({"background": 0, "liver": 1, "tumour": 2}, PLAIN),
         ({"Background": "0", "liver": "1", "tumour": [2.0]}, PLAIN),
         ({"0": "background", "1": "liver", "2": "tumour"}, PLAIN),
-        ({"background": 0, "1": 2}, {"1": (32, 32, 0)}),
+        ({"background": 0, "1": 2, "2": 1}, {"1": (32, 32, 0), "2": (16, 16, 16)}),
         ({"whole, all": [1, 2], "tumour": 2, "ignore": 3}, {"whole, all": (64, 16, 0), "tumour": (32, 16, 0)}),
     ],
 )
 def test_nnunets_labels_regions_and_ignore_label(tmp_path, evaluate, labels, expected):
-    assert counts(evaluate(*dataset(tmp_path, labels))) == expected
+    ref = None if "ignore" in labels else save(tmp_path / "plain.nii", REF * (REF < 3))
+    assert counts(evaluate(*dataset(tmp_path, labels), ref=ref)) == expected
 
 
 def test_label_and_binary_choose_among_the_files_labels(tmp_path, evaluate):
