@@ -82,10 +82,16 @@ def _from_colours(pixels: Array, path: Path, request: ReadRequest, *, is_lossy: 
     if pixels.dtype != np.uint8 or values.max() < _DARKEST_VISIBLE:
         cause = "the last axis of its pixels may hold colours, classes or slices"
         raise InputError(path, cause, "Save one label map, with slices as the first axis")
-    if not _is_on_black(values <= noise, (pixels[_border(values)] >= 255 - noise).all(axis=-1)):
+    # A drawing on black may fill most of the image, and a drawing on white may have black lines.
+    if values.min() > noise or np.mean(pixels[_border(values)].min(axis=-1) >= 255 - noise) >= 0.5:
         raise GradedValues(path, "it is a colour image whose background is not black", _AS_LABELS)
     if not request.binary:
         raise GradedValues(path, "it is a colour image, and colours do not say which label is which", _AS_BINARY)
+    if request.threshold is not None:
+        drawn = values[values >= _DARKEST_VISIBLE]
+        if 2 * np.count_nonzero(drawn < 1.25 * request.threshold) > drawn.size:  # more than soft edges
+            remedy = f"Pass {request.threshold_flag} {int(np.median(drawn)) // 2}, which is half of their brightness"
+            raise GradedValues(path, "its colours are too dark for this threshold", remedy)
     return values
 
 
@@ -95,11 +101,6 @@ def _border(image: Array) -> tuple[Array, Array]:
     is_border[1:-1, 1:-1] = False
     rows, columns = is_border.nonzero()
     return rows, columns
-
-
-def _is_on_black(is_black: Array, is_white_at_border: Array) -> bool:
-    """A drawing on white may have black lines, and a drawing on black may fill most of the image."""
-    return bool(is_black.any() and is_white_at_border.mean() < 0.5)
 
 
 def _from_palette(indices: Array, palette: Array, path: Path, request: ReadRequest) -> Array:

@@ -87,7 +87,7 @@ def _oriented(grid: Grid, image_io: str, path: Path, request: ReadRequest) -> Gr
     if _is_same_lattice(grid, other, image_io):
         return other
     has_same_axes = _is_near(grid.axes_mm / grid.spacing_mm, other.axes_mm / other.spacing_mm)
-    if has_same_axes or _is_near(_centre(grid), _centre(other)):
+    if image_io in _WITHOUT_DIRECTION and (has_same_axes or _is_near(_centre(grid), _centre(other))):
         return grid
     cause = "its format does not fix the directions of its axes, and it is not on the other mask's grid"
     raise GradedValues(path, cause, _AS_NIFTI)
@@ -98,7 +98,7 @@ def _is_same_lattice(grid: Grid, other: Grid, image_io: str) -> bool:
     if grid.shape != other.shape:
         return False
     if image_io == "MINCImageIO":  # its coordinates are RAS, but ITK may store LPS in their place
-        return _is_near(np.diag([*LPS_TO_RAS, 1]) @ grid.affine, other.affine)
+        return any(_is_near(np.diag([*signs, 1]) @ grid.affine, other.affine) for signs in ((1, 1, 1), LPS_TO_RAS))
     return _is_near(grid.spacing_mm, other.spacing_mm) and _is_near(grid.affine[:, 3], other.affine[:, 3])
 
 

@@ -32,6 +32,11 @@ def test_minc_in_ras_coordinates(tmp_path, cli):
     assert dice(cli, save(tmp_path / "a.nii", LABELS, OBLIQUE), minc) == "1"
 
 
+def test_minc_that_may_be_mirrored_is_refused(tmp_path, cli):
+    ref = save(tmp_path / "a.nii", LABELS, UPRIGHT)
+    assert "directions of its axes" in dice(cli, ref, save_itk(tmp_path / "b.mnc", LABELS[:-1], UPRIGHT))
+
+
 def test_a_lost_direction_on_another_grid_is_refused_until_the_mask_is_nifti(tmp_path, cli):
     padded = np.pad(LABELS, ((0, 2), (0, 0), (0, 0)))
     ref = save(tmp_path / "a.nii", LABELS, OBLIQUE)

@@ -1,3 +1,4 @@
+import re
 import struct
 import zlib
 
@@ -237,6 +238,21 @@ def test_binary_is_neither_advised_nor_enough_on_another_background(tmp_path, cl
     for error in (counts(cli, ref), counts(cli, ref, "--binary")):
         assert "greyscale" in error and "--binary" not in error
     assert counts(cli, saved(DRAWN * 255, ref)) == COUNTS
+
+
+def test_a_dark_colour_in_a_jpeg_gets_a_threshold_of_its_own(tmp_path, cli):
+    ref = saved(DRAWN[..., None] * np.array([128, 0, 0], np.uint8), tmp_path / "a.jpg", quality=95, subsampling=0)
+    advised = re.search(r"too dark .* --ref-threshold (\d+)", counts(cli, ref, "--binary", "--ref-threshold", 127))[1]
+    assert counts(cli, ref, "--binary", f"--ref-threshold={advised}") == COUNTS
+
+
+@pytest.mark.parametrize("header", ["imagej", "ome"])
+def test_pages_called_channels_are_refused_until_their_axes_are_named(tmp_path, header):
+    tifffile.imwrite(tmp_path / "a.tif", STACK, **{header: True})
+    with pytest.raises(InputError, match="ZYX"):
+        read(tmp_path / "a.tif")
+    tifffile.imwrite(tmp_path / "a.tif", STACK, metadata={"axes": "ZYX"}, **{header: True})
+    np.testing.assert_array_equal(values(tmp_path / "a.tif"), STACK)
 
 
 def test_a_jpeg_prediction_is_never_taken_as_missing(tmp_path, cli):
