@@ -10,7 +10,7 @@ from typing import Any
 from segeval.api.calling import python_call
 from segeval.api.finishing import finish_folder
 from segeval.api.result import Result
-from segeval.errors import UsageError, listing
+from segeval.errors import UsageError, counted, listing
 from segeval.options.compare import CompareOptions
 from segeval.options.declare import FilePath, declarations
 from segeval.options.statistics import SubjectOptions
@@ -92,6 +92,11 @@ def _differences(methods: list[Method], runs: list[dict[str, Any]]) -> list[str]
         f"{method.name} has no prediction (--missing {method.cohort.settings.missing}) for {listing(missing, 5)}"
         for method in methods
         if (missing := _without_prediction(method.cohort))
+    ]
+    notes += [
+        f"{method.name} has {counted(len(unpaired), 'prediction')} without a reference, not compared"
+        for method, run in zip(methods, runs, strict=True)
+        if (unpaired := run.get("unpaired_predictions"))
     ]
     cohort = methods[0].cohort
     if lacking := _in_cases(cohort.lacking("ref")):

@@ -22,5 +22,5 @@ class Pairing:
     unpaired: list[str] = field(default_factory=list)  # predictions without a reference, which are not scored
     why_missing: dict[str, str] = field(default_factory=dict)  # by case, where a list names an absent prediction
     pattern_hint: str = ""  # options under which references and predictions that are left over would pair
-    seems_misnamed: bool = False  # whether some that are left over seem to belong together
+    seems_misnamed: bool = False  # whether a prediction that is missing seems to be there under another name
     is_listed: bool = False  # by --pairs, so that names played no part

@@ -5,9 +5,11 @@ import unicodedata
 from pathlib import Path
 
 from segeval.errors import UsageError, counted
+from segeval.masks.names import spelling
 from segeval.pairing.case import Case, Pairing
 from segeval.pairing.finding import require_masks
 from segeval.pairing.patterns import fixed_beginning, is_pattern
+from segeval.readers.formats import split_extension
 from segeval.readers.source import Source
 from segeval.sheets import rows_by_line
 
@@ -23,12 +25,14 @@ def listed_cases(
     if not rows:
         raise UsageError(sheet, "it lists no case", "Add a row for each case below the header")
     cases, unpaired, why_missing = [], [], {}
+    absent: list[Path] = []
     line_of: dict[str, int] = {}
     for line, row in rows.items():
         name, place = unicodedata.normalize("NFC", row["case"]), f"{sheet}, line {line}"
         paths = {role: _path(sheet, cell) for role, cell in row.items() if role != "case" and cell}
         if "pred" in paths and not _is_there(paths["pred"]):
-            why_missing[name] = f"there is no {paths.pop('pred')}"
+            absent.append(paths.pop("pred"))
+            why_missing[name] = f"there is no {absent[-1]}"
         try:
             if not name:
                 raise UsageError(place, "the case cell is empty", "Fill it, or drop the row")
@@ -47,7 +51,24 @@ def listed_cases(
                 cases.append(Case(name, sources.get("ref"), sources.get("pred"), sources.get("roi")))
             else:
                 unpaired.append(name)
-    return Pairing(sorted(cases, key=lambda case: case.name), sorted(unpaired), why_missing, is_listed=True)
+    is_wrong_folder = bool(absent) and not any(case.pred for case in cases) and not absent[0].parent.is_dir()
+    return Pairing(
+        sorted(cases, key=lambda case: case.name),
+        sorted(unpaired),
+        why_missing,
+        seems_misnamed=is_wrong_folder or _is_any_misspelt(absent),
+        is_listed=True,
+    )
+
+
+def _is_any_misspelt(absent: list[Path]) -> bool:
+    """Whether a file differs from an absent one only in its extension or in letter case."""
+
+    def stem(path: Path) -> tuple[Path, str]:
+        return path.parent, spelling(split_extension(path.name)[0])
+
+    present = {stem(path) for folder in {path.parent for path in absent} for path in folder.glob("*")}
+    return any(stem(path) in present for path in absent)
 
 
 def _path(sheet: Path, cell: str) -> Path:

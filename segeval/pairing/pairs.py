@@ -56,23 +56,12 @@ def pair_what_can_be(options: EvaluateOptions, problems: list[UsageError]) -> Pa
         raise UsageError("--pairs", "it takes the place of --ref and --pred", "Drop it, or drop them")
     if options.case is not None:
         pairing = _only_case(pairing, case_name(options.case), options.pairs or options.ref, problems)
-    if options.missing == "refuse" or pairing.seems_misnamed:
-        try:
-            refuse_missing(pairing, options.pred or options.pairs)
-        except UsageError as error:
-            problems.append(error)
+    missing = [case.name for case in pairing.cases if case.pred is None]
+    if missing and (options.missing == "refuse" or pairing.seems_misnamed):
+        problems.append(_missing_error(pairing, missing, options.pred or options.pairs))
     if options.roi is not None:
         pairing = replace(pairing, cases=with_regions(pairing.cases, Path(options.roi), images, problems))
     return pairing
-
-
-def refuse_missing(pairing: Pairing, pred: object) -> None:
-    if not (missing := _without_prediction(pairing)):
-        return
-    if pairing.unpaired and not pairing.is_listed:
-        raise _left_over(pairing, pred)
-    cause = f"no prediction for {counted(len(missing), 'reference')}: {with_hints(missing, (), pairing.why_missing)}"
-    raise UsageError(pred, cause, "Add the files, or pass --missing empty, worst or skip")
 
 
 def unpaired_note(names: Sequence[str]) -> str:
@@ -82,24 +71,25 @@ def unpaired_note(names: Sequence[str]) -> str:
     )
 
 
-def _without_prediction(pairing: Pairing) -> list[str]:
-    return [case.name for case in pairing.cases if case.pred is None]
-
-
-def _left_over(pairing: Pairing, pred: object) -> UsageError:
-    """With files left over on both sides, --missing would score a misnamed prediction as an empty one."""
-    missing = _without_prediction(pairing)
+def _missing_error(pairing: Pairing, missing: list[str], pred: object) -> UsageError:
+    """Where a prediction may be misnamed, --missing is not advised: it would score that one as empty."""
+    unused = [] if pairing.is_listed else pairing.unpaired
     cause = (
-        f"no prediction for {counted(len(missing), 'reference')}: "
-        f"{with_hints(missing, pairing.unpaired, pairing.why_missing)}; "
-        f"no reference for {counted(len(pairing.unpaired), 'prediction')}: {listing(pairing.unpaired)}"
+        f"no prediction for {counted(len(missing), 'reference')}: {with_hints(missing, unused, pairing.why_missing)}"
     )
+    if unused:
+        cause += f"; no reference for {counted(len(unused), 'prediction')}: {listing(unused)}"
     if pairing.pattern_hint:
-        return UsageError(pred, cause, f"Try {pairing.pattern_hint}. Or list the pairs with --pairs")
-    remedy = (
-        "If these are the same cases, rename the files, or pair them by a pattern with {case}. "
-        "If not, list the cases with --pairs"
-    )
+        remedy = f"Try {pairing.pattern_hint}. Or list the pairs with --pairs"
+    elif unused:
+        remedy = (
+            "If these are the same cases, rename the files, or pair them by a pattern with {case}. "
+            "If not, list the cases with --pairs"
+        )
+    elif pairing.seems_misnamed:
+        remedy = "Correct the paths, which are relative to the list. Empty the cell of a prediction that was not made"
+    else:
+        remedy = "Check the path, or add the files. If the method made none, pass --missing empty, worst or skip"
     return UsageError(pred, cause, remedy)
 
 

@@ -80,7 +80,9 @@ def refused_roles(roles: Collection[str], rules: Mapping[str, str]) -> list[str]
     return [] if is_skipped(roles, rules) else [role for role in roles if rules[role] == "refuse"]
 
 
-def absence_failure(absences: Absences, rules: Mapping[str, str], records: Sequence[CaseRecord]) -> CohortError | None:
+def absence_failure(
+    absences: Absences, rules: Mapping[str, str], records: Sequence[CaseRecord], plan: LabelPlan
+) -> CohortError | None:
     """One error for all that `rules`, the choice for each role, leave unsettled."""
     refused: dict[str, dict[str, list[str]]] = {role: defaultdict(list) for role in rules}
     for (case, label), roles in absences.items():
@@ -100,7 +102,9 @@ def absence_failure(absences: Absences, rules: Mapping[str, str], records: Seque
     if not causes:
         return None
     example = shlex.quote(f"{next(label for by_label in refused.values() for label in by_label)}=OTHER_NAME")
-    first = [f"If a structure has another name there, pass --alias {example}", "To score only some, pass --label"]
+    first = [f"If a structure has another name there, pass --alias {example}"]
+    if not plan.is_explicit:
+        first.append("To score only some structures, name them with --label")
     return CohortError("structures", "; ".join(causes), ". ".join([*first, *remedies]))
 
 

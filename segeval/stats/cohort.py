@@ -182,7 +182,7 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     failure = (
         threshold_failure((row.scores.details for row in rows), settings.threshold)
         or labels.failure
-        or absence_failure(absences, rules, ordered)
+        or absence_failure(absences, rules, ordered, plan)
     )
     return Cohort(settings, ordered, labels.names, rows, skipped, notes, failure, labels.key_of)
 

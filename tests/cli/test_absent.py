@@ -178,13 +178,14 @@ def test_the_report_says_what_was_absent(tmp_path, cli, evaluate, organs):
     assert "No case was excluded" not in text
 
 
-def test_methods_are_compared_on_what_is_annotated(cli, evaluate, organs):
+def test_methods_are_compared_on_what_is_annotated(tmp_path, cli, evaluate, organs):
     whole, holed = organs("ref/c1/spleen", pred="a"), organs("ref/c1/spleen", "b/c2/spleen", pred="b")
     evaluate(*whole, "--missing-ref", "skip", out="one")
     evaluate(*holed, "--missing-ref", "skip", "--missing", "skip", out="two")
     assert "--missing worst in place of skip" in cli("compare", "one", "two", "-o", "both").stderr
     evaluate(*holed, "--missing-ref", "skip", "--missing", "worst", out="two")
-    assert cli("compare", "one", "two", "-o", "both", "--metrics", "dice").status == 0
+    assert cli("compare", "one", "two", "-o", "both", "--metrics", "dice", "--report").status == 0
+    assert "absent from a reference (n = 1) were excluded." in (tmp_path / "both/report.html").read_text()
     (row,) = (row for row in read_csv("both/comparison.csv") if row["label"] == "spleen")
     assert (row["n"], row["mean_a"], row["mean_b"]) == ("2", "0.5", "0.25")
     evaluate(*whole, "--missing-ref", "empty", out="one")
@@ -237,6 +238,16 @@ def test_a_list_names_controls_by_an_empty_cell(tmp_path, evaluate, controls):
     assert summary("1")["unpaired_predictions"] == (1, "")
     evaluate("--pairs", "pairs.csv", "--missing-ref", "empty")
     assert rows() == {"a": HALF, "b": ALARM}
+
+
+@pytest.mark.parametrize("slip", ["pred/case_1.nii", "preds/case_1.nii.gz"])
+def test_a_mistyped_path_in_a_list_is_not_scored_as_empty(tmp_path, evaluate, controls, slip):
+    (tmp_path / "pairs.csv").write_text(f"case,ref,pred\na,ref/case_1.nii.gz,{slip}\n")
+    refused = evaluate("--pairs", "pairs.csv", "--missing", "empty")
+    assert (refused.status, "Correct the paths" in refused.stderr) == (2, True)
+    (tmp_path / "pairs.csv").write_text("case,ref,pred\na,ref/case_1.nii.gz,pred/case_1.nii.gz\nb,ref/case_1.nii.gz,\n")
+    evaluate("--pairs", "pairs.csv", "--missing", "empty")
+    assert rows() == {"a": HALF, "b": MISSED}
 
 
 def test_cases_that_share_only_their_number_get_a_pattern(tmp_path, evaluate):
