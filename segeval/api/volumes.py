@@ -35,7 +35,7 @@ def run_volumes(options: VolumesOptions) -> Result:
             "review": review_table(volumes, lesions, options.outlier_score),
             "summary": volume_summary(volumes, naming.names),
         }
-        return study.finish(tables, {"labels": naming.names})
+        return study.finish(tables, {"labels": naming.names}, naming.failure)
 
 
 volumes = python_call(VolumesOptions, run_volumes)

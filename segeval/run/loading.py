@@ -12,6 +12,7 @@ from segeval.options.scoring import ComparisonOptions
 from segeval.pairing.case import Case
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest, Source
+from segeval.readers.undecided import Undecided
 from segeval.readers.value_checks import GradedValues
 
 
@@ -69,6 +70,11 @@ def read_ref(ref: Source, pred: Source | None, options: ComparisonOptions) -> Ma
     return with_value_zero(read_mask(ref, replace(ref_request, other_grid=pred_grid)), options)
 
 
+def is_unreadable(error: InputError) -> bool:
+    """Whether a rule for missing predictions may cover it. None covers a sound file that only needs an option."""
+    return not isinstance(error, GradedValues | Undecided)
+
+
 def load_case(
     case: Case, options: ComparisonOptions, on_unreadable: Callable[[InputError], None] | None = None
 ) -> AlignedCase:
@@ -81,7 +87,7 @@ def load_case(
     try:
         pred = pred if case.pred is None else as_prediction(read_mask(case.pred, request), options)
     except InputError as error:
-        if on_unreadable is None or isinstance(error, GradedValues):
+        if on_unreadable is None or not is_unreadable(error):
             raise
         on_unreadable(error)
     roi = None if case.roi is None else read_mask(case.roi, roi_request(request))

@@ -14,7 +14,7 @@ from segeval.options.scoring import Settings
 from segeval.pairing.case import Case
 from segeval.readers.formats import read_mask
 from segeval.run.details import label_details
-from segeval.run.loading import read_ref, read_requests, roi_request
+from segeval.run.loading import is_unreadable, read_ref, read_requests, roi_request
 from segeval.run.record import CaseRecord, LabelScores
 from segeval.run.scoring import forgives_unreadable, load_under_missing, presence, record_absences, score_masks
 
@@ -63,7 +63,8 @@ def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
             else:
                 masks[role] = read_mask(source, request if role == "pred" else roi_request(request))
         except InputError as error:
-            errors += [] if role == "pred" and forgives_unreadable(settings) else [error]
+            if role != "pred" or not forgives_unreadable(settings) or not is_unreadable(error):
+                errors.append(error)
     problems = list(dict.fromkeys(map(str, errors)))
     record = CaseRecord(case.name, "error", " ".join(problems))
     if "ref" in masks and "pred" in masks:  # their labels count in the cohort's rules, though their grids do not fit

@@ -21,8 +21,7 @@ from segeval.options.scoring import Settings
 from segeval.pairing.label_files import with_label_file
 from segeval.readers.formats import probe_grid, read_mask
 from segeval.readers.source import ReadRequest
-from segeval.readers.value_checks import GradedValues
-from segeval.run.loading import read_requests, roi_request
+from segeval.run.loading import is_unreadable, read_requests, roi_request
 from segeval.studies.finding import AUTOMATIC, MaskSet
 
 Found = TypeVar("Found")
@@ -66,7 +65,7 @@ class LoadedCase:
                 mask = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
                 self.masks[role] = with_value_zero(mask, settings)
             except InputError as error:
-                if role != AUTOMATIC or settings.missing != "skip" or isinstance(error, GradedValues):
+                if role != AUTOMATIC or settings.missing != "skip" or not is_unreadable(error):
                     raise
                 self._gap = "unreadable mask"
         base = min(self.masks.items(), key=lambda it: (it[0] == AUTOMATIC, it[1].grid.is_crop))[1]

@@ -68,7 +68,7 @@ def test_all_problems_come_at_once_with_their_remedies(tmp_path, cli):
         (2 * MASK, [], 1),
         (2 * MASK, ["--binary"], 0),
         (2 * MASK, ["--label", "a=1:2"], 0),
-        (MASK, ["--label", "a=0"], 2),
+        (MASK, ["--label", "0"], 2),
         (MASK, ["--metrics", "dyce"], 2),
         (MASK, ["--shard", "3/2"], 2),
         (MASK, ["--case", "b"], 2),
