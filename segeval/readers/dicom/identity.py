@@ -10,7 +10,6 @@ from typing import Literal
 
 from pydicom import uid
 from pydicom.datadict import keyword_dict
-from pydicom.dataset import FileDataset
 from pydicom.filereader import read_file_meta_info, read_partial
 
 from segeval.errors import InputError
@@ -26,7 +25,7 @@ _KINDS: dict[str, Kind] = {
     uid.ParametricMapStorage: "image",
 }
 _KINDS_BY_MODALITY: dict[str, Kind] = {"SEG": "seg", "RTSTRUCT": "rtstruct"}
-_ROWS, _ROIS = keyword_dict["Rows"], keyword_dict["StructureSetROISequence"]
+_COLUMNS, _ROIS = keyword_dict["Columns"], keyword_dict["StructureSetROISequence"]
 _REFERRED_SERIES = ("RTReferencedStudySequence", "RTReferencedSeriesSequence")
 
 NOT_CLOSED = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")  # contours that enclose nothing
@@ -68,7 +67,8 @@ def identify_all(paths: Iterable[Path]) -> list[Identity]:
 def identify(path: Path) -> Identity:
     """It never raises: reading the file says what is wrong with it."""
     with suppress(InputError, OSError), parsing(path):
-        dataset = _read_up_to(path, _ROWS)
+        with BoundedFile(path) as file:
+            dataset = read_partial(file, lambda tag, *_: int(tag) == _COLUMNS or int(tag) > _ROIS, force=True)
         header = Item(path, dataset)
         kind = _kind(header.code("SOPClassUID"))
         if kind == "unknown":
@@ -78,10 +78,9 @@ def identify(path: Path) -> Identity:
             kind = "other" if kind == "unknown" and header.has("SeriesInstanceUID") else kind
         if kind == "unknown" or (kind == "image" and not header.has("Rows")):
             return Identity(path, kind)
-        if kind == "rtstruct":
-            header = Item(path, _read_up_to(path, _ROIS))
-            if len(set(roi_frames(header).values())) > 1:  # only the contours tell which frame counts
-                header = read_header(path)
+        # Some have an image's Columns before their structures. And of several frames, the contours tell which counts.
+        if kind == "rtstruct" and len(set(roi_frames(header).values())) != 1:
+            header = read_header(path)
         is_multi_frame = (header.number("NumberOfFrames") or 1) > 1
         series_uid = header.code("SeriesInstanceUID")
         frame, patient_id = frame_of_reference(header), header.code("PatientID")
@@ -93,11 +92,6 @@ def identify(path: Path) -> Identity:
     with suppress(InputError, OSError), parsing(path):
         return Identity(path, _kind(read_file_meta_info(path).get("MediaStorageSOPClassUID", "")))
     return Identity(path, "unknown")
-
-
-def _read_up_to(path: Path, last_tag: int) -> FileDataset:
-    with BoundedFile(path) as file:
-        return read_partial(file, lambda tag, *_: int(tag) > last_tag, force=True)
 
 
 def referred_series(header: Item) -> list[Item]:

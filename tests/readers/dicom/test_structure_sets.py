@@ -256,3 +256,9 @@ def test_a_long_sequence_of_unknown_type(ref):
         rtstruct.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     assert b"\x06\x30\x39\x00UN" in ref.read_bytes()
     assert (voxels(read(ref), "a") == column([3, 4])).all()
+
+
+def test_a_prediction_that_skips_slices_is_not_a_missing_one(ref, pred, evaluate):
+    save_set(ref, a=column(range(5)))
+    save_set(pred, a=column([0, 2, 4]))
+    assert "--interpolate-contours" in evaluate("--missing", "empty")
