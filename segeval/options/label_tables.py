@@ -102,11 +102,15 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
 def _joined(stored: Any, place: str) -> str:
     """Values or names between commas. A single text is taken as the command line would take it."""
     items = list(stored) if isinstance(stored, Iterable) and not isinstance(stored, str | Mapping) else [stored]
-    if not items or not all(isinstance(it, str | Real) and type(it) is not bool and str(it).strip() for it in items):
+    if not items or not all(map(_is_value, items)):
         raise UsageError(place, f"{stored!r} is not valid", 'Give numbers or names, such as [1, 3] or ["GTV"]')
     if isinstance(stored, str):
         return stored
     return ",".join(plain(item) if isinstance(item, str) else str(item).removesuffix(".0") for item in items)
+
+
+def _is_value(item: object) -> bool:
+    return not isinstance(item, bool) and isinstance(item, str | Real) and bool(str(item).strip())
 
 
 def plain(name: str) -> str:

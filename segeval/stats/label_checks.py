@@ -72,8 +72,8 @@ def check_backgrounds(
     remedy = (
         "" if is_everywhere else "If only some files have this background, save these files with 0 as the background. "
     )
-    remedy += f"If it is the background{'' if is_everywhere else ' of all'}, pass {_label_options(pairs, plan)}. If it is a structure, name it too, "
-    remedy += f"as in --label {value}={value}:{value}"
+    remedy += f"If it is the background{'' if is_everywhere else ' of all'}, pass {_label_options(pairs, plan)}. "
+    remedy += f"If it is a structure, name it too, as in --label {value}={value}:{value}"
     if "ref" in first and first["ref"]["has_zero"]:
         remedy += f". If it marks voxels that were not annotated, pass --ignore-label {value}"
     return CohortError("labels", f"{cause} ({listing(cases, 3)})" if cases else cause, remedy)

@@ -33,11 +33,11 @@ def brats(name: str, dilations: int, least_mm3: float) -> Protocol:
 def _regions(case: AlignedCase) -> list[Label]:
     if case.plan.binary:
         return case.labels
-    sides = case.ref_names, list(case.pred.structures)
+    ref, pred = case.ref_names, list(case.pred.structures)
     remedy = "Name the regions with --label; for BraTS 2020's values, --label WT=1,2,4 --label TC=1,4 --label ET=4"
-    refuse_other_values([*sides[0], *sides[1]], _REGIONS["WT"], remedy)
+    refuse_other_values([*ref, *pred], _REGIONS["WT"], remedy)
     return [
-        Label(name, *(tuple(value for value in values if value in side) for side in sides))
+        Label(name, tuple(it for it in values if it in ref), tuple(it for it in values if it in pred))
         for name, values in _REGIONS.items()
     ]
 
