@@ -1,5 +1,6 @@
 """A mask with a file for each structure. All that is not zero in a file belongs to its structure."""
 
+from dataclasses import replace
 from functools import reduce
 
 from segeval.masks.alignment import align
@@ -16,7 +17,7 @@ def probe(source: Source, request: ReadRequest) -> Grid | None:
 
 
 def read(source: Source, request: ReadRequest) -> Mask:
-    parts = {name: read_mask(part, request) for name, part in source.structures}
+    parts = {name: read_mask(part, replace(request, binary=True)) for name, part in source.structures}
     grid = _widest([part.grid for part in parts.values()])
     base = next(part for part in parts.values() if part.grid is grid)
     structures, fields, notes = {}, {}, [note for part in parts.values() for note in part.notes]

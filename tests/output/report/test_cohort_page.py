@@ -103,7 +103,7 @@ def test_methods_follow_the_settings_and_the_checklist_the_metrics(cli, tmp_path
     save(
         tmp_path / "pred" / "found_6.nii.gz",
         boxes(s[2:9, 2:9, 2:9]),
-        np.array([[1.1, 0, 0, -11], [0, 1.4, 0, 7], [0, 0, 2, 30], [0, 0, 0, 1]]),
+        np.array([[1.1, 0, 0, -11.2], [0, 1.4, 0, 7.2], [0, 0, 2, 30], [0, 0, 0, 1]]),
     )
     options = "--connectivity 6 --match-iou 0.25 --tolerance 2.5 --miss-distance 90 --missing skip --seed 7 --binary"
     evaluate(cli, tmp_path, *options.split(), "--metrics", "dice,nsd,hd99_mm,lesion_f1", "--report")
