@@ -204,7 +204,7 @@ def test_the_other_commands_refuse_a_white_background_and_score_zero(tmp_path):
     with pytest.raises(segeval.CohortError, match="--label zero=0:0"):
         segeval.volumes(ref, jobs=1)
     assert list(segeval.volumes(ref, label="zero=0:0", jobs=1).volumes.voxels) == [64]
-    assert list(segeval.raters([ref, pred], label="cup=0", jobs=1).pair_cases.dice) == pytest.approx([FIRST])
+    assert list(segeval.raters([ref, pred], label="cup=0", jobs=1).pair_cases.dice) == pytest.approx([FIRST] * 2)
 
 
 def test_a_lesion_of_value_zero_is_deleted_into_the_background(tmp_path):
