@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import segeval
-from tests.support import read_csv
+from tests.support import ROOT, csv_files, read_csv
 
-STORED = sorted((Path(__file__).parent / "formats").glob("*/*"))
+STORED = sorted((Path(__file__).parent / "formats").glob("1/*"))
+OTHER_COMMANDS = Path(__file__).parent / "formats/1-studies"
 
 
 @pytest.fixture(params=STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -43,3 +44,18 @@ def test_a_newer_format_is_refused(stored, cli, tmp_path):
     for run in stored.rglob("run.json"):
         run.write_text(run.read_text().replace('"format_version": 1', '"format_version": 99'))
     assert "Upgrade segeval" in cli("summarize", stored, "-o", tmp_path / "again").stderr
+
+
+@pytest.mark.parametrize("command", ["compare", "raters", "edits", "volumes"])
+def test_the_result_of_another_command_is_reported_and_stays_as_it_was(command, tmp_path):
+    stored = shutil.copytree(OTHER_COMMANDS / command, tmp_path / "stored")
+    before = csv_files(stored)
+    page = segeval.report(stored).read_text(encoding="utf-8")
+    assert "case_00" in page and "segeval 0.1.0" in (stored / "paper/methods.md").read_text(encoding="utf-8")
+    assert csv_files(stored) == before
+
+
+def test_stored_rules_give_the_stored_changes(tmp_path):
+    stored = OTHER_COMMANDS / "apply-rules"
+    segeval.apply_rules(stored / "rules.toml", ROOT / "sample_data/pred_sensitive", out=tmp_path)
+    assert read_csv(tmp_path / "changes.csv") == read_csv(stored / "changes.csv") != []
