@@ -85,4 +85,5 @@ def _is_contradicted(case: AlignedCase, side: str, backdrop: Backdrop) -> bool:
     shared = rest & foreground
     if value in other:  # then it may be a structure, and the voxels on which the masks agree say nothing
         shared -= Region.union(own[name] & other[name] for name in own if name in other)
-    return 2 * shared.voxels > _LEAST_DICE_OF_REST * (rest.voxels + foreground.voxels)
+    is_beyond_chance = shared.voxels * image.voxels > 2 * rest.voxels * foreground.voxels
+    return is_beyond_chance and 2 * shared.voxels > _LEAST_DICE_OF_REST * (rest.voxels + foreground.voxels)

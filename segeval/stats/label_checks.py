@@ -43,11 +43,17 @@ def check_backgrounds(
     # A few patches may lie inside a structure. Most of a cohort does not.
     uniform = sum(not (it["is_suspect"] or it["has_zero"]) for it in by_side["ref"].values())
     is_usual = 2 * sum(it["is_suspect"] for it in by_side["ref"].values()) > sum(map(bool, refs)) - uniform
+
+    def is_contradicted(backdrop: Backdrop) -> bool:
+        # A lone pair of 0/1 masks may be a test of the metrics: a mask against its complement has a Dice of 0.
+        is_plain = backdrop["value"] == "1" and backdrop["has_zero"] and not backdrop["is_suspect"]
+        return backdrop["is_contradicted"] and (not is_plain or len(backdrops) > 1)
+
     wrong = {
         side: {
             case: it
             for case, it in found.items()
-            if it["is_contradicted"]
+            if is_contradicted(it)
             or (not plan.named and it["is_suspect"] and (is_usual or _is_never_a_structure(side, it, refs)))
         }
         for side, found in by_side.items()

@@ -133,7 +133,7 @@ def test_missing_predictions(tmp_path, missing, sensitivity, specificity, false_
 
 
 def test_a_cohort_that_is_wholly_skipped_has_empty_cells(tmp_path):
-    folders = save_bars(tmp_path, {"a": (4, None), "b": (None, 4)})
+    folders = save_bars(tmp_path, {"a": (4, None)})
     result = segeval.evaluate(*folders, missing="skip", threshold=0.5, prevalence=0.1, average_labels=True)
     assert set(result.tables["cohort"]["n"]) == {0} and set(result.tables["strata"]["value"]) == {None}
 

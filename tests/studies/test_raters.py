@@ -71,7 +71,9 @@ def test_each_pair_has_the_summary_that_evaluate_gives(tmp_path):
     result = raters(folders, out=tmp_path, quiet=True)
     for ref, pred in ("ab", "ba", "ca"):
         expected = evaluate(*(SAMPLE / "raters" / it for it in (ref, pred)), quiet=True).summary
-        expected = expected[expected.metric != "missing_predictions"].reset_index(drop=True)
+        expected = expected[~expected.metric.isin(["missing_predictions", "unpaired_predictions"])].reset_index(
+            drop=True
+        )
         found = result.pairwise.query("rater_a == @ref and rater_b == @pred").reset_index(drop=True)
         pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False)
     assert result.cases.raters.tolist() == [3] * 17 + [2]

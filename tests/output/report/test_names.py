@@ -81,8 +81,8 @@ def test_a_table_too_long_for_the_page_keeps_the_first_rows_of_every_label():
 
 
 def test_many_labels_get_an_overview_and_plots_on_request(cli, tmp_path):
-    ref = sum(boxes(s[n, 2:8, 2:8], value=n) for n in range(1, 19))
-    pred = ref * (1 - boxes(s[5, :5], s[9]))
+    ref = sum(boxes(s[7 * n % 19, 2:8, 2:8], value=n) for n in range(1, 19))  # in order, they would be a soft edge
+    pred = ref * (1 - boxes(s[7 * 5 % 19, :5], s[7 * 9 % 19]))
     save_cohort(tmp_path, {"a": (ref, pred)})
     options = ["--metrics", "dice,ref_volume_ml", "--report", "--plot-label", "5"]
     assert (
