@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import SEGEVAL, process_cost
-from segeval.run.folder import ResultFolder
-from segeval.run.store import load_result, write_records, write_run
+from segeval.results.folder import ResultFolder
+from segeval.results.store import load_result, write_records, write_run
 
 PEER = [sys.executable, Path(__file__).with_name("bootstrap_loop.py")]
 PARTS = ("overhead", "summarize", "compare")
@@ -27,7 +27,7 @@ from pathlib import Path
 from segeval.cli.main import run
 from segeval.cli.startup import tune_process
 tune_process()
-import segeval.options.evaluate, segeval.pairing.pairs, segeval.stats.cohort
+import segeval.commands.evaluate, segeval.dataset.cases, segeval.stats.cohort
 def timed(call):
     def timing(*arguments):
         global spent
@@ -40,8 +40,8 @@ spent = 0
 timed(__import__)("segeval.stats.analysis")
 segeval.stats.analysis.Analysis.tables = timed(segeval.stats.analysis.Analysis.tables)
 if sys.argv[2] == "compare":
-    timed(__import__)("segeval.stats.comparison")
-    segeval.stats.comparison.compare_methods = timed(segeval.stats.comparison.compare_methods)
+    timed(__import__)("segeval.commands.compare.comparison")
+    segeval.commands.compare.comparison.compare_methods = timed(segeval.commands.compare.comparison.compare_methods)
 status = run(sys.argv[2:])
 Path(sys.argv[1]).write_text(f"{spent} {sum(os.times()[:4])} {'scipy.stats' in sys.modules}")
 sys.exit(status)

@@ -18,11 +18,11 @@ SHAPE = (300, 512, 512)
 def read_by_segeval(folder, name):
     from importlib import import_module
 
-    from segeval.pairing.finding import require_masks
-    from segeval.readers.formats import read_mask
-    from segeval.readers.source import ReadRequest
+    from segeval.dataset.discovery import require_masks
+    from segeval.io.formats import read_mask
+    from segeval.io.source import ReadRequest
 
-    import_module(f"segeval.readers.dicom.{name}")
+    import_module(f"segeval.io.dicom.{name}")
     yield
     (source,) = require_masks(folder / name / "mask" / "mask.dcm", "--ref").values()
     yield [region.voxels for region in read_mask(source, ReadRequest()).structures.values()]
@@ -75,10 +75,10 @@ def write_inputs(folder):
     import pydicom
     from pydicom.sr.codedict import codes
 
-    from segeval.masks.grid import Grid, transform
-    from segeval.masks.mask import Mask
-    from segeval.masks.region import Region
-    from segeval.studies.dicom_writing import write_rtstruct, write_scan
+    from segeval.core.grid import Grid, transform
+    from segeval.core.mask import Mask
+    from segeval.core.region import Region
+    from segeval.io.dicom.synthetic import write_rtstruct, write_scan
 
     grid = Grid.from_xyz(SHAPE[::-1], [[-0.9, 0, 0, 230], [0, -0.9, 0, 230], [0, 0, 2, -300], [0, 0, 0, 1]])
     write_scan(folder / "rtstruct" / "ct", np.zeros(SHAPE, np.int16), grid, "subject")

@@ -15,9 +15,9 @@ import SimpleITK as sitk
 from PIL import Image
 
 from benchmarks.measure import SEGEVAL, call_cpu_s, process_cost
-from segeval.masks.runs import Array
-from segeval.readers.formats import read_mask, sources_among
-from segeval.readers.source import ReadRequest
+from segeval.core.region import Array
+from segeval.io.formats import read_mask, sources_among
+from segeval.io.source import ReadRequest
 
 PICTURES = 10_000
 _PILLOW_DICE = """

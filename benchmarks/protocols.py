@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import segeval
 from benchmarks.measure import SEGEVAL, call_cpu_s, process_cost
-from segeval.options.metrics import MetricOptions, ProtocolName
+from segeval.options.settings import MetricOptions, ProtocolName
 
 
 def blobs(seed, shape, share, smoothness):

@@ -7,18 +7,18 @@ from segeval.errors import CohortError, GateError, InputError, OutputError, Sege
 from segeval.version import __version__
 
 if TYPE_CHECKING:
-    from segeval.api.apply_rules import apply_rules
-    from segeval.api.check import check
-    from segeval.api.compare import compare
-    from segeval.api.edits import edits
-    from segeval.api.evaluate import evaluate
-    from segeval.api.phantom import phantom
-    from segeval.api.raters import raters
-    from segeval.api.report import report
-    from segeval.api.result import Result
-    from segeval.api.score import Scores, score
-    from segeval.api.summarize import summarize
-    from segeval.api.volumes import volumes
+    from segeval.commands.apply_rules.applying import apply_rules
+    from segeval.commands.check.survey import check
+    from segeval.commands.compare.comparison import compare
+    from segeval.commands.edits.effort import edits
+    from segeval.commands.evaluate.arrays import Scores, score
+    from segeval.commands.evaluate.evaluation import evaluate
+    from segeval.commands.phantom.generation import phantom
+    from segeval.commands.raters.agreement import raters
+    from segeval.commands.report.reporting import report
+    from segeval.commands.summarize.summarizing import summarize
+    from segeval.commands.volumes.measurement import volumes
+    from segeval.pipeline.result import Result
 
 __all__ = [
     "CohortError",
@@ -43,7 +43,21 @@ __all__ = [
     "volumes",
 ]
 
-_MODULE_OF_CLASS = {"Result": "result", "Scores": "score"}
+_MODULE_OF = {
+    "apply_rules": "segeval.commands.apply_rules.applying",
+    "check": "segeval.commands.check.survey",
+    "compare": "segeval.commands.compare.comparison",
+    "edits": "segeval.commands.edits.effort",
+    "Scores": "segeval.commands.evaluate.arrays",
+    "score": "segeval.commands.evaluate.arrays",
+    "evaluate": "segeval.commands.evaluate.evaluation",
+    "phantom": "segeval.commands.phantom.generation",
+    "raters": "segeval.commands.raters.agreement",
+    "report": "segeval.commands.report.reporting",
+    "summarize": "segeval.commands.summarize.summarizing",
+    "volumes": "segeval.commands.volumes.measurement",
+    "Result": "segeval.pipeline.result",
+}
 
 if not TYPE_CHECKING:
 
@@ -51,7 +65,7 @@ if not TYPE_CHECKING:
         """Imported on first use, so that `segeval --help` does not wait for NumPy."""
         if name not in __all__:
             raise AttributeError(f"module 'segeval' has no attribute {name!r}")
-        return getattr(import_module(f"segeval.api.{_MODULE_OF_CLASS.get(name, name)}"), name)
+        return getattr(import_module(_MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -62,12 +62,13 @@ def group_by_cause(messages: Mapping[str, str]) -> list[str]:
     for case in sorted(messages):
         groups.setdefault(cause_key(messages[case], case), []).append(case)
     return [
-        messages[first] + (f" The same cause in {counted(len(rest), 'more case')}: {listing(rest)}." if rest else "")
+        messages[first]
+        + (f" The same cause in {pluralize(len(rest), 'more case')}: {format_list(rest)}." if rest else "")
         for first, *rest in groups.values()
     ]
 
 
-def listing(items: Iterable[object], most: int = 10) -> str:
+def format_list(items: Iterable[object], most: int = 10) -> str:
     """Items for a message, with a count in place of a long tail."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
@@ -79,7 +80,7 @@ def as_unicode(text: object) -> str:
     return str(text).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

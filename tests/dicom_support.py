@@ -5,14 +5,14 @@ from contextlib import contextmanager
 import numpy as np
 import pydicom
 
-from segeval.masks.alignment import align
-from segeval.masks.grid import Grid
-from segeval.masks.mask import Mask
-from segeval.masks.region import Region
-from segeval.pairing.finding import require_masks
-from segeval.readers.formats import read_mask
-from segeval.readers.source import ReadRequest
-from segeval.studies.dicom_writing import write_scan
+from segeval.core.alignment import align
+from segeval.core.grid import Grid
+from segeval.core.mask import Mask
+from segeval.core.region import Region
+from segeval.dataset.discovery import require_masks
+from segeval.io.dicom.synthetic import write_scan
+from segeval.io.formats import read_mask
+from segeval.io.source import ReadRequest
 from tests.support import AFFINE, blobs, oblique
 
 SHAPE = (9, 17, 21)  # a frame's bits fill no whole number of bytes

@@ -11,11 +11,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from segeval.cli import commands
-from segeval.cli.declare import CommandGroup
-from segeval.cli.startup import tune_process
+from segeval import commands
+from segeval.cli.builder import CommandGroup, tune_process
 from segeval.errors import SegevalError
-from segeval.output import console
+from segeval.report import console
 from segeval.version import __version__
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from segeval.masks.aligned import AlignedCase
-from segeval.masks.region import Region, valued_runs
+from segeval.core.region import Region, valued_runs
+from segeval.metrics.aligned import AlignedCase
 
 BACKGROUND = "0"
 

@@ -1,17 +1,63 @@
-"""Two masks' lesions and how they overlap: one table, from which every lesion metric follows."""
+"""One-to-one matchings. Link i joins the reference lesion `refs[i]` to the predicted lesion `preds[i]`."""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from segeval.masks import keys
-from segeval.masks.grid import Floats
-from segeval.masks.keys import Keys
-from segeval.masks.mask import Field
-from segeval.masks.runs import Array, Runs, Spans
-from segeval.metrics.matching import Flags, greedy_matching, heaviest_matching
+from segeval.core import keys
+from segeval.core.grid import Floats, Grid
+from segeval.core.keys import Keys
+from segeval.core.mask import ProbabilityMap
+from segeval.core.region import Array, Runs, Spans
+
+Flags = NDArray[np.bool_]
+
+
+def greedy_matching(refs: Array, preds: Array, weights: Floats) -> Flags:
+    """The links taken from heavy to light, while both of their lesions are free."""
+    taken = ~(_is_shared(refs) | _is_shared(preds))
+    contested = (~taken).nonzero()[0]
+    contested = contested[(-weights[contested]).argsort(kind="stable")]
+    used_refs, used_preds = set(), set()
+    for link, ref, pred in zip(contested.tolist(), refs[contested].tolist(), preds[contested].tolist(), strict=True):
+        if ref not in used_refs and pred not in used_preds:
+            taken[link] = True
+            used_refs.add(ref)
+            used_preds.add(pred)
+    return taken
+
+
+def heaviest_matching(refs: Array, preds: Array, weights: Floats) -> Flags:
+    """The links with the largest sum of weights, which must be positive."""
+    taken = greedy_matching(refs, preds, weights)
+    # Greed is right for a plain split or merge. It can fail only where a link has rivals at both of its ends.
+    tangled = _is_shared(refs) & _is_shared(preds)
+    if not tangled.any():
+        return taken
+    from scipy.optimize import linear_sum_assignment
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    size = int(refs.max() + preds.max()) + 2
+    graph = coo_array((weights, (refs, preds + refs.max() + 1)), shape=(size, size))
+    clusters = connected_components(graph, directed=False)[1][refs]
+    for cluster in np.unique(clusters[tangled]):
+        links = (clusters == cluster).nonzero()[0]
+        rows, columns = (np.unique(ends[links], return_inverse=True)[1] for ends in (refs, preds))
+        table = np.zeros((rows.max() + 1, columns.max() + 1))
+        table[rows, columns] = weights[links]
+        chosen = np.zeros(table.shape, bool)
+        chosen[linear_sum_assignment(table, maximize=True)] = True
+        taken[links] = chosen[rows, columns]
+    return taken
+
+
+def _is_shared(lesions: Array) -> Flags:
+    return np.bincount(lesions)[lesions] > 1
+
 
 LESION_COLUMNS = (
     *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),
@@ -104,7 +150,7 @@ class Lesions:
         dice: Floats = 2 * self.sum_by_ref(self.link_voxels) / (self.ref_voxels + self.matched_voxels)
         return dice
 
-    def confidences(self, field: Field) -> tuple[Floats, Floats]:
+    def confidences(self, field: ProbabilityMap) -> tuple[Floats, Floats]:
         """For each reference lesion, the highest value of the predicted lesions that detect it (-inf if none);
         and each predicted lesion's highest value. The field must cover the prediction."""
         of_ref, of_pred = np.full(len(self.ref_voxels), -np.inf), np.full(len(self.pred_voxels), -np.inf)
@@ -153,3 +199,72 @@ def _matcher(least_iou: float, choose: Callable[[Array, Array, Floats], Flags]) 
 def _kept(lesions: Runs, kept: Flags) -> Runs:
     runs = lesions.select(kept[lesions.values - 1])
     return Runs(runs.starts, runs.stops, kept.cumsum()[runs.values - 1])
+
+
+Columns = dict[str, list[Any]]
+
+
+def lesion_table(lesions: Lesions, grid: Grid, field: ProbabilityMap | None, further: Columns) -> Columns:
+    """Reference lesions, then false positives, each from large to small.
+
+    `further` has columns with a value for each reference lesion. A `field` adds the lesions' confidence.
+    """
+    ref_count, false_count = len(lesions.ref_voxels), lesions.counts[1]
+    if not ref_count + false_count:
+        return {}
+    false = lesions.false_positive
+    parts = [(lesions.ref_voxels, _centroids(lesions.ref, lesions.ref_voxels))] if ref_count else []
+    if false_count:
+        parts.append((lesions.pred_voxels[false], _centroids(lesions.pred, lesions.pred_voxels)[:, false]))
+    # Rounded, so that noise in the last bits neither shows nor decides the order.
+    places = [grid.to_ras_mm(centres).round(6) + 0.0 for _, centres in parts]
+    orders = [large_to_small(sizes, place) for (sizes, _), place in zip(parts, places, strict=True)]
+    x, y, z = np.concatenate([place[:, order] for place, order in zip(places, orders, strict=True)], axis=1).tolist()
+    refs = orders[0] if ref_count else _FIRST[:0]
+    falses = false.nonzero()[0][orders[-1]] if false_count else _FIRST[:0]
+    merged = lesions.sum_by_ref(lesions.links_per_pred[lesions.link_pred] > 1) > 0
+    blanks, zeros = [None] * false_count, [0] * false_count
+    table: Columns = {
+        "lesion": list(range(1, len(x) + 1)),
+        "outcome": ["detected" if found else "missed" for found in lesions.detected[refs].tolist()]
+        + ["false_positive"] * false_count,
+        "ref_volume_ml": (lesions.ref_voxels[refs] * grid.voxel_ml).tolist() + [0.0] * false_count,
+        "pred_volume_ml": (
+            np.concatenate((lesions.matched_voxels[refs], lesions.pred_voxels[falses])) * grid.voxel_ml
+        ).tolist(),
+        "dice": lesions.dice[refs].tolist() + blanks,
+        "split": (lesions.links_per_ref[refs] > 1).view(np.uint8).tolist() + zeros,
+        "merged": merged[refs].view(np.uint8).tolist() + zeros,
+        "x_mm": x,
+        "y_mm": y,
+        "z_mm": z,
+    }
+    if field is not None:
+        of_ref, of_pred = lesions.confidences(field)
+        found = [None if value == -np.inf else value for value in of_ref[refs].tolist()]
+        table["confidence"] = found + of_pred[falses].tolist()
+    for name, cells in further.items():
+        table[name] = [cells[ref] for ref in refs.tolist()] + blanks
+    if not grid.physical:
+        table |= {name: [None] * len(x) for name in table if name.endswith(("_mm", "_ml"))}
+    return table
+
+
+_FIRST = np.zeros(1, np.intp)
+
+
+def large_to_small(sizes: Array, places_mm: Floats) -> Array:
+    """Equal sizes go by x, y and z, so that the order of storage does not decide."""
+    return _FIRST if len(sizes) == 1 else np.lexsort((*places_mm[::-1].round(2), -sizes))
+
+
+def _centroids(lesions: Runs, voxels: Array) -> Floats:
+    """Mean indices, as a (3, lesions) array."""
+    moments = lesions.first_indices * lesions.lengths
+    moments[2] += lesions.lengths * (lesions.lengths - 1) >> 1
+    if len(voxels) == 1:
+        sums = moments.sum(axis=1, keepdims=True)
+    else:
+        sums = np.array([np.bincount(lesions.values, axis)[1:] for axis in moments])
+    centroids: Floats = sums / voxels
+    return centroids

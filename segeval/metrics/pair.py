@@ -5,19 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
+from segeval.core.grid import Grid
+from segeval.core.morphology import components
+from segeval.core.region import Region, Runs
 from segeval.errors import InputError
-from segeval.masks.aligned import AlignedLabel
-from segeval.masks.components import components
-from segeval.masks.grid import Grid
-from segeval.masks.names import name_key
-from segeval.masks.region import Region
-from segeval.masks.runs import Runs
-from segeval.metrics.distances import SurfaceDistances
-from segeval.metrics.lesion_table import Columns, lesion_table
-from segeval.metrics.lesions import Lesions, Overlaps, best_matches
-from segeval.metrics.signed_distance import gaps_mm
-from segeval.metrics.surfaces import Surfaces
-from segeval.options.metrics import MetricOptions
+from segeval.labels.names import name_key
+from segeval.metrics.aligned import AlignedLabel
+from segeval.metrics.lesions import Columns, Lesions, Overlaps, best_matches, lesion_table
+from segeval.metrics.nearest import gaps_mm
+from segeval.metrics.surfaces import SurfaceDistances, Surfaces
+from segeval.options.settings import MetricOptions
 
 
 @dataclass(frozen=True, eq=False)

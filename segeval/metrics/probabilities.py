@@ -6,11 +6,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from segeval.masks.aligned import AlignedLabel, ScoredArea
-from segeval.masks.grid import Floats
-from segeval.masks.mask import PROBABILITY_SLACK, Field
-from segeval.masks.region import Region
-from segeval.masks.runs import Array
+from segeval.core.grid import Floats
+from segeval.core.mask import PROBABILITY_SLACK, ProbabilityMap
+from segeval.core.region import Array, Region
+from segeval.metrics.aligned import AlignedLabel, ScoredArea
 
 THRESHOLDS = tuple(step / 20 for step in range(1, 20))
 CALIBRATION_BINS = 10  # each is two steps of the thresholds
@@ -105,7 +104,7 @@ def probabilities(masks: AlignedLabel) -> Probabilities:
     return _KNOWN[masks]
 
 
-def _counted(field: Field, area: ScoredArea) -> Array:
+def _counted(field: ProbabilityMap, area: ScoredArea) -> Array:
     values = field.values
     if area.roi is not None or area.ignored or (area.image_only and not area.grid.box.holds(field.box)):
         everywhere = Region.from_array(np.ones(values.shape, bool), field.low)
@@ -120,11 +119,11 @@ def _voxels_outside(masks: AlignedLabel) -> int:
     return region.voxels - region.clipped(box).voxels
 
 
-def _not_zero(field: Field) -> Region:
+def _not_zero(field: ProbabilityMap) -> Region:
     return Region.from_array(field.values, field.low)
 
 
-def _values_in(region: Region, field: Field | None, binary: Region) -> Array:
+def _values_in(region: Region, field: ProbabilityMap | None, binary: Region) -> Array:
     if not region:
         return np.zeros(0)
     source = binary if field is None else field

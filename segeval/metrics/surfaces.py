@@ -1,19 +1,222 @@
-"""Surface distances under each definition of a surface, for whole masks and lesion by lesion."""
+"""Surfaces and the distances between them, for whole masks and lesion by lesion.
+
+A block's code has a bit for each voxel. Bit 0 is the voxel at the block's own indices; a step back along
+the first, second or third axis adds 2, 1 or 4 to the bit's number.
+"""
 
 from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from segeval.masks import keys
-from segeval.masks.grid import Floats
-from segeval.masks.keys import Keys
-from segeval.masks.morphology import Connectivity, axes_within, boundary
-from segeval.masks.region import Region
-from segeval.masks.runs import Array, Runs
-from segeval.metrics.distances import DirectedDistances, SurfaceDistances
+from segeval.core import keys
+from segeval.core.grid import Floats
+from segeval.core.keys import Keys
+from segeval.core.morphology import Connectivity, axes_within, boundary
+from segeval.core.region import EMPTY, Array, Region, Runs
 from segeval.metrics.nearest import nearest_mm
-from segeval.metrics.surfels import surface_elements, surfel_distances
+
+_FLOAT32_SLACK_MM = 1e-4  # so that a spacing stored as float32 does not decide
+
+
+@dataclass(frozen=True, eq=False)
+class DirectedDistances:
+    """Each distance from a surface, in any order, with the area or the number of voxels that lies at it."""
+
+    distances_mm: Floats
+    weights: Floats
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def integral(self) -> float:
+        return float((self.distances_mm * self.weights).sum())
+
+    def maximum(self) -> float:
+        return float(self.distances_mm.max())
+
+    def mean(self) -> float:
+        return self.integral / self.total
+
+    def weight_within(self, distance_mm: float) -> float:
+        return float((self.weights * (self.distances_mm <= distance_mm)).sum())
+
+    def percentile(self, percent: float) -> float:
+        """The least distance within which this share of the area lies."""
+        order = self.distances_mm.argsort()
+        # The slack keeps the order of summation from deciding an exact tie.
+        rank = self.weights[order].cumsum().searchsorted(self.total * (percent / 100 - 1e-12))
+        return float(self.distances_mm[order[min(int(rank), len(order) - 1)]])
+
+
+class SurfaceDistances(NamedTuple):
+    """From the reference's surface to the prediction's, and back. `surface` is the option that made them."""
+
+    there: DirectedDistances
+    back: DirectedDistances
+    surface: str = "surfel"
+
+    def hausdorff(self, percent: float = 100) -> float:
+        sides = self.there, self.back
+        if percent == 100:
+            return max(side.maximum() for side in sides)
+        if self.surface == "surfel":
+            return max(side.percentile(percent) for side in sides)
+        samples = [side.distances_mm.repeat(side.weights.astype(np.intp)) for side in sides]
+        samples = [np.concatenate(samples)] if self.surface == "voxel-pooled" else samples
+        return max(_linear_percentile(sample, percent) for sample in samples)
+
+    def assd(self) -> float:
+        return (self.there.integral + self.back.integral) / (self.there.total + self.back.total)
+
+    def masd(self) -> float:
+        return (self.there.mean() + self.back.mean()) / 2
+
+    def nsd(self, tolerance_mm: float) -> float:
+        limit_mm = tolerance_mm + _FLOAT32_SLACK_MM
+        within = self.there.weight_within(limit_mm) + self.back.weight_within(limit_mm)
+        return within / (self.there.total + self.back.total)
+
+
+def _linear_percentile(sample: Floats, percent: float) -> float:
+    """As np.percentile, which costs ten times as much on a small lesion."""
+    rank, fraction = divmod((len(sample) - 1) * percent / 100, 1)
+    neighbours = np.sort(sample)[int(rank) : int(rank) + 2]
+    return float(neighbours[0] + fraction * (neighbours[-1] - neighbours[0]))
+
+
+_AXIS_FLAGS = (2, 1, 4)
+_Vector = tuple[float, ...]
+
+
+def element_areas(axes_mm: Floats, flat_axis: int | None) -> Floats:
+    """The area in mm² for each of the 256 codes; for a 2D image, the contour's length in mm."""
+    return _element_areas(axes_mm.tobytes(), flat_axis)
+
+
+@lru_cache(maxsize=16)
+def _element_areas(axes: bytes, flat_axis: int | None) -> Floats:
+    axes_mm = np.frombuffer(axes).reshape(3, 3).copy()
+    if flat_axis is not None:
+        # A contour's length is the area of a wall of unit height that stands on it.
+        across = np.linalg.inv(axes_mm)[flat_axis]
+        axes_mm[:, flat_axis] = across / np.linalg.norm(across)
+    normals = _facet_normals().reshape(-1, 3) @ (np.linalg.inv(axes_mm) * np.linalg.det(axes_mm))
+    areas: Floats = np.sqrt(np.square(normals) @ np.ones(3)).reshape(256, -1).sum(axis=1)
+    if flat_axis is None:
+        return areas
+    codes, flag = np.arange(256), _AXIS_FLAGS[flat_axis]
+    behind = sum(1 << bit for bit in range(8) if bit & flag)
+    return np.where(codes & behind, 0, areas[(codes | codes << flag) & 255])
+
+
+@cache
+def _facet_normals() -> Floats:
+    """For each code, up to four flat facets, as normals whose lengths are their areas at unit spacing."""
+    normals = np.zeros((256, 4, 3))
+    for code in range(1, 255):
+        if code.bit_count() <= 4:
+            facets = [facet for group in _face_connected(code) for facet in _facets(group)]
+            normals[code, : len(facets)] = facets
+            if code.bit_count() < 4:  # a block that is more than half full has the surface of its inverse
+                normals[255 - code] = normals[code]
+    return normals
+
+
+def _face_connected(code: int) -> list[list[int]]:
+    left, groups = {bit for bit in range(8) if code >> bit & 1}, []
+    while left:
+        group = [left.pop()]
+        for voxel in group:
+            neighbours = left & {voxel ^ flag for flag in _AXIS_FLAGS}
+            left -= neighbours
+            group += neighbours
+        groups.append(group)
+    return groups
+
+
+def _facets(group: list[int]) -> list[_Vector]:
+    def diagonals(scale: float, *voxels: int) -> _Vector:
+        """The sum of the directions from the block's centre to the voxels."""
+        return tuple(scale * sum(1 if voxel & flag else -1 for voxel in voxels) for flag in _AXIS_FLAGS)
+
+    if len(group) == 1:
+        return [diagonals(1 / 8, *group)]
+    neighbours = {voxel: [other for other in group if voxel ^ other in _AXIS_FLAGS] for voxel in group}
+    inner = [voxel for voxel in group if len(neighbours[voxel]) > 1]
+    ends = [voxel for voxel in group if voxel not in inner]
+    if len(inner) in (0, 4):  # an edge or a face: one rectangle
+        return [diagonals(1 / 4, *group)]
+    if len(ends) == 3:  # a corner with its three neighbours: one hexagon
+        return [diagonals(3 / 4, *inner)]
+    if len(inner) == 1:  # an L: a trapezium, and a triangle parallel to the L
+        return [diagonals(3 / 8, *inner), diagonals(1 / 4, *ends)]
+    # A twisted chain: a triangle at each end, and a rhombus along each inner voxel.
+    return [diagonals(1 / 8, end, *neighbours[end]) for end in ends] + [diagonals(1 / 4, it) for it in inner]
+
+
+# The four rows of corners that touch a row of voxels, in the order of the area table's bits.
+_CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.STEPS[1]])
+_EVENT_TAGS = ((_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4))[..., None]  # by mask: the row's step, then the bit
+
+
+def surfel_distances(
+    ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None
+) -> tuple[DirectedDistances, DirectedDistances]:
+    """From the reference's surface to the prediction's, and back. Neither region may be empty."""
+    starts, lengths, codes = _corner_stretches(ref, pred)
+    areas = element_areas(axes_mm, flat_axis).take(codes)
+    on_surface = (areas > 0) & (lengths > 0)
+    shared = (on_surface[0] & on_surface[1]).nonzero()[0]
+    shared_keys = keys.ranges(starts[shared], lengths[shared])
+    own = [(on_surface[side] > on_surface[1 - side]).nonzero()[0] for side in (0, 1)]
+    own_keys = [keys.ranges(starts[stretches], lengths[stretches]) for stretches in own]
+    box = ref.box.hull(pred.box).grown(1)
+
+    def directed(side: int) -> DirectedDistances:
+        distances = nearest_mm(own_keys[side], np.concatenate((shared_keys, own_keys[1 - side])), axes_mm, box)
+        weights = areas[side][own[side]].repeat(lengths[own[side]])
+        shared_area = (areas[side][shared] * lengths[shared]).sum()
+        return DirectedDistances(np.concatenate((distances, (0,))), np.concatenate((weights, (shared_area,))))
+
+    return directed(0), directed(1)
+
+
+def surface_elements(region: Region, axes_mm: Floats, flat_axis: int | None) -> tuple[Keys, Floats]:
+    """The corners, in order, at which a region has a surface element, and the elements' areas."""
+    starts, lengths, codes = _corner_stretches(region, EMPTY)
+    areas = element_areas(axes_mm, flat_axis).take(codes[0])
+    kept = areas.nonzero()[0]
+    return keys.ranges(starts[kept], lengths[kept]), areas[kept].repeat(lengths[kept])
+
+
+def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, NDArray[np.uint8]]:
+    """Stretches of voxel corners along which neither block code changes: starts, lengths and both codes."""
+    # Each end of a run switches one bit in each of four rows of corners.
+    events = np.concatenate(
+        [
+            ((np.concatenate((region.starts, region.stops)) << 3) + tags).reshape(-1)
+            for region, tags in zip((ref, pred), _EVENT_TAGS, strict=True)
+        ]
+    )
+    events.sort()
+    states = np.bitwise_xor.accumulate(np.uint8(1) << (events.astype(np.uint8) & 7))
+    events >>= 3
+    last_at_corner = np.concatenate((events[1:] != events[:-1], (True,))).nonzero()[0]
+    corners, states = events[last_at_corner], states[last_at_corner]
+    # Each such corner is a stretch of one. It is followed by a stretch up to the next, with one state on both sides.
+    starts, lengths = corners.repeat(2), np.ones(2 * len(corners), np.int64)
+    starts[1::2] += 1
+    lengths[1:-1:2] = corners[1:] - corners[:-1] - 1
+    after = states.repeat(2)
+    before = np.concatenate((after[-1:], after[:-1]))
+    return starts, lengths, np.array([(after & 15) | (before << 4), (after >> 4) | (before & 240)])
+
 
 _BATCH_PLANES = 2**17  # well within the lattice
 _BATCH_RUNS = 2**16

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from segeval.errors import UsageError, suggestion
-from segeval.options.declare import Declaration, Options, declarations
-from segeval.options.label_tables import LabelTable, keyed, label_tables, with_label_tables
-from segeval.sheets import read_toml
+from segeval.labels.tables import LabelTable, keyed, label_tables, with_label_tables
+from segeval.options.schema import Declaration, Options, declarations
+from segeval.user_files import read_toml
 
 # An option that is given directly sets aside those of the file that it cannot be combined with.
 _SETS_ASIDE = {

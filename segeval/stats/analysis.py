@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from segeval.errors import listing
-from segeval.options.scoring import Settings
-from segeval.options.statistics import StatisticsOptions
-from segeval.stats import change, findings, strata, summary, thresholds
+from segeval.dataset.metadata import Metadata, natural_order
+from segeval.errors import format_list
+from segeval.options.settings import Settings, StatisticsOptions
+from segeval.stats import change, findings, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
 from segeval.stats.images import Images, label_images, too_few
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, by_size, mean_estimate, subject_means, subject_numbers, varies
-from segeval.stats.metadata import Metadata, natural_order
-from segeval.stats.table import Table, from_rows
+from segeval.table import Table
 
 _COLUMNS = {
     "summary": summary.COLUMNS,
-    "strata": strata.COLUMNS,
+    "strata": summary.STRATA_COLUMNS,
     "cohort": findings.COLUMNS,
     "groups": ("group_by", "group", *summary.COLUMNS),
     "change": change.COLUMNS,
@@ -57,11 +56,11 @@ class Analysis:
             rows["groups"] += _group_rows(column, group_of_case, labels, cohort, skipped, remarks)
         if self._options.average_labels:
             rows["label_average"] = self._label_average(labels, cohort)
-        notes = [f"{remark}: {listing(concerned, 5)}" for remark, concerned in remarks.items()]
-        return {name: from_rows(_COLUMNS[name], cells) for name, cells in rows.items()}, self._notes + notes
+        notes = [f"{remark}: {format_list(concerned, 5)}" for remark, concerned in remarks.items()]
+        return {name: Table.from_rows(_COLUMNS[name], cells) for name, cells in rows.items()}, self._notes + notes
 
     def _further_rows(self, images: Images) -> dict[str, _Rows]:
-        rows = {"strata": strata.strata_rows(images, self._options.size_bins)}
+        rows = {"strata": summary.strata_rows(images, self._options.size_bins)}
         found = [*findings.detection_findings(images, self._options.prevalence), *findings.volume_findings(images)]
         if self._has_maps:
             rows |= thresholds.curve_rows(images)
@@ -144,5 +143,5 @@ def _remarks(images: Images) -> list[str]:
     if "dice" in constant:
         remarks.append("Dice is the same throughout, and a constant score has no interval")
     elif constant:
-        remarks.append(f"a constant score has no interval ({listing(constant)})")
+        remarks.append(f"a constant score has no interval ({format_list(constant)})")
     return remarks

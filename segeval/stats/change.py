@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.errors import UsageError, listing
-from segeval.masks.names import name_key, spelling
-from segeval.stats.agreement import icc, limits_of_agreement
-from segeval.stats.findings import Finding
+from segeval.dataset.metadata import Metadata
+from segeval.errors import UsageError, format_list
+from segeval.labels.names import name_key, spelling
+from segeval.stats.findings import Finding, icc, limits_of_agreement
 from segeval.stats.images import Images
 from segeval.stats.intervals import mean_estimates, share_estimate, subject_numbers
-from segeval.stats.metadata import Metadata
 
 COLUMNS = (
     *("label", "subject", "visit_from", "visit_to", "case_from", "case_to"),
@@ -45,7 +44,7 @@ def visits_by_subject(metadata: Metadata, column: str, order: str | None) -> dic
     names, subjects = metadata.identifiers(column), metadata.subjects or {}
     times = _times(sorted(set(names.values())), order)
     if unknown := sorted(set(names.values()) - times.keys()):
-        cause = f"the order of the visits in its column {column} is not known: {listing(unknown)}"
+        cause = f"the order of the visits in its column {column} is not known: {format_list(unknown)}"
         if order is None and any(map(_may_be_negative, unknown)):
             cause += "; the hyphen may be a minus sign or only punctuation"
         remedy = "List all visits with --visit-order FIRST,SECOND, or use numbers such as -14 or dates like 2024-01-31"

@@ -1,23 +1,138 @@
-"""The one reducer: stored records become the cohort's rows, for `evaluate` and `summarize` alike."""
+"""Absent is not empty: the named structures that masks lack.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+A label map cannot leave a value out, so a value without voxels is empty. A mask that names its structures can, and
+then nobody knows whether the structure is empty, was not drawn, or has another name. Only the cohort shows which
+labels there are, so the rule is applied to records. It takes any number of roles.
+"""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from segeval.errors import CohortError, counted, listing
-from segeval.masks.aligned import label_plan
-from segeval.metrics.catalogue import chosen_metrics
-from segeval.metrics.declare import Metric
+from segeval.errors import CohortError, format_list, pluralize
+from segeval.labels.names import name_key
+from segeval.labels.resolver import CohortLabels, check_tolerances, cohort_labels
+from segeval.labels.spec import LabelPlan
+from segeval.metrics.aligned import label_plan
 from segeval.metrics.lesions import LESION_COLUMNS
-from segeval.options.scoring import Settings
-from segeval.run.record import CaseRecord, LabelScores
-from segeval.stats.absent import Absences, absence_failure, find_absences, is_skipped, refused_roles
-from segeval.stats.labels import check_tolerances, cohort_labels
-from segeval.stats.scale import threshold_failure
-from segeval.stats.table import Table
+from segeval.metrics.registry import Metric, chosen_metrics
+from segeval.options.settings import Settings
+from segeval.results.records import CaseRecord, LabelScores
+from segeval.table import Table
+
+_MOST_LABELS_SHOWN = 5
+
+
+class Role(NamedTuple):
+    """How errors speak of a role's masks."""
+
+    noun: str
+    remedy: str  # for a structure that is truly not there
+
+
+ROLES = {
+    "ref": Role(
+        "reference",
+        "If a reference was not annotated for it, pass --missing-ref skip. "
+        "If the patient does not have it, pass --missing-ref empty",
+    ),
+    "pred": Role("prediction", "If the method did not predict it, pass --missing empty, worst or skip"),
+}
+
+Absences = dict[tuple[str, str], tuple[str, ...]]  # by case and label: the roles whose masks lack it
+
+
+def find_absences(
+    records: Sequence[CaseRecord], labels: CohortLabels, plan: LabelPlan, ref_only: Collection[str] = ()
+) -> Absences:
+    """A label that unites structures is also absent where a mask has only some of the parts that another has.
+
+    `ref_only` are labels that only mark something in some references.
+    """
+    parts: dict[tuple[str, str], dict[str, set[str]]] = {}  # by case and role, then by the label's key
+    for record in records:
+        for role, held in record.named_structures.items():
+            own = parts[record.case, role] = {}
+            for label, names in held.items():
+                own.setdefault(labels.key_of.get(label, label), set()).update(map(name_key, names))
+    if not parts:
+        return {}
+    has_sides = {label.name for label in plan.named if label.ref != label.pred}
+    in_use = {labels.key_of[name] for record in records for name in record.labels}
+    absences: Absences = {}
+    for label in labels.names:
+        key = labels.key_of[label]
+        if key not in in_use or label in ref_only:  # a cohort without any structure has a stand-in label
+            continue
+        unions: dict[str | None, set[frozenset[str]]] = defaultdict(set)
+        for (_, role), own in parts.items():
+            if plan.named and len(own.get(key, ())) > 1:
+                unions[role if label in has_sides else None].add(frozenset(own[key]))
+        for (case, role), own in parts.items():
+            if key not in own or any(own[key] < union for union in unions[role if label in has_sides else None]):
+                absences[case, label] = (*absences.get((case, label), ()), role)
+    return absences
+
+
+def is_skipped(roles: Collection[str], rules: Mapping[str, str]) -> bool:
+    """`roles` lack a label, and `rules` has the user's choice for each role."""
+    return any(rules[role] == "skip" for role in roles)
+
+
+def refused_roles(roles: Collection[str], rules: Mapping[str, str]) -> list[str]:
+    """Those of `roles` that need a choice. A label that is skipped anyway needs none."""
+    return [] if is_skipped(roles, rules) else [role for role in roles if rules[role] == "refuse"]
+
+
+def absence_failure(
+    absences: Absences, rules: Mapping[str, str], records: Sequence[CaseRecord], plan: LabelPlan
+) -> CohortError | None:
+    """One error for all that `rules`, the choice for each role, leave unsettled."""
+    refused: dict[str, dict[str, list[str]]] = {role: defaultdict(list) for role in rules}
+    for (case, label), roles in absences.items():
+        for role in refused_roles(roles, rules):
+            refused[role][label].append(case)
+    causes, remedies = [], []
+    for role, cases_by_label in refused.items():
+        if cases_by_label:
+            lacks = [
+                f"{label} ({format_list(cases, 3)}{_other_names(records, role, cases)})"
+                for label, cases in cases_by_label.items()
+            ]
+            count = len(set().union(*cases_by_label.values()))
+            verb = "lacks" if count == 1 else "lack"
+            causes.append(f"{pluralize(count, ROLES[role].noun)} {verb} {format_list(lacks, _MOST_LABELS_SHOWN)}")
+            remedies.append(ROLES[role].remedy)
+    if not causes:
+        return None
+    example = shlex.quote(f"{next(label for by_label in refused.values() for label in by_label)}=OTHER_NAME")
+    first = [f"If a structure has another name there, pass --alias {example}"]
+    if not plan.is_explicit:
+        first.append("To score only some structures, name them with --label")
+    return CohortError("structures", "; ".join(causes), ". ".join([*first, *remedies]))
+
+
+def _other_names(records: Sequence[CaseRecord], role: str, cases: Collection[str]) -> str:
+    """What these masks hold and the other cases' do not: perhaps the same structure under another name."""
+    lacking = set(cases)
+    usual = {name for record in records if record.case not in lacking for name in record.structures(role)}
+    own = {name: None for record in records if record.case in lacking for name in record.structures(role)}
+    others = [name for name in own if name not in usual]
+    return f"; found there: {format_list(others, 5)}" if others else ""
+
+
+def threshold_failure(details: Iterable[Mapping[str, Any]], threshold: float | None) -> CohortError | None:
+    """Bytes that reach only 1 are a map that finds nothing if other predictions have shades, and else a mask."""
+    maps = [image for image in details if "has_shades" in image]
+    if any(image["has_shades"] for image in maps) or not any(image["highest"] == 1 for image in maps):
+        return None
+    cause = f"some predictions are masks whose values range from 0 to 1, so none can be above {threshold:g}"
+    return CohortError("--threshold", cause, "Pass --threshold 0.5, which also fits masks of 0 and 255")
 
 
 class Row(NamedTuple):
@@ -101,17 +216,17 @@ class Cohort:
 
     def image_columns(self, rows: Sequence[Row]) -> Table:
         """The columns that name the rows."""
-        slices: Table = {"slice": [row.slice for row in rows]} if self.settings.slices else {}
-        return {"case": [row.record.case for row in rows], **slices, "label": [row.label for row in rows]}
+        slices = Table({"slice": [row.slice for row in rows]} if self.settings.slices else {})
+        return Table({"case": [row.record.case for row in rows], **slices, "label": [row.label for row in rows]})
 
     @property
     def case_failure(self) -> CohortError | None:
         failed = [record.case for record in self.records if record.status == "error"]
         if not failed:
             return None
-        cause = f"could not be scored, so there is no summary: {listing(failed)}"
+        cause = f"could not be scored, so there is no summary: {format_list(failed)}"
         remedy = "Mend the causes, which the note column of cases.csv repeats, and run again: the others are kept"
-        return CohortError(f"{len(failed):,} of {counted(len(self.records), 'case')}", cause, remedy)
+        return CohortError(f"{len(failed):,} of {pluralize(len(self.records), 'case')}", cause, remedy)
 
     @cached_property
     def cases(self) -> Table:
@@ -119,28 +234,30 @@ class Cohort:
         names = ["lesioned", "clean", "pred_outside_ml", *metrics]
         cells = list(chain.from_iterable(picked((row.scores.values for row in rows), names)))
         values = {name: cells[place :: len(names)] for place, name in enumerate(names)}
-        return {
-            **self.image_columns(rows),
-            "status": [row.status for row in rows],
-            "lesioned": values["lesioned"],
-            "clean": values["clean"],
-            "alignment": [row.record.alignment for row in rows],
-            "pred_outside_ml": values["pred_outside_ml"],
-            "note": [row.note or None for row in rows],
-            **{name: values[name] for name in metrics},
-        }
+        return Table(
+            {
+                **self.image_columns(rows),
+                "status": [row.status for row in rows],
+                "lesioned": values["lesioned"],
+                "clean": values["clean"],
+                "alignment": [row.record.alignment for row in rows],
+                "pred_outside_ml": values["pred_outside_ml"],
+                "note": [row.note or None for row in rows],
+                **{name: values[name] for name in metrics},
+            }
+        )
 
     @cached_property
     def lesions(self) -> Table:
         """Beyond the standard columns, it has any that the records hold."""
         rows = [row for row in self.rows if row.scores.lesions]
         names = dict.fromkeys(chain(LESION_COLUMNS, *(row.scores.lesions for row in rows)))
-        table: Table = {name: [] for name in names}
+        table = Table({name: [] for name in names})
         for row in rows:
             lesions = row.scores.lesions
             for name, cells in table.items():
                 cells += lesions.get(name) or [None] * len(lesions["lesion"])
-        return self.image_columns([row for row in rows for _ in row.scores.lesions["lesion"]]) | table
+        return Table(self.image_columns([row for row in rows for _ in row.scores.lesions["lesion"]]) | table)
 
 
 def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterator[Iterable[Any]]:
@@ -241,7 +358,7 @@ def _case_notes(records: list[CaseRecord], rows: list[Row], settings: Settings) 
     for record in records:
         if record.status == "ok" and record.note:
             cases_by_remark.setdefault(record.note, []).append(record.case)
-    return [f"{remark}: {listing(cases, 5)}" for remark, cases in cases_by_remark.items() if cases]
+    return [f"{remark}: {format_list(cases, 5)}" for remark, cases in cases_by_remark.items() if cases]
 
 
 def _having(rows: list[Row], column: str) -> list[str]:

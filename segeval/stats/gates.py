@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from segeval.errors import GateError, UsageError, listing, suggestion
-from segeval.masks.names import name_keys
-from segeval.metrics.declare import Metric
+from segeval.errors import GateError, UsageError, format_list, suggestion
+from segeval.labels.names import name_keys
+from segeval.metrics.registry import Metric
 from segeval.stats.cohort import Cohort
 from segeval.stats.summary import GROUPS, STATISTICS, row_names
-from segeval.stats.table import Table, from_rows, rows_of
+from segeval.table import Table
 
 _OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _STATISTICS = ("mean", "each", *STATISTICS)
@@ -54,7 +54,7 @@ def parse_gates(texts: Sequence[str], metrics: Sequence[Metric]) -> list[Gate]:
             raise UsageError(subject, "this is no limit", remedy)
         statistic = match["statistic"] or "mean"
         if statistic not in _STATISTICS:
-            raise UsageError(subject, f"{statistic} is no statistic", f"Choose one of {listing(_STATISTICS)}")
+            raise UsageError(subject, f"{statistic} is no statistic", f"Choose one of {format_list(_STATISTICS)}")
         known = [metric.name for metric in metrics] if statistic == "each" else row_names(metrics)
         if (name := match["metric"].lower()) not in known:
             cause = f"{name} is not among this run's metrics{suggestion(name, known)}"
@@ -71,7 +71,7 @@ def parse_gates(texts: Sequence[str], metrics: Sequence[Metric]) -> list[Gate]:
 
 def check_gates(gates: Sequence[Gate], cohort: Cohort, summary: Table) -> Table:
     """gates.csv. An undefined value fails, as does a label that the cohort lacks."""
-    summary_rows = {(row["label"], row["metric"]): row for row in rows_of(summary)}
+    summary_rows = {(row["label"], row["metric"]): row for row in summary.rows()}
     rows = []
     for gate in gates:
         labels = cohort.labels
@@ -88,13 +88,13 @@ def check_gates(gates: Sequence[Gate], cohort: Cohort, summary: Table) -> Table:
             # Judged as the CSV shows it, so that 0.7 never fails ">= 0.7" by its last bit.
             passed = value is not None and _OPERATORS[gate.operator](float(f"{value:.10g}"), gate.limit)
             rows.append(vars(gate) | {"label": label, "value": value, "passed": int(passed), "case": case})
-    return from_rows(_COLUMNS, rows)
+    return Table.from_rows(_COLUMNS, rows)
 
 
 def gate_failure(gates: Table) -> GateError | None:
-    failed = [_describe(row) for row in rows_of(gates) if not row["passed"]]
+    failed = [_describe(row) for row in gates.rows() if not row["passed"]]
     remedy = "See gates.csv and summary.failed.csv"
-    return GateError("--require", f"not met: {listing(failed)}", remedy) if failed else None
+    return GateError("--require", f"not met: {format_list(failed)}", remedy) if failed else None
 
 
 def _worst_case(gate: Gate, cohort: Cohort, label: str) -> tuple[float | None, str | None]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from segeval.masks.grid import Floats
+from segeval.core.grid import Floats
 from segeval.stats.cohort import Cohort, Row, picked
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, Subjects, subject_means, subject_numbers
 

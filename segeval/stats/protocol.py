@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from segeval.errors import CohortError, listing
-from segeval.masks.aligned import label_plan
-from segeval.masks.names import is_number, name_keys
+from segeval.errors import CohortError, format_list
+from segeval.labels.names import is_number, name_keys
+from segeval.metrics.aligned import label_plan
+from segeval.metrics.confusion import BACKGROUND
+from segeval.metrics.protocols import Values
 from segeval.metrics.protocols.catalogue import PROTOCOLS
-from segeval.metrics.protocols.declare import Values
 from segeval.metrics.protocols.tools import ABSENT
-from segeval.run.record import CaseRecord
+from segeval.results.records import CaseRecord
+from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Cohort
-from segeval.stats.curves import auroc, average_precision
-from segeval.stats.resampling import quantiles
-from segeval.stats.table import Table, from_rows, rows_of
+from segeval.stats.thresholds import auroc, average_precision
+from segeval.table import Table
 
 Scores = dict[str, dict[str, Values]]  # by case, then label
 
@@ -33,7 +34,7 @@ def protocol_scores(records: list[CaseRecord], cohort: Cohort) -> Scores:
     name = str(cohort.settings.protocol)
     if misfits := [record for record in records if "misfit" in record.details["protocol"]]:
         cause, remedy = misfits[0].details["protocol"]["misfit"]
-        cases = listing((record.case for record in misfits), 3)
+        cases = format_list((record.case for record in misfits), 3)
         raise CohortError(f"--protocol {name}", f"{cause} ({cases})" if cases else cause, remedy)
     scores = {}
     for record in records:
@@ -69,7 +70,7 @@ def _on_cohort_labels(scores: Scores, cohort: Cohort) -> Scores:
         if key_of[label] not in known and (values["ref_voxels"] or values["pred_voxels"])
     }
     if others:
-        cause = f"it compares equal values only, and one side has {listing(sorted(others))}"
+        cause = f"it compares equal values only, and one side has {format_list(sorted(others))}"
         raise CohortError("--protocol nnunet", cause, "Pass --binary, or --label NAME=REF_VALUES:PRED_VALUES")
     by_key = {case: {key_of[label]: it for label, it in labels.items()} for case, labels in scores.items()}
     return {
@@ -86,7 +87,7 @@ def case_table(scores: Scores) -> Table:
         for label, values in labels.items()
         for metric, value in _numbers(values).items()
     )
-    return from_rows(("case", "label", "metric", "value"), rows)
+    return Table.from_rows(("case", "label", "metric", "value"), rows)
 
 
 def aggregate(scores: Scores, name: str) -> Table:
@@ -95,7 +96,7 @@ def aggregate(scores: Scores, name: str) -> Table:
     rows = [row | {"label": label} for label, cases in _by_label(scores).items() for row in summarise(cases)]
     if name == "nnunet":
         rows += [{"label": FOREGROUND_MEAN, "metric": metric, "value": mean} for metric, mean in _over_labels(rows)]
-    return from_rows(_COLUMNS, (row | {"protocol": name} for row in rows))
+    return Table.from_rows(_COLUMNS, (row | {"protocol": name} for row in rows))
 
 
 def _by_label(scores: Scores) -> dict[str, list[Values]]:
@@ -166,7 +167,7 @@ def nnunet_summary(values: Table, summary: Table, cohort: Cohort) -> dict[str, A
     """summary.json as nnU-Net writes it, with NaN for an undefined value."""
     targets = _nnunet_keys(cohort)
     by_case: dict[str | None, dict[str, Values]] = defaultdict(lambda: defaultdict(dict))  # the means under None
-    for row in (*rows_of(values), *rows_of(summary)):
+    for row in (*values.rows(), *summary.rows()):
         name = _NNUNET_NAMES.get(row["metric"], row["metric"].upper())
         target = targets.get(row["label"], FOREGROUND_MEAN)
         by_case[row.get("case")][target][name] = math.nan if row["value"] is None else row["value"]
@@ -180,3 +181,46 @@ def nnunet_summary(values: Table, summary: Table, cohort: Cohort) -> dict[str, A
         if record.case in by_case
     ]
     return {FOREGROUND_MEAN: by_case[None].pop(FOREGROUND_MEAN, {}), "mean": by_case[None], "metric_per_case": per_case}
+
+
+def challenge_outputs(cohort: Cohort) -> tuple[dict[str, Table], dict[str, Any]]:
+    """Tables by file name without .csv, and JSON documents by file name. May raise CohortError."""
+    tables = challenge_tables(cohort)
+    if cohort.settings.protocol != "nnunet":
+        return tables, {}
+
+    return tables, {"summary.json": nnunet_summary(tables["protocol"], tables["protocol_summary"], cohort)}
+
+
+def challenge_tables(cohort: Cohort) -> dict[str, Table]:
+    settings = cohort.settings
+    records = [it for it in cohort.records if it.status != "missing" or settings.missing != "skip"]
+    tables = {"confusion": _confusion(records, cohort)} if settings.confusion else {}
+    if settings.protocol is not None:
+        scores = protocol_scores(records, cohort)
+        tables |= {"protocol": case_table(scores), "protocol_summary": aggregate(scores, settings.protocol)}
+    return tables
+
+
+def _confusion(records: list[CaseRecord], cohort: Cohort) -> Table:
+    """A row for each two labels that share voxels anywhere in the cohort."""
+    # A structure that was not annotated would count as background.
+    details = [record.details["confusion"] for record in records if not cohort.is_left_out(record.case)]
+    key_of = {BACKGROUND: BACKGROUND} | cohort.key_of
+    names = [BACKGROUND, *cohort.labels]
+    place = {key_of[name]: number for number, name in enumerate(names)}
+    cells: dict[tuple[int, int], list[tuple[int, float | None]]] = defaultdict(list)
+    totals: dict[int, int] = defaultdict(int)
+    for it in details:
+        for ref, pred, voxels in it["cells"]:
+            cells[place[key_of[ref]], place[key_of[pred]]].append((voxels, it["voxel_ml"]))
+        for ref, voxels in it["ref_voxels"].items():
+            totals[place[key_of[ref]]] += voxels
+    rows = []
+    for (ref, pred), found in sorted(cells.items()):
+        voxels = sum(count for count, _ in found)
+        volumes = [count * voxel_ml for count, voxel_ml in found if voxel_ml is not None]
+        volume_ml = sum(volumes) if len(volumes) == len(found) else None
+        rows.append((names[ref], names[pred], voxels, volume_ml, voxels / totals[ref], len(found)))
+    columns = ("ref_label", "pred_label", "voxels", "volume_ml", "share_of_ref", "cases")
+    return Table.from_rows(columns, (dict(zip(columns, row, strict=True)) for row in rows))

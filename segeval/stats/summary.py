@@ -1,4 +1,4 @@
-"""summary.csv: each label and metric, with lesioned and lesion-free images in columns of their own."""
+"""summary.csv and strata.csv, with lesioned and lesion-free images apart."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -7,12 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.metrics.declare import Metric
+from segeval.core.grid import Floats
+from segeval.metrics.registry import Metric
+from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Row
-from segeval.stats.images import Images
-from segeval.stats.intervals import Estimate, by_size, mean_estimates, pooled_share, share_estimate, varies
-from segeval.stats.resampling import quantiles
-from segeval.stats.table import Table, from_rows, rows_of
+from segeval.stats.images import Flags, Images
+from segeval.stats.intervals import (
+    Estimate,
+    by_size,
+    mean_estimate,
+    mean_estimates,
+    pooled_mean,
+    pooled_share,
+    share_estimate,
+    varies,
+)
+from segeval.table import Table
 
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
@@ -93,9 +103,9 @@ def summary_rows(images: Images, metrics: Sequence[Metric], skipped: Sequence[Ro
 def with_unpaired(summary: Table, predictions: int) -> Table:
     """The summary with a row for each label that counts the predictions without a reference."""
     rows = []
-    for label, own in groupby(rows_of(summary), itemgetter("label")):
+    for label, own in groupby(summary.rows(), itemgetter("label")):
         rows += [*own, _row(label, "unpaired_predictions", _Cells(predictions, predictions), _Cells())]
-    return from_rows(COLUMNS, rows)
+    return Table.from_rows(COLUMNS, rows)
 
 
 def _row(label: str, name: str, first: _Cells, second: _Cells) -> dict[str, Any]:
@@ -128,3 +138,38 @@ def _counts(images: Images, skipped: int) -> dict[str, _Cells]:
         "subjects": _Cells(images.independent_units, images.independent_units),
         "missing_predictions": _Cells(int(images["missing"].sum()) + skipped, len(images) + skipped),
     }
+
+
+STRATA_COLUMNS = ("label", "by", "stratum", "from_ml", "to_ml", "metric", "value", "ci_low", "ci_high", "n")
+FLOAT32_SLACK = 1 + 1e-6  # so that a spacing stored as float32 does not put 1 mL below 1 mL
+
+
+def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]]:
+    """Every stratum has its rows, also when it is empty."""
+    lesioned, seed = images.lesioned, images.seed
+    strata = list(zip((0.0, *bins_ml), (*bins_ml, None), strict=True))
+    rows = []
+
+    def add(by: str, low: float, high: float | None, metric: str, estimate: Estimate, n: int) -> None:
+        name = f">={low:g}" if high is None else f"{low:g} to <{high:g}" if low else f"<{high:g}"
+        rows.append(dict(zip(STRATA_COLUMNS, (images.label, by, name, low, high, metric, *estimate, n), strict=True)))
+
+    for low, high in strata if "dice" in images.places else ():
+        dice = np.where(_within(lesioned["ref_ml"], low, high), lesioned["dice"], np.nan)
+        add("lesion_load", low, high, "dice", mean_estimate(dice, lesioned.subjects, seed), lesioned.n(dice))
+    if not images.has_lesions:
+        return rows
+    outcomes = np.array(lesioned.lesion_column("outcome"), str)
+    sizes_ml, dice = (np.array(lesioned.lesion_column(name), np.float64) for name in ("ref_volume_ml", "dice"))
+    for low, high in strata:
+        kept = _within(sizes_ml, low, high) & (outcomes != "false_positive")
+        subjects, count = lesioned.lesion_subjects[kept], int(kept.sum())
+        rate = pooled_share((outcomes[kept] == "detected") * 1.0, np.ones(count), subjects, seed)
+        add("lesion_size", low, high, "detection_rate", rate, count)
+        add("lesion_size", low, high, "dice", pooled_mean(dice[kept], subjects, seed), count)
+    return rows
+
+
+def _within(volumes_ml: Floats, low: float, high: float | None) -> Flags:
+    volumes_ml = volumes_ml * FLOAT32_SLACK
+    return (volumes_ml >= low) & (volumes_ml < (high or np.inf))

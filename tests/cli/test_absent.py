@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pytest
 
-from segeval.studies.dicom_writing import write_rtstruct, write_seg
+from segeval.io.dicom.synthetic import write_rtstruct, write_seg
 from tests.dicom_support import GRID, mask_of, save_scan
 from tests.dicom_support import SHAPE as DICOM_SHAPE
 from tests.support import boxes, read_csv, save, save_cohort

@@ -7,8 +7,8 @@ from importlib import import_module
 
 import pytest
 
-from segeval.cli import commands
-from segeval.options.declare import declarations
+from segeval import commands
+from segeval.options.schema import declarations
 
 MODULES = [it.name for it in pkgutil.iter_modules(commands.__path__)]
 

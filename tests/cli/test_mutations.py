@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import segeval
-from segeval.options.declare import declarations
+from segeval.options.schema import declarations
 from tests.support import AFFINE, blobs, read_csv, run_process, save, save_cohort
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "60"))
@@ -141,7 +141,7 @@ def small_study(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", COMMAND_LINES)
 def test_odd_option_values(small_study, cli, command):
-    options = import_module(f"segeval.cli.commands.{command}").command.options
+    options = import_module(f"segeval.commands.{command}").command.options
     # A scheduler's address would be dialled, and the result must stay in this folder.
     declared = [
         it for it in declarations(options) if it.name not in ("scheduler", "out", "report") and not it.about.is_argument

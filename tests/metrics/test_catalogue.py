@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import segeval
-from segeval.metrics.catalogue import catalogue, metric_named
-from segeval.metrics.declare import Better, Missed
+from segeval.metrics.registry import Better, Missed, catalogue, metric_named
 from tests.support import ROOT, blobs, boxes, fixture_l, fixture_s
 
 S = np.s_

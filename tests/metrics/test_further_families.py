@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from skimage.morphology import skeletonize
 
 import segeval
-from segeval.metrics import signed_distance
+from segeval.metrics import nearest as signed_distance
 from tests.support import AFFINE, blobs, boxes, oblique, save, save_cohort
 
 S = np.s_

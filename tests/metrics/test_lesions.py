@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import segeval
-from segeval.metrics.matching import greedy_matching, heaviest_matching
+from segeval.metrics.lesions import greedy_matching, heaviest_matching
 from tests.support import blobs, boxes, fixture_l
 
 S = np.s_

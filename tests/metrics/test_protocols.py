@@ -9,8 +9,7 @@ from scipy import ndimage
 
 import segeval
 from segeval.metrics.protocols.catalogue import PROTOCOLS
-from segeval.options.metrics import ProtocolName
-from segeval.stats.table import rows_of
+from segeval.options.settings import ProtocolName
 from tests.support import ROOT, blobs, boxes, csv_files, fixture_l, fixture_s, read_csv, save, save_cohort
 
 S = np.s_
@@ -26,7 +25,7 @@ def run(tmp_path_factory):
         folders = save_cohort(tmp_path_factory.mktemp("cohort"), cases, affine)
         tables = segeval.evaluate(*folders, protocol=protocol, **options).tables
         values = {}
-        for row in (*rows_of(tables["protocol"]), *rows_of(tables["protocol_summary"])):
+        for row in (*tables["protocol"].rows(), *tables["protocol_summary"].rows()):
             values.setdefault((row.get("case", "all"), row["label"]), {})[row["metric"]] = row["value"]
         return values
 
@@ -237,7 +236,7 @@ def test_picai_does_not_take_classes_or_objects_for_confidences(options, tmp_pat
     folders = save_cohort(tmp_path, {"a": (mask, mask), "b": (BLANK, BLANK)})
     plain, tables = (segeval.evaluate(*folders, protocol=it, **options).tables for it in (None, "picai"))
     assert tables["cases"] == plain["cases"]
-    assert {row["value"] for row in rows_of(tables["protocol_summary"]) if row["metric"] == "score"} == {1}
+    assert {row["value"] for row in tables["protocol_summary"].rows() if row["metric"] == "score"} == {1}
 
 
 def test_picai_keeps_a_thin_candidates_confidence_on_another_grid(tmp_path):
@@ -326,7 +325,7 @@ def test_confusion_counts_each_pair_of_labels(labels, tmp_path):
             both = own & np.isin(pred, pred_values)
             sizes = [both.sum(), both.sum() * 0.003, both.sum() / own.sum(), both.any(axis=(1, 2, 3)).sum()]
             expected.append([ref_label, pred_label, *map(pytest.approx, sizes)])
-    assert [list(row.values()) for row in rows_of(table)] == expected
+    assert [list(row.values()) for row in table.rows()] == expected
 
 
 def test_confusion_joins_the_values_that_the_cohort_takes_as_one_label(tmp_path):

@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage
 
 import segeval
-from segeval.masks.box import Box
-from segeval.masks.morphology import boundary, dilated
-from segeval.masks.region import Region
+from segeval.core.grid import Box
+from segeval.core.morphology import boundary, dilated
+from segeval.core.region import Region
 from tests.support import blobs, boxes, fixture_s, read_csv, save_cohort
 
 S = np.s_

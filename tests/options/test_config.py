@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import segeval
-from segeval.cli import commands
+from segeval import commands
+from segeval.commands.check import CheckOptions
+from segeval.commands.evaluate import EvaluateOptions, SummarizeOptions
+from segeval.commands.phantom import PhantomOptions
 from segeval.errors import UsageError
-from segeval.options.check import CheckOptions
-from segeval.options.config import configured
 from segeval.options.config_file import command_name
-from segeval.options.evaluate import EvaluateOptions, SummarizeOptions
-from segeval.options.phantom import PhantomOptions
+from segeval.options.groups import configured
 from tests.support import boxes, csv_files, save_cohort
 
 TABLES = """

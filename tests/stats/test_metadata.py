@@ -5,9 +5,9 @@ import os
 import pytest
 
 import segeval
+from segeval.dataset.metadata import Metadata
 from segeval.errors import UsageError
-from segeval.options.statistics import SubjectOptions
-from segeval.stats.metadata import Metadata
+from segeval.options.settings import SubjectOptions
 from tests.stats.cohorts import rows_by, save_bars
 from tests.support import csv_files, read_csv, run_process
 

@@ -6,9 +6,8 @@ from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
-from segeval.stats.paired import Difference, holm, mcnemar_p, paired_differences, sign_flip_p
-from segeval.stats.ranking import Rank, rank_methods
-from segeval.stats.resampling import resampled_sums
+from segeval.stats.bootstrap import resampled_sums
+from segeval.stats.paired import Difference, Rank, holm, mcnemar_p, paired_differences, rank_methods, sign_flip_p
 
 
 def scipy_p(differences, resamples):

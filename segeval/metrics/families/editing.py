@@ -1,6 +1,47 @@
-from segeval.metrics.declare import Better, Missed, amount, metric
+"""Added path length: the contour that someone must draw to turn a prediction into the reference."""
+
+import numpy as np
+
+from segeval.core import keys
+from segeval.core.grid import Grid
+from segeval.core.morphology import axes_within, boundary
+from segeval.core.region import Region
+from segeval.metrics.nearest import nearest_mm
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.path_length import added_path_length_mm, occupied_slices
+from segeval.metrics.registry import Better, Missed, amount, metric
+
+
+def added_path_length_mm(ref: Region, pred: Region, grid: Grid, tolerance_mm: float = 0.0) -> float:
+    """The reference's contour pixels that the prediction's contour does not cover, times the mean pixel size.
+
+    A pixel is covered if a predicted contour pixel of its slice is within the tolerance. Either region may be empty.
+    """
+    across = slice_axis(grid)
+    in_plane = axes_within(across)
+    pixel_mm = float(grid.spacing_mm[list(in_plane)].mean())
+    supplied = boundary(pred, 6, in_plane)
+    added = boundary(ref, 6, in_plane) - supplied
+    if not (tolerance_mm and added and supplied):
+        return added.voxels * pixel_mm
+    box = added.box.hull(supplied.box)
+    # The slack keeps a spacing stored as float32 from deciding.
+    reach_mm = min(tolerance_mm * (1 + 1e-6), float(grid.spacing_mm @ box.shape))
+    steps_mm = grid.axes_mm.copy()
+    normal = np.cross(*steps_mm.T[list(in_plane)])
+    steps_mm[:, across] = normal / np.linalg.norm(normal) * (reach_mm + pixel_mm)  # other slices are out of reach
+    distances_mm = nearest_mm(added.voxel_keys(), supplied.voxel_keys(), steps_mm, box)
+    return int(np.count_nonzero(distances_mm > reach_mm)) * pixel_mm
+
+
+def slice_axis(grid: Grid) -> int:
+    """The axis across the slices on which contours are drawn."""
+    is_other_plane = grid.flat_axis is not None and grid.shape[grid.slice_axis] > 1
+    return grid.shape.index(1) if is_other_plane else grid.slice_axis
+
+
+def occupied_slices(region: Region, grid: Grid) -> int:
+    axis = slice_axis(grid)
+    return len(np.unique(keys.along(region.voxel_keys() if axis == 2 else region.starts, axis)))
 
 
 @amount(family="editing", unit="mm", better=Better.LOWER)

@@ -1,7 +1,7 @@
 import numpy as np
 
-from segeval.metrics.declare import Better, Missed, amount, metric
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Better, Missed, amount, metric
 
 
 @amount(family="lesion", unit="lesions", better=Better.NEITHER)

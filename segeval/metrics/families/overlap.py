@@ -1,5 +1,7 @@
-from segeval.metrics.declare import Better, Missed, amount, metric
+"""Metrics that count voxels: overlap, background and volume."""
+
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Better, Missed, amount, metric
 
 
 @metric(family="overlap", better=Better.HIGHER, when_missed=Missed.ZERO)
@@ -42,3 +44,64 @@ def fp(pair: MaskPair) -> int:
 def fn(pair: MaskPair) -> int:
     """Voxels in the reference only."""
     return pair.ref.voxels - pair.shared_voxels
+
+
+_STANDARD_LOAD = 0.001  # the share of lesion voxels at which normalised Dice equals Dice
+
+
+@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, lesion_free=True)
+def specificity(pair: MaskPair) -> float | None:
+    """TN / (TN + FP), over voxels. It rises with the field of view."""
+    negatives = pair.true_negatives + fp(pair)
+    return pair.true_negatives / negatives if negatives and not pair.grid.is_crop else None
+
+
+@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED)
+def normalised_dice(pair: MaskPair) -> float | None:
+    """2 TP / (2 TP + k FP + FN), with k = 999 (TP + FN) / (TN + FP): Dice as if lesions filled 0.1% of the image."""
+    if pair.grid.is_crop:
+        return None
+    scale = (1 / _STANDARD_LOAD - 1) * pair.ref.voxels / max(pair.true_negatives + fp(pair), 1)
+    return 2 * tp(pair) / (2 * tp(pair) + scale * fp(pair) + fn(pair))
+
+
+@amount(family="volume", unit="mL", better=Better.NEITHER)
+def ref_volume_ml(pair: MaskPair) -> float:
+    """The reference's volume."""
+    return pair.ref.voxels * pair.grid.voxel_ml
+
+
+@amount(family="volume", unit="mL", better=Better.NEITHER)
+def pred_volume_ml(pair: MaskPair) -> float:
+    """The prediction's volume on the reference grid."""
+    return pair.pred.voxels * pair.grid.voxel_ml
+
+
+@amount(family="volume", unit="mL", better=Better.NEITHER)
+def pred_native_ml(pair: MaskPair) -> float:
+    """The whole prediction's volume on its own grid."""
+    return pair.masks.pred_native_ml
+
+
+@amount(family="volume", unit="mL", better=Better.NEAR_ZERO)
+def volume_error_ml(pair: MaskPair) -> float:
+    """Predicted minus reference volume. Its mean is the bias."""
+    return (pair.pred.voxels - pair.ref.voxels) * pair.grid.voxel_ml
+
+
+@metric(family="volume", unit="%", better=Better.NEAR_ZERO, when_missed=Missed.MEASURED)
+def volume_error_pct(pair: MaskPair) -> float:
+    """Predicted minus reference volume, as a percentage of the reference."""
+    return 100 * (pair.pred.voxels - pair.ref.voxels) / pair.ref.voxels
+
+
+@amount(family="volume", unit="mL", better=Better.LOWER)
+def abs_volume_error_ml(pair: MaskPair) -> float:
+    """The volume error without its sign."""
+    return abs(volume_error_ml(pair))
+
+
+@metric(family="volume", unit="%", better=Better.LOWER, when_missed=Missed.MEASURED)
+def abs_volume_error_pct(pair: MaskPair) -> float:
+    """The percentage volume error without its sign."""
+    return abs(volume_error_pct(pair))

@@ -1,5 +1,5 @@
-from segeval.metrics.declare import Better, Missed, metric
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Better, Missed, metric
 
 
 @metric(family="surface", unit="mm", better=Better.LOWER, when_missed=Missed.DIAGONAL)

@@ -2,11 +2,11 @@ import itertools
 
 import numpy as np
 
-from segeval.masks.components import components
-from segeval.masks.grid import Grid
-from segeval.masks.region import Region, regions_by_value
-from segeval.metrics.declare import Better, Missed, metric
+from segeval.core.grid import Grid
+from segeval.core.morphology import components
+from segeval.core.region import Region, regions_by_value
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Better, Missed, metric
 
 _VOXELS_PER_CALL = 3000  # thinning this much background costs as much as a call for one more lesion
 

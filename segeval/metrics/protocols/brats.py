@@ -4,18 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from segeval.masks.aligned import AlignedCase
-from segeval.masks.components import components
-from segeval.masks.labels import Label
-from segeval.masks.morphology import axes_within, dilated
-from segeval.metrics.declare import CROP_MISS_DISTANCE_MM as PENALTY_MM
-from segeval.metrics.families.background import specificity
-from segeval.metrics.families.overlap import dice, recall
+from segeval.core.morphology import axes_within, components, dilated
+from segeval.labels.spec import Label
+from segeval.metrics.aligned import AlignedCase
+from segeval.metrics.families.overlap import dice, recall, ref_volume_ml, specificity
 from segeval.metrics.families.surface import hd95_mm
-from segeval.metrics.families.volume import ref_volume_ml
 from segeval.metrics.lesions import Lesions
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.protocols.declare import Misfit, Protocol, Values, detection_counts, own_pair, refuse_other_values
+from segeval.metrics.protocols import Misfit, Protocol, Values, detection_counts, own_pair, refuse_other_values
+from segeval.metrics.registry import CROP_MISS_DISTANCE_MM as PENALTY_MM
 
 _REGIONS = {"WT": ("1", "2", "3"), "TC": ("1", "3"), "ET": ("3",)}
 

@@ -1,7 +1,7 @@
 """All protocols, by their names for --protocol."""
 
+from segeval.metrics.protocols import Protocol
 from segeval.metrics.protocols.brats import brats
-from segeval.metrics.protocols.declare import Protocol
 from segeval.metrics.protocols.lesion_challenges import atlas, autopet, isles2022, isles2024, wmh2017, wmh_labels
 from segeval.metrics.protocols.picai import picai
 from segeval.metrics.protocols.tools import nnunet, nnunet_labels, panoptica

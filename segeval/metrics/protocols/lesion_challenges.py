@@ -3,19 +3,18 @@
 import math
 from dataclasses import replace
 
-from segeval.masks.aligned import AlignedCase
-from segeval.masks.labels import Label
-from segeval.masks.morphology import axes_within, boundary
-from segeval.masks.region import Region
+from segeval.core.morphology import axes_within, boundary
+from segeval.core.region import Region
+from segeval.labels.spec import Label
+from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.families import lesion
-from segeval.metrics.families.overlap import dice
-from segeval.metrics.families.volume import abs_volume_error_ml, abs_volume_error_pct
+from segeval.metrics.families.editing import slice_axis
+from segeval.metrics.families.overlap import abs_volume_error_ml, abs_volume_error_pct, dice
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.path_length import slice_axis
-from segeval.metrics.protocols.declare import Misfit, Values, foreground, own_pair, refuse_other_values
+from segeval.metrics.protocols import Misfit, Values, foreground, own_pair, refuse_other_values
 from segeval.metrics.surfaces import voxel_distances
-from segeval.options.metrics import WMH_OTHER_PATHOLOGY, MetricOptions
+from segeval.options.settings import WMH_OTHER_PATHOLOGY, MetricOptions
 
 
 def isles2022(case: AlignedCase, label: Label) -> Values:

@@ -4,14 +4,13 @@ from functools import reduce
 
 import numpy as np
 
-from segeval.masks.aligned import AlignedCase
-from segeval.masks.components import components
-from segeval.masks.labels import Label
-from segeval.masks.mask import Field
-from segeval.masks.region import Region
-from segeval.masks.runs import Runs
+from segeval.core.mask import ProbabilityMap
+from segeval.core.morphology import components
+from segeval.core.region import Region, Runs
+from segeval.labels.spec import Label
+from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.lesions import Lesions, best_matches
-from segeval.metrics.protocols.declare import Misfit, Values, detection_counts
+from segeval.metrics.protocols import Misfit, Values, detection_counts
 
 _LEAST_IOU = 0.1
 
@@ -23,7 +22,9 @@ def picai(case: AlignedCase, label: Label) -> Values:
     field = masks.pred_field
     if field is not None and case.pred.threshold is None and case.alignment.kind == "resampled":
         # Interpolation would lower a thin candidate's confidence.
-        field = case.alignment.nearest_field(reduce(Field.maximum, (case.pred.fields[name] for name in label.pred)))
+        field = case.alignment.nearest_field(
+            reduce(ProbabilityMap.maximum, (case.pred.fields[name] for name in label.pred))
+        )
     confidences = np.ones(len(lesions.pred_voxels)) if field is None else lesions.confidences(field)[1]
     # A candidate that overlaps a lesion enough, but lost it to another, is neither right nor wrong.
     false = np.bincount(lesions.link_pred, lesions.link_iou >= _LEAST_IOU, len(confidences)) == 0

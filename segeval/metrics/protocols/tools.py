@@ -4,19 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segeval.masks.aligned import AlignedCase, AlignedLabel
-from segeval.masks.components import components
-from segeval.masks.grid import Floats
-from segeval.masks.labels import Label
-from segeval.masks.mask import Mask
-from segeval.masks.region import EMPTY, Region, regions_by_value, valued_runs
-from segeval.masks.runs import Runs
+from segeval.core.grid import Floats
+from segeval.core.mask import Mask
+from segeval.core.morphology import components
+from segeval.core.region import EMPTY, Region, Runs, regions_by_value, valued_runs
+from segeval.labels.spec import Label
+from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.families.overlap import dice, fn, fp, iou, tp
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.protocols.declare import Misfit, Values, detection_counts, own_pair
+from segeval.metrics.protocols import Misfit, Values, detection_counts, own_pair
 from segeval.metrics.surfaces import Surfaces
-from segeval.options.metrics import MetricOptions
+from segeval.options.settings import MetricOptions
 
 ABSENT = ""  # the label that stands for any that neither mask of a case has
 

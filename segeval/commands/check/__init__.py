@@ -1,0 +1,59 @@
+"""`segeval check`: find the problems that `evaluate` would meet."""
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from segeval.cli.builder import Command
+from segeval.commands.evaluate import EvaluateOptions
+from segeval.errors import SegevalError
+from segeval.report import console
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
+
+
+@dataclass(frozen=True)
+class CheckOptions(EvaluateOptions):
+    """Those of `evaluate`, so that one command line serves both."""
+
+
+def check(options: CheckOptions) -> None:
+    """Show the pairs, grids, labels and every problem that evaluate would meet.
+
+    It takes evaluate's options, reads every mask to its end, scores nothing and writes nothing.
+    Exit status: 0 if evaluate would go through, else the 1 or 2 that evaluate would end with.
+    """
+    from segeval.commands.check.survey import run_check
+
+    try:
+        _print(run_check(options), options)
+    except SegevalError as error:
+        if error.result is not None:
+            _print(error.result, options)
+        raise
+
+
+def _print(result: "Result", options: CheckOptions) -> None:
+    from segeval.commands.check.survey import check_text
+
+    if options.json:
+        tables = {name: list(table.rows()) for name, table in result.tables.items()}
+        console.show(json.dumps({**tables, "notes": result.notes}, indent=1))
+    elif not options.quiet:
+        console.show(check_text(result.tables))
+    for note in result.notes:
+        console.note(note, quiet=options.quiet)
+    for problem in result.tables["problems"]["problem"]:
+        console.error(problem)
+
+
+command = Command(
+    CheckOptions,
+    check,
+    examples=(
+        "segeval check -r labels -p predictions",
+        "segeval check --config segeval.toml --json",
+    ),
+    needs_out=False,
+)

@@ -1,0 +1,340 @@
+"""Reading and aligning one case as `evaluate` does, without measuring it."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segeval.api import python_call
+from segeval.commands.check import CheckOptions
+from segeval.commands.evaluate.evaluation import Publisher, refuse_result_folder, settings_of
+from segeval.core.alignment import TOLERANCE_VOXELS
+from segeval.core.grid import Grid
+from segeval.core.mask import Mask
+from segeval.dataset.cases import Case, Pairing, pair_what_can_be, unpaired_note
+from segeval.errors import CohortError, InputError, UsageError, cause_key, format_list, group_by_cause, pluralize
+from segeval.io.formats import read_mask
+from segeval.labels.names import label_order
+from segeval.metrics.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.metrics.pair import MaskPair
+from segeval.options.settings import Settings
+from segeval.pipeline.loading import is_unreadable, read_ref, read_requests, roi_request
+from segeval.pipeline.result import Result
+from segeval.pipeline.scoring import (
+    forgives_unreadable,
+    label_details,
+    load_under_missing,
+    presence,
+    record_absences,
+    score_masks,
+)
+from segeval.pipeline.workers import Executor, Failure
+from segeval.report import console
+from segeval.report.console import printable
+from segeval.report.terminal import columns
+from segeval.results.records import CaseRecord, LabelScores
+from segeval.stats.cohort import reduce_records
+from segeval.stats.protocol import challenge_tables
+from segeval.table import Table
+
+
+@dataclass
+class Survey:
+    record: CaseRecord  # with what the cohort's rules need, and no metric
+    problems: list[str] = field(default_factory=list)
+    # By role, for the masks that could be read.
+    grids: dict[str, str] = field(default_factory=dict)
+    structures: dict[str, list[str]] = field(default_factory=dict)  # those with voxels, as the file names them
+    difference: str = ""  # between the grids
+
+
+def survey_case(case: Case, settings: Settings) -> Survey:
+    try:
+        return _survey_aligned(case, *load_under_missing(case, settings), settings)
+    except InputError as error:
+        return _survey_failed(case, settings, error)
+
+
+def _survey_aligned(case: Case, aligned: AlignedCase, gap: str | None, settings: Settings) -> Survey:
+    if settings.slices or (settings.min_lesion_ml and not aligned.ref.grid.physical):
+        record = score_masks(case.name, aligned, settings)  # only measuring shows whether these are refused
+    else:
+        record = score_masks(case.name, aligned, settings, _presence)
+    record_absences(record, case, aligned, gap)
+    masks = {"ref": aligned.ref} if case.ref else {}
+    if not gap:
+        survey = _described(Survey(record), masks | {"pred": aligned.pred})
+        if record.alignment == "resampled" and not survey.difference:
+            survey.difference = "slight differences that add up"
+        return survey
+    return _described(Survey(record), masks)
+
+
+def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
+    """Loading stops at the first problem, so each file is read again by itself to find the others."""
+    errors = [first]
+    masks: dict[str, Mask] = {}
+    for role, source in case.sources.items():
+        request = replace(read_requests(settings)[1], other_grid=lambda: masks["ref"].grid if "ref" in masks else None)
+        try:
+            if role == "ref":
+                masks[role] = read_ref(source, case.pred, settings)
+            else:
+                masks[role] = read_mask(source, request if role == "pred" else roi_request(request))
+        except InputError as error:
+            if role != "pred" or not forgives_unreadable(settings) or not is_unreadable(error):
+                errors.append(error)
+    problems = list(dict.fromkeys(map(str, errors)))
+    record = CaseRecord(case.name, "error", " ".join(problems))
+    if "ref" in masks and "pred" in masks:  # their labels count in the cohort's rules, though their grids do not fit
+        ref, pred = (_with_voxels(masks[role]) for role in ("ref", "pred"))
+        plan = label_plan(settings)
+        ref = [name for name in ref if name not in plan.ignored_structures(ref)]
+        if not plan.is_explicit:
+            labels = plan.labels(ref, pred)
+            ref, pred = [it.name for it in labels if it.ref], [it.name for it in labels if it.pred]
+        record.ref_structures, record.pred_structures = dict.fromkeys(ref, True), dict.fromkeys(pred, True)
+    return _described(Survey(record, problems), masks)
+
+
+def _presence(masks: AlignedLabel, settings: Settings) -> LabelScores:
+    details = {} if settings.threshold is None else label_details(MaskPair(masks, settings), settings)
+    return LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost}, details=details)
+
+
+def _described(survey: Survey, masks: dict[str, Mask]) -> Survey:
+    survey.grids = {role: str(mask.grid) for role, mask in masks.items()}
+    survey.structures = {role: _with_voxels(mask) for role, mask in masks.items()}
+    if "ref" in masks and "pred" in masks:
+        survey.difference = ", ".join(grid_differences(masks["ref"].grid, masks["pred"].grid))
+    return survey
+
+
+def _with_voxels(mask: Mask) -> list[str]:
+    return [name for name, region in mask.structures.items() if region]
+
+
+def grid_differences(ref: Grid, pred: Grid) -> list[str]:
+    """What differs by enough to move a corner by a thousandth of a voxel."""
+    tolerance = TOLERANCE_VOXELS / max(ref.shape)
+    found = ["size"] if ref.shape != pred.shape else []
+    if ref.physical and pred.physical and np.abs(pred.spacing_mm / ref.spacing_mm - 1).max() > tolerance:
+        found.append("spacing")
+    if not (ref.positioned and pred.positioned):
+        return found
+    ref_axes, pred_axes = (grid.axes_mm / grid.spacing_mm for grid in (ref, pred))
+    turn = np.linalg.solve(ref_axes, pred_axes)
+    if np.abs(turn - turn.round()).max() > tolerance:
+        cosine = np.abs(ref_axes.T @ pred_axes).max(axis=0).min()
+        found.append(f"rotation ({np.degrees(np.arccos(min(cosine, 1))):.3g} degrees)")
+    elif (turn.round() != np.eye(3)).any():
+        found.append("axis order" if not turn.round().diagonal().all() else "flipped axes")
+    apart_mm = np.linalg.norm(ref.affine[:3, 3] - pred.affine[:3, 3])
+    if apart_mm > TOLERANCE_VOXELS * ref.spacing_mm.min():
+        found.append(f"origin ({apart_mm:.4g} mm)")
+    return found
+
+
+_ROLES = ("ref", "pred")
+_PAIR_COLUMNS = (
+    *("case", "status", "ref", "pred", "roi", "alignment", "difference"),
+    *("ref_grid", "pred_grid", "ref_labels", "pred_labels", "note"),
+)
+
+
+def run_check(options: CheckOptions) -> Result:
+    """Pair and read the masks as `evaluate` would, and return the tables `pairs`, `labels` and `problems`.
+
+    If there is any problem, raises a `SegevalError` whose `result` holds those tables.
+    """
+    refusals: list[UsageError] = []
+    settings = _settings(options, refusals)
+    pairing = Pairing([])
+    with _collecting(refusals):
+        pairing = pair_what_can_be(options, refusals)
+    _check_run(options, settings, pairing, refusals)
+    surveys: dict[str, Survey] = {}
+    with _collecting(refusals):
+        surveys = _survey(pairing.cases, settings or Settings(binary=True), options)
+    problems: list[tuple[str | None, str]] = [(None, str(error)) for error in refusals]
+    problems += _case_problems(surveys)
+    notes = []
+    if pairing.unpaired:
+        notes.append(unpaired_note(pairing.unpaired))
+    if settings is not None and surveys:
+        remarks, unsummarised = _cohort_rules([survey.record for survey in surveys.values()], settings)
+        notes += remarks
+        problems += [(None, str(unsummarised))] if unsummarised else []
+    if options.require:
+        notes.append("--require limits are judged only by evaluate")
+    tables: dict[str, Table] = {
+        "pairs": _pairs([case for case in pairing.cases if case.name in surveys], surveys),
+        "labels": _labels(list(surveys.values()), settings),
+        "problems": Table({"case": [case for case, _ in problems], "problem": [problem for _, problem in problems]}),
+    }
+    result = Result(tables, notes)
+    if problems:
+        kind = UsageError if refusals else CohortError  # for the exit status that evaluate would have
+        failure = kind("check", f"{pluralize(len(problems), 'problem')} would stop evaluate", "Fix each as it says")
+        failure.add_note("\n".join(tables["problems"]["problem"]))
+        failure.result = result
+        raise failure
+    return result
+
+
+check = python_call(CheckOptions, run_check)
+
+
+@contextmanager
+def _collecting(refusals: list[UsageError]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        refusals.append(error)
+
+
+def _settings(options: CheckOptions, refusals: list[UsageError]) -> Settings | None:
+    with _collecting(refusals):
+        return settings_of(options)
+    return None
+
+
+def _check_run(options: CheckOptions, settings: Settings | None, pairing: Pairing, refusals: list[UsageError]) -> None:
+    """What `evaluate` refuses before it reads a voxel."""
+    names = [case.name for case in pairing.cases]
+    if settings is not None and names:
+        with _collecting(refusals):
+            Publisher("evaluate", names, settings, options)
+    with _collecting(refusals):
+        options.shard_numbers  # noqa: B018 - refuses a bad one
+        if options.out is not None:
+            refuse_result_folder(options, pairing.cases)
+
+
+def _survey(cases: list[Case], settings: Settings, options: CheckOptions) -> dict[str, Survey]:
+    """In the order of the cases."""
+    surveys, work = {}, partial(survey_case, settings=settings)
+    with Executor(options) as executor, console.progress(len(cases), quiet=options.quiet) as advance:
+        for case, outcome in executor.run(work, cases, lambda case: list(case.sources.values())):
+            if isinstance(outcome, Failure):
+                outcome = Survey(CaseRecord(case.name, "error", outcome.message), [outcome.message])
+            surveys[case.name] = outcome
+            advance()
+    return {case.name: surveys[case.name] for case in cases}
+
+
+def _case_problems(surveys: dict[str, Survey]) -> list[tuple[str | None, str]]:
+    """One problem for each cause, under the first case that has it."""
+    by_cause: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+    for name, survey in surveys.items():
+        seen: Counter[str] = Counter()  # both files of a case may have the same fault
+        for problem in survey.problems:
+            key = cause_key(problem, name)
+            by_cause[key, seen[key]][name] = problem
+            seen[key] += 1
+    return [(min(messages), text) for messages in by_cause.values() for text in group_by_cause(messages)]
+
+
+def _cohort_rules(records: list[CaseRecord], settings: Settings) -> tuple[list[str], CohortError | None]:
+    """The notes that `evaluate` would print, and why it could not summarise the cohort."""
+    if settings.missing == "refuse":  # those are problems already
+        records = [record for record in records if record.status != "missing"]
+    cohort = reduce_records(records, settings)
+    try:
+        if records and not (cohort.label_failure or cohort.case_failure):
+            challenge_tables(cohort)
+    except CohortError as error:
+        return cohort.notes, error
+    return cohort.notes, cohort.label_failure
+
+
+def _pairs(cases: list[Case], surveys: dict[str, Survey]) -> Table:
+    rows = []
+    for case in cases:
+        survey = surveys[case.name]
+        row: dict[str, str | None] = dict.fromkeys(_PAIR_COLUMNS)
+        row |= {"case": case.name, "status": survey.record.status, "alignment": survey.record.alignment}
+        row |= {"difference": survey.difference or None, "note": survey.record.note or None}
+        row |= {role: str(source.path) for role, source in case.sources.items()}
+        for role in survey.grids.keys() & _ROLES:
+            row |= {f"{role}_grid": survey.grids[role], f"{role}_labels": ", ".join(survey.structures[role])}
+        rows.append(row)
+    return Table.from_rows(_PAIR_COLUMNS, rows)
+
+
+def _labels(surveys: list[Survey], settings: Settings | None) -> Table:
+    """How many masks of each side hold each value or segment and, if labels were named, those that take it."""
+    ref, pred = (Counter(name for it in surveys for name in it.structures.get(role, ())) for role in _ROLES)
+    names = sorted(ref | pred, key=label_order)
+    table = Table({"label": names, "references": [ref[it] for it in names], "predictions": [pred[it] for it in names]})
+    if settings is not None and settings.label:
+        plan, takers = label_plan(settings), defaultdict(set)
+        for held in {tuple(tuple(it.structures.get(role, ())) for role in _ROLES) for it in surveys}:
+            for label in plan.labels(*held):
+                for name in (*label.ref, *label.pred):
+                    takers[name].add(label.name)
+        table["scored_as"] = [", ".join(sorted(takers[name], key=label_order)) or None for name in names]
+    return table
+
+
+_Row = dict[str, Any]
+
+
+def check_text(tables: dict[str, Table]) -> str:
+    """The long list comes first, so that the short ones stay on the screen."""
+    pairs = list(tables["pairs"].rows())
+    if not pairs:
+        return "No case could be read."
+    states = Counter(row["alignment"] or row["status"] for row in pairs)
+    total = f"{pluralize(len(pairs), 'case')}: " + ", ".join(
+        f"{count:,} {state}" for state, count in states.most_common()
+    )
+    verdict = [] if tables["problems"]["problem"] else ["No problem found: evaluate would go through."]
+    blocks = [_pair_lines(pairs), _grids(pairs), _label_lines(tables["labels"], pairs), [total, *verdict]]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _pair_lines(pairs: list[_Row]) -> list[str]:
+    titles = {"ref": "Reference", "pred": "Prediction", "roi": "Region"}
+    lines, cells = [], [["Case", *(row["case"] for row in pairs)]]
+    for role, title in titles.items():
+        if paths := [row[role] for row in pairs if row[role]]:
+            folder = _shared_folder(paths)
+            lines += [f"{title}s in {printable(folder)}"] if folder else []
+            cells.append([title, *((row[role] or "-").removeprefix(folder) for row in pairs)])
+    cells.append(["Grid", *(row["alignment"] or row["status"] for row in pairs)])
+    return [*lines, *columns(list(zip(*cells, strict=True)), gap=2)]
+
+
+def _shared_folder(paths: list[str]) -> str:
+    """With its last separator; empty if there is none."""
+    prefix = os.path.commonprefix([f"{Path(path).parent}{os.sep}" for path in paths])  # noqa: RUF071
+    folder = prefix[: prefix.rfind(os.sep) + 1]
+    return "" if folder == f".{os.sep}" else folder
+
+
+def _grids(pairs: list[_Row]) -> list[str]:
+    cases: dict[tuple[str, ...], list[str]] = {}
+    for row in pairs:
+        if row["difference"]:
+            cases.setdefault((row["difference"], row["ref_grid"], row["pred_grid"]), []).append(row["case"])
+    lines = ["Grids that differ"] if cases else []
+    for (difference, ref, pred), names in cases.items():
+        lines += [f"{printable(format_list(names, 5))}: {difference}", f"  reference   {ref}", f"  prediction  {pred}"]
+    return lines
+
+
+def _label_lines(labels: Table, pairs: list[_Row]) -> list[str]:
+    rows = [(row["label"], f"{row['references']:,}", f"{row['predictions']:,}") for row in labels.rows()]
+    empty = (f"{sum(row[column] == '' for row in pairs):,}" for column in ("ref_labels", "pred_labels"))
+    lines = [("Value or segment", "References", "Predictions"), *rows, ("(empty mask)", *empty)]
+    if "scored_as" in labels:
+        cells = ("Scored as", *(name or "-" for name in labels["scored_as"]), "")
+        lines = [(*line, cell) for line, cell in zip(lines, cells, strict=True)]
+    return columns(lines)

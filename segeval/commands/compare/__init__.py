@@ -1,0 +1,57 @@
+"""`segeval compare`: paired statistics and ranks of methods."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from segeval.cli.builder import Command
+from segeval.options.groups import ConfigOptions, ConsoleOptions, WithReportOptions
+from segeval.options.schema import REQUIRED, FilePath, option
+from segeval.options.settings import SubjectOptions
+from segeval.report import console
+
+
+@dataclass(frozen=True)
+class CompareOptions(SubjectOptions, WithReportOptions, ConsoleOptions, ConfigOptions):
+    """Inputs and result."""
+
+    results: Collection[FilePath] = option(  # or a mapping from names to folders
+        REQUIRED, "Two or more result folders. NAME=RESULT names a method.", argument=True
+    )
+    out: FilePath | None = option(None, "The folder for the comparison.", metavar="OUT", short="-o")
+    _: KW_ONLY
+    metrics: Sequence[str] = option(
+        (),
+        "Families or single metrics, between commas, or all, in place of the headline ones. "
+        "The fewer the tests, the less Holm's correction costs.",
+        metavar="NAMES",
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.results, Mapping):
+            object.__setattr__(self, "results", [f"{name}={path}" for name, path in self.results.items()])
+        super().__post_init__()
+
+
+def compare(options: CompareOptions) -> None:
+    """Compare methods that were scored on the same references.
+
+    OUT gets comparison.csv (paired differences, intervals and tests), ranks.csv and scores.csv. No image is read.
+    Results whose references, cases or metric settings differ are refused.
+    """
+    from segeval.commands.compare.comparison import run_compare
+    from segeval.commands.compare.comparison_page import comparison_text
+
+    result = run_compare(options)
+    if not options.quiet:
+        console.show(comparison_text(result.tables))
+
+
+command = Command(
+    CompareOptions,
+    compare,
+    examples=(
+        "segeval compare results/unet results/transformer -o results/comparison",
+        "segeval compare ours=results/run7 baseline=results/run1 -o comparison --metrics dice,hd95_mm",
+        "segeval compare results/a results/b -o comparison --metadata cases.csv --subject patient",
+    ),
+)

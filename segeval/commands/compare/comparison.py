@@ -1,0 +1,355 @@
+"""comparison.csv, ranks.csv and scores.csv: methods scored on the same images."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segeval.api import python_call
+from segeval.commands.compare import CompareOptions
+from segeval.commands.compare.comparable import Method, compared_metrics, refuse_incomparable, shared_labels
+from segeval.core.grid import Floats
+from segeval.dataset.metadata import Metadata
+from segeval.errors import UsageError, format_list, pluralize
+from segeval.metrics.registry import Better, Metric
+from segeval.options.schema import FilePath, declarations
+from segeval.options.settings import SubjectOptions
+from segeval.pipeline.result import Result
+from segeval.pipeline.runner import finish_folder
+from segeval.report import console
+from segeval.results.folder import ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.results.joining import joined_records, load_parts
+from segeval.stats.cohort import Cohort, reduce_records
+from segeval.stats.images import Images, label_images, too_few
+from segeval.stats.intervals import (
+    FEWEST_FOR_BOOTSTRAP,
+    NOISE,
+    Z_95,
+    mean_estimates,
+    share_estimate,
+    subject_means,
+    two_sided_p,
+)
+from segeval.stats.paired import Difference, Rank, holm, paired_differences, rank_methods
+from segeval.stats.thresholds import delong_error, image_scores, placements
+from segeval.table import Table
+
+ALPHA = 0.05
+_COMPARISON_COLUMNS = (
+    *("label", "metric", "group", "method_a", "method_b", "n", "mean_a", "mean_b", "difference", "ci_low", "ci_high"),
+    *("test", "p", "p_holm", "better", "same_cases", "z", "p_z", "normality_p"),
+)
+_RANK_COLUMNS = ("label", "metric", "group", "method", "n", "value", "ci_low", "ci_high", *Rank._fields)
+
+
+class _Measure(NamedTuple):
+    metric: str  # its name in the tables
+    column: str  # and in cases.csv
+    sign: int  # 1 if higher is better
+
+
+class _Group(NamedTuple):
+    """The lesioned or the lesion-free images of one label."""
+
+    name: str
+    images: Images  # the first method's
+    measures: list[_Measure]
+    values: Floats  # by measure, method and image
+
+
+def compare_methods(
+    methods: Sequence[Method], asked: Sequence[str], subjects: Mapping[str, str] | None, seed: int
+) -> tuple[dict[str, Table], list[str]]:
+    """Tables by file name without .csv, and notes for the user."""
+    labels, unshared = shared_labels(methods)
+    metrics, with_auroc = compared_metrics(methods, asked)
+    names = [method.name for method in methods]
+    tests: list[dict[str, Any]] = []
+    ranks: list[dict[str, Any]] = []
+    remarks: dict[str, list[str]] = defaultdict(list)
+    for spellings in labels:
+        scored = [label_images(it.cohort, label, subjects, seed) for it, label in zip(methods, spellings, strict=True)]
+        if _references_differ(scored):
+            remark = (
+                "the references were drawn on each method's own grid, and differ in volume; --images gives them one"
+            )
+            remarks[remark].append(f"label {spellings[0]}")
+        for group in _groups(scored, metrics):
+            if group.images.independent_units < FEWEST_FOR_BOOTSTRAP:
+                remarks[too_few(group.images, group.name)].append(f"label {spellings[0]}")
+            tests += _test_rows(group, names)
+            ranks += _rank_rows(group, names)
+        if with_auroc:
+            with_maps = (it.cohort.settings.threshold is not None for it in methods)
+            tests += _auroc_rows({name: it for name, it, kept in zip(names, scored, with_maps, strict=True) if kept})
+            if not (scored[0].lesioned and scored[0].lesion_free):
+                remarks["AUROC needs both lesioned and lesion-free images"].append(f"label {spellings[0]}")
+    for row, adjusted in zip(tests, holm([row["p"] for row in tests]), strict=True):
+        row["p_holm"] = adjusted
+        if adjusted is not None and adjusted < ALPHA and row["same_cases"]:
+            row["better"] = row["method_a" if row["difference"] * row["sign"] > 0 else "method_b"]
+    uneven = sorted({row["metric"] for row in tests if not row["same_cases"]})
+    remarks["defined on different images for different methods, so not ranked, and tested on the shared ones"] = uneven
+    constant = (row for row in tests if row["units"] >= FEWEST_FOR_BOOTSTRAP and row["ci_low"] is None)
+    remarks["a constant difference has no interval"] = sorted(
+        {it["metric"] for it in constant if it["test"] != "delong"}
+    )
+    remarks["labels that only some results have are not compared"] = unshared
+    tables = {
+        "scores": _scores(methods, labels, metrics),
+        "ranks": Table.from_rows(_RANK_COLUMNS, ranks),
+        "comparison": Table.from_rows(_COMPARISON_COLUMNS, tests),
+    }
+    return tables, [f"{remark}: {format_list(items)}" for remark, items in remarks.items() if items] + _power_note(
+        tests
+    )
+
+
+def _references_differ(scored: list[Images]) -> bool:
+    """Contours without their scan take the prediction's grid."""
+    volumes_ml = np.array([images["ref_ml"] for images in scored])
+    return bool((np.abs(volumes_ml - volumes_ml[0]) > 1e-4 * volumes_ml[0]).any())
+
+
+def _groups(scored: list[Images], metrics: Sequence[Metric]) -> Iterator[_Group]:
+    """As in summary.csv, the lesion-free images' `dice` is the share that is clean."""
+    lesioned = [_Measure(it.name, it.name, 1 if it.better is Better.HIGHER else -1) for it in metrics]
+    free = [_Measure("dice", "clean", 1) for it in metrics if it.name == "dice"]
+    free += [_Measure(it.name, it.name, -1) for it in metrics if it.lesion_free and it.better is Better.LOWER]
+    for name, measures, parts in (
+        ("lesioned", lesioned, [images.lesioned for images in scored]),
+        ("lesion_free", free, [images.lesion_free for images in scored]),
+    ):
+        if measures:
+            values = np.stack([part.samples([it.column for it in measures]) for part in parts], axis=1)
+            yield _Group(name, parts[0], measures, values)
+
+
+def _test_rows(group: _Group, names: list[str]) -> Iterator[dict[str, Any]]:
+    images = group.images
+    if not images:
+        return
+    firsts, seconds = np.triu_indices(len(names), 1)
+    a, b = (group.values[:, side].reshape(-1, len(images)) for side in (firsts, seconds))
+    same_cases = (np.isnan(a) == np.isnan(b)).all(axis=1)
+    unpaired = np.isnan(a) | np.isnan(b)
+    a[unpaired] = b[unpaired] = np.nan
+    sizes = np.count_nonzero(~np.isnan(images.counted(a)), axis=1).tolist()
+    a, b = subject_means(a, images.subjects), subject_means(b, images.subjects)
+    differences = a - b
+    differences[np.abs(differences) <= NOISE * np.abs(a)] = 0
+    units = np.count_nonzero(~np.isnan(a), axis=1)
+    means = (np.array([np.nansum(a, axis=1), np.nansum(b, axis=1)]) / np.maximum(units, 1)).T.tolist()
+    results = paired_differences(differences, images.seed)
+    tested = ((measure, pair) for measure in group.measures for pair in combinations(names, 2))
+    for place, (measure, (first, second)) in enumerate(tested):
+        is_mcnemar = measure.column == "clean" and images.independent_units == len(images)
+        mean_a, mean_b = means[place] if units[place] else (None, None)
+        yield {
+            **{"label": images.label, "metric": measure.metric, "group": group.name, "sign": measure.sign},
+            **{"method_a": first, "method_b": second, "mean_a": mean_a, "mean_b": mean_b},
+            **{"n": sizes[place], "units": int(units[place]), "same_cases": int(same_cases[place])},
+            "test": "mcnemar" if is_mcnemar else "sign_flip",
+            **results[place]._asdict(),
+        }
+
+
+def _rank_rows(group: _Group, names: list[str]) -> Iterator[dict[str, Any]]:
+    """Only where every method has the same images: a mean over the easy ones would flatter."""
+    images, defined = group.images, ~np.isnan(group.values)
+    alike: dict[bytes, list[int]] = defaultdict(list)  # measures with the same images share their resamples
+    for place, flags in enumerate(defined):
+        if flags.any() and (flags == flags[0]).all():
+            alike[flags[0].tobytes()].append(place)
+    rows: dict[int, list[dict[str, Any]]] = {}
+    for places in alike.values():
+        means = subject_means(group.values[places], images.subjects)
+        means = means[:, :, ~np.isnan(means[0, 0])]
+        signs = np.array([group.measures[place].sign for place in places])
+        estimates = iter(mean_estimates(means.reshape(-1, means.shape[2]), None, images.seed))
+        for place, ranks in zip(places, rank_methods(means * signs[:, None, None], images.seed), strict=True):
+            measure, values = group.measures[place], group.values[place]
+            shared = {"label": images.label, "metric": measure.metric, "group": group.name, "n": images.n(values[0])}
+            rows[place] = []
+            for name, own, rank, estimate in zip(names, values, ranks, estimates, strict=False):
+                shown = share_estimate(own, images.subjects, images.seed) if measure.column == "clean" else estimate
+                rows[place].append({**shared, "method": name, **shown._asdict(), **rank._asdict()})
+    for place in sorted(rows):
+        yield from sorted(rows[place], key=lambda row: row["rank"])
+
+
+def _auroc_rows(scored: dict[str, Images]) -> Iterator[dict[str, Any]]:
+    images = next(iter(scored.values()))
+    positive = images["lesioned"] == 1
+    if positive.all() or not positive.any():
+        return
+    shares = {name: placements(positive, image_scores(own)) for name, own in scored.items()}
+    for first, second in combinations(shares, 2):
+        mean_a, mean_b = (float(shares[name][positive].mean()) for name in (first, second))
+        result = Difference(difference := mean_a - mean_b)
+        if error := delong_error(positive, shares[first] - shares[second], images.subjects):
+            bounds = max(difference - Z_95 * error, -1.0), min(difference + Z_95 * error, 1.0)
+            result = Difference(difference, *bounds, two_sided_p(difference / error))
+        yield {
+            **{"label": images.label, "metric": "auroc", "group": "all", "sign": 1, "test": "delong"},
+            **{"method_a": first, "method_b": second, "mean_a": mean_a, "mean_b": mean_b},
+            **{"n": len(images), "units": images.independent_units, "same_cases": 1},
+            **result._asdict(),
+        }
+
+
+def _scores(methods: Sequence[Method], labels: list[list[str]], metrics: Sequence[Metric]) -> Table:
+    table: defaultdict[str, list[Any]] = defaultdict(list)
+    for place, method in enumerate(methods):
+        for spellings in labels:
+            rows = method.cohort.rows_of_label(spellings[place])
+            table["method"] += [method.name] * len(rows)
+            for name, cells in (method.cohort.image_columns(rows) | {"label": [spellings[0]] * len(rows)}).items():
+                table[name] += cells
+            values = [row.scores.values for row in rows]
+            for name in ("lesioned", "clean", *(metric.name for metric in metrics)):
+                table[name] += [row.get(name) for row in values]
+    return Table(dict(table))
+
+
+def _power_note(tests: list[dict[str, Any]]) -> list[str]:
+    """With u subjects, no sign-flip test can give less than 2 / 2^u."""
+    made = [row["units"] for row in tests if row["p"] is not None]
+    if not made or any(row.get("better") for row in tests) or len(made) * 2.0 ** (1 - max(made)) < ALPHA:
+        return []
+    remedy = "; fewer --metrics would help" if 2.0 ** (1 - max(made)) < ALPHA else ""
+    return [
+        f"with n = {max(made)} and {pluralize(len(made), 'test')}, no difference can reach p_holm < {ALPHA}{remedy}"
+    ]
+
+
+def run_compare(options: CompareOptions) -> Result:
+    """Compare methods case by case, from their result folders. `results` may also map names to folders.
+
+    Results whose references, cases or metric settings differ are refused.
+    """
+    if len(options.results) < 2:
+        raise UsageError("RESULTS", "there is nothing to compare", "Name at least two result folders")
+    options.refuse_report_without(options.out)
+    paths = _named(options.results)
+    if options.out is not None:
+        refuse_input_folder(Path(options.out), paths.values())
+        refuse_other_command(Path(options.out), ["compare"])
+    methods, runs = [], []
+    for name, path in paths.items():
+        parts = load_parts([path])
+        methods.append(Method(name, path, reduce_records(joined_records(parts), parts[0].settings)))
+        runs.append(parts[0].run)
+    refuse_incomparable(methods)
+    options = _with_subjects(options, methods, runs)
+    notes = _differences(methods, runs)
+    if options.subject is not None:
+        notes.append(f"images are averaged within each {options.subject} of {options.metadata}")
+    cases = list(dict.fromkeys(row.record.case for row in methods[0].cohort.rows))
+    options.refuse_unknown_overlays(cases)
+    metadata = Metadata(cases, options)
+    tables, remarks = compare_methods(methods, options.metrics, metadata.subjects, options.seed)
+    notes += metadata.notes + remarks
+    for note in notes:
+        console.note(note, quiet=options.quiet)
+    if options.out is not None:
+        facts = {
+            "methods": {name: path.absolute() for name, path in paths.items()},
+            "settings": methods[0].cohort.settings.stored(),
+            "with_roi": any("roi" in record.inputs for record in methods[0].cohort.records),
+            "thresholds": {method.name: method.cohort.settings.threshold for method in methods},
+            "statistics": {it.name: getattr(options, it.name) for it in declarations(SubjectOptions)},
+            "counts": {"cases": len(cases)},
+            "absent_references": _absent_references(methods[0].cohort),
+            "notes": notes,
+        }
+        _write(Path(options.out), tables, facts, options)
+    return Result(tables, notes, None if options.out is None else Path(options.out))
+
+
+compare = python_call(CompareOptions, run_compare)
+
+
+def _named(results: Collection[FilePath]) -> dict[str, Path]:
+    """Without NAME=, a method has its folder's name, or its path where folders share a name."""
+    given: list[tuple[str | None, Path]] = []
+    for result in results:
+        name, _, rest = os.fspath(result).partition("=")
+        is_named = name and rest and not os.path.lexists(result)
+        given.append((name, Path(os.path.expanduser(rest))) if is_named else (None, Path(result)))  # noqa: PTH111
+    short = [name or Path(os.path.abspath(path)).name for name, path in given]  # noqa: PTH100 - a link keeps its name
+    uses = Counter(short)
+    names = [own if name or uses[own] == 1 else path.as_posix() for own, (name, path) in zip(short, given, strict=True)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise UsageError("RESULTS", f"two methods are called {twice[0]}", "Give each once, or name them: NAME=RESULT")
+    return {name: path for name, (_, path) in zip(names, given, strict=True)}
+
+
+def _differences(methods: list[Method], runs: list[dict[str, Any]]) -> list[str]:
+    """Notes on how comparable results came about differently."""
+    notes = [
+        f"{method.name} has no prediction (--missing {method.cohort.settings.missing}) for {format_list(missing, 5)}"
+        for method in methods
+        if (missing := _without_prediction(method.cohort))
+    ]
+    notes += [
+        f"{method.name} has {pluralize(len(unpaired), 'prediction')} without a reference, not compared"
+        for method, run in zip(methods, runs, strict=True)
+        if (unpaired := run.get("unpaired_predictions"))
+    ]
+    cohort = methods[0].cohort
+    if lacking := _in_cases(cohort.lacking("ref")):
+        notes.append(f"the references lack (--missing-ref {cohort.settings.missing_ref}) {format_list(lacking, 5)}")
+    for what, values in (
+        ("versions of segeval", [run.get("scored_with", run["versions"])["segeval"] for run in runs]),
+        ("thresholds", [method.cohort.settings.threshold for method in methods]),
+    ):
+        if len(set(values) - {None}) > 1:
+            own = (f"{method.name} {value}" for method, value in zip(methods, values, strict=True) if value is not None)
+            notes.append(f"scored with different {what}: {format_list(own)}")
+    by_index = [method.name for method in methods if method.cohort.settings.ignore_geometry]
+    if 0 < len(by_index) < len(methods):
+        notes.append(f"only some methods were scored with --ignore-geometry: {format_list(by_index)}")
+    return notes
+
+
+def _absent_references(cohort: Cohort) -> dict[str, int]:
+    """For the methods paragraph."""
+    return {
+        "structures": sum(map(len, cohort.lacking("ref").values())),
+        "cases": sum(not record.has_reference for record in cohort.records),
+    }
+
+
+def _without_prediction(cohort: Cohort) -> list[str]:
+    return [record.case for record in cohort.records if record.status == "missing"] + _in_cases(cohort.lacking("pred"))
+
+
+def _in_cases(labels_by_case: dict[str, list[str]]) -> list[str]:
+    return [f"{label} in {case}" for case, labels in labels_by_case.items() for label in labels]
+
+
+def _with_subjects(options: CompareOptions, methods: list[Method], runs: list[dict[str, Any]]) -> CompareOptions:
+    """Images that a result grouped into subjects must not be tested as independent ones."""
+    for method, run in zip(methods, runs, strict=True):
+        stored = run.get("statistics", {})
+        if options.subject is None and stored.get("subject"):
+            if options.metadata is not None:
+                return replace(options, subject=stored["subject"])
+            if not Path(stored["metadata"]).is_file():
+                cause = f"it was summarised with --subject {stored['subject']}, but {stored['metadata']} is not there"
+                raise UsageError(method.path, cause, "Give that file with --metadata, and --subject")
+            return replace(options, **{name: stored[name] for name in ("metadata", "case_column", "subject")})
+    return options
+
+
+def _write(out: Path, tables: dict[str, Table], facts: dict[str, Any], options: CompareOptions) -> None:
+    with ResultFolder(out, [f"{name}.csv" for name in tables]) as folder:
+        folder.clear()
+        report = options if options.report else None
+        finish_folder(folder, "compare", facts, tables, last="comparison", report=report)

@@ -1,0 +1,66 @@
+"""`segeval edits`: validate a method by the corrections that people made."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+from segeval.cli.builder import Command
+from segeval.options.groups import LesionOptions, MaskStudyOptions, MethodOptions, ScanOptions, WithReportOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, option
+from segeval.options.settings import GeometryOptions, SubjectOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupEditOptions(Options):
+    """Group edits."""
+
+    groups: bool = option(False, "Also cluster the edits by their features, into groups.csv.")
+    loss_weight: float = option(
+        3.0, "A rule must fix more than this many errors for each true lesion lost.", metavar="N", within=(0, math.inf)
+    )
+
+
+@dataclass(frozen=True)
+class EditsOptions(
+    MaskStudyOptions, GroupEditOptions, LesionOptions, GeometryOptions, MethodOptions, SubjectOptions, WithReportOptions
+):
+    """Inputs."""
+
+    auto: FilePath | None = option(None, "The automatic masks: a folder, a file or a pattern.", metavar="MASKS")
+    corrected: FilePath | None = option(None, "The same masks after a person's corrections.", metavar="MASKS")
+    audited: FilePath | None = option(None, "All or some of those after a supervisor's second pass.", metavar="MASKS")
+    _: KW_ONLY
+    pairs: FilePath | None = option(
+        None, "In place of the first two: a CSV with the columns case, ref (corrected) and pred.", metavar="FILE.csv"
+    )
+
+
+@dataclass(frozen=True)
+class ApplyRulesOptions(MaskStudyOptions, ScanOptions):
+    """Inputs."""
+
+    rules: FilePath = option(REQUIRED, "A rules.toml, as `segeval edits` proposes.", argument=True)
+    masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
+
+
+def edits(options: EditsOptions) -> None:
+    """Validate a method by the corrections that people made to its masks.
+
+    OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed group edits).
+    """
+    from segeval.commands.edits.effort import run_edits
+    from segeval.report.console import show
+    from segeval.report.study_text import edits_text
+
+    result = run_edits(options)
+    if not options.quiet:
+        show(edits_text(result.tables))
+
+
+command = Command(
+    EditsOptions,
+    edits,
+    examples=(
+        "segeval edits --auto predictions --corrected corrected -o edits",
+        "segeval edits --auto predictions --corrected corrected --audited final --groups -o edits",
+    ),
+)

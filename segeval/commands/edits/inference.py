@@ -1,0 +1,252 @@
+"""Edits, inferred from how lesions overlap. In each pair, `ref` is the mask after the edits and `pred` before."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segeval.core.alignment import Alignment
+from segeval.core.region import EMPTY, Array, Region, Runs
+from segeval.dataset.cases import AUTOMATIC, MaskSet
+from segeval.labels.names import label_order
+from segeval.metrics.aligned import AlignedLabel
+from segeval.metrics.families.editing import added_path_length_mm
+from segeval.metrics.features import FEATURES, Features, describe, in_order, stacked, taken
+from segeval.metrics.pair import MaskPair
+from segeval.options.settings import Settings
+from segeval.pipeline.loading import LoadedCase, Masks, Studied, are_disjoint, paired
+
+KINDS = ("add", "delete", "split", "merge", "relabel", "reshape")
+
+
+class Change(NamedTuple):
+    """Voxels that entered or left a label, each with the index of its edit."""
+
+    label: str
+    voxels: Runs
+    is_gain: bool
+
+
+@dataclass(frozen=True)
+class Edits:
+    """Some edits of one label. Each has the features of the lesion that was edited; for an add or a merge, made."""
+
+    label: str
+    kinds: Array
+    added: Array  # voxels
+    removed: Array
+    features: Features
+    changes: list[Change]
+    from_label: str | None = None
+
+    def share_in(self, masks: Mapping[str, Region]) -> Array:
+        """The share of each edit's changed voxels that these masks have as the edit left them; NaN if it has none."""
+        agreed, total = np.zeros((2, len(self.kinds)))
+        for label, voxels, is_gain in self.changes:
+            inside = voxels.within(masks.get(label, EMPTY))
+            sizes, held = (np.bincount(it.values, it.lengths, len(total)) for it in (voxels, inside))
+            total += sizes
+            agreed += held if is_gain else sizes - held
+        with np.errstate(invalid="ignore"):
+            shares: Array = agreed / total
+        return shares
+
+
+class Inferred(NamedTuple):
+    edits: list[Edits]
+    lesions: dict[str, Features]  # of each label before the edits
+    deleted: dict[str, Array]  # for each of those lesions, whether it was
+
+
+def infer_edits(pairs: Mapping[str, MaskPair]) -> Inferred:
+    """Relabelling is carried out first, so that its voxels are no part of another edit."""
+    before = {label: describe(pair.lesions.pred, pair.grid) for label, pair in pairs.items()}
+    deleted = {label: pair.lesions.links_per_pred == 0 for label, pair in pairs.items()}
+    edits, moved = [], {label: pair.pred for label, pair in pairs.items()}
+    for source, target, lesions in _relabelled(pairs, deleted):
+        region = Region.of(lesions)
+        moved[source], moved[target] = moved[source] - region, moved[target] | region
+        edits.append(_relabel_edits(source, target, lesions, pairs))
+    for label, pair in pairs.items():
+        if moved[label] is pair.pred:
+            edits.append(_edits_within(label, pair, pair, before[label]))
+        else:
+            rest = MaskPair(replace(pair.masks, pred=moved[label]), pair.options)
+            edits.append(_edits_within(label, rest, pair, describe(rest.lesions.pred, pair.grid)))
+    return Inferred(edits, before, deleted)
+
+
+def _relabelled(pairs: Mapping[str, MaskPair], deleted: dict[str, Array]) -> Iterator[tuple[str, str, Runs]]:
+    """Lesions that vanished from one label, or appeared in one, with over half of their voxels in another.
+
+    Those that vanished are struck from `deleted`. Labels that overlap do not compete, so they have no such edits.
+    """
+    if len(pairs) < 2 or not all(
+        are_disjoint([getattr(it, side) for it in pairs.values()]) for side in ("ref", "pred")
+    ):
+        return
+    done = EMPTY
+    for source, pair in pairs.items():
+        orphans = pair.lesions.pred.select(deleted[source][pair.lesions.pred.values - 1])
+        for target, other in pairs.items():
+            if lesions := _mostly_in(orphans, pair.lesions.pred_voxels, other.ref):
+                deleted[source][lesions.values - 1] = False
+                done |= Region.of(lesions)
+                yield source, target, lesions
+    for target, pair in pairs.items():
+        is_new = pair.lesions.links_per_ref == 0
+        is_new[pair.lesions.ref.within(done).values - 1] = False
+        orphans = pair.lesions.ref.select(is_new[pair.lesions.ref.values - 1])
+        for source, other in pairs.items():
+            if lesions := _mostly_in(orphans, pair.lesions.ref_voxels, other.pred):
+                yield source, target, lesions.within(other.pred)
+
+
+def _mostly_in(lesions: Runs, voxels: Array, region: Region) -> Runs | None:
+    if not lesions or not lesions.box.intersection(region.box).size:
+        return None
+    inside = lesions.within(region)
+    is_mostly_in = 2 * np.bincount(inside.values - 1, inside.lengths, len(voxels)) > voxels
+    return lesions.select(is_mostly_in[lesions.values - 1])
+
+
+def _relabel_edits(source: str, target: str, lesions: Runs, pairs: Mapping[str, MaskPair]) -> Edits:
+    indices = Runs(lesions.starts, lesions.stops, np.unique(lesions.values, return_inverse=True)[1])
+    features = describe(Runs(lesions.starts, lesions.stops, indices.values + 1), pairs[source].grid)
+    for name in ("share_of_largest", "from_largest_mm"):  # they compare a label's lesions, and these have two labels
+        features[name] *= np.nan
+    changes = [Change(source, indices, is_gain=False), Change(target, indices.within(pairs[target].ref), is_gain=True)]
+    none = np.zeros(len(features["voxels"]))
+    return Edits(target, np.full(len(none), "relabel"), none, none, features, changes, source)
+
+
+def _edits_within(label: str, pair: MaskPair, original: MaskPair, before: Features) -> Edits:
+    """The lesions before and after are the nodes of one list. Each node's voxels belong to one edit, its owner."""
+    lesions = pair.lesions
+    first_after = len(lesions.pred_voxels)
+    old, new = lesions.link_pred, lesions.link_ref + first_after
+    links = np.concatenate((lesions.links_per_pred, lesions.links_per_ref))
+    nodes = np.arange(len(links))
+    owners, is_after = nodes.copy(), nodes >= first_after
+    follows_old, follows_new = links[new] == 1, (links[old] == 1) & (links[new] > 1)
+    owners[new[follows_old]], owners[old[follows_new]] = old[follows_old], new[follows_new]
+    shared = np.bincount(np.concatenate((old, new)), np.tile(lesions.link_voxels, 2), len(nodes))
+    unshared = np.concatenate((lesions.pred_voxels, lesions.ref_voxels)) - shared
+    added, removed = (np.bincount(owners, unshared * side, len(nodes)) for side in (is_after, ~is_after))
+    kinds = np.array([["delete", "reshape", "split"], ["add", "", "merge"]])[is_after.astype(int), links.clip(max=2)]
+    rows = ((owners == nodes) & ((links != 1) | (added + removed > 0))).nonzero()[0]
+    features = stacked([before, describe(lesions.ref, pair.grid)]) if is_after[rows].any() else before
+    row_of = rows.searchsorted(owners)
+    changes = []
+    for side, offset, region, is_gain in (
+        (lesions.ref, first_after, (pair.ref - pair.pred) - original.pred, True),
+        (lesions.pred, 0, (pair.pred - pair.ref) & original.pred, False),
+    ):
+        voxels = side.within(region)
+        changes.append(Change(label, Runs(voxels.starts, voxels.stops, row_of[voxels.values - 1 + offset]), is_gain))
+    return Edits(label, kinds[rows], added[rows], removed[rows], taken(features, rows), changes)
+
+
+CORRECTED, AUDITED = "corrected", "audited"
+EDIT_COLUMNS = ("label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
+AUDIT_COLUMNS = (*EDIT_COLUMNS[:2], "audit", "kept_share", *EDIT_COLUMNS[2:])
+Row = dict[str, Any]
+Columns = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Edited:
+    edits: Columns
+    audit: Columns | None  # None if no supervisor saw the case
+    effort: dict[str, Row]  # by label
+    no_effort: Row  # for any label that no mask has
+    lesions: dict[str, Features]  # of the automatic mask, by label, with the column `deleted`
+
+
+def edit_case(settings: Settings, case: MaskSet) -> Studied[Edited] | None:
+    """None for a case that --missing skips."""
+    loaded = LoadedCase(case, settings)
+    if AUTOMATIC not in loaded.masks:
+        return None
+    voxel_ml = loaded.grid.voxel_ml if loaded.grid.physical else np.nan
+
+    def pairs(labels: dict[str, Masks], before: str, after: str) -> dict[str, MaskPair]:
+        return {name: MaskPair(paired(masks[after], masks[before]), settings) for name, masks in labels.items()}
+
+    no_effort = _effort(pairs({"": loaded.select("", {})}, AUTOMATIC, CORRECTED)[""])
+
+    def analyse(labels: dict[str, Masks]) -> Edited:
+        first_pass = pairs(labels, AUTOMATIC, CORRECTED)
+        edits, lesions, deleted = infer_edits(first_pass)
+        parts, audit = [_columns(part, voxel_ml) for part in edits], None
+        if AUDITED in case.masks:
+            audited, automatic = ({name: it[role].pred for name, it in labels.items()} for role in (AUDITED, AUTOMATIC))
+            judged = [columns | _verdicts(part.share_in(audited)) for columns, part in zip(parts, edits, strict=True)]
+            new = [_new_edits(it, automatic, voxel_ml) for it in infer_edits(pairs(labels, CORRECTED, AUDITED)).edits]
+            audit = stacked([_in_order(judged, AUDIT_COLUMNS), _in_order(new, AUDIT_COLUMNS)], AUDIT_COLUMNS)
+        effort = {name: _effort(pair) for name, pair in first_pass.items()}
+        for name, masks in labels.items():
+            lesions[name] = lesions[name] | {"deleted": deleted[name]}
+            if stored := loaded.as_stored(masks, AUTOMATIC):
+                lesions[name] = _as_rules_see(*stored, first_pass[name], deleted[name])
+        return Edited(_in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions)
+
+    return loaded.study(analyse)
+
+
+def _as_rules_see(stored: AlignedLabel, alignment: Alignment, pair: MaskPair, deleted: Array) -> Features:
+    """`apply-rules` measures whole lesions on the mask's own grid. Those that were not compared are left out."""
+    lesions, compared = MaskPair(stored, pair.options).lesions.pred, pair.lesions.pred
+    features, carried = describe(lesions, stored.grid), alignment.runs(lesions)
+    numbers = np.arange(len(features["voxels"])) + 1
+    is_kept = np.isin(numbers, carried.within(compared.select(~deleted[compared.values - 1])).values)
+    return taken(features | {"deleted": ~is_kept}, np.isin(numbers, carried.within(compared).values))
+
+
+def _columns(edits: Edits, voxel_ml: float) -> Columns:
+    changed = edits.added + edits.removed if edits.from_label is None else edits.features["voxels"]
+    return edits.features | {
+        "label": np.full(len(changed), edits.label, object),
+        "edit": edits.kinds.astype(object),
+        "from_label": np.full(len(changed), edits.from_label, object),
+        "changed_ml": changed * voxel_ml,
+        "added_ml": edits.added * voxel_ml,
+        "removed_ml": edits.removed * voxel_ml,
+    }
+
+
+def _in_order(parts: list[Columns], names: tuple[str, ...]) -> Columns:
+    """By label and kind, then from large to small."""
+    columns = stacked(parts, names)
+    order = in_order(columns)
+    for name, values in (("edit", KINDS), ("label", sorted(set(columns["label"]), key=label_order))):
+        ranks = {value: rank for rank, value in enumerate(values)}
+        order = order[np.argsort([ranks[value] for value in columns[name][order]], kind="stable")]
+    return taken(columns, order)
+
+
+def _verdicts(kept_shares: Array) -> Columns:
+    """With --instances, a split or a merge may change no voxel. It then has no verdict."""
+    verdicts = np.full(len(kept_shares), None, object)
+    for verdict, holds in (("undone", kept_shares == 0), ("amended", kept_shares > 0), ("kept", kept_shares == 1)):
+        verdicts[holds] = verdict
+    return {"audit": verdicts, "kept_share": kept_shares}
+
+
+def _new_edits(edits: Edits, automatic: dict[str, Region], voxel_ml: float) -> Columns:
+    """One that only returns to the automatic mask is already listed, as an edit undone."""
+    count = len(edits.kinds)
+    verdicts = {"audit": np.full(count, "added", object), "kept_share": np.full(count, np.nan)}
+    return taken(_columns(edits, voxel_ml) | verdicts, edits.share_in(automatic) != 1)
+
+
+def _effort(pair: MaskPair) -> Row:
+    corrected, automatic, shared = pair.ref.voxels, pair.pred.voxels, pair.shared_voxels
+    row: Row = {"lesioned": int(corrected > 0), "dice": 2 * shared / (corrected + automatic) if corrected else None}
+    if pair.grid.physical:
+        voxels = {"auto_ml": automatic, "corrected_ml": corrected}
+        voxels |= {"added_ml": corrected - shared, "removed_ml": automatic - shared}
+        row |= {name: count * pair.grid.voxel_ml for name, count in voxels.items()}
+        row["apl_mm"] = added_path_length_mm(pair.ref, pair.pred, pair.grid)
+    return row

@@ -1,0 +1,136 @@
+"""Scoring two arrays."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from segeval.api import python_call
+from segeval.core.grid import Grid, GridError
+from segeval.core.region import Array
+from segeval.errors import InputError, UsageError, format_list
+from segeval.io.values import Volume, chunks_of, decode
+from segeval.labels.dataset_json import with_label_file
+from segeval.metrics.aligned import AlignedCase, with_value_zero
+from segeval.options.settings import ComparisonOptions, Settings
+from segeval.pipeline.loading import as_prediction, read_requests
+from segeval.pipeline.result import Result
+from segeval.pipeline.scoring import score_masks
+from segeval.stats.cohort import Cohort, reduce_records
+from segeval.stats.protocol import challenge_tables
+from segeval.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    ref: ArrayLike = field(compare=False)
+    pred: ArrayLike = field(compare=False)
+
+
+@dataclass(frozen=True)
+class ScoreOptions(ComparisonOptions, _Arrays):
+    """Two arrays, and how to compare them."""
+
+
+class Scores(Mapping[str, Any]):
+    """The row of cases.csv for the only label: `scores["dice"]`. With several: `scores.labels["2"]["dice"]`.
+
+    An undefined value is None. `scores.protocol["1"]["dice"]` has the values under `protocol`, by label.
+    """
+
+    def __init__(self, cohort: Cohort) -> None:
+        self._cohort = cohort
+        self.labels: dict[str, dict[str, Any]] = {row["label"]: row for row in cohort.cases.rows()}
+        for row in self.labels.values():
+            del row["case"], row["status"], row["alignment"], row["pred_outside_ml"], row["note"]
+        self._tables = challenge_tables(cohort)
+        self.protocol: dict[str, dict[str, Any]] = {}
+        for row in self._tables.get("protocol", Table()).rows():
+            self.protocol.setdefault(row["label"], {})[row["metric"]] = row["value"]
+
+    @property
+    def confusion(self) -> "pd.DataFrame":
+        if "confusion" not in self._tables:
+            raise UsageError("score", "the confusion table was not asked for", "Pass confusion=True")
+        return Result(self._tables)["confusion"].drop(columns="cases")
+
+    @property
+    def lesions(self) -> "pd.DataFrame":
+        return Result({"lesions": self._cohort.lesions})["lesions"].drop(columns="case")
+
+    @property
+    def _only_row(self) -> dict[str, Any]:
+        if len(self.labels) > 1:
+            cause = f"the arrays hold several labels: {format_list(self.labels)}"
+            raise UsageError("score", cause, 'Read scores.labels["1"]["dice"], or pass binary=True')
+        return next(iter(self.labels.values()))
+
+    def __getitem__(self, metric: str) -> Any:
+        return self._only_row[metric]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._only_row)
+
+    def __len__(self) -> int:
+        return len(self._only_row)
+
+    def __repr__(self) -> str:
+        return f"Scores({self.labels})"
+
+
+def run_score(options: ScoreOptions) -> Scores:
+    """Score two 2D or 3D arrays of one shape, reference first.
+
+    `spacing` is the voxel size in mm along each of the arrays' axes. Without it, mm and mL are undefined.
+    """
+    ref, pred = np.asarray(options.ref), np.asarray(options.pred)
+    for name, array in (("ref", ref), ("pred", pred)):
+        if not array.ndim:
+            raise InputError(name, "it is no array", "Give an image's voxels, or give files to segeval.evaluate")
+    if ref.shape != pred.shape:
+        raise InputError("pred", f"its shape is {pred.shape}, and that of ref is {ref.shape}", "Give equal shapes")
+    while ref.ndim > 3 and ref.shape[-1] == 1:
+        ref, pred = ref[..., 0], pred[..., 0]
+    if ref.ndim not in (2, 3):
+        raise InputError(
+            "ref",
+            f"it has {ref.ndim} axes",
+            "Give one 2D or 3D label map: drop a batch axis, and take the argmax over channels",
+        )
+    given = with_label_file(options)
+    settings = Settings(**{name: value for name, value in vars(given).items() if name not in ("ref", "pred")})
+    grid, arrays = _in_memory_order(ref, pred, settings)
+    ref_mask, pred_mask = (
+        decode(Volume(name, grid, chunks_of(array)), request)
+        for name, array, request in zip(("ref", "pred"), arrays, read_requests(settings), strict=True)
+    )
+    case = AlignedCase(with_value_zero(ref_mask, settings), as_prediction(pred_mask, settings), settings)
+    record = score_masks("", case, settings)
+    cohort = reduce_records([record], settings)
+    if cohort.label_failure:
+        raise cohort.label_failure
+    return Scores(cohort)
+
+
+score = python_call(ScoreOptions, run_score)
+
+
+def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid, list[Array]]:
+    """The arrays' axes are x, y and z. They are turned to the reference's memory order, which saves a copy."""
+    spacing = list(settings.spacing or [1.0])
+    spacing *= ref.ndim if len(spacing) == 1 else 1
+    if len(spacing) < ref.ndim:
+        raise UsageError("spacing", f"it has {len(spacing)} values for {ref.ndim} axes", "Give one for each axis")
+    order = sorted(range(ref.ndim), key=lambda axis: (ref.shape[axis] > 1, -abs(ref.strides[axis])))
+    order = order if ref.ndim == 3 else [2, *order]
+    arrays = [np.ascontiguousarray(np.atleast_3d(array).transpose(order)) for array in (ref, pred)]
+    affine = np.diag([*spacing, 1.0, 1.0][:4])[:, [*order, 3]]
+    try:
+        return Grid(arrays[0].shape, affine, physical=settings.spacing is not None, slice_axis=order.index(2)), arrays
+    except GridError as error:
+        raise InputError("ref", str(error), "Check its shape and spacing") from None

@@ -1,0 +1,118 @@
+"""`segeval phantom`: synthetic cohorts with known answers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from segeval.cli.builder import Command
+from segeval.errors import UsageError
+from segeval.options.groups import StudyOptions
+from segeval.options.schema import Options, option
+
+_SHARE = (0, 1)
+_MM = (0, 50)
+_ML = (1e-12, 1e4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohortDesign(Options):
+    """References."""
+
+    cases: int = option(20, "The number of cases.", metavar="N", within=(1, 1e6))
+    lesion_free: float = option(0.25, "The share of them without a lesion.", metavar="SHARE", within=_SHARE)
+    shape: Sequence[int] = option((192, 224, 30), "Voxels along each axis.", metavar="X,Y,Z", within=(1, 32767))
+    spacing: Sequence[float] = option((0.9, 0.9, 5.0), "The voxel size in mm.", metavar="X,Y,Z", within=(1e-3, 1e3))
+    lesions: Sequence[int] = option((1, 4), "Lesions in a lesioned case.", metavar="LEAST[,MOST]", within=(1, 1000))
+    lesion_ml: Sequence[float] = option(
+        (0.05, 30.0), "Their volumes, spread evenly on a log scale.", metavar="LEAST[,MOST]", within=_ML
+    )
+    labels: int = option(1, "The lesions take the values 1 to N in turn.", metavar="N", within=(1, 1000))
+    irregularity: float = option(0.5, "From 0 for balls to 1 for deeply lobed lesions.", metavar="X", within=_SHARE)
+    seed: int = option(0, "The same seed and design give the same references.", metavar="N", within=(0, math.inf))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, values in (("--shape", self.shape), ("--spacing", self.spacing)):
+            if len(values) != 3:
+                raise UsageError(flag, f"it has {len(values)} values", "Give X,Y,Z")
+        _refuse_bad_range("--lesions", self.lesions)
+        _refuse_bad_range("--lesion-ml", self.lesion_ml)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Perturbations(Options):
+    """Errors of the predictions."""
+
+    shift: float = option(0.0, "Move each lesion this far within its slices.", metavar="MM", within=_MM)
+    grow: float = option(0.0, "Dilate each lesion by a ball of this radius.", metavar="MM", within=_MM)
+    shrink: float = option(0.0, "Erode each lesion by a ball of this radius.", metavar="MM", within=_MM)
+    ragged: float = option(0.0, "Move patches of each edge this far in or out.", metavar="MM", within=_MM)
+    reshaped: float = option(1.0, "The share of lesions that those four apply to.", metavar="SHARE", within=_SHARE)
+    miss: float = option(0.0, "Leave out this share of the lesions.", metavar="SHARE", within=_SHARE)
+    miss_below: float = option(0.0, "Leave out every lesion smaller than this.", metavar="ML", within=(0, math.inf))
+    split: float = option(0.0, "Cut this share of the lesions in two.", metavar="SHARE", within=_SHARE)
+    merge: float = option(0.0, "Join this share of the lesions to a neighbour.", metavar="SHARE", within=_SHARE)
+    relabel: float = option(0.0, "Give this share of the lesions the next label.", metavar="SHARE", within=_SHARE)
+    false_positives: float = option(0.0, "The mean number of false lesions in a case.", metavar="N", within=(0, 1000))
+    false_ml: Sequence[float] = option((0.02, 1.0), "Their volumes.", metavar="LEAST[,MOST]", within=_ML)
+    method: int = option(0, "Another number draws other errors for the same references.", metavar="N", within=(0, 1e9))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _refuse_bad_range("--false-ml", self.false_ml)
+        if self.miss + self.split + self.merge + self.relabel > 1 + 1e-9:
+            flags = "--miss, --split, --merge and --relabel"
+            raise UsageError(flags, "a lesion gets only one of them, and they add up to more than 1", "Lower them")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhantomOptions(CohortDesign, Perturbations, StudyOptions):
+    """Result."""
+
+    format: Literal["nii.gz", "nii", "nrrd", "mha", "png", "dicom", "seg", "rtstruct"] = option(
+        "nii.gz", "The masks' file format. seg and rtstruct come with scans, in images/."
+    )
+    probabilities: bool = option(False, "Also write probabilities/: maps that are above 0.5 where pred/ is set.")
+    sweep: bool = option(False, "Also write sweep.csv: each metric for each error, grade and lesion size.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.relabel and self.labels < 2:
+            raise UsageError("--relabel", "there is no other label", "Pass --labels 2 or more")
+        if self.format == "png" and self.shape[2] > 1:
+            raise UsageError("--format png", "a picture has one slice", "Pass --shape X,Y,1")
+        if self.probabilities and (self.labels > 1 or self.format not in ("nii.gz", "nii", "nrrd", "mha")):
+            raise UsageError(
+                "--probabilities", "a map has one label, and is NIfTI, NRRD or MetaImage", "Drop --labels or --format"
+            )
+
+
+def _refuse_bad_range(flag: str, values: Sequence[float]) -> None:
+    if len(values) not in (1, 2) or values[0] > values[-1]:
+        raise UsageError(flag, "this is no range", "Give one value, or the least and the most, as in 1,4")
+
+
+def phantom(options: PhantomOptions) -> None:
+    """Make a synthetic cohort with known answers.
+
+    OUT gets ref/, pred/ and truth.csv. The predictions equal the references, but for the errors asked for.
+    """
+    from segeval.commands.phantom.generation import run_phantom
+    from segeval.report.console import show
+    from segeval.report.study_text import phantom_text
+
+    result = run_phantom(options)
+    if not options.quiet:
+        show(phantom_text(result.tables))
+
+
+command = Command(
+    PhantomOptions,
+    phantom,
+    examples=(
+        "segeval phantom -o phantom --shift 2 --miss 0.2 --false-positives 1",
+        "segeval phantom -o ct --cases 4 --shape 512,512,600 --spacing 0.8,0.8,1 --lesion-ml 50,200 --ragged 2",
+        "segeval phantom -o sweep --sweep --spacing 1,1,1 --shape 160,192,160",
+    ),
+)

@@ -1,0 +1,64 @@
+"""`segeval raters`: agreement between raters, and their consensus."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from segeval.cli.builder import Command
+from segeval.options.groups import MaskStudyOptions, MethodOptions, WithReportOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, option
+from segeval.options.settings import ComparisonOptions, SubjectOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsensusOptions(Options):
+    """Consensus."""
+
+    consensus: Literal["majority", "staple", "union", "intersection"] = option(
+        "majority", "How the raters' masks become one."
+    )
+    ties: Literal["background", "foreground"] = option(
+        "background", "What the majority makes of a voxel that exactly half of the raters marked."
+    )
+
+
+@dataclass(frozen=True)
+class RatersOptions(
+    MaskStudyOptions, ConsensusOptions, ComparisonOptions, MethodOptions, SubjectOptions, WithReportOptions
+):
+    """Inputs."""
+
+    masks: Sequence[FilePath] = option(REQUIRED, "Each rater's folder, file or pattern.", argument=True)
+    _: KW_ONLY
+    names: Sequence[str] = option((), "The raters' names, between commas. By default, their folders'.", metavar="NAMES")
+    pred: FilePath | None = option(None, "A method's masks, to set against the raters.", metavar="MASKS", short="-p")
+    margin: float | None = option(
+        None,
+        "The Dice by which the method may fall short of the raters. By default, their own standard deviation.",
+        metavar="DICE",
+        within=(0, 1),
+    )
+
+
+def raters(options: RatersOptions) -> None:
+    """Measure agreement between raters, and write their consensus.
+
+    OUT gets pairwise.csv, summary.csv, consensus/ and agreement/. A rater may lack some cases.
+    """
+    from segeval.commands.raters.agreement import run_raters
+    from segeval.report.console import show
+    from segeval.report.study_text import raters_text
+
+    result = run_raters(options)
+    if not options.quiet:
+        show(raters_text(result.tables))
+
+
+command = Command(
+    RatersOptions,
+    raters,
+    examples=(
+        "segeval raters rater1 rater2 rater3 -o agreement",
+        "segeval raters rater1 rater2 rater3 --pred predictions --consensus staple -o agreement",
+    ),
+)

@@ -1,0 +1,27 @@
+"""`segeval report`: one offline page on a result."""
+
+from segeval.cli.builder import Command
+from segeval.options.groups import ReportOptions
+
+
+def report(options: ReportOptions) -> None:
+    """Write one offline page that shows where a model fails.
+
+    RESULT gets report.html, and paper/ with the figures, the tables and a methods paragraph. It may come from
+    evaluate, summarize, compare, raters, edits or volumes, and its own files stay as they are.
+    """
+    from segeval.commands.report.reporting import run_report
+
+    run_report(options)
+
+
+command = Command(
+    ReportOptions,
+    report,
+    examples=(
+        "segeval report results",
+        "segeval report results --images scans --overlay case_017",
+        "segeval report results --hide-names -o to_send",
+    ),
+    needs_out=False,
+)

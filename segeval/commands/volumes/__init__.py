@@ -1,0 +1,46 @@
+"""`segeval volumes`: volumes and outliers, with no reference."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+from segeval.cli.builder import Command
+from segeval.options.groups import LesionOptions, MaskStudyOptions, RegionOptions, WithReportOptions
+from segeval.options.schema import REQUIRED, FilePath, option
+
+
+@dataclass(frozen=True)
+class VolumesOptions(MaskStudyOptions, LesionOptions, RegionOptions, WithReportOptions):
+    """Inputs."""
+
+    masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
+    _: KW_ONLY
+    outlier_score: float = option(
+        3.5,
+        "Review what lies this many robust standard deviations from its label's median.",
+        metavar="Z",
+        within=(0, math.inf),
+    )
+
+
+def volumes(options: VolumesOptions) -> None:
+    """Measure masks and find outliers, with no reference.
+
+    OUT gets volumes.csv, lesions.csv, review.csv (what to look at first, and why) and summary.csv.
+    """
+    from segeval.commands.volumes.measurement import run_volumes
+    from segeval.report.console import show
+    from segeval.report.study_text import volumes_text
+
+    result = run_volumes(options)
+    if not options.quiet:
+        show(volumes_text(result.tables))
+
+
+command = Command(
+    VolumesOptions,
+    volumes,
+    examples=(
+        "segeval volumes predictions -o volumes",
+        "segeval volumes 'organs/{case}/{label}.nii.gz' -o volumes",
+    ),
+)

@@ -1,0 +1,1 @@
+"""Grids, regions, masks, alignment, resampling and morphology."""

@@ -1,0 +1,72 @@
+"""What a reader returns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from segeval.core.grid import Box, Grid, Index
+from segeval.core.region import Array, Region, changes
+
+PROBABILITY_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
+
+
+@dataclass(frozen=True, eq=False)
+class ProbabilityMap:
+    """Graded values, such as probabilities, in a box. They are `background` outside it."""
+
+    values: Array
+    low: Index = (0, 0, 0)
+    background: float = 0.0  # negative for signed values such as logits, among which 0 is not low
+
+    @cached_property
+    def lowest(self) -> float:
+        return float(self.values.min()) if self.values.size else self.background
+
+    @cached_property
+    def highest(self) -> float:
+        return float(self.values.max()) if self.values.size else self.background
+
+    @property
+    def box(self) -> Box:
+        return Box.of_shape(self.values.shape, self.low)
+
+    @property
+    def holds_labels(self) -> bool:
+        """Whether these are a few whole numbers, which interpolation would only blur."""
+        values = changes(self.values.reshape(-1))[1]
+        return bool((values % 1 == 0).all()) and len(np.unique(values)) <= 16
+
+    def above(self, threshold: float) -> Region:
+        return Region.from_array(self.values > threshold, self.low)
+
+    def maximum(self, other: "ProbabilityMap") -> "ProbabilityMap":
+        box = self.box.hull(other.box)
+        return ProbabilityMap(
+            np.maximum(self.to_array(box), other.to_array(box)), box.low, max(self.background, other.background)
+        )
+
+    def to_array(self, box: Box) -> Array:
+        array = np.zeros(box.shape, self.values.dtype)
+        if self.background:
+            array.fill(self.background)
+        shared = box.intersection(self.box)
+        if shared.size:
+            array[shared.slices_in(box)] = self.values[shared.slices_in(self.box)]
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A grid and its structures, which may overlap or be empty.
+
+    A structure's name is its value ("2") or its segment's name. Where a structure was cut from graded
+    values at `threshold`, `fields` keeps those values under the same name.
+    """
+
+    origin: str  # the file, for messages
+    grid: Grid
+    structures: dict[str, Region]
+    fields: dict[str, ProbabilityMap] = field(default_factory=dict)
+    threshold: float | None = None
+    notes: tuple[str, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path

@@ -1,0 +1,175 @@
+"""NIfTI-1 and NIfTI-2: nibabel parses the header, and the voxels are streamed."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel.nifti1 import Nifti1Header
+from nibabel.nifti2 import Nifti2Header
+
+from segeval.core.grid import Floats, Grid, Index, check_shape, is_usable_affine, transform
+from segeval.core.mask import Mask
+from segeval.core.region import Array
+from segeval.errors import InputError
+from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
+from segeval.io.stream import open_stream
+from segeval.io.unplaced import agrees_with_spacing
+from segeval.io.values import Volume, decode
+
+_UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}
+_CIFTI_INTENTS = range(3000, 3100)
+_DISAGREEMENT_VOXELS = 0.1
+_SPACING_ROUNDING = 0.01  # some writers round pixdim to two digits
+_GEOMETRY_FIELDS = (
+    *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z", "qform_code"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+_SOME_CORNERS = np.triu(np.ones((3, 4)), 1)
+_Spacing = tuple[float, ...] | None  # as --spacing gives it
+_LAST_GRID: dict[object, tuple[Grid, list[str]]] = {}
+
+
+def probe(source: Source, request: ReadRequest) -> Grid:
+    with _open_volume(source.path, request.spacing_mm) as volume:
+        return volume.grid
+
+
+def read(source: Source, request: ReadRequest) -> Mask:
+    with _open_volume(source.path, request.spacing_mm) as volume:
+        return decode(volume, request)
+
+
+@contextmanager
+def _open_volume(path: Path, spacing_mm: _Spacing) -> Iterator[Volume]:
+    with open_stream(path) as stream:
+        header = parse_header(stream.file.read(Nifti2Header.sizeof_hdr), path)
+        if header["magic"].item() != header.single_magic:
+            raise not_this_format(path, "NIfTI")
+        offset = float(header["vox_offset"])
+        if not math.isfinite(offset):
+            raise DamagedFile(path, "its header does not say where the voxels begin")
+        first_byte = max(int(offset), header.single_vox_offset)
+        yield describe(header, path, lambda dtype, count: stream.chunks(first_byte, dtype, count), spacing_mm)
+
+
+def parse_header(block: bytes, path: Path) -> Any:
+    """The header as stored, with none of nibabel's silent repairs."""
+    for kind in (Nifti1Header, Nifti2Header):
+        for symbol, order in (("<", "little"), (">", "big")):
+            size = kind.sizeof_hdr
+            if len(block) >= size and block[:4] == size.to_bytes(4, order):
+                return kind(block[:size], endianness=symbol, check=False)
+    raise not_this_format(path, "NIfTI")
+
+
+def describe(
+    header: Any, path: Path, chunks: Callable[[np.dtype[Any], int], Iterable[Array]], spacing_mm: _Spacing = None
+) -> Volume:
+    """The volume that a header describes. `chunks` reads a number of voxels of a type."""
+    if int(header["intent_code"]) in _CIFTI_INTENTS:
+        raise InputError(path, "it is a CIFTI file, which holds no voxel grid", "Give a volume")
+    rank, *sizes = header["dim"].tolist()
+    if not 1 <= rank <= 7:
+        raise DamagedFile(path, f"its header gives the impossible number of {rank} axes")
+    sizes = sizes[:rank] + [1] * (4 - rank)
+    check_shape(tuple(sizes[::-1]))
+    shape, channels = tuple(sizes[:3]), math.prod(sizes[3:])
+    try:
+        dtype = header.get_data_dtype()
+    except KeyError:
+        dtype = None
+    if dtype is None or not dtype.itemsize:
+        raise DamagedFile(path, f"its header gives the unknown voxel type {int(header['datatype'])}")
+    grid, notes = _shared_grid(header, shape, rank, path, spacing_mm)
+    slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
+    if slope == 0 or not math.isfinite(slope):
+        slope, intercept = 1.0, 0.0
+    intercept = intercept if math.isfinite(intercept) else 0.0
+    return Volume(str(path), grid, chunks(dtype, math.prod(sizes)), channels, slope, intercept, tuple(notes))
+
+
+def _shared_grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[str]]:
+    """A prediction's geometry is mostly its reference's to the byte, and then is worked out once."""
+    fields = header.structarr
+    key = (shape, rank, spacing_mm, header.endianness, *(fields[name].tobytes() for name in _GEOMETRY_FIELDS))
+    if (found := _LAST_GRID.get(key)) is None:
+        found = _grid(header, shape, rank, path, spacing_mm)
+        _LAST_GRID.clear()
+        _LAST_GRID[key] = found
+    return found
+
+
+def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[str]]:
+    """From the sform, else the qform, else the spacing alone."""
+    notes = []
+    pixdim = np.abs(header["pixdim"][1:4].astype(np.float64))
+    pixdim[rank:][~(pixdim[rank:] > 0)] = 1  # a 2D file need not give a thickness
+    sform = header.get_sform() if header["sform_code"] > 0 else None
+    if sform is not None and not is_usable_affine(sform):
+        sform = None
+        notes.append("the sform is not invertible and was passed over")
+    qform = _qform(header, pixdim) if header["qform_code"] > 0 else None
+    affine = next((form for form in (sform, qform) if form is not None), np.diag([*pixdim, 1]))
+    if not is_usable_affine(affine):
+        spacing = " x ".join(f"{step:g}" for step in pixdim)
+        cause = f"its voxel spacing ({spacing}) is zero, absurd or not a number"
+        raise InputError(path, cause, "Save it again with the scan's geometry")
+    unit, mm_per_unit = _UNITS.get(int(header["xyzt_units"]) & 7, ("", 1.0))
+    other = None
+    if sform is not None:
+        steps = np.sqrt(np.square(sform[:3, :3]).sum(axis=0))
+        if _spacings_differ(sform, steps[:rank], pixdim[:rank]):
+            given = spacing_mm and tuple(step / mm_per_unit for step in spacing_mm)
+            uses_pixdim = _is_pixdim_right(steps, pixdim, shape, given, path)
+            if uses_pixdim:
+                affine = sform * [*(pixdim / steps), 1] if qform is None else qform
+            notes.append(f"sform and pixdim disagree: {'pixdim' if uses_pixdim else 'the sform'} was used")
+        elif qform is not None:
+            apart = np.abs(transform(sform - qform, np.array(shape)[:, None] * _SOME_CORNERS)).max()
+            if apart > _DISAGREEMENT_VOXELS * steps.max():
+                other = qform
+                notes.append("sform and qform disagree")
+    if unit:
+        notes.append(f"{unit} were converted to mm")
+    to_mm = np.diag([mm_per_unit] * 3 + [1])
+    grid = Grid.from_xyz(shape, to_mm @ affine, positioned=sform is not None or qform is not None)
+    return grid if other is None else replace(grid, qform=Grid.from_xyz(shape, to_mm @ other).affine), notes
+
+
+def _spacings_differ(sform: Floats, steps: Floats, pixdim: Floats) -> bool:
+    """A pixdim of 0 says nothing. With a gantry tilt, it may be measured straight across the slices."""
+    differs = (np.abs(steps - pixdim) > _SPACING_ROUNDING * steps) & (pixdim > 0)
+    if not differs.any():
+        return False
+    across = 1 / np.linalg.norm(np.linalg.inv(sform[:3, :3]), axis=1)[: len(steps)]
+    return bool((np.abs(across - pixdim) > _SPACING_ROUNDING * across)[differs].any())
+
+
+def _is_pixdim_right(steps: Floats, pixdim: Floats, shape: Index, given: _Spacing, path: Path) -> bool:
+    """Steps of 1 are a writer's default, so the other spacing is the true one. Otherwise --spacing must choose."""
+    for is_pixdim, candidate in ((False, steps), (True, pixdim)):
+        if given and agrees_with_spacing(candidate, shape, given):
+            return is_pixdim
+    if np.allclose(pixdim, 1):
+        return False
+    if np.allclose(steps, 1, atol=1e-4):
+        return True
+    by_sform, by_pixdim = (",".join(f"{step:.5g}" for step in spacing) for spacing in (steps, pixdim))
+    raise InputError(
+        path,
+        f"its header gives two voxel sizes (the sform has {by_sform}; pixdim has {by_pixdim})",
+        "Save it again with the scan's geometry, or choose the right size with --spacing X,Y,Z in mm",
+    )
+
+
+def _qform(header: Any, pixdim: Floats) -> Floats | None:
+    header["pixdim"][:4] = (-1 if header["pixdim"][0] < 0 else 1, *pixdim)
+    try:
+        affine: Floats = header.get_qform()
+    except ValueError:  # the quaternion is no rotation
+        return None
+    return affine if is_usable_affine(affine) else None

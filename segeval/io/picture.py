@@ -1,0 +1,289 @@
+"""2D images and TIFF stacks. They have no position, and no physical size but that of --spacing."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
+from zlib_ng import zlib_ng
+
+from segeval.core.grid import Grid, GridError, check_shape
+from segeval.core.mask import Mask
+from segeval.core.region import Array
+from segeval.errors import InputError
+from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
+from segeval.io.stream import MAX_DEFLATE_RATIO
+from segeval.io.unplaced import unplaced_grid
+from segeval.io.value_checks import GradedValues
+from segeval.io.values import Volume, chunks_of, decode
+
+_AS_LABELS = "Save it as a greyscale image whose values are the labels, with 0 for the background"
+_AS_BINARY = (
+    "Pass --binary to score all that is not black as one structure. "
+    "To score the colours apart, save it as a greyscale image whose values are the labels"
+)
+_DARKEST_VISIBLE = 32  # nobody draws with a darker shade, so smaller values are labels or compression noise
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Page:
+    pixels: Array  # row, column and perhaps channel: grey and alpha, RGB, or RGB and alpha
+    palette: Array | None = None  # a row of RGB for each index, from 0 to 255; transparent entries are black
+    is_lossy: bool = False
+    is_turned: bool = False  # an orientation tag tells viewers to rotate or mirror it
+
+
+class Pages(Protocol):
+    """An open image file."""
+
+    sizes: tuple[int, int, int]  # columns, rows, slices
+    is_lossy: bool
+
+    def load(self, notes: set[str]) -> Iterator[Page]: ...
+
+
+def brightness(page: Page) -> Array:
+    """Of a scan, for display."""
+    pixels = page.pixels if page.palette is None else page.palette[page.pixels]
+    if pixels.ndim == 2:
+        return pixels
+    greys: Array = pixels[..., 0] if pixels.shape[2] < 3 else pixels[..., :3] @ np.array(_LUMA, np.float32)
+    return greys
+
+
+def pixel_values(page: Page, path: Path, request: ReadRequest, notes: set[str]) -> Array:
+    """Of a mask."""
+    pixels = page.pixels
+    if page.is_turned:
+        cause = "its orientation tag rotates or mirrors it, which some programs apply and others ignore"
+        raise InputError(path, cause, "Save it without that tag, with the pixels in the order of the other mask")
+    if page.palette is not None:
+        return _from_palette(pixels, page.palette, path, request)
+    if pixels.ndim == 2:
+        return pixels
+    has_alpha = pixels.shape[2] in (2, 4)
+    values = _from_colours(pixels[..., :-1] if has_alpha else pixels, path, request, is_lossy=page.is_lossy)
+    alpha = pixels[..., -1]
+    if not has_alpha or alpha.min() == alpha.max():
+        return values
+    if values.min() == values.max():
+        notes.add("the picture has one shade, so its opacity was read as the mask")
+        return alpha
+    if values[alpha == 0].any():
+        raise InputError(path, "it has values under transparent pixels, which may or may not count", _AS_LABELS)
+    return values
+
+
+def _from_colours(pixels: Array, path: Path, request: ReadRequest, *, is_lossy: bool) -> Array:
+    """The grey value, or a colour's strongest channel."""
+    channels = np.moveaxis(pixels, -1, 0)
+    if all(np.array_equal(channel, channels[0]) for channel in channels[1:]):
+        return pixels[..., 0]
+    values: Array = np.maximum.reduce(list(channels))
+    noise = _DARKEST_VISIBLE if is_lossy else 0
+    if is_lossy and (values - np.minimum.reduce(list(channels))).max() < noise:
+        return values
+    if pixels.dtype != np.uint8 or values.max() < _DARKEST_VISIBLE:
+        cause = "the last axis of its pixels may hold colours, classes or slices"
+        raise InputError(path, cause, "Save one label map, with slices as the first axis")
+    # A drawing on black may fill most of the image, and a drawing on white may have black lines.
+    if values.min() > noise or np.mean(pixels[_border(values)].min(axis=-1) >= 255 - noise) >= 0.5:
+        raise GradedValues(path, "it is a colour image whose background is not black", _AS_LABELS)
+    if not request.binary:
+        raise GradedValues(path, "it is a colour image, and colours do not say which label is which", _AS_BINARY)
+    if request.threshold is not None:
+        drawn = values[values >= _DARKEST_VISIBLE]
+        if 2 * np.count_nonzero(drawn < 1.25 * request.threshold) > drawn.size:  # more than soft edges
+            remedy = f"Pass {request.threshold_flag} {int(np.median(drawn)) // 2}, which is half of their brightness"
+            raise GradedValues(path, "its colours are too dark for this threshold", remedy)
+    return values
+
+
+def _border(image: Array) -> tuple[Array, Array]:
+    """The indices of the outermost pixels."""
+    is_border = np.ones(image.shape, bool)
+    is_border[1:-1, 1:-1] = False
+    rows, columns = is_border.nonzero()
+    return rows, columns
+
+
+def _from_palette(indices: Array, palette: Array, path: Path, request: ReadRequest) -> Array:
+    """The indices are the labels, unless a program that shrinks files has numbered the colours anew."""
+    used = palette[np.bincount(indices.ravel(), minlength=len(palette)).nonzero()[0]]
+    is_grey = (used == used[:, :1]).all()
+    shades: Array = palette.max(axis=1)
+    if shades[0] and not used.any(axis=1).all():
+        is_black = shades[indices] == 0
+        cause = "black is not index 0 of its palette, so either may be the background"
+        if is_black[_border(indices)].mean() < 0.5:
+            raise GradedValues(path, cause, _AS_LABELS)
+        if not request.binary and not (is_grey and request.threshold is not None):
+            raise GradedValues(path, cause, _AS_BINARY)
+        return np.take(shades, indices)
+    if is_grey and not shades[0] and (request.threshold is not None or 0 < used.max() < _DARKEST_VISIBLE):
+        return np.take(shades, indices)
+    return indices
+
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+_FORMATS = ("PNG", "BMP", "GIF", "JPEG")
+_MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
+
+
+@contextmanager
+def open_pages(path: Path, file: BinaryIO) -> Iterator[Pages]:
+    with _strict_pillow():
+        yield _Bitmap(path, file.read())
+
+
+def is_photograph(path: Path) -> bool:
+    """Whether its shades are spread out. Most pixels of a mask have one of a few shades, even in a JPEG file."""
+    try:
+        with _strict_pillow(), Image.open(path, formats=(*_FORMATS, "WEBP")) as image:
+            if image.width * image.height > _MAX_PIXELS_PER_BYTE * path.stat().st_size:
+                return False
+            image.draft("L", (256, 256))
+            counts = np.reshape(image.convert("L").histogram(), (32, 8)).sum(axis=1)
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return bool(np.sort(counts)[-6:].sum() < 0.8 * counts.sum())
+
+
+@contextmanager
+def _strict_pillow() -> Iterator[None]:
+    """Our own limits apply in place of Pillow's, and a cut file is an error whatever the caller has set."""
+    settings = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
+
+
+class _Png(PngImageFile):
+    """Keeps the compressed pixels. If they hold too few rows, Pillow fills the rest with zeros and says nothing."""
+
+    compressed: bytearray
+
+    def load_prepare(self) -> None:
+        super().load_prepare()
+        self.compressed = bytearray()
+
+    def load_read(self, read_bytes: int) -> bytes:
+        piece = super().load_read(read_bytes)
+        self.compressed += piece
+        return piece
+
+
+class _Bitmap:
+    def __init__(self, path: Path, stored: bytes) -> None:
+        self._path, self._stored = path, stored
+        self._image: Any
+        if stored.startswith(_PNG_SIGNATURE):
+            PngImageFile(io.BytesIO(stored)).verify()  # loading ignores the checksums of the pixels
+            self._image = _Png(io.BytesIO(stored))
+        else:
+            try:
+                self._image = Image.open(io.BytesIO(stored), formats=_FORMATS)
+            except UnidentifiedImageError:
+                raise not_this_format(path, "PNG, TIFF, BMP, GIF or JPEG") from None
+        self.sizes = (self._image.width, self._image.height, 1)
+        self.is_lossy = self._image.format in ("JPEG", "MPO")
+        check_shape(self.sizes[::-1])
+
+    def load(self, notes: set[str]) -> Iterator[Page]:
+        image = self._image
+        if image.width * image.height > _MAX_PIXELS_PER_BYTE * len(self._stored):
+            raise self._too_few_pixels()
+        if not self.is_lossy and getattr(image, "is_animated", False):
+            raise InputError(self._path, "it is an animation", "Save slices as the pages of a TIFF file")
+        if isinstance(image, _Png):
+            self._load_png(image)
+        is_turned = self.is_lossy and image.getexif().get(ExifTags.Base.Orientation, 1) > 1
+        if image.format == "GIF" or image.mode == "CMYK":  # writers number a GIF's colours anew
+            image = image.convert("RGBA")
+        pixels = np.asarray(image)
+        if pixels.dtype == bool:
+            pixels = np.minimum(pixels.view(np.uint8), 1)  # Pillow's "true" is the byte 255
+        yield Page(pixels, _palette(image) if image.mode == "P" else None, self.is_lossy, is_turned)
+
+    def _load_png(self, image: _Png) -> None:
+        depth, samples = self._stored[24], _PNG_SAMPLES[self._stored[25]]
+        if depth > 8 and samples > 1:  # Pillow would keep only the high byte, which erases small labels
+            raise InputError(self._path, "it has several channels of 16 bits", "Save it with one channel")
+        image.load()
+        needed_bytes = image.height * (1 + (image.width * depth * samples + 7) // 8)
+        if len(zlib_ng.decompressobj().decompress(image.compressed, needed_bytes)) < needed_bytes:
+            raise self._too_few_pixels()
+
+    def _too_few_pixels(self) -> DamagedFile:
+        width, height, _ = self.sizes
+        cause = f"it is truncated, or its header is wrong: it holds fewer than {width}x{height} pixels"
+        return DamagedFile(self._path, cause)
+
+
+def _palette(image: Image.Image) -> Array:
+    image.apply_transparency()
+    entries = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
+    palette = np.full((256, 3), 255, np.uint8)  # an index without an entry is a label, not black
+    palette[: len(entries)] = entries[:, :3] * (entries[:, 3:] > 0)
+    return palette
+
+
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# The decoders of Pillow, tifffile and imagecodecs have no common class of error.
+_NOT_DAMAGE = (InputError, GridError, MemoryError, ImportError)
+
+
+def probe(source: Source, request: ReadRequest) -> Grid:
+    with _opened(source.path) as pages:
+        return unplaced_grid(pages.sizes, request.spacing_mm, source.path)
+
+
+def read(source: Source, request: ReadRequest) -> Mask:
+    path = source.path
+    notes: set[str] = set()
+    with _opened(path) as pages:
+        grid = unplaced_grid(pages.sizes, request.spacing_mm, path)
+        if pages.is_lossy and request.threshold is None:
+            raise _needs_threshold(path, request)
+        slices = (
+            brightness(page) if request.is_scan else pixel_values(page, path, request, notes)
+            for page in pages.load(notes)
+        )
+        chunks = (chunk for pixels in slices for chunk in chunks_of(np.ascontiguousarray(pixels)))
+        mask = decode(Volume(str(path), grid, chunks), request)
+    return replace(mask, notes=(*mask.notes, *sorted(notes)))
+
+
+def _needs_threshold(path: Path, request: ReadRequest) -> InputError:
+    remedy = "Save the original mask as PNG"
+    if flag := request.threshold_flag:
+        remedy = f"If it shows one structure in white on black, pass {flag} 127. Else save the original mask as PNG"
+    return GradedValues(path, "it has JPEG or other lossy compression, which alters labels", remedy)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Pages]:
+    """Goes by the content, not the name."""
+    with path.open("rb") as file:
+        if file.peek(4).startswith(_TIFF_SIGNATURES):
+            from segeval.io.tiff import open_pages
+        else:
+            pass
+        try:
+            with open_pages(path, file) as pages:
+                yield pages
+        except _NOT_DAMAGE:
+            raise
+        except Exception as error:
+            raise DamagedFile(path, f"it is truncated or corrupt ({str(error).strip()})") from None

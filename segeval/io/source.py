@@ -1,0 +1,78 @@
+"""What to read, how to read it, and how reading fails."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from segeval.core.grid import Grid
+from segeval.errors import InputError, as_unicode
+
+
+@dataclass(frozen=True)
+class Source:
+    """One mask on disk."""
+
+    path: Path  # the file or folder that messages name
+    format: str  # the module of this package that reads it
+    files: tuple[Path, ...]  # all that hold its voxels and header
+    series: tuple[Path, ...] = ()  # DICOM images that supply only its geometry
+    structures: tuple[tuple[str, "Source"], ...] = ()  # for a file per structure: each name and its file
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {"path": as_unicode(self.path.absolute()), "format": self.format}
+        if self.files != (self.path,):
+            stored["files"] = [as_unicode(file.absolute()) for file in self.files]
+        if self.series:
+            stored["series"] = [as_unicode(file.absolute()) for file in self.series]
+        if self.structures:
+            stored["structures"] = [[name, source.to_json()] for name, source in self.structures]
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Source":
+        return cls(
+            Path(stored["path"]),
+            stored["format"],
+            tuple(map(Path, stored.get("files", [stored["path"]]))),
+            tuple(map(Path, stored.get("series", []))),
+            tuple((name, cls.from_json(source)) for name, source in stored.get("structures", [])),
+        )
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    threshold: float | None = None  # keep the values, and take those above this as the foreground
+    threshold_flag: str | None = "--threshold"  # the option that errors name for this side, if it has one
+    spacing_mm: tuple[float, ...] | None = None  # for pictures: x, y and perhaps z
+    is_scan: bool = False  # read for display, so that colours become grey
+    binary: bool = False  # all values but the background will be joined, so colours need no meaning
+    interpolate_contours: bool = False  # fill the slices that a structure's contours skip
+    keep_contour_gaps: bool = False  # the slices that a structure's contours skip are truly empty
+    is_scored: Callable[[str], bool] = lambda name: True  # a fault in another structure need not fail the file
+    # The other mask's grid, for formats that have none. It is a function because few readers need it.
+    other_grid: Callable[[], Grid | None] = lambda: None
+
+
+class DamagedFile(InputError):
+    def __init__(self, subject: object, cause: str, remedy: str = "Copy or export the file again") -> None:
+        super().__init__(subject, cause, remedy)
+
+
+def not_this_format(path: Path, format_name: str) -> DamagedFile:
+    """The error for a file that cannot be parsed, with its likely story."""
+    with path.open("rb") as file:
+        head = file.read(256)
+    if not head:
+        return DamagedFile(path, "the file is empty (0 bytes)")
+    if head.startswith(b"version https://git-lfs"):
+        return DamagedFile(path, "it is a Git LFS pointer, not the image", "Fetch the image with `git lfs pull`")
+    if head.startswith(b"/annex/objects/"):
+        return DamagedFile(path, "it is a git-annex pointer, not the image", "Fetch the image with `datalad get`")
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return DamagedFile(path, "it is a web page, not an image", "Download the file again")
+    return DamagedFile(path, f"it has no valid {format_name} header: it is cut short, damaged or another format")
+
+
+class Undecided(InputError):
+    """Not damage: an option or the scan must choose. So no rule for missing predictions covers it."""

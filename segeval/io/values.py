@@ -1,0 +1,314 @@
+"""Stored voxel values become structures. Every format with a voxel array ends here."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from segeval.core.grid import Box, Grid
+from segeval.core.keys import Keys
+from segeval.core.mask import PROBABILITY_SLACK, Mask, ProbabilityMap
+from segeval.core.region import Array, Region, Runs, changes, regions_by_value
+from segeval.errors import InputError
+from segeval.io.source import DamagedFile, ReadRequest
+from segeval.io.value_checks import (
+    LOWEST_FULL_VALUE,
+    MANY_VALUES,
+    MAX_LABELS,
+    SAMPLED_RUNS,
+    SUM_TOLERANCE,
+    GradedValues,
+    check_labels,
+    check_not_2d_channels,
+    check_not_scan,
+    check_threshold,
+    threshold_remedy,
+)
+
+__all__ = ["CHUNK_BYTES", "MANY_VALUES", "MAX_LABELS", "GradedValues", "Volume", "chunks_of", "decode", "thresholded"]
+
+ROUNDING_TOLERANCE = 0.03
+CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between inflating and scanning
+_NAN = np.iinfo(np.int64).min  # stands for NaN among whole numbers
+_MAX_STACKED_SLICES = 2**18
+_MAX_LEADING_CHANNELS = 32  # a longer first axis is taken for x
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A file's voxels before they are understood."""
+
+    origin: str  # the file, for messages
+    grid: Grid
+    # Flat pieces in memory order, a channel after a channel. Each may be overwritten by the next.
+    chunks: Iterable[Array]
+    channels: int = 1
+    slope: float = 1.0
+    intercept: float = 0.0
+    notes: tuple[str, ...] = ()
+
+
+def chunks_of(array: Array) -> Iterator[Array]:
+    """An array of (channel,) slice, row, column, for `Volume.chunks`."""
+    flat = array.reshape(-1)
+    step = CHUNK_BYTES // flat.itemsize
+    return (flat[start : start + step] for start in range(0, len(flat), step))
+
+
+def decode(volume: Volume, request: ReadRequest) -> Mask:
+    chunks = iter(volume.chunks)
+    volume = replace(volume, chunks=chunks)
+    try:
+        if volume.channels > 1:
+            return _decode_channels(volume, request)
+        if request.threshold is not None:
+            return _decode_map(volume, request.threshold, request)
+        regions = regions_by_value(_label_runs(volume, volume.grid.box, request.threshold_flag))
+    except InputError:
+        # Odd values may be damage, which only the checksum at the end reveals.
+        for _ in islice(chunks, 256):
+            pass
+        raise
+    if len(regions) == 1:
+        check_not_2d_channels(next(iter(regions.values())), None, volume.grid, volume.origin)
+    structures = {str(value): region for value, region in regions.items()}
+    return Mask(volume.origin, volume.grid, structures, notes=volume.notes)
+
+
+def thresholded(
+    origin: str,
+    grid: Grid,
+    fields: dict[str, ProbabilityMap],
+    threshold: float,
+    notes: tuple[str, ...] = (),
+    flag: str | None = None,
+) -> Mask:
+    """A mask from graded values, which keeps them. `flag` is the option that gave the threshold."""
+    check_threshold(fields.values(), grid, threshold, origin, flag)
+    structures = {name: field.above(threshold) for name, field in fields.items()}
+    return Mask(origin, grid, structures, fields, threshold, notes)
+
+
+def _is_blank(chunk: Array) -> bool:
+    return not chunk.dtype.hasobject and not chunk.view(np.uint8).max(initial=0)
+
+
+def _scaled(volume: Volume, stored: Array) -> Array:
+    if stored.dtype.kind not in "biuf":
+        raise InputError(
+            volume.origin,
+            f"its voxels are no real numbers but colours, complex numbers or objects ({stored.dtype})",
+            "Save it as a label map",
+        )
+    if (volume.slope, volume.intercept) == (1, 0):
+        return stored
+    scaled = stored.astype(np.float64) * volume.slope + volume.intercept
+    return scaled.astype(np.float32) if stored.itemsize <= 2 else scaled  # the slope is no more precise
+
+
+def _decode_map(volume: Volume, threshold: float, request: ReadRequest) -> Mask:
+    (array,) = _channel_arrays(volume)
+    field = _cropped(np.nan_to_num(array, copy=False)) if request.is_scan else _field(array, threshold)
+    mask = thresholded(volume.origin, volume.grid, {"1": field}, threshold, volume.notes, request.threshold_flag)
+    if not request.is_scan:
+        check_not_2d_channels(mask.structures["1"], field, volume.grid, volume.origin)
+    if 0 < threshold < 1 and field.lowest >= 0 and field.highest > LOWEST_FULL_VALUE and not field.holds_labels:
+        # Shades were refused, so these are many labels. Interpolating between them would swell the mask.
+        return replace(mask, fields={"1": ProbabilityMap((field.values > 0).view(np.uint8), field.low)})
+    return mask
+
+
+def _channel_arrays(volume: Volume) -> Iterator[Array]:
+    """The scaled values, one channel at a time."""
+    size, filled = volume.grid.box.size, 0
+    for chunk in volume.chunks:
+        while len(chunk):
+            if not filled:  # zeroed pages take no memory until they are written
+                flat = np.zeros(size, _scaled(volume, chunk[:0]).dtype.newbyteorder("="))
+            part, chunk = chunk[: size - filled], chunk[size - filled :]
+            if volume.intercept or not _is_blank(part):
+                flat[filled : filled + len(part)] = _scaled(volume, part)
+            filled = (filled + len(part)) % size
+            if not filled:
+                yield flat.reshape(volume.grid.shape)
+
+
+def _field(array: Array, threshold: float) -> ProbabilityMap:
+    """NaN is background: 0, or among signed values such as logits the lowest, since 0 is then in the middle."""
+    field = _cropped(array)
+    if not np.isfinite([field.lowest, field.highest]).all():
+        field = _cropped(np.nan_to_num(field.values, copy=True), field.low)
+    if field.lowest >= -PROBABILITY_SLACK and threshold >= 0:
+        return field
+    background = min(field.lowest, threshold)
+    values = np.nan_to_num(array.astype(np.result_type(array.dtype, np.float32), copy=False), False, background)
+    return ProbabilityMap(values, background=background)
+
+
+def _cropped(array: Any, low: tuple[int, ...] = (0, 0, 0)) -> ProbabilityMap:
+    """The values, in the box of those that are not zero."""
+    used_rows = array.any(axis=2)
+    planes, rows = used_rows.any(axis=1).nonzero()[0], used_rows.any(axis=0).nonzero()[0]
+    if not len(planes):
+        return ProbabilityMap(array[:1, :1, :1].copy())
+    array = array[planes[0] : planes[-1] + 1, rows[0] : rows[-1] + 1]
+    columns = array.any(axis=(0, 1)).nonzero()[0]
+    low = (low[0] + int(planes[0]), low[1] + int(rows[0]), low[2] + int(columns[0]))
+    return ProbabilityMap(np.ascontiguousarray(array[:, :, columns[0] : columns[-1] + 1]), low)
+
+
+def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
+    """Reduce each chunk to the places where its value changes, so that the volume is never in memory."""
+    all_positions: list[Keys] = []
+    all_values: list[Array] = []
+    filled, run_count, next_scan_check, was_blank = 0, 0, SAMPLED_RUNS, False
+    has_values, has_nan = False, False
+    for chunk in volume.chunks:
+        is_blank = _is_blank(chunk)
+        if not (is_blank and was_blank):
+            positions, values = changes(chunk[:1] if is_blank else chunk)
+            values = _scaled(volume, values)
+            if values.dtype.kind == "f":
+                step = abs(volume.slope) if chunk.dtype.kind != "f" and volume.slope != 1 else 0.0
+                whole = _whole_numbers(values, step, volume.origin, flag)
+                has_values = has_values or bool((np.abs(values) > step / 2).any())
+                has_nan = has_nan or whole.min() == _NAN
+                kept, values = changes(whole)
+                positions = positions[kept]
+            all_positions.append(positions + filled)
+            all_values.append(values)
+            run_count += len(values)
+            if run_count > next_scan_check:  # stop before a scan's runs fill the memory
+                so_far = np.concatenate(all_values)
+                so_far = np.where(so_far == _NAN, 0, so_far) if has_nan else so_far
+                check_not_scan(np.concatenate(all_positions), so_far, volume.origin, flag)
+                next_scan_check *= 4
+        filled, was_blank = filled + len(chunk), is_blank
+    positions, values = all_positions[0], all_values[0]
+    if len(all_values) > 1:
+        kept, values = changes(np.concatenate(all_values))
+        positions = np.concatenate(all_positions)[kept]
+    if has_nan:
+        _check_nan_is_background(positions, values, box, volume.origin, flag)
+        kept, values = changes(np.where(values == _NAN, 0, values))
+        positions = positions[kept]
+    if has_values and not values.any():
+        remedy = "Save it with whole labels"
+        if flag:
+            remedy = f"If it is a probability map, pass {flag} 0.5. If it is a mask of one structure that was scaled "
+            remedy += f"down, pass {flag} 0. If it holds several labels, save them as whole numbers"
+        raise GradedValues(volume.origin, f"its values are all within {ROUNDING_TOLERANCE} of 0, but not 0", remedy)
+    check_labels(positions, values, volume.origin, flag)
+    return Runs.from_changes(positions, values, box)
+
+
+def _whole_numbers(values: Array, step: float, origin: str, flag: str | None) -> Array:
+    """`step` is the slope of scaled integers. Their writer has moved each label by up to half of it."""
+    is_nan = np.isnan(values)
+    values = np.where(is_nan, 0, values)
+    rounded = values.round()
+    tolerance = max(ROUNDING_TOLERANCE, 0.501 * step if step < 1 else 0)
+    is_finite = float(np.abs(rounded).max()) <= 2.0**53
+    if not is_finite or np.abs(values - rounded).max() > tolerance:
+        if is_finite and step > 1:
+            cause = "its header scales the values in steps of more than 1, so it is a scan or has lost its labels"
+            raise InputError(origin, cause, "Save the mask again as integers of 16 bits or more, without scaling")
+        kind = "values that are no integer labels" if is_finite else "infinite or huge values"
+        raise GradedValues(
+            origin,
+            f"it holds {kind}: it is a probability map, an interpolated mask or a scan",
+            threshold_remedy(flag, "0.5 for values from 0 to 1 (127 for 0 to 255, and 0 for logits)"),
+        )
+    return np.where(is_nan, _NAN, rounded.astype(np.int64))
+
+
+def _check_nan_is_background(positions: Keys, values: Array, box: Box, origin: str, flag: str | None) -> None:
+    """NaN stands for 0, or for the space around a brain or a field of view. An island of it may hide a lesion."""
+    reach = Runs.from_changes(positions, values == _NAN, box).box
+    sides = zip(reach.low, reach.high, box.shape, strict=True)
+    if values.all() or any(size > 1 and (low == 0 or high == size) for low, high, size in sides):
+        return
+    remedy = "If they are background, save them as 0"
+    if flag and len(np.unique(values[(values != 0) & (values != _NAN)])) == 1 and values.max() > 0:
+        remedy += f", or pass {flag} 0"
+    cause = "it holds NaN only inside the image, where it may be background or a failed computation"
+    raise InputError(origin, cause, remedy)
+
+
+def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
+    """A one-hot mask or, with a threshold, a softmax."""
+    *other_sides, first_side = volume.grid.shape
+    remedy = "Save one 3D label map for each case"
+    refusal = InputError(
+        volume.origin,
+        f"it is a 4D image of {volume.channels} volumes, and not a one-hot mask or a softmax",
+        f"{remedy}, or one file for each structure",
+    )
+    if has_leading_axis := first_side < min(volume.channels, max(other_sides), _MAX_LEADING_CHANNELS):
+        cause = f"its first axis, of size {first_side}, seems to be a batch or channel axis, but x, y and z come first"
+        refusal = InputError(volume.origin, cause, f"{remedy}: drop a batch axis, and take the argmax over channels")
+    if request.is_scan or volume.grid.shape[0] * volume.channels > _MAX_STACKED_SLICES:
+        raise refusal
+    if request.threshold is None:
+        try:
+            channels = _binary_channels(volume)
+        except DamagedFile:
+            raise
+        except InputError as error:
+            if has_leading_axis or not isinstance(error, GradedValues):
+                raise refusal from None
+            if request.threshold_flag:
+                remedy += f" (the argmax) or, if they are a softmax, pass {request.threshold_flag} 0.5"
+            cause = f"it is a 4D image whose {volume.channels} channels hold graded values, so not a one-hot mask"
+            raise GradedValues(volume.origin, cause, remedy) from None
+    else:
+        fields = [_cropped(np.nan_to_num(array, copy=False)) for array in _channel_arrays(volume)]
+        if not all(((field.values == 0) | (field.values == 1)).all() for field in fields):
+            return _softmax_mask(volume, fields, request.threshold, request, refusal)
+        channels = [field.above(0) for field in fields]
+    covered = Region.union(channels).voxels
+    if not channels or covered != sum(channel.voxels for channel in channels):
+        raise refusal
+    notes = volume.notes
+    if covered == volume.grid.box.size:
+        channels = channels[1:]
+    elif has_leading_axis and first_side == 1:
+        raise refusal
+    elif covered and not channels[0]:
+        cause = "its first channel is empty, so it may stand for the background or for label 1"
+        raise InputError(volume.origin, cause, remedy)
+    elif channels[0].box.holds(volume.grid.box) and channels[0].voxels > volume.grid.box.size - covered:
+        cause = "its first channel looks like the background, but some voxels are in no channel, so it may be label 1"
+        raise InputError(volume.origin, cause, remedy)
+    else:
+        notes += ("one-hot without a background channel: the first channel is label 1",)
+    structures = {str(label): region for label, region in enumerate(channels, 1) if region}
+    return Mask(volume.origin, volume.grid, structures, notes=notes)
+
+
+def _binary_channels(volume: Volume) -> list[Region]:
+    """An empty list if a value is neither 0 nor 1."""
+    grid = volume.grid
+    runs = _label_runs(volume, Box.of_shape((grid.shape[0] * volume.channels, *grid.shape[1:])), None)
+    if (runs.values != 1).any():
+        return []
+    whole = Region.of(runs)
+    return [whole.shifted((-n * grid.shape[0], 0, 0)).clipped(grid.box) for n in range(volume.channels)]
+
+
+def _softmax_mask(
+    volume: Volume, channels: list[ProbabilityMap], threshold: float, request: ReadRequest, refusal: InputError
+) -> Mask:
+    """Only channels that sum to 1 are known to include the background, which is then the first."""
+    box = volume.grid.box
+    foreground = np.zeros(box.shape, np.result_type(channels[0].values.dtype, np.float32))
+    for channel in channels[1:]:
+        foreground[channel.box.slices_in(box)] += channel.values
+    total = foreground + channels[0].to_array(box)
+    if not any(np.abs(total - full).max() <= SUM_TOLERANCE * full for full in (1, 255)):
+        raise GradedValues(refusal.subject, refusal.cause, refusal.remedy)
+    channels = [_cropped(foreground)] if request.binary and len(channels) > 2 else channels[1:]
+    fields = {str(label): channel for label, channel in enumerate(channels, 1)}
+    return thresholded(volume.origin, volume.grid, fields, threshold, volume.notes, request.threshold_flag)

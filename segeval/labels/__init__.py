@@ -1,0 +1,1 @@
+"""Which values and names make up each label. Nothing here sees a voxel."""

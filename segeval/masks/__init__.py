@@ -1,1 +1,0 @@
-"""Grids, regions, masks, label selection and alignment."""

@@ -1,0 +1,311 @@
+"""Two masks of one case on the reference's lattice, a label at a time."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TypedDict
+
+import numpy as np
+
+from segeval.core import keys
+from segeval.core.alignment import Alignment, align, check_not_resized
+from segeval.core.grid import Box, Grid, GridError, transform
+from segeval.core.mask import Mask, ProbabilityMap
+from segeval.core.morphology import components
+from segeval.core.region import EMPTY, Array, Region, Runs, valued_runs
+from segeval.errors import InputError
+from segeval.labels.names import FULL_SCALE_VALUES, is_number
+from segeval.labels.spec import Label, LabelPlan
+from segeval.options.settings import ComparisonOptions, LabelOptions
+
+
+@dataclass(frozen=True)
+class ScoredArea:
+    """The voxels that count: all, less the ignored ones, within the region of interest and perhaps the image."""
+
+    grid: Grid
+    ignored: Region = EMPTY
+    roi: Region | None = None
+    image_only: bool = False
+
+    def of(self, region: Region) -> Region:
+        region = region - self.ignored if self.roi is None else (region & self.roi) - self.ignored
+        return region.clipped(self.grid.box) if self.image_only else region
+
+    @property
+    def image_voxels(self) -> int:
+        """How many of them lie in the reference's field of view."""
+        if self.roi is None:
+            return self.grid.box.size - self.ignored.voxels
+        return self.of(self.roi).clipped(self.grid.box).voxels
+
+
+@dataclass(frozen=True, eq=False)
+class AlignedLabel:
+    """`ref` and `pred` hold only voxels that count. The fields are whole."""
+
+    name: str
+    grid: Grid
+    ref: Region
+    pred: Region
+    area: ScoredArea
+    flat_axis: int | None = None
+    pred_native_ml: float = 0.0
+    pred_outside_ml: float = 0.0
+    pred_lesions_lost: int = 0
+    ref_objects: Runs | None = None  # with --instances, the lesions as the file numbers them
+    pred_objects: Runs | None = None
+    ref_field: ProbabilityMap | None = None
+    pred_field: ProbabilityMap | None = None
+    lost_places: Region = EMPTY  # the voxels in which the lost lesions lay
+    pred_peak: float = -np.inf  # a resampled map's own highest value that counts, which interpolation may lower
+
+    @property
+    def has_prediction(self) -> bool:
+        """Judged on the prediction's own voxels, which resampling may have erased."""
+        return bool(self.pred) or self.pred_lesions_lost > 0
+
+    @property
+    def clean(self) -> int | None:
+        """Whether nothing is predicted in a lesion-free image; None for a lesioned one."""
+        return None if self.ref else int(not self.has_prediction)
+
+
+def label_plan(options: LabelOptions) -> LabelPlan:
+    binary = options.binary or (options.instances and not options.label)
+    plan = LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
+    if not options.defined_labels or options.instances:
+        return plan
+    defined = json.loads(options.defined_labels).values()
+    return replace(plan, defined_values=frozenset(str(value) for values in defined for value in np.ravel(values)))
+
+
+def with_value_zero(mask: Mask, options: LabelOptions) -> Mask:
+    """A mask that was read from a file, with its voxels of value 0 as a structure if a label names them."""
+    if not label_plan(options).names_zero or not all(map(is_number, mask.structures)):
+        return mask
+    zero = Region.of_box(mask.grid.box) - Region.union(mask.structures.values())
+    return replace(mask, structures={"0": zero} | mask.structures) if zero else mask
+
+
+class AlignedCase:
+    def __init__(self, ref: Mask, pred: Mask, options: ComparisonOptions, roi: Mask | None = None) -> None:
+        self.ref, self.pred, self.options = ref, pred, options
+        self.plan = label_plan(options)
+        self.alignment = self._align(pred)
+        self.ignored = ignored = self.plan.ignored_structures(ref.structures)
+        self.ref_names = [name for name in ref.structures if name not in ignored]
+        for mask, names in ((ref, self.ref_names), (pred, pred.structures)):
+            if twins := self.plan.namesakes([name for name in names if mask.structures[name]]):
+                raise InputError(
+                    mask.origin,
+                    f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
+                    "To score one of them, delete or rename the other, or drop the --alias and pass "
+                    "--label NAME=REF_NAME:PRED_NAME. To score their union, list both on this file's side",
+                )
+        inside = None
+        if roi is not None:
+            with _naming(roi):
+                inside = self._align(roi).region(Region.union(roi.structures.values()))
+            if not inside:
+                raise InputError(roi.origin, "the region of interest is empty", "Mend it, or drop --roi")
+        self.area = ScoredArea(ref.grid, _union(ref, ignored), inside, options.outside == "ignore")
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.plan.labels(self.ref_names, self.pred.structures)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"reference: {note}" for note in self.ref.notes] + [f"prediction: {note}" for note in self.pred.notes]
+        return [*notes, self.alignment.note] if self.alignment.note else notes
+
+    def select(self, label: Label) -> AlignedLabel:
+        grid, area = self.ref.grid, self.area
+        native = _union(self.pred, label.pred)
+        native_field = _strongest(self.pred, label.pred)
+        pred_objects = self._objects(self.pred, label.pred)
+        with _naming(self.pred):
+            pred_field = native_field and self.alignment.field(native_field)
+            whole, lost, lost_places = self._carry(native, pred_objects, pred_field)
+            pred_objects = None if pred_objects is None else self.alignment.runs(pred_objects)
+        ref, pred = area.of(_union(self.ref, label.ref)), area.of(whole)
+        ref_objects = self._objects(self.ref, label.ref)
+        outside = whole.voxels - whole.clipped(grid.box).voxels
+        # Compared by index, the prediction's own header is not to be trusted.
+        own_grid = self.pred.grid if self.pred.grid.physical and not self.options.ignore_geometry else grid
+        return AlignedLabel(
+            label.name,
+            grid,
+            ref,
+            pred,
+            area,
+            self.alignment.flat_axis,
+            pred_native_ml=native.voxels * own_grid.voxel_ml,
+            pred_outside_ml=outside * grid.voxel_ml,
+            pred_lesions_lost=lost,
+            ref_objects=None if ref_objects is None else ref_objects.within(ref),
+            pred_objects=None if pred_objects is None else pred_objects.within(pred),
+            ref_field=_strongest(self.ref, label.ref),
+            pred_field=pred_field,
+            lost_places=lost_places,
+            pred_peak=self._peak(native_field) if native_field and self.alignment.kind == "resampled" else -np.inf,
+        )
+
+    def _align(self, mask: Mask) -> Alignment:
+        grid = replace(mask.grid, frame_of_reference=None) if self.options.ignore_frame_of_reference else mask.grid
+        # A region of interest on a grid of its own can only be placed by position.
+        by_index = self.options.ignore_geometry and (mask is self.pred or grid.shape == self.ref.grid.shape)
+        if mask is self.pred and not by_index:
+            check_not_resized(mask, self.ref)
+        return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=by_index)
+
+    def _carry(
+        self, native: Region, objects: Runs | None, aligned_field: ProbabilityMap | None
+    ) -> tuple[Region, int, Region]:
+        """The prediction on the reference's lattice, how many of its lesions vanished on the way, and where."""
+        if self.alignment.kind != "resampled" or not native:
+            return self.alignment.region(native), 0, EMPTY
+        lesions = components(native, self.options.connectivity) if objects is None else objects
+        carried = self.alignment.runs(lesions)
+        region = Region.of(carried)
+        if aligned_field is not None and self.pred.threshold is not None:
+            region = aligned_field.above(self.pred.threshold)
+            carried = carried.within(region)
+        lost = lesions.select(~np.isin(lesions.values, carried.values))
+        # A lost lesion counts only if it lay where voxels count.
+        places, counts = self._places(keys.unpack(lost.voxel_keys()))
+        return region, len(np.unique(lost.values.repeat(lost.lengths)[counts])), places
+
+    def _places(self, indices: Array) -> tuple[Region, Array]:
+        """Where some of the prediction's own voxels lie and count, and for each whether it does."""
+        places = keys.pack(np.floor(transform(self.alignment.to_target, indices) + 0.5))
+        counted = self.area.of(Region.from_runs(places, places + 1))
+        return counted, np.isin(places, counted.voxel_keys())
+
+    def _peak(self, native: ProbabilityMap) -> float:
+        if self.area.roi is None and not self.area.ignored and not self.area.image_only:
+            return native.highest
+        values = native.values
+        left, band_size = values[values > native.background], 64
+        # Downward in growing bands, since the few highest voxels usually settle it.
+        while len(left):
+            rank = max(len(left) - band_size, 0)
+            least = np.partition(left, rank)[rank]
+            band = ((values >= least) & (values <= left.max())).nonzero()
+            counts = self._places(np.array(band) + np.array(native.low)[:, None])[1]
+            if counts.any():
+                return float(values[band][counts].max())
+            left, band_size = left[left < least], band_size * 16
+        return native.background
+
+    def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
+        if not self.options.instances or not names or mask.fields:
+            return None
+        objects = valued_runs(enumerate((mask.structures[name] for name in names), 1))
+        if objects.has_overlap:
+            raise InputError(mask.origin, "its segments overlap, so they cannot be instances", "Drop --instances")
+        return objects
+
+
+def _union(mask: Mask, names: Sequence[str]) -> Region:
+    return Region.union(mask.structures[name] for name in names)
+
+
+def _strongest(mask: Mask, names: Sequence[str]) -> ProbabilityMap | None:
+    """The highest value at each voxel, if all of the structures have graded values."""
+    if not names or not all(name in mask.fields for name in names):
+        return None
+    return reduce(ProbabilityMap.maximum, (mask.fields[name] for name in names))
+
+
+@contextmanager
+def _naming(mask: Mask) -> Iterator[None]:
+    try:
+        yield
+    except GridError as error:
+        raise InputError(
+            mask.origin, str(error), "Check the spacing, the units and the origin in both headers"
+        ) from None
+
+
+_LEAST_OF_IMAGE = 0.2
+# Proportions of the image's border. The more a mask looks like an ordinary one, the more is asked.
+_LEAST_OF_BORDER = 0.5
+_LEAST_OF_BORDER_AMONG_LABELS = 0.75
+_LEAST_OF_BORDER_IF_BINARY = 0.98
+_LEAST_DICE_OF_REST = 0.25
+
+
+class Backdrop(TypedDict):
+    value: str
+    has_zero: bool
+    is_suspect: bool  # the mask by itself looks as if this were its background
+    is_contradicted: bool  # the other mask has its structures where this one has the other values
+
+
+def find_backdrop(mask: Mask, ignored: Collection[str] = ()) -> Backdrop | None:
+    """The value that covers most of the image's border, if there is one."""
+    image = mask.grid.box
+    if mask.grid.is_crop or not all(map(is_number, mask.structures)):
+        return None
+    values = {name: region for name, region in mask.structures.items() if name != "0" and region}
+    large = [name for name, region in values.items() if region.voxels >= _LEAST_OF_IMAGE * image.size]
+    if not large:
+        return None
+    inner = image.grown(tuple(-1 if size > 2 else 0 for size in image.shape))
+    proportion, value = max((_border_proportion(values[name], image, inner), name) for name in large)
+    if proportion <= _LEAST_OF_BORDER or value in ignored:
+        return None
+    has_zero = sum(region.voxels for region in values.values()) < image.size
+    if int(value) < 0:
+        is_suspect = True
+    elif not has_zero:
+        is_suspect = len(values) > 1
+    elif value in FULL_SCALE_VALUES and (value != "1" or (mask.threshold or 0) > 1):  # white
+        is_suspect = proportion >= (_LEAST_OF_BORDER_AMONG_LABELS if len(values) > 1 else _LEAST_OF_BORDER_IF_BINARY)
+    else:  # the background as the last class
+        is_suspect = len(values) > 1 and int(value) == max(map(int, values)) and proportion == 1
+    return Backdrop(value=value, has_zero=has_zero, is_suspect=is_suspect, is_contradicted=False)
+
+
+def case_backdrops(case: AlignedCase) -> dict[str, Backdrop]:
+    """By side, "ref" or "pred"."""
+    ref, pred = find_backdrop(case.ref, case.ignored), find_backdrop(case.pred, case.ignored)
+    if ref and not pred:
+        ref["is_contradicted"] = _is_contradicted(case, "ref", ref)
+    if pred and not ref:
+        pred["is_contradicted"] = _is_contradicted(case, "pred", pred)
+    return {side: backdrop for side, backdrop in (("ref", ref), ("pred", pred)) if backdrop}
+
+
+def _border_proportion(region: Region, image: Box, inner: Box) -> float:
+    border = image.size - inner.size
+    return (region.voxels - region.clipped(inner).voxels) / border if border else 0.0
+
+
+def _is_contradicted(case: AlignedCase, side: str, backdrop: Backdrop) -> bool:
+    """A model that predicts everywhere leaves nothing over, or leaves it where the reference has nothing."""
+    ref = {name: case.ref.structures[name] for name in case.ref_names if name != "0"}
+    pred = {name: case.alignment.region(region) for name, region in case.pred.structures.items() if name != "0"}
+    own, other = (ref, pred) if side == "ref" else (pred, ref)
+    foreground = case.area.of(Region.union(other.values()))
+    if not foreground:
+        return False
+    value = backdrop["value"]
+    if side == "pred" and not backdrop["has_zero"] and len(own) > 1 and all(map(is_number, other)):
+        # The values alone show it, however poor the model is.
+        is_counted_from_one = value == "1" and max(map(int, own)) == max(map(int, other)) + 1
+        if is_counted_from_one or value not in other:
+            return True
+    image = Region.of_box(case.ref.grid.box)
+    if side == "pred":
+        image &= case.alignment.region(Region.of_box(case.pred.grid.box))
+    rest = case.area.of(image - own[value])
+    shared = rest & foreground
+    if value in other:  # then it may be a structure, and the voxels on which the masks agree say nothing
+        shared -= Region.union(own[name] & other[name] for name in own if name in other)
+    is_beyond_chance = shared.voxels * image.voxels > 2 * rest.voxels * foreground.voxels
+    return is_beyond_chance and 2 * shared.voxels > _LEAST_DICE_OF_REST * (rest.voxels + foreground.voxels)

@@ -1,0 +1,279 @@
+"""The options that decide a case's numbers, and a cohort's statistics."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, Literal, get_args
+
+from segeval.errors import UsageError
+from segeval.options.schema import FilePath, OneOrMore, Options, declarations, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    """Labels and values."""
+
+    binary: bool = option(False, "Join all non-zero values into label 1.")
+    label: Sequence[str] = option(
+        (),
+        "Score this label: 2, core=1,3 or tumour=2,3:1 (reference:prediction). Repeatable.",
+        metavar="NAME=VALUES",
+    )
+    labels: FilePath | None = option(
+        None,
+        "Take labels, regions and the ignore label from nnU-Net's file.",
+        metavar="dataset.json",
+        setting=False,
+    )
+    alias: Sequence[str] = option((), "Other names for a structure: GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES")
+    ignore_label: Sequence[str] = option(
+        (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
+    )
+    instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
+    threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
+    ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
+    interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips.")
+    keep_contour_gaps: bool = option(False, "Leave the slices that an RTSTRUCT structure skips empty.")
+    # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
+    defined_labels: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ignore_label and self.ref_threshold is not None:
+            raise UsageError("--ignore-label", "a thresholded reference has no labels to ignore", "Use --roi")
+        if self.interpolate_contours and self.keep_contour_gaps:
+            raise UsageError("--keep-contour-gaps", "it cannot be combined with --interpolate-contours", "Drop one")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeometryOptions(Options):
+    """Geometry."""
+
+    outside: Literal["count", "ignore"] = option(
+        "count", "Predicted voxels beyond the reference's field of view count as false positives, or not."
+    )
+    ignore_geometry: bool = option(False, "Compare voxels by index, on the reference's grid.")
+    ignore_frame_of_reference: bool = option(
+        False, "Compare DICOM masks whose frames of reference or Patient IDs differ."
+    )
+    spacing: Sequence[float] | None = option(
+        None,
+        "The voxel size in mm of files with none, or with an identity affine.",
+        metavar="X,Y[,Z]",
+        within=(1e-6, 1e6),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.spacing is not None and not 1 <= len(self.spacing) <= 3:
+            raise UsageError("--spacing", f"it has {len(self.spacing)} values", "Give one for each axis")
+
+
+ProtocolName = Literal[
+    "brats2023-gli", "brats2023-ssa", "brats2023-ped", "brats2023-men", "brats2023-met",
+    "isles2022", "isles2024", "atlas", "wmh2017", "autopet", "picai", "panoptica", "nnunet",
+]  # fmt: skip
+WMH_OTHER_PATHOLOGY = "2"
+_NOT_NEGATIVE = (0, math.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricOptions(Options):
+    """Metrics."""
+
+    metrics: Sequence[str] = option(
+        ("overlap", "volume", "surface", "lesion"),
+        "Families or single metrics, between commas, or all. Any percentile works, as in hd99_mm.",
+        metavar="NAMES",
+    )
+    surface: Literal["surfel", "voxel", "voxel-pooled"] = option(
+        "surfel", "Surfaces as in DeepMind's surface-distance (surfel), MONAI (voxel) or MedPy (voxel-pooled)."
+    )
+    surface_connectivity: Literal[6, 18, 26] = option(
+        6, "For voxel surfaces: the neighbours among which a surface voxel has background."
+    )
+    tolerance: OneOrMore[float] = option(
+        (1.0,),
+        "The distance in mm that nsd accepts. Several, between commas, add columns such as nsd_2mm.",
+        metavar="MM",
+        within=_NOT_NEGATIVE,
+    )
+    label_tolerance: Sequence[str] = option((), "One label's own tolerance. Repeatable.", metavar="LABEL=MM")
+    apl_tolerance: float = option(
+        0.0, "The distance in mm within which apl_mm accepts a contour.", metavar="MM", within=_NOT_NEGATIVE
+    )
+    miss_distance: float | None = option(
+        None, "The distance in mm for a missed image, in place of its diagonal.", metavar="MM", within=_NOT_NEGATIVE
+    )
+    connectivity: Literal[6, 18, 26] = option(26, "The neighbours that join voxels into a lesion.")
+    match_iou: float | None = option(
+        None,
+        "Match lesions one to one, at this IoU or more. Without it, any overlap detects.",
+        metavar="T",
+        within=(0, 1),
+    )
+    min_lesion_ml: float = option(
+        0.0,
+        "Leave smaller reference lesions and false positives out of the lesion metrics.",
+        metavar="ML",
+        within=_NOT_NEGATIVE,
+    )
+    lesion_distances: bool = option(False, "Add each lesion's surface distances to lesions.csv.")
+    confusion: bool = option(False, "Write confusion.csv: which labels were taken for which.")
+    protocol: ProtocolName | None = option(
+        None,
+        f"Also score by a challenge's or a tool's own rules, into protocol.csv: {', '.join(get_args(ProtocolName))}.",
+        metavar="NAME",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for text in self.label_tolerance:
+            if not re.fullmatch(r".+=\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*", text):
+                raise UsageError("--label-tolerance", f"{text!r} is not valid", "Give LABEL=MM, as in liver=2.5")
+        if not self.tolerance:
+            raise UsageError("--tolerance", "it has no value", "Give a distance in mm")
+        if self.surface == "surfel" and self.surface_connectivity != 6:
+            remedy = "Add --surface voxel or --surface voxel-pooled"
+            raise UsageError("--surface-connectivity", "it applies only to voxel surfaces", remedy)
+
+    @property
+    def nsd_tolerance_mm(self) -> float:
+        return self.tolerance[0]
+
+    @property
+    def label_tolerances_mm(self) -> dict[str, float]:
+        parts = (text.rpartition("=") for text in self.label_tolerance)
+        return {label.strip(): float(mm) for label, _, mm in parts}
+
+    @property
+    def metric_words(self) -> frozenset[str]:
+        return words_of(tuple(self.metrics))
+
+    @property
+    def ref_only_labels(self) -> tuple[str, ...]:
+        """Values that the protocol's references hold and its predictions do not."""
+        return (WMH_OTHER_PATHOLOGY,) if self.protocol == "wmh2017" else ()
+
+
+@lru_cache(maxsize=16)
+def words_of(texts: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(word.strip().lower() for text in texts for word in text.split(","))
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitOptions(Options):
+    """Statistics.
+
+    Those that change what is stored for each case.
+    """
+
+    slices: Literal["axial", "coronal", "sagittal"] | None = option(
+        None, "Score each slice as an image of its own, with its scan as the subject."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectOptions(Options):
+    """Statistics."""
+
+    metadata: FilePath | None = option(None, "A CSV with a row for each case.", metavar="FILE.csv")
+    case_column: str = option(
+        "case", "Its column that names the case, or a template: '{patient_id}_{study_id}'.", metavar="COLUMN"
+    )
+    subject: str | None = option(
+        None, "Its column of subjects: their images are averaged, and resampled together.", metavar="COLUMN"
+    )
+    seed: int = option(0, "The seed of the bootstrap.", metavar="N", within=(0, math.inf))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.subject is not None:
+            self._need_metadata("--subject")
+        if self.case_column != "case":
+            self._need_metadata("--case-column")
+
+    def _need_metadata(self, flag: str) -> None:
+        if self.metadata is None:
+            raise UsageError(flag, "it names a column, but no file was given", "Add --metadata FILE.csv")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatisticsOptions(SubjectOptions):
+    """Statistics."""
+
+    size_bins: Sequence[float] = option(
+        (1.0, 10.0), "The volumes in mL that part the size strata.", metavar="ML,ML", within=(0, math.inf)
+    )
+    prevalence: float | None = option(
+        None, "Give predictive values for this share of lesioned images.", metavar="SHARE", within=(0, 1)
+    )
+    average_labels: bool = option(False, "Also average each image's scores over the labels that its reference has.")
+    group_by: Sequence[str] = option(
+        (), "Also summarise each group in this column of --metadata. Repeatable.", metavar="COLUMN"
+    )
+    visit: str | None = option(
+        None, "The column of visits in --metadata: compare the changes in volume between them.", metavar="COLUMN"
+    )
+    visit_order: str | None = option(
+        None, "The visits from first to last, if they are neither numbered nor ISO dates.", metavar="NAME,NAME"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.size_bins or any(low >= high for low, high in pairwise((0, *self.size_bins))):
+            remedy = "Use a point for decimals, for example 0.5,5"
+            raise UsageError("--size-bins", "the volumes must be positive and increasing", remedy)
+        if self.prevalence in (0, 1):
+            raise UsageError("--prevalence", "it leaves nothing to predict", "Give a share between 0 and 1, as 0.05")
+        if self.group_by:
+            self._need_metadata("--group-by")
+        if self.visit is not None and self.subject is None:
+            raise UsageError("--visit", "it does not say whose visits they are", "Add --subject COLUMN")
+        if self.visit_order is not None and self.visit is None:
+            raise UsageError("--visit-order", "there are no visits to order", "Add --visit COLUMN")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonOptions(LabelOptions, GeometryOptions, MetricOptions):
+    """All that bears on two masks."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.protocol == "picai" and not (self.label or self.labels or self.instances):
+            object.__setattr__(self, "binary", True)  # its references hold grades, and its predictions confidences
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ComparisonOptions, UnitOptions):
+    """Finding files.
+
+    With the files' contents, these decide a case's stored record.
+    """
+
+    missing: Literal["refuse", "empty", "worst", "skip"] = option(
+        "refuse",
+        "For a prediction, or a named structure in one, that is absent: stop, score it as empty or as the worst "
+        "result, or skip it.",
+    )
+    missing_ref: Literal["refuse", "empty", "skip"] = option(
+        "refuse",
+        "For a named structure that a reference lacks: stop, take it as empty, or skip it. "
+        "With empty, predictions without a reference file are scored too.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slices and (self.protocol or self.confusion):
+            flag = "--protocol" if self.protocol else "--confusion"
+            raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Drop one of them")
+
+    def stored(self) -> dict[str, Any]:
+        """As run.json holds them. `Settings(**stored)` restores them."""
+        values = {it.name: getattr(self, it.name) for it in declarations(Settings) if it.about.is_setting}
+        if self.defined_labels:
+            values["defined_labels"] = self.defined_labels
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}

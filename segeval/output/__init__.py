@@ -1,1 +1,0 @@
-"""Tables as CSV, terminal text, plots and HTML."""

@@ -1,1 +1,0 @@
-"""report.html and the files for a paper."""

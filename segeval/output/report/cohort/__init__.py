@@ -1,1 +1,0 @@
-"""The report on a result of `evaluate` or `summarize`."""

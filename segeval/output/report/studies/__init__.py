@@ -1,1 +1,0 @@
-"""The reports on results of `compare`, `raters`, `edits` and `volumes`."""

@@ -1,1 +1,0 @@
-"""Each command's tables as plain text."""

@@ -1,0 +1,1 @@
+"""The one runner: loading, missing masks, workers, shards, reuse, progress and failures."""

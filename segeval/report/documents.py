@@ -1,0 +1,129 @@
+"""A page as HTML, and its tables as Markdown and LaTeX. A user's names stay text in all of them."""
+
+import hashlib
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+
+import jinja2
+
+from segeval.commands.report.overlays import LEGEND
+from segeval.report.charts import Drawn
+from segeval.report.console import printable
+from segeval.report.display import NONE, Cell, Page, Sheet
+from segeval.report.planes import COLOURS
+from segeval.version import __version__
+
+FIRST_ROWS = 25  # of the listing; these are there without JavaScript too
+
+
+def page_html(page: Page, svgs: Mapping[str, bytes]) -> bytes:
+    """`svgs` has each plot's picture by name."""
+    templates = files(__package__) / "templates"
+    style, script = ((templates / name).read_text("utf-8") for name in ("report.css", "report.js"))
+    style += "".join(f".swatch.{kind} {{ background: {colour}; }}\n" for kind, colour in COLOURS.items())
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"base64": _base64, "shown": printable}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    html = environment.get_template("report.html").render(
+        page=page,
+        panel_numbers={panel.label: number for number, panel in enumerate(page.panels)},
+        svgs=svgs,
+        legend=LEGEND,
+        none_mark=NONE,
+        first_rows=FIRST_ROWS,
+        version=__version__,
+        style=style,
+        script=script,
+        script_digest=_base64(hashlib.sha256(script.encode()).digest()),
+    )
+    return html.encode("utf-8", "backslashreplace")
+
+
+def _base64(content: bytes) -> str:
+    return b64encode(content).decode()
+
+
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|$~^@&]")
+_LATEX = str.maketrans(
+    {letter: rf"\{letter}" for letter in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "≥": r"$\geq$", "≤": r"$\leq$", "\N{MINUS SIGN}": "$-$"}
+    # In braces, so that neither a line's end nor a rule takes them as its option.
+    | {letter: f"{{{letter}}}" for letter in "[]*"}
+)
+_MOST_ROWS_ON_A_PAGE = 40
+
+
+def paper_files(page: Page, drawn: Mapping[str, Drawn]) -> dict[str, bytes]:
+    """By name within paper/. A page without methods is of an unfinished result, which is not for print."""
+    if not page.methods:
+        return {}
+    texts = {"methods.md": f"## Evaluation\n\n{markdown_text(page.methods)}\n"}
+    captions = (f"**{it.name}**: {markdown_text(f'{it.title}. {it.caption}')}" for it in page.plots)
+    texts["captions.md"] = "\n\n".join(("## Figure captions", *captions)) + "\n"
+    for sheet in page.sheets:
+        if sheet.name:
+            texts |= {f"{sheet.name}.md": markdown_table(sheet), f"{sheet.name}.tex": latex_table(sheet)}
+    files = {name: text.encode() for name, text in texts.items()}
+    for name, picture in drawn.items():
+        files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png}
+    return files
+
+
+def file_names(labels: Iterable[str]) -> dict[str, str]:
+    """For each label, an ending for its files' names that is safe in any file system and in LaTeX."""
+    plain = {label: re.sub(r"[^a-z0-9]+", "-", label.lower())[:40].strip("-") for label in labels}
+    if len(plain) == 1:
+        return dict.fromkeys(plain, "")
+    if all(plain.values()) and len(set(plain.values())) == len(plain):
+        return {label: f"-{name}" for label, name in plain.items()}
+    return {label: f"-{number}-{name}".rstrip("-") for number, (label, name) in enumerate(plain.items(), 1)}
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text)).replace("<", "&lt;")
+
+
+def markdown_table(sheet: Sheet) -> str:
+    rows = [[markdown_text(_joined(cell)) for cell in row] for row in (sheet.header, *sheet.rows)]
+    rows.insert(1, ["---"] * len(sheet.header))
+    lines = [f"**{markdown_text(sheet.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n".join([*lines, "", markdown_text(sheet.note)]).rstrip() + "\n"
+
+
+def latex_table(sheet: Sheet) -> str:
+    def escaped(text: str) -> str:
+        signed = re.sub(r"(?<![^\s(\[])-(?=\d)", "\N{MINUS SIGN}", printable(text))
+        return re.sub(r"-(?=-)", "-{}", signed.translate(_LATEX))
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(map(escaped, cells)) + r" \\"
+
+    columns = "l" * len(sheet.header)
+    caption = rf"\caption{{{escaped(f'{sheet.title}. {sheet.note}'.strip())}}}"
+    asides = [line(cell.aside for cell in sheet.header)] if any(cell.aside for cell in sheet.header) else []
+    head = [r"\toprule", line(cell.text for cell in sheet.header), *asides, r"\midrule"]
+    body = [*(line(map(_joined, row)) for row in sheet.rows), r"\bottomrule"]
+    if len(sheet.rows) > _MOST_ROWS_ON_A_PAGE:
+        packages = "booktabs,longtable"
+        lines = [r"{\footnotesize", rf"\begin{{longtable}}{{{columns}}}", rf"{caption} \\"]
+        lines += [*head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}"]
+    else:
+        packages = "booktabs,graphicx"
+        shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"  # only if it is too wide
+        lines = [r"\begin{table}", r"\centering\footnotesize", caption, shrunk, rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [*head, *body, r"\end{tabular}}", r"\end{table}"]
+    needs = rf"% Needs \usepackage{{{packages}}}. Names in other scripts than Latin need XeLaTeX or LuaLaTeX."
+    return "\n".join([needs, *lines]) + "\n"
+
+
+def _joined(cell: Cell) -> str:
+    return f"{cell.text} {cell.aside}".strip()

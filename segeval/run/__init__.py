@@ -1,1 +1,0 @@
-"""Scoring one case, running many, and storing the results."""

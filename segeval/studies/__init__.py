@@ -1,1 +1,0 @@
-"""Other questions, answered from the same parts: raters, edits, outliers and phantoms."""

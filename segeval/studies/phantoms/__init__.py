@@ -1,1 +1,0 @@
-"""Synthetic cohorts with known answers."""

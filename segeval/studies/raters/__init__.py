@@ -1,1 +1,0 @@
-"""Agreement between raters, and their consensus."""
