@@ -8,8 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from segeval.commands.phantom import CohortDesign, Perturbations
-from segeval.commands.phantom.predictions import predict, probability_map
-from segeval.commands.phantom.references import Lesion, case_names, painted, phantom_grid, scattered
+from segeval.commands.phantom.synthesis import (
+    Lesion,
+    case_names,
+    painted,
+    phantom_grid,
+    predict,
+    probability_map,
+    scattered,
+)
 from segeval.core.alignment import align
 from segeval.core.grid import Grid
 from segeval.core.region import Runs
@@ -68,7 +75,7 @@ def sample_masks() -> Iterator[tuple[str, Runs, Grid]]:
 
 def _audited(corrected: list[Lesion], automatic: list[Lesion], index: int) -> list[Lesion]:
     """A supervisor restores a deleted lesion in every other case, and deletes the smallest in every third."""
-    deleted = [it for it in automatic if not any(it.region & kept.region for kept in corrected)]
+    deleted = [lesion for lesion in automatic if not any(lesion.region & kept.region for kept in corrected)]
     return (corrected if index % 3 else corrected[:-1]) + deleted[: index % 2]
 
 
@@ -79,12 +86,14 @@ def _on_finer_grid(lesions: list[Lesion], grid: Grid) -> tuple[Runs, Grid]:
 
 def sample_metadata() -> Table:
     indices = range(_DESIGN.cases)
-    return {
-        "case": case_names(_DESIGN),
-        "subject": [f"subject_{index // 2 + 1}" for index in indices],
-        "visit": [index % 2 + 1 for index in indices],
-        "site": ["north" if index < 10 else "south" for index in indices],
-    }
+    return Table(
+        {
+            "case": case_names(_DESIGN),
+            "subject": [f"subject_{index // 2 + 1}" for index in indices],
+            "visit": [index % 2 + 1 for index in indices],
+            "site": ["north" if index < 10 else "south" for index in indices],
+        }
+    )
 
 
 def write_sample(folder: Path) -> None:

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from segeval import evaluate
-from segeval.commands.phantom import references as shapes
+from segeval.commands.phantom import synthesis
 from segeval.commands.phantom.generation import phantom
 from segeval.core.grid import Grid
 from segeval.core.region import Region, Runs
@@ -70,8 +70,8 @@ def test_growing_and_shrinking_follow_the_distance_transform(radius_mm):
     mask, grid = blobs(1, smoothness=3, share=0.4).T.astype(bool), Grid.from_xyz(SHAPE, AFFINE)
     region = Region.from_array(mask)
     outside, inside = (ndimage.distance_transform_edt(it, grid.spacing_mm) for it in (~mask, mask))
-    assert np.array_equal(shapes.dilated(region, radius_mm, grid).to_array(grid.box), outside <= radius_mm)
-    assert np.array_equal(shapes.eroded(region, radius_mm, grid).to_array(grid.box), inside > radius_mm)
+    assert np.array_equal(synthesis.dilated(region, radius_mm, grid).to_array(grid.box), outside <= radius_mm)
+    assert np.array_equal(synthesis.eroded(region, radius_mm, grid).to_array(grid.box), inside > radius_mm)
 
 
 def test_scores_fall_as_an_error_grows_and_small_lesions_suffer_most():

@@ -1,11 +1,12 @@
 """The cohort's tables of edits and effort."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -22,8 +23,8 @@ from segeval.commands.edits.inference import (
     Row,
     edit_case,
 )
-from segeval.commands.edits.learning import Proposals, propose_rules
-from segeval.commands.edits.rules import RULES_FILE, refuse_edited_rules, rules_bytes
+from segeval.commands.edits.rules import RULES_FILE, Proposals, check_unedited, propose_rules, rules_bytes
+from segeval.core.region import Array
 from segeval.dataset.cases import AUTOMATIC, MaskSet, expecting_automatic, listed_sets, mask_sets, within_regions
 from segeval.errors import CohortError, UsageError, format_list, pluralize
 from segeval.labels.dataset_json import with_label_file
@@ -37,6 +38,12 @@ from segeval.stats.summary import GROUPS
 from segeval.table import Table
 
 _EFFORT = ("edits", *(f"{kind}_edits" for kind in KINDS), "added_ml", "removed_ml", "apl_mm", "dice")
+_ON_LOG_SCALE = ("voxels", "elongation", "flatness")
+_ON_PLAIN_SCALE = ("off_centre_mm", "height_mm")
+_MEDIANS = ("volume_ml", "changed_ml", "elongation", "flatness", "off_centre_mm", "height_mm")
+_MOST_GROUPS = 4  # of one kind and label
+_EDITS_PER_GROUP = 10
+_LEAST_VARIANCE = 0.05  # of the standardised features; or lone voxels, which are all alike, would be a group
 
 
 def edit_tables(
@@ -116,6 +123,48 @@ def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, 
     return Table.from_rows(("label", "metric", *GROUPS, *spreads), summary)
 
 
+def _group_edits(edits: Table, seed: int) -> tuple[list[int], Table]:
+    """Each edit's group, and groups.csv. Groups are numbered from the largest."""
+    alike = defaultdict(list)
+    for row, key in enumerate(zip(edits["label"], edits["edit"], strict=True)):
+        alike[key].append(row)
+    groups: list[list[int]] = []
+    for rows, clusters in zip(alike.values(), _clusters(map(edits.take, alike.values()), seed), strict=True):
+        groups += [np.array(rows)[clusters == cluster].tolist() for cluster in np.unique(clusters)]
+    group_of, described = [0] * edits.row_count, []
+    for number, rows in enumerate(sorted(groups, key=lambda rows: (-len(rows), rows)), 1):
+        for row in rows:
+            group_of[row] = number
+        group = edits.take(rows)
+        cells = {"group": number, "label": group["label"][0], "edit": group["edit"][0]}
+        cells |= {"edits": len(rows), "cases": len(set(group["case"]))}
+        cells |= {f"median_{name}": None if None in group[name] else median(group[name]) for name in _MEDIANS}
+        described.append(cells)
+    columns = ("group", "label", "edit", "edits", "cases", *(f"median_{name}" for name in _MEDIANS))
+    return group_of, Table.from_rows(columns, described)
+
+
+def _clusters(tables: Iterable[Table], seed: int) -> Iterator[Array]:
+    """Each table's, from the Gaussian mixture with the best Bayesian information criterion."""
+    from sklearn.mixture import GaussianMixture  # importing it takes longer than a small run
+    from threadpoolctl import threadpool_limits
+
+    mixture = partial(GaussianMixture, reg_covar=_LEAST_VARIANCE, max_iter=500, n_init=2, random_state=seed % 2**32)
+    with threadpool_limits(1):
+        for edits in tables:
+            values = np.array([edits[name] for name in (*_ON_LOG_SCALE, *_ON_PLAIN_SCALE)], np.float64).T.copy()
+            values[:, : len(_ON_LOG_SCALE)] = np.log(values[:, : len(_ON_LOG_SCALE)])
+            values = values[:, values.std(axis=0) > 1e-9]  # also drops what is undefined
+            distinct = len(np.unique(values, axis=0)) if values.size else 1
+            most = min(edits.row_count // _EDITS_PER_GROUP, distinct, _MOST_GROUPS)
+            if most < 2:
+                yield np.zeros(edits.row_count, int)
+                continue
+            values = (values - values.mean(axis=0)) / values.std(axis=0)
+            fitted = [mixture(count).fit(values) for count in range(1, most + 1)]
+            yield fitted[np.argmin([model.bic(values) for model in fitted])].predict(values)
+
+
 _FILES = ("edits.csv", "cases.csv", "kinds.csv", "rules.csv", RULES_FILE)
 
 
@@ -135,7 +184,7 @@ def run_edits(options: EditsOptions) -> Result:
         raise UsageError(options.audited, "none of its masks has a corrected one", "Name the files alike")
     subject_of = subjects_of(cases, options)
     if options.out is not None:
-        refuse_edited_rules(Path(options.out, RULES_FILE))
+        check_unedited(Path(options.out, RULES_FILE))
     inputs = [options.auto, options.corrected, options.audited, options.pairs, options.images, options.roi]
     with Study("edits", options, "summary", [*inputs, options.metadata]).open(cases, _FILES) as study:
         if uncorrected:
@@ -159,11 +208,10 @@ def run_edits(options: EditsOptions) -> Result:
         tables = edit_tables(edited, naming, subject_of, options.seed)
         tables["cases"] = study.with_status(tables["cases"], naming.names, {it: studied[it].notes for it in studied})
         if options.groups:
-            from segeval.commands.edits.learning import group_edits
-
-            tables["edits"]["group"], tables["groups"] = group_edits(tables["edits"], options.seed)
+            tables["edits"]["group"], tables["groups"] = _group_edits(tables["edits"], options.seed)
         if not study.failures and not naming.failure:
-            proposals = propose_rules(edited, naming, subject_of, options.loss_weight, options.seed)
+            lesions = {name: naming.renamed(case.lesions) for name, case in edited.items()}
+            proposals = propose_rules(lesions, naming.names, subject_of, options.loss_weight, options.seed)
             study.note(proposals.remark)
             tables["rules"] = proposals.table()
             study.write({RULES_FILE: _rules_file(proposals, naming, options)})

@@ -1,10 +1,12 @@
-"""Deletion rules, and rules.toml, the file in which people read and change them."""
+"""Deletion rules: how they are learned from edits, and rules.toml, in which people read and change them."""
 
 import json
+import math
 import operator
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.core.region import Array
-from segeval.errors import UsageError, format_list, suggestion
+from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.labels.names import name_key
-from segeval.metrics.features import COMPARABLE, FEATURES, Features
+from segeval.metrics.features import COMPARABLE, FEATURES, Features, stacked, taken
 from segeval.options.groups import LesionOptions
 from segeval.options.schema import declarations
+from segeval.table import Table
 from segeval.user_files import read_text, read_toml
 
 RULES_FILE = "rules.toml"
@@ -26,6 +29,10 @@ _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": ope
 _CONDITION = re.compile(r"\s*(\w+)\s*([<>]=?)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
 # The options that decide what a lesion of an automatic mask is.
 _READING = ("binary", "label", "alias", "instances", "threshold", "connectivity", "spacing")
+_PARTS = ("learn", "test", "choose")  # of the subjects; the first get those left over
+_MOST_RULES = 3  # for a label
+_LEAST_GAIN = 2  # in errors fixed: one could be chance
+_GAIN_FOR_SECOND_CONDITION = 1.1
 
 
 class Condition(NamedTuple):
@@ -64,6 +71,151 @@ class Proposal(NamedTuple):
     withdrawn: bool  # whether that evidence speaks against it
 
 
+@dataclass(frozen=True)
+class Proposals:
+    rules: list[Proposal]
+    remark: str
+
+    def table(self) -> Table:
+        columns = ("rule", "label", "delete_if", *EVIDENCE, "withdrawn")
+        rows = (
+            (number, rule.label, str(rule), *evidence, int(withdrawn))
+            for number, (rule, evidence, withdrawn) in enumerate(self.rules, 1)
+        )
+        return Table.from_rows(columns, (dict(zip(columns, row, strict=True)) for row in rows))
+
+
+def propose_rules(
+    cases: Mapping[str, Mapping[str, Features]],
+    labels: Sequence[str],
+    subject_of: Mapping[str, str],
+    loss_weight: float,
+    seed: int,
+) -> Proposals:
+    """`cases` has each label's automatic lesions, with the column `deleted`.
+
+    Rules are learned from some subjects, chosen on others and tested on the rest. The test has no say in which rules
+    are listed, or their counts would flatter them.
+    """
+    subjects = sorted({subject_of[case] for case in cases})
+    if len(subjects) < len(_PARTS):
+        return Proposals([], "no rule is proposed: it takes three subjects, to learn, choose and test on")
+    order = np.random.default_rng(seed).random(len(subjects)).argsort()
+    part_of = {subjects[index]: _PARTS[place % len(_PARTS)] for place, index in enumerate(order)}
+    found: dict[tuple[str, str], list[Features]] = defaultdict(list)
+    for case, by_label in cases.items():
+        for label, lesions in by_label.items():
+            found[label, part_of[subject_of[case]]].append(lesions)
+    rules: list[Proposal] = []
+    for label in labels:
+        learning, testing, choosing = (stacked(found[label, part], (*COMPARABLE, "deleted")) for part in _PARTS)
+        rules += _tested(_chosen(label, learning, choosing, loss_weight), testing, loss_weight)
+    sizes = Counter(part_of.values())
+    learned, more = f"learned from {pluralize(sizes['learn'], 'subject')}", f"{sizes['choose']:,} more"
+    if not rules:
+        return Proposals([], f"no rule helps, of those {learned} and tried on {more}")
+    return Proposals(rules, f"the rules were {learned}, chosen on {more} and tested on the other {sizes['test']:,}")
+
+
+def _chosen(label: str, learning: Features, choosing: Features, loss_weight: float) -> Iterator[Rule]:
+    for conditions in _learned(learning, np.where(learning["deleted"], 1, -loss_weight - 1e-6)):
+        rule = Rule(label, conditions)
+        fixed, lost = _effect(rule, choosing)
+        if fixed >= _LEAST_GAIN and fixed > loss_weight * lost:
+            yield rule
+            choosing = taken(choosing, ~rule.deletes(choosing))
+
+
+def _tested(rules: Iterable[Rule], lesions: Features, loss_weight: float) -> Iterator[Proposal]:
+    """A rule's evidence counts only the lesions that the rules in force before it have left."""
+    errors = int(np.count_nonzero(lesions["deleted"]))
+    true = len(lesions["deleted"]) - errors
+    for rule in rules:
+        fixed, lost = _effect(rule, lesions)
+        withdrawn = fixed < loss_weight * lost
+        yield Proposal(rule, [fixed, errors, lost, true], withdrawn)
+        lesions = lesions if withdrawn else taken(lesions, ~rule.deletes(lesions))
+
+
+def _effect(rule: Rule, lesions: Features) -> tuple[int, int]:
+    """The errors that it fixes, and the true lesions that it loses."""
+    hit = lesions["deleted"][rule.deletes(lesions)]
+    return int(np.count_nonzero(hit)), len(hit) - int(np.count_nonzero(hit))
+
+
+def _learned(lesions: Features, gains: Array) -> Iterator[tuple[Condition, ...]]:
+    """The best rule of one or two conditions, then the best for the lesions that it leaves, and so on."""
+    for _ in range(_MOST_RULES):
+        if np.count_nonzero(gains > 0) < _LEAST_GAIN:
+            return
+        search = _Search(lesions, gains)
+        gain, conditions = search.best_rule()
+        if gain < _LEAST_GAIN:
+            return
+        yield conditions
+        left = ~Rule(None, conditions).deletes(lesions)
+        lesions, gains = taken(lesions, left), gains[left]
+
+
+class _Search:
+    """Every limit on every feature is tried at once: a limit's gain is a running sum along the sorted values."""
+
+    def __init__(self, lesions: Features, gains: Array) -> None:
+        self._lesions, self._gains = lesions, gains
+        # `voxels` means another size on another grid, so it serves only for 2D images.
+        names = [name for name in COMPARABLE if np.isfinite(lesions[name]).all()]
+        names = [name for name in names if name != "voxels" or "volume_ml" not in names]
+        self._tests = [(name, comparison) for name in names for comparison in "<>"]
+        values = np.array([lesions[name] * sign for name in names for sign in (1, -1)])
+        self._order = values.argsort(axis=1, kind="stable")
+        self._sorted = np.take_along_axis(values, self._order, axis=1)
+        self._can_split = np.diff(self._sorted, axis=1) > 1e-5 * np.abs(self._sorted[:, 1:])
+
+    def best_rule(self) -> tuple[float, tuple[Condition, ...]]:
+        gain, only = self._best_condition(np.ones(len(self._gains), bool))
+        if only is None:
+            return 0.0, ()
+        best: tuple[float, tuple[Condition, ...]] = gain, (only,)
+        needed = max(gain * _GAIN_FOR_SECOND_CONDITION, gain + _LEAST_GAIN)
+        if needed > self._gains.clip(min=0).sum():
+            return best
+        # Neither condition of a good pair need help alone, so each test is also tried as the first of two.
+        for order, values in zip(self._order, self._sorted, strict=True):
+            errors = (self._gains[order] > 0).nonzero()[0]
+            for last in errors[[len(errors) // 2, len(errors) * 9 // 10]]:
+                within = np.zeros(len(order), bool)
+                within[order[values <= values[last]]] = True
+                second = self._best_condition(within)[1] or only
+                gain, first = self._best_condition(second.holds(self._lesions))
+                if first is not None and gain >= needed and gain > best[0]:
+                    best = gain, tuple(sorted((first, second), key=lambda part: COMPARABLE.index(part.feature)))
+        return best
+
+    def _best_condition(self, within: Array) -> tuple[float, Condition | None]:
+        """Among equals, the plainest feature, with the roundest limit that separates the same lesions."""
+        if not self._can_split.any():
+            return 0.0, None
+        gains = np.where(self._can_split, (self._gains * within)[self._order].cumsum(axis=1)[:, :-1].round(9), -np.inf)
+        test, first = np.unravel_index(gains.argmax(), gains.shape)
+        beyond = within[self._order[test, first + 1 :]]
+        low, high = self._sorted[test, [first, first + 1 + beyond.argmax()]].tolist()
+        feature, comparison = self._tests[test]
+        limit = _roundest(low, high) * (1 if comparison == "<" else -1) + 0.0
+        return float(gains[test, first]), Condition(feature, comparison, limit)
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits in the middle half between two values, so that it has a margin to both.
+
+    For values of one sign, the middle is on a log scale.
+    """
+    ends = np.geomspace(low, high, 5) if low * high > 0 else np.linspace(low, high, 5)
+    decimals = -math.floor(math.log10(max(abs(low), abs(high))))
+    while not ends[1] <= round(float(ends[2]), decimals) <= ends[3]:
+        decimals += 1
+    return round(float(ends[2]), decimals)
+
+
 def rules_bytes(proposals: Iterable[Proposal], options: LesionOptions, remark: str) -> bytes:
     lines = [
         "# Rules for `segeval apply-rules`. A lesion is deleted when all conditions of any one rule hold.",
@@ -73,7 +225,7 @@ def rules_bytes(proposals: Iterable[Proposal], options: LesionOptions, remark: s
         if declared.name in _READING and (value := getattr(options, declared.name)) != declared.default:
             lines.append(f"{declared.name} = {_toml(value)}")
     for rule, evidence, withdrawn in proposals:
-        entries: dict[str, Any] = {"label": rule.label, "delete_if": [str(it) for it in rule.conditions]}
+        entries: dict[str, Any] = {"label": rule.label, "delete_if": list(map(str, rule.conditions))}
         entries |= zip(EVIDENCE, evidence, strict=True)
         table = ["[[rule]]", *(f"{key} = {_toml(value)}" for key, value in entries.items() if value is not None)]
         if withdrawn:
@@ -88,7 +240,7 @@ def _seal(body: bytes) -> bytes:
     return f"# segeval replaces this file only while it is unedited ({zlib.crc32(body):08x}).\n".encode()
 
 
-def refuse_edited_rules(path: Path) -> None:
+def check_unedited(path: Path) -> None:
     try:
         first, end, body = path.read_bytes().partition(b"\n")
     except (FileNotFoundError, NotADirectoryError):
@@ -107,7 +259,7 @@ def read_rules(path: Path) -> tuple[list[Rule], LesionOptions]:
     stored = read_toml(path)
     if not stored and not read_text(path).strip():
         raise UsageError(path, "it is empty", "Give the rules.toml that `segeval edits` wrote, or write a [[rule]]")
-    _refuse_unknown_keys(path, stored, ("rule", *_READING))
+    _check_keys(path, stored, ("rule", *_READING))
     entries = stored.pop("rule", [])
     entries = entries if isinstance(entries, list) else [entries]
     rules = [_rule(f"{path}, rule {number}", entry) for number, entry in enumerate(entries, 1)]
@@ -121,7 +273,7 @@ def _rule(where: str, entry: object) -> Rule:
     example = 'Under [[rule]], write as in delete_if = ["volume_ml < 0.02"]'
     if not isinstance(entry, dict):
         raise UsageError(where, "it is no table", example)
-    _refuse_unknown_keys(where, entry, ("label", "delete_if", *EVIDENCE))
+    _check_keys(where, entry, ("label", "delete_if", *EVIDENCE))
     label, texts = entry.get("label"), entry.get("delete_if")
     texts = [texts] if isinstance(texts, str) else texts
     if not texts or not isinstance(texts, list):
@@ -140,7 +292,7 @@ def _rule(where: str, entry: object) -> Rule:
     return Rule(None if label is None else str(label), tuple(conditions))
 
 
-def _refuse_unknown_keys(where: object, table: dict[str, Any], known: Sequence[str]) -> None:
+def _check_keys(where: object, table: dict[str, Any], known: Sequence[str]) -> None:
     for key in table:
         if key not in known:
             raise UsageError(where, f"{key} is no key here{suggestion(key, known)}", f"Use only {format_list(known)}")

@@ -1,53 +1,53 @@
-"""A phantom's files, in the format that was asked for."""
+"""A synthetic cohort's files and true values, and the sweep of errors against metrics."""
 
+import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from segeval.api import python_call
-from segeval.commands.phantom import PhantomOptions
-from segeval.commands.phantom.predictions import (
-    SWEEP_CASES,
+from segeval.commands.phantom import CohortDesign, Perturbations, PhantomOptions
+from segeval.commands.phantom.synthesis import (
     TRUTH_COLUMNS,
+    case_names,
+    painted,
+    phantom_grid,
     predict,
     probability_map,
-    sweep_case,
-    sweep_table,
+    reference,
+    scattered,
 )
-from segeval.commands.phantom.references import case_names, painted, phantom_grid, reference
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
-from segeval.core.region import Runs, regions_by_value
+from segeval.core.region import Region, Runs, regions_by_value
 from segeval.io.writing import WRITABLE, mask_bytes
+from segeval.metrics.aligned import AlignedLabel, ScoredArea
+from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import chosen_metrics
+from segeval.options.settings import MetricOptions
 from segeval.pipeline.result import Result
 from segeval.pipeline.runner import Step, Study
 from segeval.table import Table
 
-
-def case_files(case: str, masks: Mapping[str, Runs], grid: Grid, format_name: str) -> dict[str, bytes]:
-    """By name, from the voxels for each folder."""
-    if format_name in WRITABLE:
-        return {f"{role}/{case}.{format_name}": mask_bytes(runs, grid, format_name) for role, runs in masks.items()}
-    from segeval.io.dicom import synthetic as dicom_writing
-
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
-        for role, runs in masks.items():
-            mask = Mask(role, grid, {str(value): region for value, region in regions_by_value(runs).items()})
-            if format_name == "dicom":
-                dicom_writing.write_mask_series(root / role / case, mask, case)
-            elif format_name == "seg":
-                dicom_writing.write_seg(root / role / f"{case}.dcm", mask, case)
-            else:
-                dicom_writing.write_rtstruct(root / role / f"{case}.dcm", mask, case)
-        if format_name != "dicom":  # the scan that they refer to
-            dicom_writing.write_scan(root / "images" / case, 100 * (masks["ref"].to_array(grid.box) > 0), grid, case)
-        files = sorted(path for path in root.rglob("*") if path.is_file())
-        return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+# The sweep's errors and grades.
+_MM = (0, 1, 2, 3, 5)
+_PROPORTIONS = (0, 0.25, 0.5, 1)
+_GRADES: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("shift", "grow", "shrink", "ragged"), _MM),
+    **dict.fromkeys(("miss", "split"), _PROPORTIONS),
+    "false_positives": (0, 1, 2, 4),
+}
+_SIZES = 4
+_CASES_PER_SIZE = 4
+_LESIONS_PER_CASE = 2
+_KEYS = ("error", "grade", "lesion_ml")
+_SWEEP_CASES = _SIZES * _CASES_PER_SIZE
 
 
 def run_phantom(options: PhantomOptions) -> Result:
@@ -62,8 +62,10 @@ def run_phantom(options: PhantomOptions) -> Result:
             study.write(masks)
         tables = {"truth": Table.from_rows(TRUTH_COLUMNS, (row for index in sorted(truth) for row in truth[index]))}
         if options.sweep:
-            cases = [Step(f"sweep {index + 1}", index) for index in range(SWEEP_CASES)]
-            tables["sweep"] = sweep_table(row for _, rows in study.run(partial(_sweep, options), cases) for row in rows)
+            cases = [Step(f"sweep {index + 1}", index) for index in range(_SWEEP_CASES)]
+            tables["sweep"] = _sweep_table(
+                row for _, rows in study.run(partial(_sweep_case, options), cases) for row in rows
+            )
         return study.finish(tables)
 
 
@@ -77,8 +79,70 @@ def _make_case(options: PhantomOptions, step: Step) -> tuple[list[dict[str, Any]
     if options.out and options.probabilities:
         masks["probabilities"] = probability_map(made, np.random.default_rng([options.seed, step.index]))
     rows = [made.truth(label) | {"case": step.name} for label in range(1, options.labels + 1)]
-    return rows, case_files(step.name, masks, grid, options.format) if masks else {}
+    return rows, _case_files(step.name, masks, grid, options.format) if masks else {}
 
 
-def _sweep(options: PhantomOptions, step: Step) -> list[dict[str, Any]]:
-    return sweep_case(options, step.index)
+def _case_files(case: str, masks: Mapping[str, Runs], grid: Grid, format_name: str) -> dict[str, bytes]:
+    """By name, from the voxels for each folder."""
+    if format_name in WRITABLE:
+        return {f"{role}/{case}.{format_name}": mask_bytes(runs, grid, format_name) for role, runs in masks.items()}
+    from segeval.io.dicom import synthetic
+
+    with tempfile.TemporaryDirectory() as temporary:
+        root = Path(temporary)
+        for role, runs in masks.items():
+            mask = Mask(role, grid, {str(value): region for value, region in regions_by_value(runs).items()})
+            if format_name == "dicom":
+                synthetic.write_mask_series(root / role / case, mask, case)
+            elif format_name == "seg":
+                synthetic.write_seg(root / role / f"{case}.dcm", mask, case)
+            else:
+                synthetic.write_rtstruct(root / role / f"{case}.dcm", mask, case)
+        if format_name != "dicom":  # the scan that they refer to
+            synthetic.write_scan(root / "images" / case, 100 * (masks["ref"].to_array(grid.box) > 0), grid, case)
+        files = sorted(path for path in root.rglob("*") if path.is_file())
+        return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+
+
+def _sweep_case(design: CohortDesign, step: Step) -> list[dict[str, Any]]:
+    """The metrics of one reference, whose lesions have one size, under every error."""
+    index = step.index
+    lesion_ml = float(f"{np.geomspace(design.lesion_ml[0], design.lesion_ml[-1], _SIZES)[index % _SIZES]:.2g}")
+    # An image with room to spare, so that its border cuts no error short.
+    side_mm = 100 + 100 * math.cbrt(design.lesion_ml[-1])
+    shape = [
+        1 if size == 1 else min(math.ceil(side_mm / step), 2048)
+        for size, step in zip(design.shape, design.spacing, strict=True)
+    ]
+    design = replace(design, shape=shape, labels=1)
+    grid, options = phantom_grid(design), MetricOptions()
+    lesions = scattered([lesion_ml] * _LESIONS_PER_CASE, design, grid, np.random.default_rng([design.seed, index]))
+    ref = Region.union(lesion.region for lesion in lesions)
+    rows = []
+    for error, grades in _GRADES.items():
+        for grade in grades:
+            planted: dict[str, Any] = {error: grade}
+            phantom = predict(lesions, grid, design, Perturbations(**planted), index)
+            pred = Region.union(lesion.region for lesion in phantom.pred)
+            masks = AlignedLabel("1", grid, ref, pred, ScoredArea(grid), grid.flat_axis, pred.voxels * grid.voxel_ml)
+            pair = MaskPair(masks, options)
+            values = {metric.name: metric.value(pair) for metric in chosen_metrics(options)}
+            rows.append({"error": error, "grade": grade, "lesion_ml": lesion_ml} | values)
+    return rows
+
+
+def _sweep_table(rows: Iterable[dict[str, Any]]) -> Table:
+    """Each metric's mean over the cases in which it is defined."""
+    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for row in sorted(rows, key=lambda row: (list(_GRADES).index(row["error"]), row["lesion_ml"], row["grade"])):
+        groups.setdefault(tuple(row[key] for key in _KEYS), []).append(row)
+    metrics = [metric.name for metric in chosen_metrics(MetricOptions())]
+
+    def mean(group: list[dict[str, Any]], metric: str) -> float | None:
+        values = [row[metric] for row in group if row[metric] is not None]
+        return fmean(values) if values else None
+
+    means = (
+        group[0] | {"cases": len(group)} | {name: mean(group, name) for name in metrics} for group in groups.values()
+    )
+    return Table.from_rows((*_KEYS, "cases", *metrics), means)
