@@ -1,25 +1,27 @@
 """The metrics' registry. A metric is one declaration, from which its column, summary row and documentation follow."""
 
 import inspect
+import math
 import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib import import_module
-from typing import TypeVar
+from typing import TypedDict, TypeVar, Unpack
 
 import numpy as np
 
 from segeval.errors import UsageError, suggestion
 from segeval.metrics import families
 from segeval.metrics.pair import MaskPair
-from segeval.options.settings import MetricOptions
+from segeval.options.settings import MetricOptions, Settings
 
 Value = float | int | None
 Measure = Callable[[MaskPair], Value]
 AnyMeasure = TypeVar("AnyMeasure", bound=Measure)
+Describe = Callable[[Settings, list[str]], Iterator[str]]
 
 CROP_MISS_DISTANCE_MM = 374.0  # BraTS's penalty, for files that do not store the whole image
 
@@ -40,17 +42,23 @@ class Missed(Enum):
     MEASURED = "given"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Metric:
     name: str
     family: str
+    definition: str
+    measure: Measure
     unit: str
     better: Better
     when_missed: Missed
     lesion_free: bool  # whether it is defined for a lesion-free image
     needs_mm: bool
-    definition: str
-    measure: Measure
+    range: tuple[float, float]
+    title: str  # of one image's value, with the unit
+    mean_title: str  # of a cohort's value
+    headline: bool  # whether the summary shows it, and `compare` tests it
+    method: str | Callable[[Settings], str]  # its part of the methods paragraph
+    citation: str
 
     def value(self, pair: MaskPair) -> Value:
         """The only place that applies the rules for empty masks."""
@@ -66,7 +74,20 @@ class Metric:
         return 0.0 if self.when_missed is Missed.ZERO else None
 
 
+class Facts(TypedDict, total=False):
+    """The fields of a Metric that have a default."""
+
+    needs_mm: bool
+    range: tuple[float, float]
+    title: str
+    mean_title: str
+    headline: bool
+    method: str | Callable[[Settings], str]
+    citation: str
+
+
 DECLARED: list[Metric] = []
+_DESCRIBERS: dict[str, Describe] = {}
 
 
 def metric(
@@ -76,24 +97,30 @@ def metric(
     better: Better,
     when_missed: Missed,
     lesion_free: bool = False,
-    needs_mm: bool = False,
+    **facts: Unpack[Facts],
 ) -> Callable[[AnyMeasure], AnyMeasure]:
     """Add the function to the catalogue, under its name and with its docstring as the definition."""
 
     def declare(measure: AnyMeasure) -> AnyMeasure:
-        definition = " ".join((inspect.getdoc(measure) or "").split())
-        physical = needs_mm or unit in ("mm", "mL")
+        title = facts.get("title", measure.__name__)
+        usual_range = (-math.inf if better is Better.NEAR_ZERO else 0, math.inf if unit else 1)
         DECLARED.append(
             Metric(
-                measure.__name__,
-                family,
-                unit,
-                better,
-                when_missed,
-                lesion_free,
-                physical,
-                definition,
-                measure,
+                name=measure.__name__,
+                family=family,
+                definition=" ".join((inspect.getdoc(measure) or "").split()),
+                measure=measure,
+                unit=unit,
+                better=better,
+                when_missed=when_missed,
+                lesion_free=lesion_free,
+                needs_mm=facts.get("needs_mm", unit in ("mm", "mL")),
+                range=facts.get("range", usual_range),
+                title=title,
+                mean_title=facts.get("mean_title", title),
+                headline=facts.get("headline", False),
+                method=facts.get("method", ""),
+                citation=facts.get("citation", ""),
             )
         )
         return measure
@@ -101,9 +128,14 @@ def metric(
     return declare
 
 
-def amount(*, family: str, unit: str, better: Better) -> Callable[[AnyMeasure], AnyMeasure]:
+def amount(*, family: str, unit: str, better: Better, **facts: Unpack[Facts]) -> Callable[[AnyMeasure], AnyMeasure]:
     """Declare a count or a volume: it is given for every image."""
-    return metric(family=family, unit=unit, better=better, when_missed=Missed.MEASURED, lesion_free=True)
+    return metric(family=family, unit=unit, better=better, when_missed=Missed.MEASURED, lesion_free=True, **facts)
+
+
+def describes(family: str) -> Callable[[Describe], Describe]:
+    """Declare how a family joins its metrics' `method` texts into sentences. Otherwise each text is a sentence."""
+    return lambda describe: _DESCRIBERS.setdefault(family, describe)
 
 
 def miss_distance_mm(pair: MaskPair) -> float:
@@ -112,7 +144,9 @@ def miss_distance_mm(pair: MaskPair) -> float:
     return CROP_MISS_DISTANCE_MM if pair.grid.is_crop else pair.grid.diagonal_mm
 
 
-_FIRST_FAMILIES = ("overlap", "volume", "surface", "lesion")
+# The order of the families. Others follow alphabetically.
+_COLUMN_ORDER = ("overlap", "volume", "surface", "lesion")
+_TEXT_ORDER = ("overlap", "surface", "lesion", "editing", "volume")
 _NUMBER = r"([0-9]+(?:\.[0-9]+)?)"
 
 
@@ -130,21 +164,32 @@ def metric_named(name: str) -> Metric | None:
     if name in catalogue():
         return catalogue()[name]
     if (match := re.fullmatch(f"hd{_NUMBER}_mm", name)) and 0 < (percent := float(match[1])) <= 100:
-        return replace(
+        from segeval.metrics.families.surface import percentile_method
+
+        variant = replace(
             catalogue()["hd95_mm"],
-            name=name,
             definition=f"As hd95_mm, at percentile {match[1]}.",
             measure=lambda pair: pair.surface_distances.hausdorff(percent),
+            method=partial(percentile_method, match[1]),
         )
-    if match := re.fullmatch(f"nsd_{_NUMBER}mm", name):
+    elif match := re.fullmatch(f"nsd_{_NUMBER}mm", name):
         tolerance_mm = float(match[1])
-        return replace(
+        variant = replace(
             catalogue()["nsd"],
-            name=name,
             definition=f"As nsd, at a tolerance of {match[1]} mm.",
             measure=lambda pair: pair.surface_distances.nsd(tolerance_mm),
+            method=f"NSD was also given at {match[1]} mm",
         )
-    return None
+    else:
+        return None
+    return replace(variant, name=name, title=name, mean_title=name, headline=False)
+
+
+def headline_metrics() -> dict[str, Metric]:
+    """By name, in the order in which a summary shows them: within a family, scores come before counts."""
+    headline = [metric for metric in catalogue().values() if metric.headline]
+    headline.sort(key=lambda metric: (_place(metric.family, _TEXT_ORDER), metric.when_missed is Missed.MEASURED))
+    return {metric.name: metric for metric in headline}
 
 
 @lru_cache(maxsize=16)
@@ -160,7 +205,7 @@ def chosen_metrics(options: MetricOptions) -> tuple[Metric, ...]:
             cause = f"{word!r} is no metric or family{suggestion(word, known)}"
             raise UsageError("--metrics", cause, "Run `segeval metrics` for the list")
         variants.append(variant)
-    variants.sort(key=lambda it: (it.name[0], float(re.findall(_NUMBER, it.name)[0])))
+    variants.sort(key=lambda metric: (metric.name[0], float(re.findall(_NUMBER, metric.name)[0])))
     chosen = [metric for metric in catalogue().values() if words & {"all", metric.family, metric.name}]
     if options.lesion_distances and not any(metric.family == "lesion" for metric in chosen):
         raise UsageError(
@@ -169,5 +214,42 @@ def chosen_metrics(options: MetricOptions) -> tuple[Metric, ...]:
     return tuple(sorted([*chosen, *variants], key=_column_order))
 
 
+def metric_sentences(settings: Settings, names: Collection[str]) -> Iterator[str]:
+    """The methods paragraph's sentences on these metrics. Names of other things are ignored."""
+    used = [metric for name, metric in catalogue().items() if name in names]
+    used += filter(None, map(metric_named, sorted(set(names) - catalogue().keys())))
+    for family in sorted({metric.family for metric in used}, key=lambda family: _place(family, _TEXT_ORDER)):
+        methods = [metric.method for metric in used if metric.family == family and metric.method]
+        texts = list(dict.fromkeys(method if isinstance(method, str) else method(settings) for method in methods))
+        yield from _DESCRIBERS[family](settings, texts) if family in _DESCRIBERS else texts
+    rules = []
+    if any(metric.when_missed is Missed.ZERO and metric.family in ("overlap", "surface") for metric in used):
+        rules.append("overlap scores were 0")
+    if any(metric.when_missed is Missed.EMPTY for metric in used):
+        rules.append("precision was left out as undefined")
+    if any(metric.when_missed is Missed.DIAGONAL for metric in used):
+        rules.append(f"distances were set to {_miss_distance_words(settings)}")
+    if rules:
+        yield f"Where nothing was predicted in a lesioned {'slice' if settings.slices else 'image'}, {in_words(rules)}."
+
+
+def _miss_distance_words(settings: Settings) -> str:
+    if settings.miss_distance is not None:
+        return f"{settings.miss_distance:g} mm"
+    if settings.slices:
+        return "the slice's diagonal"
+    return f"the image's diagonal ({CROP_MISS_DISTANCE_MM:g} mm where a file stores only a crop)"
+
+
+def in_words(items: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def _column_order(metric: Metric) -> tuple[int, str]:
-    return (*_FIRST_FAMILIES, metric.family).index(metric.family), metric.family
+    return _place(metric.family, _COLUMN_ORDER)
+
+
+def _place(family: str, order: tuple[str, ...]) -> tuple[int, str]:
+    return (*order, family).index(family), family

@@ -85,6 +85,19 @@ def _mean_squares(moments: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     return between, across, error, value
 
 
+# The statistics that a summary shows, in its order. A title is a template for the values of the others.
+HEADLINE_STATISTICS = {
+    "sensitivity": "Sensitivity, by image",
+    "localised_sensitivity": "Sensitivity, with overlap",
+    "ppv": "PPV at prevalence {prevalence:g}",
+    "npv": "NPV at prevalence {prevalence:g}",
+    "icc": "Volume ICC(A,1)",
+    "auroc": "AUROC, by image",
+    "average_precision": "Average precision",
+    "froc_mean_sensitivity": "FROC, mean sensitivity",
+    "change_bias_ml": "Bias in change, mL",
+    "abs_change_error_ml": "Abs. error in change, mL",
+}
 COLUMNS = ("label", "statistic", "value", "ci_low", "ci_high", "n")
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.core.grid import Floats
-from segeval.metrics.registry import Metric
+from segeval.metrics.registry import Metric, headline_metrics
 from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Row
 from segeval.stats.images import Flags, Images
@@ -27,21 +27,7 @@ from segeval.table import Table
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
 COLUMNS = ("label", "metric", *GROUPS, *(f"{group}_{name}" for group in GROUPS for name in STATISTICS))
-# What the terminal shows and `compare` tests, with each one's name in words.
-HEADLINE = {
-    "dice": "Dice",
-    "precision": "Precision",
-    "recall": "Recall",
-    "hd95_mm": "HD95, mm",
-    "assd_mm": "ASSD, mm",
-    "nsd": "Surface Dice (NSD)",
-    "lesion_f1": "Lesion F1",
-    "lesion_dice": "Lesion Dice",
-    "lesion_fp": "False lesions per image",
-    "volume_error_ml": "Volume bias, mL",
-    "abs_volume_error_ml": "Abs. volume error, mL",
-    "soft_dice": "Soft Dice",
-}
+HEADLINE = {name: metric.mean_title for name, metric in headline_metrics().items()}
 # Counts of what has no reference, and so belongs to neither group. They stand in the first group's columns.
 UNSCORED = {
     "skipped_references": "Not annotated, left out",

@@ -9,6 +9,7 @@ from segeval.core.region import Region
 from segeval.metrics.nearest import nearest_mm
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, amount, metric
+from segeval.options.settings import Settings
 
 
 def added_path_length_mm(ref: Region, pred: Region, grid: Grid, tolerance_mm: float = 0.0) -> float:
@@ -44,7 +45,12 @@ def occupied_slices(region: Region, grid: Grid) -> int:
     return len(np.unique(keys.along(region.voxel_keys() if axis == 2 else region.starts, axis)))
 
 
-@amount(family="editing", unit="mm", better=Better.LOWER)
+def _apl_method(settings: Settings) -> str:
+    reach = f", widened by {settings.apl_tolerance:g} mm," if settings.apl_tolerance else ""
+    return f"Added path length was that of the reference's contours which the prediction's{reach} did not cover."
+
+
+@amount(family="editing", unit="mm", better=Better.LOWER, method=_apl_method)
 def apl_mm(pair: MaskPair) -> float:
     """Added path length: the length of the reference's contours, on the acquired slices, that lies beyond
     --apl-tolerance of the prediction's."""

@@ -1,7 +1,32 @@
+"""Metrics that count and match lesions."""
+
+from collections.abc import Iterator
+
 import numpy as np
 
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.registry import Better, Missed, amount, metric
+from segeval.metrics.registry import Better, Missed, amount, describes, metric
+from segeval.options.settings import Settings
+
+
+def lesion_words(settings: Settings) -> str:
+    """What a lesion is, for a methods paragraph."""
+    return "the numbered objects" if settings.instances else f"{settings.connectivity}-connected components"
+
+
+@describes("lesion")
+def _sentences(settings: Settings, definitions: list[str]) -> Iterator[str]:
+    if settings.match_iou is None:
+        rule = "a reference lesion was detected if any predicted voxel lay in it, and a predicted lesion that "
+        rule += "overlapped none was a false positive"
+    else:
+        rule = f"they were matched one to one at an IoU of at least {settings.match_iou:g}, and an unmatched "
+        rule += "predicted lesion was a false positive"
+    yield f"Lesions were {lesion_words(settings)}; {rule}."
+    if settings.min_lesion_ml:
+        least = f"{settings.min_lesion_ml:g} mL"
+        yield f"Reference lesions and false positives under {least} were left out of the lesion metrics."
+    yield from definitions
 
 
 @amount(family="lesion", unit="lesions", better=Better.NEITHER)
@@ -22,46 +47,68 @@ def lesion_tp(pair: MaskPair) -> int:
     return pair.lesions.counts[0]
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER)
+@amount(
+    family="lesion",
+    unit="lesions",
+    better=Better.LOWER,
+    title="False lesions",
+    mean_title="False lesions per image",
+    headline=True,
+)
 def lesion_fp(pair: MaskPair) -> int:
     """Predicted lesions that overlap no reference lesion or, with --match-iou, have no match."""
     return pair.lesions.counts[1]
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER)
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Missed lesions")
 def lesion_fn(pair: MaskPair) -> int:
     """Reference lesions that were missed."""
     return pair.lesions.counts[2]
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.EMPTY)
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.EMPTY, title="Lesion precision")
 def lesion_precision(pair: MaskPair) -> float | None:
     """TP / (TP + FP), over lesions."""
     found, false, _ = pair.lesions.counts
     return found / (found + false) if found + false else None
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO, title="Lesion recall")
 def lesion_recall(pair: MaskPair) -> float:
     """TP / (TP + FN), over lesions."""
     found, _, missed = pair.lesions.counts
     return found / (found + missed)
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(
+    family="lesion",
+    better=Better.HIGHER,
+    when_missed=Missed.ZERO,
+    title="Lesion F1",
+    headline=True,
+    method="Lesion F1 was 2TP/(2TP+FP+FN) over lesions.",
+)
 def lesion_f1(pair: MaskPair) -> float:
     """2 TP / (2 TP + FP + FN), over lesions. Painting the whole image scores 1, so read it with lesion_dice."""
     return pair.lesions.f1
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(
+    family="lesion",
+    better=Better.HIGHER,
+    when_missed=Missed.ZERO,
+    title="Lesion Dice",
+    headline=True,
+    method="Lesion Dice was the sum of each reference lesion's Dice with the predicted lesions that overlap it, "
+    "divided by the number of reference lesions and false positives.",
+)
 def lesion_dice(pair: MaskPair) -> float:
     """The sum of each reference lesion's Dice with the predicted lesions that overlap it, over the number of
     reference lesions and false positives."""
     return float(pair.lesions.dice.sum()) / sum(pair.lesions.counts)
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO, title="Panoptic quality")
 def pq(pair: MaskPair) -> float:
     """Panoptic quality: the sum of IoU over lesion pairs with IoU above 0.5, over the mean of the two masks'
     lesion counts."""

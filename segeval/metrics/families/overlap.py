@@ -1,28 +1,62 @@
 """Metrics that count voxels: overlap, background and volume."""
 
+import math
+from collections.abc import Iterator
+
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.registry import Better, Missed, amount, metric
+from segeval.metrics.registry import Better, Missed, amount, describes, in_words, metric
+from segeval.options.settings import Settings
+
+_STANDARD_LOAD = 0.001  # the proportion of lesion voxels at which normalised Dice equals Dice
+_VOLUME_ERROR = "Volume error was the predicted minus the reference volume."
 
 
-@metric(family="overlap", better=Better.HIGHER, when_missed=Missed.ZERO)
+@describes("overlap")
+def _sentences(_: Settings, formulas: list[str]) -> Iterator[str]:
+    if formulas:
+        yield f"From counts of true-positive, false-positive and false-negative voxels, {in_words(formulas)}."
+
+
+@metric(
+    family="overlap",
+    better=Better.HIGHER,
+    when_missed=Missed.ZERO,
+    title="Dice",
+    headline=True,
+    method="Dice = 2TP/(2TP+FP+FN)",
+)
 def dice(pair: MaskPair) -> float:
     """2 TP / (2 TP + FP + FN), over voxels."""
     return 2 * pair.shared_voxels / (pair.ref.voxels + pair.pred.voxels)
 
 
-@metric(family="overlap", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(family="overlap", better=Better.HIGHER, when_missed=Missed.ZERO, title="IoU", method="IoU = TP/(TP+FP+FN)")
 def iou(pair: MaskPair) -> float:
     """TP / (TP + FP + FN): intersection over union, the Jaccard index."""
     return pair.shared_voxels / (pair.ref.voxels + pair.pred.voxels - pair.shared_voxels)
 
 
-@metric(family="overlap", better=Better.HIGHER, when_missed=Missed.EMPTY)
+@metric(
+    family="overlap",
+    better=Better.HIGHER,
+    when_missed=Missed.EMPTY,
+    title="Precision",
+    headline=True,
+    method="precision = TP/(TP+FP)",
+)
 def precision(pair: MaskPair) -> float:
     """TP / (TP + FP): the share of predicted voxels that are right."""
     return pair.shared_voxels / pair.pred.voxels
 
 
-@metric(family="overlap", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(
+    family="overlap",
+    better=Better.HIGHER,
+    when_missed=Missed.ZERO,
+    title="Recall",
+    headline=True,
+    method="recall = TP/(TP+FN)",
+)
 def recall(pair: MaskPair) -> float:
     """TP / (TP + FN): the share of reference voxels that were found."""
     return pair.shared_voxels / pair.ref.voxels
@@ -46,9 +80,6 @@ def fn(pair: MaskPair) -> int:
     return pair.ref.voxels - pair.shared_voxels
 
 
-_STANDARD_LOAD = 0.001  # the share of lesion voxels at which normalised Dice equals Dice
-
-
 @metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, lesion_free=True)
 def specificity(pair: MaskPair) -> float | None:
     """TN / (TN + FP), over voxels. It rises with the field of view."""
@@ -65,13 +96,13 @@ def normalised_dice(pair: MaskPair) -> float | None:
     return 2 * tp(pair) / (2 * tp(pair) + scale * fp(pair) + fn(pair))
 
 
-@amount(family="volume", unit="mL", better=Better.NEITHER)
+@amount(family="volume", unit="mL", better=Better.NEITHER, title="Reference, mL")
 def ref_volume_ml(pair: MaskPair) -> float:
     """The reference's volume."""
     return pair.ref.voxels * pair.grid.voxel_ml
 
 
-@amount(family="volume", unit="mL", better=Better.NEITHER)
+@amount(family="volume", unit="mL", better=Better.NEITHER, title="Predicted, mL")
 def pred_volume_ml(pair: MaskPair) -> float:
     """The prediction's volume on the reference grid."""
     return pair.pred.voxels * pair.grid.voxel_ml
@@ -83,25 +114,48 @@ def pred_native_ml(pair: MaskPair) -> float:
     return pair.masks.pred_native_ml
 
 
-@amount(family="volume", unit="mL", better=Better.NEAR_ZERO)
+@amount(
+    family="volume",
+    unit="mL",
+    better=Better.NEAR_ZERO,
+    title="Volume error, mL",
+    mean_title="Volume bias, mL",
+    headline=True,
+    method=_VOLUME_ERROR,
+)
 def volume_error_ml(pair: MaskPair) -> float:
     """Predicted minus reference volume. Its mean is the bias."""
     return (pair.pred.voxels - pair.ref.voxels) * pair.grid.voxel_ml
 
 
-@metric(family="volume", unit="%", better=Better.NEAR_ZERO, when_missed=Missed.MEASURED)
+@metric(
+    family="volume",
+    unit="%",
+    better=Better.NEAR_ZERO,
+    when_missed=Missed.MEASURED,
+    range=(-100, math.inf),
+    method=_VOLUME_ERROR,
+)
 def volume_error_pct(pair: MaskPair) -> float:
     """Predicted minus reference volume, as a percentage of the reference."""
     return 100 * (pair.pred.voxels - pair.ref.voxels) / pair.ref.voxels
 
 
-@amount(family="volume", unit="mL", better=Better.LOWER)
+@amount(
+    family="volume",
+    unit="mL",
+    better=Better.LOWER,
+    title="Absolute volume error, mL",
+    mean_title="Abs. volume error, mL",
+    headline=True,
+    method=_VOLUME_ERROR,
+)
 def abs_volume_error_ml(pair: MaskPair) -> float:
     """The volume error without its sign."""
     return abs(volume_error_ml(pair))
 
 
-@metric(family="volume", unit="%", better=Better.LOWER, when_missed=Missed.MEASURED)
+@metric(family="volume", unit="%", better=Better.LOWER, when_missed=Missed.MEASURED, method=_VOLUME_ERROR)
 def abs_volume_error_pct(pair: MaskPair) -> float:
     """The percentage volume error without its sign."""
     return abs(volume_error_pct(pair))

@@ -1,5 +1,7 @@
 """Metrics that weigh each voxel, by its probability or by its distance from the boundary."""
 
+import math
+
 import numpy as np
 
 from segeval.core import keys
@@ -10,7 +12,7 @@ from segeval.metrics.probabilities import probabilities
 from segeval.metrics.registry import Better, Missed, metric
 
 
-@metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED)
+@metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Soft Dice", headline=True)
 def soft_dice(pair: MaskPair) -> float | None:
     """2 sum(gp) / (sum(g) + sum(p)), for the probabilities p and the reference g, which may be fractional."""
     soft = probabilities(pair.masks)
@@ -49,7 +51,7 @@ def calibration_error(pair: MaskPair) -> float | None:
     return float(np.abs(soft.calibration.predicted - soft.calibration.observed).sum()) / soft.voxels
 
 
-@metric(family="boundary", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED)
+@metric(family="boundary", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED, range=(-math.inf, math.inf))
 def boundary_loss(pair: MaskPair) -> float | None:
     """The predicted voxels' signed distances from the reference, negative inside it, summed and divided by the
     image's voxels. It is negative for a perfect mask, and depends on the field of view."""
