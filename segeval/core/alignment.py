@@ -124,7 +124,7 @@ def check_not_resized(mask: Mask, ref: Mask) -> None:
     margin = _CLEARLY_BETTER_DICE * (2 if np.count_nonzero(factors != 1) == 1 else 1)
     if _dice(stretched, ref_region) > as_stored + margin:
         cause, remedy = lost_geometry.RESIZED
-        raise InputError(mask.origin, f"{cause} (it has {source}; {ref.origin} has {target})", remedy)
+        raise InputError(mask.source_name, f"{cause} (it has {source}; {ref.source_name} has {target})", remedy)
 
 
 def _dice(first: Region, second: Region) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from segeval.core.grid import Box, Grid, Index
 from segeval.core.region import Array, Region, changes
+from segeval.notes import Note
 
 PROBABILITY_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
 
@@ -64,9 +65,17 @@ class Mask:
     values at `threshold`, `fields` keeps those values under the same name.
     """
 
-    origin: str  # the file, for messages
+    source_name: str  # the file, for messages
     grid: Grid
     structures: dict[str, Region]
     fields: dict[str, ProbabilityMap] = field(default_factory=dict)
     threshold: float | None = None
-    notes: tuple[str, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path
+    notes: tuple[Note, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path
+
+    @property
+    def origin(self) -> str:
+        return self.source_name
+
+    @property
+    def probability_maps(self) -> dict[str, ProbabilityMap]:
+        return self.fields

@@ -4,18 +4,22 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
 import numpy as np
 
+from segeval.core.alignment import align
 from segeval.core.grid import Grid, GridError
-from segeval.core.mask import Mask
+from segeval.core.mask import Mask, ProbabilityMap
+from segeval.core.region import Region
 from segeval.errors import InputError
 from segeval.io.dicom import DICOM_HEAD_BYTES, starts_like_dicom
+from segeval.io.headers import with_given_spacing
 from segeval.io.source import ReadRequest, Source
-from segeval.io.unplaced import with_given_spacing
+from segeval.notes import Note
 
 
 class Reader(Protocol):
@@ -34,39 +38,18 @@ class DetachedReader(Reader, Protocol):
         """Those files. It never raises: reading says what is wrong."""
 
 
-# Longer extensions come before those that end them.
-FORMAT_BY_EXTENSION = {
-    ".nii.gz": "nifti",
-    ".nii": "nifti",
-    ".seg.nrrd": "nrrd",
-    ".nrrd": "nrrd",
-    ".seg.nhdr": "nrrd",
-    ".nhdr": "nrrd",
-    ".mha": "metaimage",
-    ".mhd": "metaimage",
-    ".mgz": "mgh",
-    ".mgh": "mgh",
-    ".hdr.gz": "analyze",
-    ".hdr": "analyze",
-    ".png": "picture",
-    ".tiff": "picture",
-    ".tif": "picture",
-    ".lsm": "picture",
-    ".bmp": "picture",
-    ".gif": "picture",
-    ".jpg": "picture",
-    ".jpeg": "picture",
-    ".vtk": "itk",
-    ".gipl.gz": "itk",
-    ".gipl": "itk",
-    ".mnc": "itk",
-    ".mnc2": "itk",
-    ".mrc": "itk",
-    ".rec": "itk",
-    ".h5": "itk",
-    ".hdf5": "itk",
-    ".pic": "itk",
+# A new format needs a Reader module and a line here. Longer extensions come before those that end them.
+_EXTENSIONS = {
+    "nifti": ".nii.gz .nii",
+    "nrrd": ".seg.nrrd .nrrd .seg.nhdr .nhdr",
+    "metaimage": ".mha .mhd",
+    "mgh": ".mgz .mgh",
+    "analyze": ".hdr.gz .hdr",
+    "picture": ".png .tiff .tif .lsm .bmp .gif .jpg .jpeg",
+    "itk": ".vtk .gipl.gz .gipl .mnc .mnc2 .mrc .rec .h5 .hdf5 .pic",
 }
+FORMAT_BY_EXTENSION = {extension: name for name, line in _EXTENSIONS.items() for extension in line.split()}
+_SHARED_READERS = {"analyze": "nifti"}  # any other format is read by the module of its name
 _DICOM_EXTENSION = re.compile(r"(?<=.)((\.seg)?\.(dcm|dicom|ima)|\.seg)$", re.IGNORECASE)
 _DETACHED_HEADERS = (".nhdr", ".mhd", ".hdr", ".hdr.gz")
 _ANALYZE_VOXELS = re.compile(r"\.img(\.gz)?$", re.IGNORECASE)
@@ -116,30 +99,72 @@ def _source(file: Path, format_name: str) -> Source:
 
 def preload(sources: Iterable[Source]) -> None:
     """Import the readers once, before workers are forked."""
-    parts = (part for source in sources for part in (source, *dict(source.structures).values()))
+    parts = (part for source in sources for part in dict(source.structures).values() or [source])
     for format_name in {part.format for part in parts}:
         _reader(format_name)
 
 
 def probe_grid(source: Source, request: ReadRequest) -> Grid | None:
-    with _in_users_words(source):
+    if source.structures:
+        grids = [grid for _, part in source.structures if (grid := probe_grid(part, request))]
+        return _widest(grids) if grids else None
+    with _as_input_errors(source):
         grid = _reader(source.format).probe(source, request)
         return None if grid is None else with_given_spacing(grid, request, source.path)
 
 
 def read_mask(source: Source, request: ReadRequest) -> Mask:
-    with _in_users_words(source):
+    with _as_input_errors(source):
+        if source.structures:
+            return _read_structures(source, request)
         mask = _reader(source.format).read(source, request)
         grid = with_given_spacing(mask.grid, request, source.path)
         return mask if grid is mask.grid else replace(mask, grid=grid)
 
 
 def _reader(format_name: str) -> Reader:
-    return cast(Reader, import_module(f"segeval.io.{format_name}"))
+    return cast(Reader, import_module(f"segeval.io.{_SHARED_READERS.get(format_name, format_name)}"))
+
+
+def _read_structures(source: Source, request: ReadRequest) -> Mask:
+    """A file for each structure. All that is not zero in a file belongs to its structure."""
+    parts = {name: read_mask(part, replace(request, binary=True)) for name, part in source.structures}
+    grid = _widest([part.grid for part in parts.values()])
+    base = next(part for part in parts.values() if part.grid is grid)
+    structures, maps, notes = {}, {}, [note for part in parts.values() for note in part.notes]
+    for name, part in parts.items():
+        region = Region.union(part.structures.values())
+        if not region and not part.probability_maps:
+            structures[name] = region  # an empty file's grid is often a placeholder
+            continue
+        # Each file may be cropped to its structure, so the fields of view need not meet.
+        alignment = align(
+            part.grid, grid, part.source_name, base.source_name, may_lie_apart=part.grid.flat_axis is None
+        )
+        structures[name] = alignment.region(region)
+        if part.probability_maps:
+            maps[name] = alignment.field(reduce(ProbabilityMap.maximum, part.probability_maps.values()))
+        if alignment.kind == "resampled":
+            notes.append(
+                Note(
+                    "resampled_structure",
+                    "{name} was resampled onto the grid of the other structures",
+                    data={"name": name},
+                )
+            )
+        if len(part.structures) > 1:
+            data = {"count": len(part.structures), "name": name}
+            notes.append(Note("joined_labels", "the {count} labels in the file of {name} were joined", data=data))
+    threshold = next((part.threshold for part in parts.values() if part.probability_maps), None)
+    return Mask(str(source.path), grid, structures, maps, threshold, tuple(dict.fromkeys(notes)))
+
+
+def _widest(grids: list[Grid]) -> Grid:
+    return max(grids, key=lambda grid: (not grid.is_crop, grid.box.size))
 
 
 @contextmanager
-def _in_users_words(source: Source) -> Iterator[None]:
+def _as_input_errors(source: Source) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):  # damaged headers overflow; the checks on the result refuse them
             yield

@@ -13,12 +13,12 @@ import SimpleITK as sitk
 from segeval.core.grid import LPS_TO_RAS, Grid, check_shape
 from segeval.core.mask import Mask
 from segeval.errors import InputError
+from segeval.io.headers import placed_grid, unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source
 from segeval.io.stream import captured_stderr, decompressing
-from segeval.io.text_headers import placed_grid
-from segeval.io.unplaced import unplaced_grid
 from segeval.io.value_checks import GradedValues
 from segeval.io.values import Volume, chunks_of, decode
+from segeval.notes import Note
 
 _WITHOUT_DIRECTION = ("VTKImageIO", "GiplImageIO", "MRCImageIO")
 _GIPL_HEADER_BYTES = 256
@@ -41,7 +41,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
         image = reader.Execute()
     voxels = sitk.GetArrayViewFromImage(image).reshape(-1, reader.GetNumberOfComponents()).T
     channels = voxels.size // grid.box.size
-    notes = ("its lengths were read as mm, as in ITK",) if reader.GetImageIO() == "MRCImageIO" else ()
+    notes = (Note("mrc", "its lengths were read as mm, as in ITK"),) if reader.GetImageIO() == "MRCImageIO" else ()
     return decode(Volume(str(path), grid, chunks_of(np.array(voxels, order="C")), channels, notes=notes), request)
 
 

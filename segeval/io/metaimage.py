@@ -9,11 +9,11 @@ import numpy as np
 from segeval.core.grid import LPS_TO_RAS, Grid, check_shape
 from segeval.core.mask import Mask
 from segeval.errors import InputError
+from segeval.io.headers import Fields, bare_grid, header_lines, mm_per_unit, named_files, placed_grid, unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import AT_THE_END, Encoding, Storage, existing
-from segeval.io.text_headers import Fields, bare_grid, header_lines, mm_per_unit, named_files, placed_grid
-from segeval.io.unplaced import unplaced_grid
 from segeval.io.values import Volume, decode
+from segeval.notes import Note
 
 _TYPES = {
     "CHAR": "i1",
@@ -99,7 +99,7 @@ def _given(fields: Fields, *synonyms: str) -> str | None:
     return next((name for name in synonyms if fields.get(name)), None)
 
 
-def _grid(fields: Fields, sizes: list[int], request: ReadRequest) -> tuple[Grid, tuple[str, ...]]:
+def _grid(fields: Fields, sizes: list[int], request: ReadRequest) -> tuple[Grid, tuple[Note, ...]]:
     rank, shape = len(sizes), sizes[:3]
     spacing_name = _given(fields, *_SPACING)
     origin_name = _given(fields, *_ORIGIN)
@@ -108,7 +108,8 @@ def _grid(fields: Fields, sizes: list[int], request: ReadRequest) -> tuple[Grid,
         return bare_grid(shape, request.spacing_mm, fields.path)
     factors, notes = mm_per_unit([fields.get("DistanceUnits")] * 3, fields.path)
     spacing = fields.numbers(spacing_name, rank) if spacing_name else np.ones(rank)
-    notes += () if spacing_name else ("its header gives a position but no spacing, which in MetaImage means 1",)
+    if not spacing_name:
+        notes += (Note("default_spacing", "its header gives a position but no spacing, which in MetaImage means 1"),)
     if not (origin_name or axes_name):
         return unplaced_grid(shape, (np.abs(spacing[:3]) * factors[0]).tolist(), fields.path), notes
     origin = fields.numbers(origin_name, rank) if origin_name else np.zeros(rank)

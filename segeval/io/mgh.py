@@ -8,9 +8,9 @@ from nibabel.freesurfer.mghformat import DATA_OFFSET, MGHHeader, header_dtype
 
 from segeval.core.grid import Grid, check_shape
 from segeval.core.mask import Mask
+from segeval.io.headers import unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import open_stream
-from segeval.io.unplaced import unplaced_grid
 from segeval.io.values import Volume, decode
 
 

@@ -1,9 +1,11 @@
-"""NIfTI-1 and NIfTI-2: nibabel parses the header, and the voxels are streamed."""
+"""NIfTI-1, NIfTI-2 and Analyze 7.5: nibabel parses the header, and the voxels are streamed."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,11 @@ from segeval.core.grid import Floats, Grid, Index, check_shape, is_usable_affine
 from segeval.core.mask import Mask
 from segeval.core.region import Array
 from segeval.errors import InputError
+from segeval.io.headers import agrees_with_spacing
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
-from segeval.io.stream import open_stream
-from segeval.io.unplaced import agrees_with_spacing
+from segeval.io.stream import existing, open_stream
 from segeval.io.values import Volume, decode
+from segeval.notes import Note
 
 _UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}
 _CIFTI_INTENTS = range(3000, 3100)
@@ -28,32 +31,61 @@ _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z", "qform_code"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
+# Analyze keeps other things in these bytes. The scale is where SPM put it, and where NIfTI has it.
+_NOT_IN_ANALYZE = ("intent_code", "xyzt_units", "qform_code", "sform_code")
 _SOME_CORNERS = np.triu(np.ones((3, 4)), 1)
 _Spacing = tuple[float, ...] | None  # as --spacing gives it
-_LAST_GRID: dict[object, tuple[Grid, list[str]]] = {}
+_LAST_GRID: dict[object, tuple[Grid, list[Note]]] = {}
 
 
 def probe(source: Source, request: ReadRequest) -> Grid:
-    with _open_volume(source.path, request.spacing_mm) as volume:
+    with _open_volume(source, request.spacing_mm) as volume:
         return volume.grid
 
 
 def read(source: Source, request: ReadRequest) -> Mask:
-    with _open_volume(source.path, request.spacing_mm) as volume:
+    with _open_volume(source, request.spacing_mm) as volume:
         return decode(volume, request)
 
 
+def data_files(header: Path) -> tuple[Path, ...]:
+    stem = re.sub(r"\.hdr(\.gz)?$", "", header.name, flags=re.IGNORECASE)
+    spellings = ((".img", ".IMG"), (".img.gz", ".IMG.GZ", ".IMG.gz"))
+    found = (existing(tuple(header.with_name(stem + ending) for ending in endings)) for endings in spellings)
+    return tuple(files[0] for files in found if files)
+
+
 @contextmanager
-def _open_volume(path: Path, spacing_mm: _Spacing) -> Iterator[Volume]:
+def _open_volume(source: Source, spacing_mm: _Spacing) -> Iterator[Volume]:
+    path = source.path
     with open_stream(path) as stream:
         header = parse_header(stream.file.read(Nifti2Header.sizeof_hdr), path)
-        if header["magic"].item() != header.single_magic:
+        magic, offset, is_pair = header["magic"].item(), float(header["vox_offset"]), source.format == "analyze"
+        if not is_pair and magic != header.single_magic:
             raise not_this_format(path, "NIfTI")
-        offset = float(header["vox_offset"])
-        if not math.isfinite(offset):
+        if not math.isfinite(offset) or (is_pair and offset < 0):
             raise DamagedFile(path, "its header does not say where the voxels begin")
-        first_byte = max(int(offset), header.single_vox_offset)
-        yield describe(header, path, lambda dtype, count: stream.chunks(first_byte, dtype, count), spacing_mm)
+        if is_pair:
+            while stream.file.read(2**16):  # past any extensions, to the checksum
+                pass
+            chunks = partial(_image_chunks, path, int(offset))
+        else:
+            chunks = partial(stream.chunks, max(int(offset), header.single_vox_offset))
+        if magic not in (header.pair_magic, header.single_magic):
+            for name in _NOT_IN_ANALYZE:
+                header[name] = 0
+            header["dim"][4:][header["dim"][4:] == 0] = 1  # old writers count an axis of time, and leave it empty
+        yield _describe(header, path, chunks, spacing_mm)
+
+
+def _image_chunks(header: Path, offset: int, dtype: np.dtype[Any], count: int) -> Iterator[Array]:
+    files = data_files(header)
+    if not files:
+        raise DamagedFile(header, "its .img file, which holds the voxels, is missing", "Keep the two files together")
+    if len(files) > 1:
+        raise InputError(header, f"both {files[0].name} and {files[1].name} lie beside it", "Keep one of them")
+    with open_stream(files[0]) as stream:
+        yield from stream.chunks(offset, dtype, count)
 
 
 def parse_header(block: bytes, path: Path) -> Any:
@@ -66,8 +98,8 @@ def parse_header(block: bytes, path: Path) -> Any:
     raise not_this_format(path, "NIfTI")
 
 
-def describe(
-    header: Any, path: Path, chunks: Callable[[np.dtype[Any], int], Iterable[Array]], spacing_mm: _Spacing = None
+def _describe(
+    header: Any, path: Path, chunks: Callable[[np.dtype[Any], int], Iterable[Array]], spacing_mm: _Spacing
 ) -> Volume:
     """The volume that a header describes. `chunks` reads a number of voxels of a type."""
     if int(header["intent_code"]) in _CIFTI_INTENTS:
@@ -92,7 +124,7 @@ def describe(
     return Volume(str(path), grid, chunks(dtype, math.prod(sizes)), channels, slope, intercept, tuple(notes))
 
 
-def _shared_grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[str]]:
+def _shared_grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[Note]]:
     """A prediction's geometry is mostly its reference's to the byte, and then is worked out once."""
     fields = header.structarr
     key = (shape, rank, spacing_mm, header.endianness, *(fields[name].tobytes() for name in _GEOMETRY_FIELDS))
@@ -103,7 +135,7 @@ def _shared_grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _
     return found
 
 
-def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[str]]:
+def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[Note]]:
     """From the sform, else the qform, else the spacing alone."""
     notes = []
     pixdim = np.abs(header["pixdim"][1:4].astype(np.float64))
@@ -111,7 +143,7 @@ def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing
     sform = header.get_sform() if header["sform_code"] > 0 else None
     if sform is not None and not is_usable_affine(sform):
         sform = None
-        notes.append("the sform is not invertible and was passed over")
+        notes.append(Note("unusable_sform", "the sform is not invertible and was ignored"))
     qform = _qform(header, pixdim) if header["qform_code"] > 0 else None
     affine = next((form for form in (sform, qform) if form is not None), np.diag([*pixdim, 1]))
     if not is_usable_affine(affine):
@@ -127,14 +159,15 @@ def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing
             uses_pixdim = _is_pixdim_right(steps, pixdim, shape, given, path)
             if uses_pixdim:
                 affine = sform * [*(pixdim / steps), 1] if qform is None else qform
-            notes.append(f"sform and pixdim disagree: {'pixdim' if uses_pixdim else 'the sform'} was used")
+            used = "pixdim" if uses_pixdim else "the sform"
+            notes.append(Note("two_spacings", "sform and pixdim disagree: {used} was used", data={"used": used}))
         elif qform is not None:
             apart = np.abs(transform(sform - qform, np.array(shape)[:, None] * _SOME_CORNERS)).max()
             if apart > _DISAGREEMENT_VOXELS * steps.max():
                 other = qform
-                notes.append("sform and qform disagree")
+                notes.append(Note("two_positions", "sform and qform disagree"))
     if unit:
-        notes.append(f"{unit} were converted to mm")
+        notes.append(Note("converted_units", "{unit} were converted to mm", data={"unit": unit}))
     to_mm = np.diag([mm_per_unit] * 3 + [1])
     grid = Grid.from_xyz(shape, to_mm @ affine, positioned=sform is not None or qform is not None)
     return grid if other is None else replace(grid, qform=Grid.from_xyz(shape, to_mm @ other).affine), notes

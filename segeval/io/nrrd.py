@@ -15,11 +15,11 @@ from segeval.core.grid import LPS_TO_RAS, Grid, transform
 from segeval.core.mask import Mask
 from segeval.core.region import EMPTY, Array, Region
 from segeval.errors import InputError, format_list
+from segeval.io.headers import Fields, bare_grid, header_lines, mm_per_unit, named_files, placed_grid, unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import AT_THE_END, Encoding, Storage, existing
-from segeval.io.text_headers import Fields, bare_grid, header_lines, mm_per_unit, named_files, placed_grid
-from segeval.io.unplaced import unplaced_grid
 from segeval.io.values import Volume, decode
+from segeval.notes import Note
 
 _SEGMENT_KEY = re.compile(r"segment([0-9]{1,9})_(?:id|name)")
 _SOURCE_GEOMETRY = re.compile(r"Reference image geometry\|((?:[-+.e0-9]+;){21}[-0-9]+)")
@@ -46,7 +46,7 @@ def segmentation_grid(stored: Grid, keys: Fields) -> Grid | None:
 def read_segments(volume: Volume, keys: Fields, request: ReadRequest) -> Mask:
     representation = keys.get("Segmentation_SourceRepresentation") or keys.get("Segmentation_MasterRepresentation")
     if "fractional" in representation.lower():
-        raise InputError(volume.origin, "it is a fractional labelmap", "Save it from Slicer as a binary labelmap")
+        raise InputError(volume.source_name, "it is a fractional labelmap", "Save it from Slicer as a binary labelmap")
     layers = [
         decode(replace(volume, chunks=chunks, channels=1), replace(request, threshold=None)).structures
         for chunks in _by_layer(volume)
@@ -54,7 +54,13 @@ def read_segments(volume: Volume, keys: Fields, request: ReadRequest) -> Mask:
     parts, unnamed = _segments(layers, keys)
     notes = volume.notes
     if unnamed:
-        notes += (f"values that belong to no segment are labels of their own: {format_list(unnamed)}",)
+        notes += (
+            Note(
+                "values_without_segment",
+                "values that belong to no segment are labels of their own: {values}",
+                data={"values": format_list(unnamed)},
+            ),
+        )
     structures = {name: Region.union(regions) for name, regions in parts.items()}
     crop = replace(volume.grid, is_crop=True)
     grid = segmentation_grid(volume.grid, keys)
@@ -63,7 +69,7 @@ def read_segments(volume: Volume, keys: Fields, request: ReadRequest) -> Mask:
     elif not grid.is_crop:
         corner = tuple(int(index) for index in _to_indices(crop, grid)[:3, 3].round())
         structures = {name: region.shifted(corner) for name, region in structures.items()}
-    return Mask(volume.origin, grid, structures, notes=notes)
+    return Mask(volume.source_name, grid, structures, notes=notes)
 
 
 def _segments(layers: list[dict[str, Region]], keys: Fields) -> tuple[dict[str, list[Region]], list[str]]:
@@ -258,7 +264,7 @@ def _spatial_axes(fields: Fields, rank: int) -> list[int]:
     return [axis for axis in range(rank) if is_spatial[axis]][:3]
 
 
-def _grid(header: _Header, sizes: list[int], spatial: list[int], request: ReadRequest) -> tuple[Grid, tuple[str, ...]]:
+def _grid(header: _Header, sizes: list[int], spatial: list[int], request: ReadRequest) -> tuple[Grid, tuple[Note, ...]]:
     fields, shape = header.fields, [sizes[axis] for axis in spatial]
     if not fields.get("space directions"):
         spacings = fields.numbers("spacings", len(sizes))[spatial] if fields.get("spacings") else np.array([np.nan])

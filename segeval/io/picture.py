@@ -17,11 +17,12 @@ from segeval.core.grid import Grid, GridError, check_shape
 from segeval.core.mask import Mask
 from segeval.core.region import Array
 from segeval.errors import InputError
+from segeval.io.headers import unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import MAX_DEFLATE_RATIO
-from segeval.io.unplaced import unplaced_grid
 from segeval.io.value_checks import GradedValues
 from segeval.io.values import Volume, chunks_of, decode
+from segeval.notes import Note
 
 _AS_LABELS = "Save it as a greyscale image whose values are the labels, with 0 for the background"
 _AS_BINARY = (
@@ -30,6 +31,13 @@ _AS_BINARY = (
 )
 _DARKEST_VISIBLE = 32  # nobody draws with a darker shade, so smaller values are labels or compression noise
 _LUMA = (0.299, 0.587, 0.114)
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+_FORMATS = ("PNG", "BMP", "GIF", "JPEG")
+_MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# The decoders of Pillow, tifffile and imagecodecs have no common class of error.
+_NOT_DAMAGE = (InputError, GridError, MemoryError, ImportError)
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,53 @@ class Pages(Protocol):
     sizes: tuple[int, int, int]  # columns, rows, slices
     is_lossy: bool
 
-    def load(self, notes: set[str]) -> Iterator[Page]: ...
+    def load(self, notes: set[Note]) -> Iterator[Page]: ...
+
+
+def probe(source: Source, request: ReadRequest) -> Grid:
+    with _opened(source.path) as pages:
+        return unplaced_grid(pages.sizes, request.spacing_mm, source.path)
+
+
+def read(source: Source, request: ReadRequest) -> Mask:
+    path = source.path
+    notes: set[Note] = set()
+    with _opened(path) as pages:
+        grid = unplaced_grid(pages.sizes, request.spacing_mm, path)
+        if pages.is_lossy and request.threshold is None:
+            raise _needs_threshold(path, request)
+        slices = (
+            brightness(page) if request.is_scan else pixel_values(page, path, request, notes)
+            for page in pages.load(notes)
+        )
+        chunks = (chunk for pixels in slices for chunk in chunks_of(np.ascontiguousarray(pixels)))
+        mask = decode(Volume(str(path), grid, chunks), request)
+    return replace(mask, notes=(*mask.notes, *sorted(notes, key=str)))
+
+
+def _needs_threshold(path: Path, request: ReadRequest) -> InputError:
+    remedy = "Save the original mask as PNG"
+    if flag := request.threshold_flag:
+        remedy = f"If it shows one structure in white on black, pass {flag} 127. Else save the original mask as PNG"
+    return GradedValues(path, "it has JPEG or other lossy compression, which alters labels", remedy)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Pages]:
+    """Goes by the content, not the name."""
+    with path.open("rb") as file:
+        open_pages = _open_bitmap
+        if file.peek(4).startswith(_TIFF_SIGNATURES):
+            from segeval.io import tiff
+
+            open_pages = tiff.open_pages
+        try:
+            with open_pages(path, file) as pages:
+                yield pages
+        except _NOT_DAMAGE:
+            raise
+        except Exception as error:
+            raise DamagedFile(path, f"it is truncated or corrupt ({str(error).strip()})") from None
 
 
 def brightness(page: Page) -> Array:
@@ -58,7 +112,7 @@ def brightness(page: Page) -> Array:
     return greys
 
 
-def pixel_values(page: Page, path: Path, request: ReadRequest, notes: set[str]) -> Array:
+def pixel_values(page: Page, path: Path, request: ReadRequest, notes: set[Note]) -> Array:
     """Of a mask."""
     pixels = page.pixels
     if page.is_turned:
@@ -74,7 +128,7 @@ def pixel_values(page: Page, path: Path, request: ReadRequest, notes: set[str]) 
     if not has_alpha or alpha.min() == alpha.max():
         return values
     if values.min() == values.max():
-        notes.add("the picture has one shade, so its opacity was read as the mask")
+        notes.add(Note("opacity_as_mask", "the image has one shade, so its opacity was read as the mask"))
         return alpha
     if values[alpha == 0].any():
         raise InputError(path, "it has values under transparent pixels, which may or may not count", _AS_LABELS)
@@ -132,14 +186,8 @@ def _from_palette(indices: Array, palette: Array, path: Path, request: ReadReque
     return indices
 
 
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
-_FORMATS = ("PNG", "BMP", "GIF", "JPEG")
-_MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
-
-
 @contextmanager
-def open_pages(path: Path, file: BinaryIO) -> Iterator[Pages]:
+def _open_bitmap(path: Path, file: BinaryIO) -> Iterator[Pages]:
     with _strict_pillow():
         yield _Bitmap(path, file.read())
 
@@ -200,7 +248,7 @@ class _Bitmap:
         self.is_lossy = self._image.format in ("JPEG", "MPO")
         check_shape(self.sizes[::-1])
 
-    def load(self, notes: set[str]) -> Iterator[Page]:
+    def load(self, notes: set[Note]) -> Iterator[Page]:
         image = self._image
         if image.width * image.height > _MAX_PIXELS_PER_BYTE * len(self._stored):
             raise self._too_few_pixels()
@@ -237,53 +285,3 @@ def _palette(image: Image.Image) -> Array:
     palette = np.full((256, 3), 255, np.uint8)  # an index without an entry is a label, not black
     palette[: len(entries)] = entries[:, :3] * (entries[:, 3:] > 0)
     return palette
-
-
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-# The decoders of Pillow, tifffile and imagecodecs have no common class of error.
-_NOT_DAMAGE = (InputError, GridError, MemoryError, ImportError)
-
-
-def probe(source: Source, request: ReadRequest) -> Grid:
-    with _opened(source.path) as pages:
-        return unplaced_grid(pages.sizes, request.spacing_mm, source.path)
-
-
-def read(source: Source, request: ReadRequest) -> Mask:
-    path = source.path
-    notes: set[str] = set()
-    with _opened(path) as pages:
-        grid = unplaced_grid(pages.sizes, request.spacing_mm, path)
-        if pages.is_lossy and request.threshold is None:
-            raise _needs_threshold(path, request)
-        slices = (
-            brightness(page) if request.is_scan else pixel_values(page, path, request, notes)
-            for page in pages.load(notes)
-        )
-        chunks = (chunk for pixels in slices for chunk in chunks_of(np.ascontiguousarray(pixels)))
-        mask = decode(Volume(str(path), grid, chunks), request)
-    return replace(mask, notes=(*mask.notes, *sorted(notes)))
-
-
-def _needs_threshold(path: Path, request: ReadRequest) -> InputError:
-    remedy = "Save the original mask as PNG"
-    if flag := request.threshold_flag:
-        remedy = f"If it shows one structure in white on black, pass {flag} 127. Else save the original mask as PNG"
-    return GradedValues(path, "it has JPEG or other lossy compression, which alters labels", remedy)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Pages]:
-    """Goes by the content, not the name."""
-    with path.open("rb") as file:
-        if file.peek(4).startswith(_TIFF_SIGNATURES):
-            from segeval.io.tiff import open_pages
-        else:
-            pass
-        try:
-            with open_pages(path, file) as pages:
-                yield pages
-        except _NOT_DAMAGE:
-            raise
-        except Exception as error:
-            raise DamagedFile(path, f"it is truncated or corrupt ({str(error).strip()})") from None

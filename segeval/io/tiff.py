@@ -18,6 +18,7 @@ from segeval.errors import InputError
 from segeval.io.picture import Page, Pages
 from segeval.io.source import DamagedFile
 from segeval.io.stream import MAX_DEFLATE_RATIO
+from segeval.notes import Note
 
 # How many bytes one stored byte can stand for.
 _MAX_RATIO = {
@@ -58,12 +59,12 @@ class _Stack:
         check_shape(self.sizes[::-1])
         self._check_axes(first.description, array_shape, array_axes)
 
-    def load(self, notes: set[str]) -> Iterator[Page]:
+    def load(self, notes: set[Note]) -> Iterator[Page]:
         for page in self._pages:
             self._check_stored_bytes(page)
             self._check_channels(page)
             if page.photometric == PHOTOMETRIC.MINISWHITE:
-                notes.add("the file shows 0 as white: the stored values were used")
+                notes.add(Note("white_is_zero", "the file shows 0 as white: the stored values were used"))
             stored = page.asarray(squeeze=False, maxworkers=1)
             stored = stored.view(np.uint8) if stored.dtype == bool else stored
             if len(stored) > 1 and not self._planes_are_slices:

@@ -33,15 +33,15 @@ def threshold_remedy(flag: str | None, value: str = _FOR_BYTES) -> str:
     return f"If it shows one structure, pass {flag} {value}. If it holds several labels, {for_labels}"
 
 
-def check_labels(positions: Keys, values: Array, origin: str, flag: str | None) -> None:
+def check_labels(positions: Keys, values: Array, source_name: str, flag: str | None) -> None:
     """Refuse whole numbers that are intensities. Each value runs from its position to the next."""
-    check_not_scan(positions, values, origin, flag)
+    check_not_scan(positions, values, source_name, flag)
     if _is_graded(positions, values):
         cause = "its values are shades and not labels: it has soft edges or JPEG noise, or is a probability map or scan"
-        raise GradedValues(origin, cause, threshold_remedy(flag))
+        raise GradedValues(source_name, cause, threshold_remedy(flag))
 
 
-def check_not_scan(positions: Keys, values: Array, origin: str, flag: str | None) -> None:
+def check_not_scan(positions: Keys, values: Array, source_name: str, flag: str | None) -> None:
     if len(values) <= MANY_VALUES or int(values.max()) - int(values.min()) < MANY_VALUES:
         return
     is_set = values != 0
@@ -59,12 +59,12 @@ def check_not_scan(positions: Keys, values: Array, origin: str, flag: str | None
         cause = f"it looks like a scan, not a mask: it has over {MANY_VALUES} distinct values, and neighbours differ"
         remedy = "Give the segmentation in its place"
         if distinct[0] < 0:
-            raise InputError(origin, cause, remedy)
+            raise InputError(source_name, cause, remedy)
         if flag:
             remedy += f". If it is a probability map or a JPEG mask, pass {flag} {_FOR_BYTES}"
-        raise GradedValues(origin, cause, remedy)
+        raise GradedValues(source_name, cause, remedy)
     if len(distinct) > MAX_LABELS:
-        raise InputError(origin, f"it holds more than the limit of {MAX_LABELS:,} labels", "Save fewer labels")
+        raise InputError(source_name, f"it holds more than the limit of {MAX_LABELS:,} labels", "Save fewer labels")
 
 
 def _is_noisy(positions: Keys, is_set: Array) -> bool:
@@ -114,7 +114,7 @@ def _is_graded(positions: Keys, values: Array) -> bool:
 
 
 def check_threshold(
-    fields: Collection[ProbabilityMap], grid: Grid, threshold: float, origin: str, flag: str | None
+    fields: Collection[ProbabilityMap], grid: Grid, threshold: float, source_name: str, flag: str | None
 ) -> None:
     """Refuse a threshold that is meant for another scale. A map that is merely unsure, or too sure, is a result."""
     if not fields or threshold == np.inf:
@@ -140,7 +140,7 @@ def check_threshold(
         remedy = f"Pass {option} {lowest:g} if {lowest:g} is the background"
     else:
         return
-    raise GradedValues(origin, cause, remedy)
+    raise GradedValues(source_name, cause, remedy)
 
 
 def _has_shades(field: ProbabilityMap) -> bool:
@@ -150,7 +150,7 @@ def _has_shades(field: ProbabilityMap) -> bool:
     return _is_graded(positions, values) or (_is_noisy(positions, values != 0) and len(np.unique(values)) > MANY_VALUES)
 
 
-def check_not_2d_channels(region: Region, field: ProbabilityMap | None, grid: Grid, origin: str) -> None:
+def check_not_2d_channels(region: Region, field: ProbabilityMap | None, grid: Grid, source_name: str) -> None:
     """Refuse a 2D one-hot mask or softmax, which looks like a thin volume: its slices sum to 1 at every pixel."""
     depth, *sides = sorted(grid.shape)
     if not 1 < depth < sides[0] or sides[0] < _SMALLEST_IMAGE_SIDE:
@@ -167,7 +167,7 @@ def check_not_2d_channels(region: Region, field: ProbabilityMap | None, grid: Gr
         is_stack = is_stack and field.lowest < field.highest
     if is_stack:
         raise GradedValues(
-            origin,
+            source_name,
             f"its {depth} slices sum to 1 at every pixel, so they are the one-hot or softmax channels of a 2D image",
             "Give the 2D label map: the argmax over the channels, with the background as 0",
         )

@@ -26,6 +26,7 @@ from segeval.io.value_checks import (
     check_threshold,
     threshold_remedy,
 )
+from segeval.notes import Note
 
 __all__ = ["CHUNK_BYTES", "MANY_VALUES", "MAX_LABELS", "GradedValues", "Volume", "chunks_of", "decode", "thresholded"]
 
@@ -40,14 +41,14 @@ _MAX_LEADING_CHANNELS = 32  # a longer first axis is taken for x
 class Volume:
     """A file's voxels before they are understood."""
 
-    origin: str  # the file, for messages
+    source_name: str  # the file, for messages
     grid: Grid
     # Flat pieces in memory order, a channel after a channel. Each may be overwritten by the next.
     chunks: Iterable[Array]
     channels: int = 1
     slope: float = 1.0
     intercept: float = 0.0
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def chunks_of(array: Array) -> Iterator[Array]:
@@ -72,23 +73,23 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
             pass
         raise
     if len(regions) == 1:
-        check_not_2d_channels(next(iter(regions.values())), None, volume.grid, volume.origin)
+        check_not_2d_channels(next(iter(regions.values())), None, volume.grid, volume.source_name)
     structures = {str(value): region for value, region in regions.items()}
-    return Mask(volume.origin, volume.grid, structures, notes=volume.notes)
+    return Mask(volume.source_name, volume.grid, structures, notes=volume.notes)
 
 
 def thresholded(
-    origin: str,
+    source_name: str,
     grid: Grid,
     fields: dict[str, ProbabilityMap],
     threshold: float,
-    notes: tuple[str, ...] = (),
+    notes: tuple[Note, ...] = (),
     flag: str | None = None,
 ) -> Mask:
     """A mask from graded values, which keeps them. `flag` is the option that gave the threshold."""
-    check_threshold(fields.values(), grid, threshold, origin, flag)
+    check_threshold(fields.values(), grid, threshold, source_name, flag)
     structures = {name: field.above(threshold) for name, field in fields.items()}
-    return Mask(origin, grid, structures, fields, threshold, notes)
+    return Mask(source_name, grid, structures, fields, threshold, notes)
 
 
 def _is_blank(chunk: Array) -> bool:
@@ -98,7 +99,7 @@ def _is_blank(chunk: Array) -> bool:
 def _scaled(volume: Volume, stored: Array) -> Array:
     if stored.dtype.kind not in "biuf":
         raise InputError(
-            volume.origin,
+            volume.source_name,
             f"its voxels are no real numbers but colours, complex numbers or objects ({stored.dtype})",
             "Save it as a label map",
         )
@@ -111,9 +112,9 @@ def _scaled(volume: Volume, stored: Array) -> Array:
 def _decode_map(volume: Volume, threshold: float, request: ReadRequest) -> Mask:
     (array,) = _channel_arrays(volume)
     field = _cropped(np.nan_to_num(array, copy=False)) if request.is_scan else _field(array, threshold)
-    mask = thresholded(volume.origin, volume.grid, {"1": field}, threshold, volume.notes, request.threshold_flag)
+    mask = thresholded(volume.source_name, volume.grid, {"1": field}, threshold, volume.notes, request.threshold_flag)
     if not request.is_scan:
-        check_not_2d_channels(mask.structures["1"], field, volume.grid, volume.origin)
+        check_not_2d_channels(mask.structures["1"], field, volume.grid, volume.source_name)
     if 0 < threshold < 1 and field.lowest >= 0 and field.highest > LOWEST_FULL_VALUE and not field.holds_labels:
         # Shades were refused, so these are many labels. Interpolating between them would swell the mask.
         return replace(mask, fields={"1": ProbabilityMap((field.values > 0).view(np.uint8), field.low)})
@@ -172,7 +173,7 @@ def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
             values = _scaled(volume, values)
             if values.dtype.kind == "f":
                 step = abs(volume.slope) if chunk.dtype.kind != "f" and volume.slope != 1 else 0.0
-                whole = _whole_numbers(values, step, volume.origin, flag)
+                whole = _whole_numbers(values, step, volume.source_name, flag)
                 has_values = has_values or bool((np.abs(values) > step / 2).any())
                 has_nan = has_nan or whole.min() == _NAN
                 kept, values = changes(whole)
@@ -183,7 +184,7 @@ def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
             if run_count > next_scan_check:  # stop before a scan's runs fill the memory
                 so_far = np.concatenate(all_values)
                 so_far = np.where(so_far == _NAN, 0, so_far) if has_nan else so_far
-                check_not_scan(np.concatenate(all_positions), so_far, volume.origin, flag)
+                check_not_scan(np.concatenate(all_positions), so_far, volume.source_name, flag)
                 next_scan_check *= 4
         filled, was_blank = filled + len(chunk), is_blank
     positions, values = all_positions[0], all_values[0]
@@ -191,7 +192,7 @@ def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
         kept, values = changes(np.concatenate(all_values))
         positions = np.concatenate(all_positions)[kept]
     if has_nan:
-        _check_nan_is_background(positions, values, box, volume.origin, flag)
+        _check_nan_is_background(positions, values, box, volume.source_name, flag)
         kept, values = changes(np.where(values == _NAN, 0, values))
         positions = positions[kept]
     if has_values and not values.any():
@@ -199,12 +200,14 @@ def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
         if flag:
             remedy = f"If it is a probability map, pass {flag} 0.5. If it is a mask of one structure that was scaled "
             remedy += f"down, pass {flag} 0. If it holds several labels, save them as whole numbers"
-        raise GradedValues(volume.origin, f"its values are all within {ROUNDING_TOLERANCE} of 0, but not 0", remedy)
-    check_labels(positions, values, volume.origin, flag)
+        raise GradedValues(
+            volume.source_name, f"its values are all within {ROUNDING_TOLERANCE} of 0, but not 0", remedy
+        )
+    check_labels(positions, values, volume.source_name, flag)
     return Runs.from_changes(positions, values, box)
 
 
-def _whole_numbers(values: Array, step: float, origin: str, flag: str | None) -> Array:
+def _whole_numbers(values: Array, step: float, source_name: str, flag: str | None) -> Array:
     """`step` is the slope of scaled integers. Their writer has moved each label by up to half of it."""
     is_nan = np.isnan(values)
     values = np.where(is_nan, 0, values)
@@ -214,17 +217,17 @@ def _whole_numbers(values: Array, step: float, origin: str, flag: str | None) ->
     if not is_finite or np.abs(values - rounded).max() > tolerance:
         if is_finite and step > 1:
             cause = "its header scales the values in steps of more than 1, so it is a scan or has lost its labels"
-            raise InputError(origin, cause, "Save the mask again as integers of 16 bits or more, without scaling")
+            raise InputError(source_name, cause, "Save the mask again as integers of 16 bits or more, without scaling")
         kind = "values that are no integer labels" if is_finite else "infinite or huge values"
         raise GradedValues(
-            origin,
+            source_name,
             f"it holds {kind}: it is a probability map, an interpolated mask or a scan",
             threshold_remedy(flag, "0.5 for values from 0 to 1 (127 for 0 to 255, and 0 for logits)"),
         )
     return np.where(is_nan, _NAN, rounded.astype(np.int64))
 
 
-def _check_nan_is_background(positions: Keys, values: Array, box: Box, origin: str, flag: str | None) -> None:
+def _check_nan_is_background(positions: Keys, values: Array, box: Box, source_name: str, flag: str | None) -> None:
     """NaN stands for 0, or for the space around a brain or a field of view. An island of it may hide a lesion."""
     reach = Runs.from_changes(positions, values == _NAN, box).box
     sides = zip(reach.low, reach.high, box.shape, strict=True)
@@ -234,7 +237,7 @@ def _check_nan_is_background(positions: Keys, values: Array, box: Box, origin: s
     if flag and len(np.unique(values[(values != 0) & (values != _NAN)])) == 1 and values.max() > 0:
         remedy += f", or pass {flag} 0"
     cause = "it holds NaN only inside the image, where it may be background or a failed computation"
-    raise InputError(origin, cause, remedy)
+    raise InputError(source_name, cause, remedy)
 
 
 def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
@@ -242,13 +245,15 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
     *other_sides, first_side = volume.grid.shape
     remedy = "Save one 3D label map for each case"
     refusal = InputError(
-        volume.origin,
+        volume.source_name,
         f"it is a 4D image of {volume.channels} volumes, and not a one-hot mask or a softmax",
         f"{remedy}, or one file for each structure",
     )
     if has_leading_axis := first_side < min(volume.channels, max(other_sides), _MAX_LEADING_CHANNELS):
         cause = f"its first axis, of size {first_side}, seems to be a batch or channel axis, but x, y and z come first"
-        refusal = InputError(volume.origin, cause, f"{remedy}: drop a batch axis, and take the argmax over channels")
+        refusal = InputError(
+            volume.source_name, cause, f"{remedy}: drop a batch axis, and take the argmax over channels"
+        )
     if request.is_scan or volume.grid.shape[0] * volume.channels > _MAX_STACKED_SLICES:
         raise refusal
     if request.threshold is None:
@@ -262,7 +267,7 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
             if request.threshold_flag:
                 remedy += f" (the argmax) or, if they are a softmax, pass {request.threshold_flag} 0.5"
             cause = f"it is a 4D image whose {volume.channels} channels hold graded values, so not a one-hot mask"
-            raise GradedValues(volume.origin, cause, remedy) from None
+            raise GradedValues(volume.source_name, cause, remedy) from None
     else:
         fields = [_cropped(np.nan_to_num(array, copy=False)) for array in _channel_arrays(volume)]
         if not all(((field.values == 0) | (field.values == 1)).all() for field in fields):
@@ -278,14 +283,14 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
         raise refusal
     elif covered and not channels[0]:
         cause = "its first channel is empty, so it may stand for the background or for label 1"
-        raise InputError(volume.origin, cause, remedy)
+        raise InputError(volume.source_name, cause, remedy)
     elif channels[0].box.holds(volume.grid.box) and channels[0].voxels > volume.grid.box.size - covered:
         cause = "its first channel looks like the background, but some voxels are in no channel, so it may be label 1"
-        raise InputError(volume.origin, cause, remedy)
+        raise InputError(volume.source_name, cause, remedy)
     else:
-        notes += ("one-hot without a background channel: the first channel is label 1",)
+        notes += (Note("no_background_channel", "one-hot without a background channel: the first channel is label 1"),)
     structures = {str(label): region for label, region in enumerate(channels, 1) if region}
-    return Mask(volume.origin, volume.grid, structures, notes=notes)
+    return Mask(volume.source_name, volume.grid, structures, notes=notes)
 
 
 def _binary_channels(volume: Volume) -> list[Region]:
@@ -311,4 +316,4 @@ def _softmax_mask(
         raise GradedValues(refusal.subject, refusal.cause, refusal.remedy)
     channels = [_cropped(foreground)] if request.binary and len(channels) > 2 else channels[1:]
     fields = {str(label): channel for label, channel in enumerate(channels, 1)}
-    return thresholded(volume.origin, volume.grid, fields, threshold, volume.notes, request.threshold_flag)
+    return thresholded(volume.source_name, volume.grid, fields, threshold, volume.notes, request.threshold_flag)

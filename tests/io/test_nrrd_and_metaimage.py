@@ -88,8 +88,8 @@ def test_absent_geometry_is_not_invented(tmp_path):
     assert (spaced.positioned, spaced.physical, spaced.voxel_ml) == (False, True, pytest.approx(0.0006))
     bare = save_nrrd(tmp_path / "b.nrrd", LABELS, [])
     assert not read(bare).grid.physical
-    assert "no spacing" in read(bare).notes[0]
-    assert "no spacing" in read(edit(save_itk(tmp_path / "a.mha"), b"ElementSpacing", b"Comment")).notes[0]
+    assert "no spacing" in str(read(bare).notes[0])
+    assert "no spacing" in str(read(edit(save_itk(tmp_path / "a.mha"), b"ElementSpacing", b"Comment")).notes[0])
     assert read(bare, spacing_mm=(1, 2, 3)).grid.voxel_ml == pytest.approx(0.006)
 
 

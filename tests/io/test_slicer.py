@@ -43,7 +43,7 @@ def test_segments_that_share_a_name_are_one_and_unclaimed_values_are_kept(tmp_pa
     lines = [*nrrd_geometry(), *segment(0, "organ", 0, 1), *segment(1, "organ", 0, 2)]
     mask = read(save_nrrd(tmp_path / "a.nrrd", LIVER + 2 * SPLEEN + 4 * LESION, lines))
     assert_segments(mask, {"organ": LIVER - LESION + SPLEEN, "5": LESION})
-    assert "belong to no segment" in mask.notes[0]
+    assert "belong to no segment" in str(mask.notes[0])
 
 
 def cropped_forms():

@@ -1,18 +1,19 @@
-"""What the text headers of NRRD and MetaImage share: fields, lists of data files, and geometry."""
+"""What the formats' headers share: text fields, lists of data files, and the grid with or without a position."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from segeval.core.grid import MAX_AXIS_VOXELS, Floats, Grid, check_shape
+from segeval.core.grid import MAX_AXIS_VOXELS, Floats, Grid, Index, check_shape
 from segeval.errors import InputError
-from segeval.io.source import DamagedFile
-from segeval.io.unplaced import unplaced_grid
+from segeval.io.source import DamagedFile, ReadRequest
+from segeval.notes import Note
 
 _MAX_HEADER_BYTES = 2**24
 _MOST_AXES = 16
@@ -102,7 +103,7 @@ def named_files(header: Path, text: str, later_lines: Iterator[str]) -> tuple[Pa
     return tuple(header.parent / name for name in names)
 
 
-def mm_per_unit(units: Sequence[str], path: Path) -> tuple[Floats, tuple[str, ...]]:
+def mm_per_unit(units: Sequence[str], path: Path) -> tuple[Floats, tuple[Note, ...]]:
     """A factor for each of three axes, and a note if any is not 1."""
     factors = np.ones(3)
     for axis, unit in enumerate(units[:3]):
@@ -112,12 +113,14 @@ def mm_per_unit(units: Sequence[str], path: Path) -> tuple[Floats, tuple[str, ..
             raise InputError(path, f"its header gives lengths in the unknown unit {unit!r}", "Save it in mm")
         factors[axis] = factor
     converted = dict.fromkeys(unit for unit, factor in zip(units, factors, strict=False) if factor != 1)
-    return factors, tuple(f"lengths in {unit} were converted to mm" for unit in converted)
+    return factors, tuple(
+        Note("converted_units", "lengths in {unit} were converted to mm", data={"unit": unit}) for unit in converted
+    )
 
 
-def bare_grid(sizes: Sequence[int], spacing_mm: Sequence[float] | None, path: Path) -> tuple[Grid, tuple[str, ...]]:
+def bare_grid(sizes: Sequence[int], spacing_mm: Sequence[float] | None, path: Path) -> tuple[Grid, tuple[Note, ...]]:
     """For a header with no geometry at all, which other tools read as voxels of 1 mm."""
-    return unplaced_grid(sizes, spacing_mm, path), ("its header gives no spacing and no position",)
+    return unplaced_grid(sizes, spacing_mm, path), (Note("no_geometry", "its header gives no spacing and no position"),)
 
 
 def placed_grid(sizes: Sequence[int], steps: Floats, origin: Floats, to_ras_mm: Floats) -> Grid:
@@ -129,3 +132,41 @@ def placed_grid(sizes: Sequence[int], steps: Floats, origin: Floats, to_ras_mm: 
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / np.linalg.norm(normal)
     return Grid.from_xyz((*sizes, 1, 1)[:3], affine)
+
+
+def unplaced_grid(sizes: Sequence[int], spacing_mm: Sequence[float] | None, path: Path) -> Grid:
+    """Axes are fastest first. One spacing serves every axis; without any, the grid has no physical size."""
+    shape = (*sizes, 1, 1)[:3]
+    steps = list(spacing_mm or [1.0])
+    if len(steps) == 1:
+        steps *= 3 if shape[2] > 1 else 2
+    if len(steps) == 2 and shape[2] > 1:
+        raise InputError(path, f"it has {shape[2]} slices, and --spacing gives no third value", "Give X,Y,Z")
+    return _cached_grid(shape, tuple(steps), physical=bool(spacing_mm))
+
+
+def with_given_spacing(grid: Grid, request: ReadRequest, path: Path) -> Grid:
+    """--spacing replaces an identity affine. Any other header must agree with it, so that it is never ignored."""
+    if request.spacing_mm is None:
+        return grid
+    if grid.is_identity and not grid.is_crop:
+        return unplaced_grid(grid.shape[::-1], request.spacing_mm, path)
+    if request.is_scan or agrees_with_spacing(grid.spacing_mm[::-1], grid.shape[::-1], request.spacing_mm):
+        return grid
+    raise InputError(
+        path,
+        f"its header has a spacing of its own, which differs from --spacing (it has {grid})",
+        "Drop --spacing, which is for files with no spacing or an identity affine. "
+        "If the header is wrong, save the file with the scan's geometry",
+    )
+
+
+def agrees_with_spacing(steps_mm: Floats, shape: Index, spacing_mm: Sequence[float]) -> bool:
+    """Axes are fastest first. A 2D image's thickness counts only if it is given."""
+    axes = len(spacing_mm) if len(spacing_mm) > 1 else 3 if shape[2] > 1 else 2
+    return bool(np.allclose(steps_mm[:axes], spacing_mm, rtol=1e-3, atol=0))
+
+
+@lru_cache(maxsize=16)  # the thousands of 2D images of a cohort share a few sizes
+def _cached_grid(shape: Index, steps_mm: tuple[float, ...], *, physical: bool) -> Grid:
+    return replace(Grid.from_xyz(shape, np.diag([*steps_mm, 1.0, 1.0][:4]), positioned=False), physical=physical)
