@@ -1,62 +1,74 @@
 """Labels that a file defines: nnU-Net's dataset.json."""
 
 import json
-import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from segeval.errors import UsageError
 from segeval.labels.names import is_number, name_key, name_keys
-from segeval.labels.tables import plain
-from segeval.options.settings import LabelOptions
+from segeval.labels.tables import Entry, parse_entries, plain
 from segeval.user_files import read_text
 
-AnyLabelOptions = TypeVar("AnyLabelOptions", bound=LabelOptions)
+DefinedLabels = dict[str, int | list[int]]  # each label's value, or each region's values
 _AS_NNUNET = 'Write them as nnU-Net does: "labels": {"background": 0, "liver": 1, "liver and tumour": [1, 2]}'
 
 
-def with_label_file(options: AnyLabelOptions) -> AnyLabelOptions:
-    """The options with what --labels defines written out as --label and --ignore-label.
-
-    --label and --binary choose what is scored in its place. --label may then use its names as values.
-    """
+def with_label_file(options: Any) -> Any:
     if options.labels is None:
         return options
-    stored = _read_labels(Path(options.labels))
-    defined = _with_segment_names({name: it if isinstance(it, list) else [it] for name, it in stored.items()})
-
-    def values_of(word: str) -> str:
-        key_of = name_keys([defined, [word]])
-        return next((defined[it] for it in defined if key_of[it] == key_of[word] and not is_number(it)), word)
-
-    def with_values(text: str) -> str:
-        return re.sub(r"[^,:]+", lambda word: values_of(word[0]), text)
-
-    labels = [f"{name}={values}" for name, values in defined.items() if name_key(name) != "ignore"]
-    if options.label or options.binary or options.instances:
-        chosen = (text.partition("=") for text in options.label)
-        labels = [f"{name}={with_values(values if equals else name)}" for name, equals, values in chosen]
-    ignored = [*map(with_values, options.ignore_label), *(defined[it] for it in defined if name_key(it) == "ignore")]
-    return replace(options, label=labels, ignore_label=tuple(dict.fromkeys(ignored)), defined_labels=json.dumps(stored))
+    defined = read_labels(Path(options.labels))
+    labels, ignored = parse_entries(options.label, "--label"), parse_entries(options.ignore_label, "--ignore-label")
+    labels, ignored = apply_defined_labels(
+        defined, labels, ignored, scores_all=not (options.binary or options.instances)
+    )
+    return replace(
+        options, label=list(map(str, labels)), ignore_label=list(map(str, ignored)), defined_labels=json.dumps(defined)
+    )
 
 
-def _with_segment_names(labels: dict[str, list[int]]) -> dict[str, str]:
+def apply_defined_labels(
+    defined: DefinedLabels, labels: Sequence[Entry], ignored: Sequence[Entry], *, scores_all: bool
+) -> tuple[tuple[Entry, ...], tuple[Entry, ...]]:
+    """The labels to score and the values to ignore. The given ones may use the file's names as values."""
+    words_of = _with_segment_names(defined)
+
+    def expand(word: str) -> tuple[str, ...]:
+        key_of = name_keys([words_of, [word]])
+        names = (name for name in words_of if key_of[name] == key_of[word] and not is_number(name))
+        return next((words_of[name] for name in names), (word,))
+
+    def expand_sides(entry: Entry) -> tuple[tuple[str, ...], ...]:
+        return tuple(tuple(value for word in side for value in expand(word)) for side in entry.sides)
+
+    to_score = [Entry(str(entry) if entry.name is None else entry.name, expand_sides(entry)) for entry in labels]
+    to_ignore = [Entry(None, expand_sides(entry)) for entry in ignored]
+    for name, words in words_of.items():
+        if name_key(name) == "ignore":
+            to_ignore.append(Entry(None, (words,)))
+        elif scores_all and not labels:
+            to_score.append(Entry(name, (words,)))
+    return tuple(to_score), tuple(dict.fromkeys(to_ignore))
+
+
+def _with_segment_names(defined: DefinedLabels) -> dict[str, tuple[str, ...]]:
     """Each label's values and, for masks that have names in their place, its own name and those of its parts."""
+    labels = {name: values if isinstance(values, list) else [values] for name, values in defined.items()}
     names = {name: set(values) for name, values in labels.items() if any(map(str.isalpha, name))}
     return {
-        label: ",".join([*map(str, values), *(plain(name) for name in names if names[name] <= set(values))])
+        label: (*map(str, values), *(plain(name) for name in names if names[name] <= set(values)))
         for label, values in labels.items()
     }
 
 
-def _read_labels(path: Path) -> dict[str, int | list[int]]:
-    """Each label or region with its values, in the file's order, and without the background."""
+def read_labels(path: Path) -> DefinedLabels:
+    """In the file's order, and without the background."""
     entries = _entries(path)
     is_reversed = all(is_number(key) and isinstance(value, str) for key, value in entries)
     if is_reversed and not all(is_number(value.strip()) for _, value in entries):
         entries = [(name.strip(), value) for value, name in entries]  # nnU-Net v1 maps values to names
-    labels: dict[str, int | list[int]] = {}
+    labels: DefinedLabels = {}
     for name, stored in entries:
         values = [_whole_number(value) for value in (stored if type(stored) is list else [stored])]
         if not name or not values or None in values:

@@ -1,11 +1,17 @@
-"""Which structures of two masks make up each label."""
+"""The user's choice of labels, and which structures of a mask make up each."""
 
+import json
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from segeval.errors import UsageError
+from segeval.labels.dataset_json import DefinedLabels, apply_defined_labels, read_labels
 from segeval.labels.names import is_number, label_order, name_key, name_keys, spelling
+from segeval.labels.tables import Entry, Written, parse_entries
 
 
 @dataclass(frozen=True)
@@ -19,35 +25,81 @@ class Label:
 
 
 @dataclass(frozen=True)
-class LabelPlan:
-    """The user's choice of labels."""
+class LabelSpec:
+    """The user's choice of labels. Without any, each value or name is a label."""
 
     named: tuple[Label, ...] = ()
-    binary: bool = False
+    binary: bool = False  # all structures are label 1: with --binary, or with --instances alone
+    instances: bool = False
     ignored: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()  # (another name's key, the name that it stands for)
+    tolerances: tuple[tuple[str, float], ...] = ()  # (label, mm)
     defined_values: frozenset[str] = frozenset()  # with --labels, all that a mask may hold
+    defined: DefinedLabels = field(default_factory=dict, hash=False)  # what the file of --labels defines
+    _entries: dict[str, tuple[Entry, ...]] = field(default_factory=dict, compare=False, repr=False)
+    _is_binary_given: bool = field(default=False, compare=False, repr=False)
+
+    @classmethod
+    def from_options(
+        cls,
+        *,
+        binary: bool = False,
+        label: Written = (),
+        labels: str | os.PathLike[str] | None = None,
+        alias: Written = (),
+        ignore_label: Written = (),
+        instances: bool = False,
+        label_tolerance: Written = (),
+        defined_labels: str = "",
+    ) -> "LabelSpec":
+        """Takes the options of these names, or what `stored` returned."""
+        chosen, left_out = parse_entries(label, "--label"), parse_entries(ignore_label, "--ignore-label")
+        aliases, tolerances = parse_entries(alias, "--alias"), parse_entries(label_tolerance, "--label-tolerance")
+        defined: DefinedLabels = json.loads(defined_labels or "{}")
+        if labels is not None:
+            defined = read_labels(Path(labels))
+            chosen, left_out = apply_defined_labels(defined, chosen, left_out, scores_all=not (binary or instances))
+        named = _parse_labels(chosen)
+        if binary and named:
+            raise UsageError("--label", "it cannot be combined with --binary", "Drop one of them")
+        ignored = tuple(value for entry in left_out for value in _parse_values(entry, "--ignore-label"))
+        if "0" in ignored:
+            raise UsageError("--ignore-label", "0 cannot be ignored", "Pass --roi to score only a part of the image")
+        regions = [values if isinstance(values, list) else [values] for values in defined.values()]
+        return cls(
+            named=named,
+            binary=binary or (instances and not named),
+            instances=instances,
+            ignored=ignored,
+            aliases=_parse_aliases(aliases),
+            tolerances=tuple(map(_parse_tolerance, tolerances)),
+            defined_values=frozenset(() if instances else (str(value) for values in regions for value in values)),
+            defined=defined,
+            _entries={"label": chosen, "alias": aliases, "ignore_label": left_out, "label_tolerance": tolerances},
+            _is_binary_given=binary,
+        )
 
     @classmethod
     def parse(
         cls, labels: Sequence[str], aliases: Sequence[str], ignored: Sequence[str], *, binary: bool
-    ) -> "LabelPlan":
-        named = tuple(map(_parse_label, labels))
-        names = [spelling(label.name) for label in named]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise UsageError("--label", f"{repeated} is named twice", "List its values once, as in core=1,3")
-        if binary and named:
-            raise UsageError("--label", "it cannot be combined with --binary", "Drop one of them")
-        others: dict[str, str] = {}
-        for text in aliases:
-            name, _, rest = (part.strip() for part in text.partition("="))
-            for other in (name, *_parse_values(rest, "--alias", text)):
-                if others.setdefault(name_key(other), name) != name or not name:
-                    raise UsageError(f"--alias {text}", f"{other!r} has no name or two", "Give it one name")
-        left_out = tuple(value for text in ignored for value in _parse_values(text, "--ignore-label", text))
-        if "0" in left_out:
-            raise UsageError("--ignore-label", "0 cannot be ignored", "Pass --roi to score only a part of the image")
-        return cls(named, binary, left_out, tuple(others.items()))
+    ) -> "LabelSpec":
+        return cls.from_options(label=labels, alias=aliases, ignore_label=ignored, binary=binary)
+
+    def stored(self) -> dict[str, Any]:
+        """The options as a result folder holds them, in the user's own words. They need no file of --labels."""
+        stored: dict[str, Any] = {"binary": self._is_binary_given, "instances": self.instances}
+        for name in ("label", "alias", "ignore_label", "label_tolerance"):
+            stored[name] = list(map(str, self._entries.get(name, ())))
+        if self.defined:
+            stored["defined_labels"] = json.dumps(self.defined)
+        return stored
+
+    @property
+    def tolerances_mm(self) -> dict[str, float]:
+        return dict(self.tolerances)
+
+    def tolerance_mm(self, label: str, default_mm: float) -> float:
+        return {name_key(name): mm for name, mm in self.tolerances}.get(name_key(label), default_mm)
 
     @property
     def is_explicit(self) -> bool:
@@ -110,21 +162,46 @@ class LabelPlan:
         return tuple(name for name in structures if key_of[shown[name]] in wanted)
 
 
-def _parse_label(text: str) -> Label:
-    """ "2", "core=1,3" or "tumour=2,3:1"."""
-    name, equals, values = (part.strip() for part in text.partition("="))
-    sides = (values if equals else name).split(":")
-    if not name or len(sides) > 2:
-        raise UsageError(f"--label {text}", "this is not a label", "Write NAME=1,3 or NAME=REF_VALUES:PRED_VALUES")
-    ref, pred = (_parse_values(side, "--label", text) for side in (sides[0], sides[-1]))
-    if name_key(name) == "0" or (name_key(name) == "background" and "0" in ref):
-        remedy = "Leave it out. If 0 is a structure, give it that structure's name, as in --label cup=0"
-        raise UsageError(f"--label {text}", "the background is not scored", remedy)
-    return Label(name, ref, pred, has_sides=len(sides) == 2)
+LabelPlan = LabelSpec
 
 
-def _parse_values(values: str, flag: str, text: str) -> tuple[str, ...]:
-    parsed = tuple(re.sub(r"^(-?[0-9]+)\.0*$", r"\1", value.strip()) for value in values.split(","))
-    if not all(parsed):
-        raise UsageError(f"{flag} {text}", "a value is missing", "List values or segment names between commas")
-    return tuple(str(int(value)) if is_number(value) else value for value in parsed)
+def _parse_labels(entries: Iterable[Entry]) -> tuple[Label, ...]:
+    labels: dict[str, Label] = {}
+    for entry in entries:
+        name = entry.title
+        if not name or len(entry.sides) > 2:
+            raise UsageError(f"--label {entry}", "this is not a label", "Write NAME=1,3 or NAME=REF_VALUES:PRED_VALUES")
+        ref, pred = _parse_values(entry, "--label"), _parse_values(entry, "--label", side=-1)
+        if name_key(name) == "0" or (name_key(name) == "background" and "0" in ref):
+            remedy = "Leave it out. If 0 is a structure, give it that structure's name, as in --label cup=0"
+            raise UsageError(f"--label {entry}", "the background is not scored", remedy)
+        if spelling(name) in labels:
+            raise UsageError("--label", f"{spelling(name)} is named twice", "List its values once, as in core=1,3")
+        labels[spelling(name)] = Label(name, ref, pred, has_sides=len(entry.sides) == 2)
+    return tuple(labels.values())
+
+
+def _parse_aliases(entries: Iterable[Entry]) -> tuple[tuple[str, str], ...]:
+    names: dict[str, str] = {}
+    for entry in entries:
+        if entry.name is None:
+            raise UsageError(f"--alias {entry}", "a value is missing", "Write NAME=OTHER_NAME")
+        for other in (entry.title, *_parse_values(entry, "--alias")):
+            if names.setdefault(name_key(other), entry.title) != entry.title or not entry.title:
+                raise UsageError(f"--alias {entry}", f"{other!r} has no name or two", "Give it one name")
+    return tuple(names.items())
+
+
+def _parse_tolerance(entry: Entry) -> tuple[str, float]:
+    mm, *more = entry.sides[0]
+    if not entry.name or more or not re.fullmatch(r"[0-9]+\.?[0-9]*|\.[0-9]+", mm.strip()):
+        raise UsageError("--label-tolerance", f"{str(entry)!r} is not valid", "Give LABEL=MM, as in liver=2.5")
+    return entry.title, float(mm)
+
+
+def _parse_values(entry: Entry, flag: str, side: int = 0) -> tuple[str, ...]:
+    """Numbers in one form, so that 2, 02 and 2.0 are equal."""
+    values = [re.sub(r"^(-?[0-9]+)\.0*$", r"\1", word.strip()) for word in entry.sides[side]]
+    if not all(values):
+        raise UsageError(f"{flag} {entry}", "a value is missing", "List values or segment names between commas")
+    return tuple(str(int(value)) if is_number(value) else value for value in values)

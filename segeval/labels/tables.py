@@ -1,4 +1,4 @@
-"""A config file's table for each label, written out as the options that it stands for."""
+"""Labels as users write them: the texts of options, Python mappings and a config file's tables."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -14,16 +14,75 @@ _KEYS = ("values", "pred_values", "aliases", "tolerance", "require")
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One use of --label, --alias, --ignore-label or --label-tolerance: NAME=VALUES or NAME=REF_VALUES:PRED_VALUES.
+
+    It keeps every word as it was written, so `str` gives the user's own text.
+    """
+
+    name: str | None  # None if only values were given
+    sides: tuple[tuple[str, ...], ...]
+
+    def __str__(self) -> str:
+        values = ":".join(",".join(side) for side in self.sides)
+        return values if self.name is None else f"{self.name}={values}"
+
+    @property
+    def title(self) -> str:
+        """Values without a name are their own name."""
+        return (str(self) if self.name is None else self.name).strip()
+
+
+# What an option takes: a text, a mapping from names to values, or a list of texts and entries.
+Written = str | Mapping[Any, Any] | Iterable[str | Entry]
+
+
+def parse_entries(written: Written, flag: str) -> tuple[Entry, ...]:
+    if isinstance(written, Mapping):
+        if any("=" in str(name) for name in written):
+            raise UsageError(flag, "a name cannot contain an equals sign", "Rename it")
+        return tuple(Entry(str(name), _sides(values, flag, f"{flag} {name}")) for name, values in written.items())
+    items = written if isinstance(written, Iterable) and not isinstance(written, str) else [written]
+    return tuple(_entry(item, flag) for item in items)
+
+
+def _entry(item: object, flag: str) -> Entry:
+    if isinstance(item, Entry):
+        return item
+    if not isinstance(item, str):
+        return Entry(None, _sides([item], flag, flag))
+    if flag == "--ignore-label" or "=" not in item:
+        return Entry(None, _split(item, flag))
+    name, _, values = item.rpartition("=") if flag == "--label-tolerance" else item.partition("=")
+    return Entry(name, _split(values, flag))
+
+
+def _split(text: str, flag: str) -> tuple[tuple[str, ...], ...]:
+    """Only a label has two sides."""
+    return tuple(tuple(side.split(",")) for side in (text.split(":") if flag == "--label" else [text]))
+
+
+def _sides(values: Any, flag: str, place: str) -> tuple[tuple[str, ...], ...]:
+    """A list has one value or name in each item. A single text is read as on the command line."""
+    items = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
+    if not items or not all(map(_is_value, items)):
+        raise UsageError(place, f"{values!r} is not valid", 'Give numbers or names, such as [1, 3] or ["GTV"]')
+    if isinstance(values, str):
+        return _split(values, flag)
+    return (tuple(plain(item) if isinstance(item, str) else str(item).removesuffix(".0") for item in items),)
+
+
+@dataclass(frozen=True)
 class LabelTable:
     name: str
-    values: str | None  # as --label takes them
-    aliases: str | None
+    sides: tuple[tuple[str, ...], ...]  # empty if the table only describes a label
+    aliases: tuple[str, ...]
     tolerance_mm: float | None
     require: tuple[str, ...]
 
     @property
-    def label(self) -> str:
-        return f"{self.name}={self.values or plain(self.name)}"
+    def label(self) -> Entry:
+        return Entry(self.name, self.sides or ((plain(self.name),),))
 
 
 def keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
@@ -37,10 +96,7 @@ def keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
 
 
 def named_entries(stored: Mapping[Any, Any], flag: str) -> list[str]:
-    """A mapping as NAME=VALUES entries."""
-    if any("=" in str(name) for name in stored):
-        raise UsageError(flag, "a name cannot hold an equals sign", "Rename it")
-    return [f"{name}={_joined(value, f'{flag} {name}')}" for name, value in stored.items()]
+    return list(map(str, parse_entries(stored, flag)))
 
 
 def label_tables(stored: dict[str, Any], path: Path) -> list[LabelTable]:
@@ -54,26 +110,47 @@ def label_tables(stored: dict[str, Any], path: Path) -> list[LabelTable]:
 def with_label_tables(
     tables: list[LabelTable], stored: dict[str, Any], given: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The file's options with what the tables add, and the given ones with `--label NAME` as its table defines it."""
-    chooses = any(table.values for table in tables)  # tables without values only describe labels
-    scored = tables
+    stored, given = apply_label_tables(tables, stored, given)
+    names = ("label", "alias", "label_tolerance")
+    stored, given = ({k: tuple(map(str, v)) if k in names else v for k, v in d.items()} for d in (stored, given))
+    return stored, given
+
+
+def apply_label_tables(
+    tables: list[LabelTable], stored: dict[str, Any], given: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A config file's options with what its tables add, and the given options, ready to be laid over them.
+
+    A given `--label NAME` takes the values of its table. A given alias or tolerance replaces only that of its name.
+    """
+    stored, given = dict(stored), dict(given)
+    scored, labels = tables, []
     if given.get("binary"):
-        scored = [table for table in tables if table.name == "1" and not table.values]
+        scored = [table for table in tables if table.name == "1" and not table.sides]
     elif given.get("label"):
         defined = {table.name.casefold(): table.label for table in tables}
-        given = given | {"label": [defined.get(text.strip().casefold(), text) for text in given["label"]]}
-        names = {text.partition("=")[0].strip().casefold() for text in given["label"]}
+        entries = parse_entries(given["label"], "--label")
+        given["label"] = tuple(defined.get(str(entry).strip().casefold(), entry) for entry in entries)
+        names = {entry.title.casefold() for entry in entries}
         scored = [table for table in tables if table.name.casefold() in names]
     elif given.get("labels"):
-        scored = [table for table in tables if not table.values]
-    is_overruled = any(given.get(name) for name in ("binary", "label", "labels"))
-    added = {
-        "label": [table.label for table in tables] if chooses and not is_overruled else [],
-        "alias": [f"{table.name}={table.aliases}" for table in tables if table.aliases],
-        "label_tolerance": [f"{it.name}={it.tolerance_mm:.9f}" for it in scored if it.tolerance_mm is not None],
-        "require": [f"{table.name}:{limit}" for table in scored for limit in table.require],
-    }
-    return stored | {name: (*stored.get(name, ()), *entries) for name, entries in added.items() if entries}, given
+        scored = [table for table in tables if not table.sides]
+    elif any(table.sides for table in tables):
+        labels = [table.label for table in tables]
+    aliases = [Entry(table.name, (table.aliases,)) for table in tables if table.aliases]
+    tolerances = [
+        Entry(table.name, ((f"{table.tolerance_mm:.9f}",),)) for table in scored if table.tolerance_mm is not None
+    ]
+    for name, added in (("label", labels), ("alias", aliases), ("label_tolerance", tolerances)):
+        flag = "--" + name.replace("_", "-")
+        if entries := (*parse_entries(stored.get(name, ()), flag), *added):
+            stored[name] = entries
+            if name != "label" and given.get(name):
+                entries += parse_entries(given[name], flag)
+                given[name] = tuple({entry.title.casefold(): entry for entry in entries}.values())
+    if limits := [f"{table.name}:{limit}" for table in scored for limit in table.require]:
+        stored["require"] = (*stored.get("require", ()), *limits)
+    return stored, given
 
 
 def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
@@ -84,10 +161,10 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
         if key not in _KEYS:
             remedy = f"Use {format_list(_KEYS)}. Options for the whole run go above the first table"
             raise UsageError(place, f"{key} is no setting of a label{suggestion(key, _KEYS)}", remedy)
-    lists = {key: _joined(table[key], f"{place}, {key}") for key in _KEYS[:3] if key in table}
-    values = lists.get("values")
-    if "pred_values" in lists:
-        values = f"{values or plain(name)}:{lists['pred_values']}"
+    sides = _sides(table["values"], "--label", f"{place}, values") if "values" in table else ()
+    if "pred_values" in table:
+        sides = (sides or ((plain(name),),)) + _sides(table["pred_values"], "--label", f"{place}, pred_values")
+    aliases = _sides(table["aliases"], "--alias", f"{place}, aliases")[0] if "aliases" in table else ()
     tolerance, require = table.get("tolerance"), table.get("require", [])
     with suppress(ValueError):
         tolerance = float(tolerance) if isinstance(tolerance, str) else tolerance
@@ -96,17 +173,7 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
     limits = tuple(require) if isinstance(require, list) else (require,)
     if not all(isinstance(limit, str) for limit in limits):
         raise UsageError(place, f"{require!r} is no limit", 'Write require = ["dice>=0.7", "hd95_mm<=5"]')
-    return LabelTable(name, values, lists.get("aliases"), tolerance, limits)
-
-
-def _joined(stored: Any, place: str) -> str:
-    """Values or names between commas. A single text is taken as the command line would take it."""
-    items = list(stored) if isinstance(stored, Iterable) and not isinstance(stored, str | Mapping) else [stored]
-    if not items or not all(map(_is_value, items)):
-        raise UsageError(place, f"{stored!r} is not valid", 'Give numbers or names, such as [1, 3] or ["GTV"]')
-    if isinstance(stored, str):
-        return stored
-    return ",".join(plain(item) if isinstance(item, str) else str(item).removesuffix(".0") for item in items)
+    return LabelTable(name, sides, aliases, tolerance, limits)
 
 
 def _is_value(item: object) -> bool:

@@ -3,7 +3,7 @@ import pytest
 
 import segeval
 from segeval.labels.names import shared_name
-from segeval.labels.spec import LabelPlan
+from segeval.labels.spec import LabelSpec
 from tests.support import boxes, save_cohort
 
 s = np.s_
@@ -93,7 +93,7 @@ def test_binary_and_named_labels_exclude_each_other():
 
 
 def members(ref, pred, labels=(), aliases=()):
-    return {it.name: (it.ref, it.pred) for it in LabelPlan.parse(labels, aliases, (), binary=False).labels(ref, pred)}
+    return {it.name: (it.ref, it.pred) for it in LabelSpec.parse(labels, aliases, (), binary=False).labels(ref, pred)}
 
 
 def test_names_match_without_case_spaces_or_punctuation():
@@ -140,3 +140,14 @@ def test_labels_that_do_not_fit_fail_the_run(tmp_path, pairs):
 
 def test_a_label_on_one_side_is_pointed_out(tmp_path):
     assert "labels found only in the references: 2" in cohort(tmp_path, *[(labelled(1, 2), labelled(1))] * 4).notes
+
+
+def test_a_spec_is_the_same_from_texts_and_mappings_and_stores_the_users_words():
+    texts = {"label": ["core = 1, 03", "2", "gtv=4:5"], "alias": ["GTV=a,b"], "label_tolerance": ["core=2.50"]}
+    spec = LabelSpec.from_options(**texts)
+    mapped = LabelSpec.from_options(
+        label={"core": [1, 3.0], 2: 2, "gtv": "4:5"}, alias={"GTV": ["a", "b"]}, label_tolerance={"core": 2.5}
+    )
+    assert {spec} == {mapped, LabelSpec.from_options(**mapped.stored())}
+    assert spec.stored() == texts | {"binary": False, "instances": False, "ignore_label": []}
+    assert (spec.tolerance_mm("Core", 1), spec.tolerance_mm("2", 1)) == (2.5, 1)
