@@ -3,13 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from segeval.dataset.cases import Case
+from segeval.errors import as_unicode
 from segeval.io.source import Source
 from segeval.options.settings import Settings
+from segeval.results.format_v1 import encode_settings
+from segeval.results.records import Input
 
 
 @cache
@@ -18,12 +22,22 @@ def code_digest() -> str:
     return _digest_of_all(sorted(Path(__file__).parents[1].rglob("*.py")))
 
 
-def method_digest(settings: Settings) -> str:
-    return hashlib.sha256(json.dumps([settings.stored(), code_digest()], sort_keys=True).encode()).hexdigest()[:32]
+def settings_hash(settings: Settings, extra: object = None) -> str:
+    """`extra` is anything else that decides a case's record, as JSON."""
+    return _text_digest(json.dumps([encode_settings(settings), extra, code_digest()], sort_keys=True))[:32]
 
 
-def describe_inputs(case: Case) -> dict[str, dict[str, Any]]:
-    return {role: source.to_json() | content_hashes(source) for role, source in case.sources.items()}
+method_digest = settings_hash
+
+
+def describe_inputs(case: Case) -> dict[str, Input]:
+    return {role: replace(_located(source), **content_hashes(source)) for role, source in case.sources.items()}
+
+
+def _located(source: Source) -> Input:
+    files, series = (tuple(as_unicode(file.absolute()) for file in paths) for paths in (source.files, source.series))
+    structures = tuple((name, _located(part)) for name, part in source.structures)
+    return Input(as_unicode(source.path.absolute()), source.format, files, series, structures)
 
 
 def content_hashes(source: Source) -> dict[str, str | None]:

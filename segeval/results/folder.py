@@ -20,6 +20,7 @@ from segeval.dataset.folders import RESULT_MARKER, walk
 from segeval.dataset.patterns import fixed_beginning, is_pattern
 from segeval.errors import OutputError, UsageError, format_list, pluralize
 from segeval.io.formats import is_dicom, split_extension
+from segeval.results import format_v1
 from segeval.results.fingerprint import file_digest
 
 RUN_FILE = "run.json"
@@ -35,10 +36,8 @@ def read_owned(folder: Path) -> dict[str, set[str]]:
     owned: dict[str, set[str]] = {}
     # A copy of the folder may have lost the hidden marker.
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-        run = json.loads((folder / RUN_FILE).read_bytes())
-        digests = run.get("file_sha256", {})
-        for name in run["files"] if "segeval" in run["versions"] else ():
-            owned[name] = {digests[name]} if name in digests else set()
+        files = format_v1.decode_files(json.loads((folder / RUN_FILE).read_bytes()))
+        owned = {name: {digest} if digest else set() for name, digest in files.items()}
     with suppress(FileNotFoundError):
         for line in (folder / RESULT_MARKER).read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):  # cut short by a full disk
@@ -239,7 +238,7 @@ class ResultFolder:
 def refuse_other_command(out: Path, commands: Collection[str]) -> None:
     """A run removes what segeval wrote before, and another command's files may be masks, or rules that were edited."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        if (earlier := json.loads((out / RUN_FILE).read_bytes())["command"]) not in commands:
+        if (earlier := format_v1.decode_command(json.loads((out / RUN_FILE).read_bytes()))) not in commands:
             raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
 
 

@@ -5,19 +5,18 @@ import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from segeval.dataset.cases import Case
 from segeval.errors import UsageError, format_list
-from segeval.io.source import Source
 from segeval.pipeline.workers import stored_bytes
 from segeval.results.fingerprint import content_hashes, describe_inputs, same_contents
 from segeval.results.folder import RUN_FILE
-from segeval.results.records import CaseRecord
-from segeval.results.store import RECORDS_FILE, StoredResult, load_result, read_records, read_run
+from segeval.results.records import CaseRecord, Input
+from segeval.results.store import RECORDS_FILE, SCORED, StoredResult, load_result, read_records, read_run
 from segeval.results.watching import InputWatch, file_states
 
 
@@ -87,9 +86,9 @@ def cases_of_shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
     return [case for rank, case in enumerate(by_size) if rank % (2 * count) in (index - 1, 2 * count - index)]
 
 
-def load_parts(folders: Sequence[Path]) -> list[StoredResult]:
+def load_parts(folders: Sequence[Path], result_types: Mapping[str, object] = SCORED) -> list[StoredResult]:
     """The results that the folders are or hold."""
-    parts = [load_result(path) for folder in folders for path in _result_folders(folder)]
+    parts = [load_result(path, result_types) for folder in folders for path in _result_folders(folder)]
     _refuse_other_settings(parts)
     _refuse_other_code(parts)
     _refuse_shard_gaps([part for part in parts if "shard" in part.run])
@@ -229,10 +228,10 @@ def _refuse_outdated(parts: Sequence[StoredResult]) -> None:
     uses = Counter(entry["path"] for part in parts for record in part.records for entry in record.inputs.values())
     last_ns = max(map(_finished_ns, parts))
 
-    def was_replaced(entry: dict[str, Any], scored_ns: int) -> bool:
+    def was_replaced(entry: Input, scored_ns: int) -> bool:
         if uses[entry["path"]] > 1:  # a script may write every case to one temporary file
             return False
-        source = Source.from_json(entry)
+        source = entry.source
         if not any(scored_ns <= state.changed_ns <= last_ns for state in file_states(source)):
             return False
         return any(digest and entry.get(key, digest) != digest for key, digest in content_hashes(source).items())

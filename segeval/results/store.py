@@ -7,7 +7,7 @@ import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -16,25 +16,30 @@ import orjson
 
 from segeval.errors import UsageError, format_list
 from segeval.options.settings import Settings
+from segeval.results import format_v1
+from segeval.results.folder import BOOKKEEPING, RUN_FILE, ResultFolder
 from segeval.results.folder import RECORDS_FILE as RECORDS_FILE
-from segeval.results.folder import RUN_FILE, ResultFolder
-from segeval.results.records import CaseRecord
+from segeval.results.format_v1 import SCORING_COMMANDS as SCORING_COMMANDS
+from segeval.results.records import CaseRecord, Input, RunDescription
+from segeval.table import Table
 from segeval.version import __version__
 
-FORMAT_VERSION = 1
-SCORING_COMMANDS = ("evaluate", "summarize")  # their folders are of one kind
+SCORED = dict.fromkeys(SCORING_COMMANDS)
 _LIBRARIES = ("numpy", "nibabel", "cc3d", "pykdtree", "pydicom", "SimpleITK", "shapely", "PIL", "scipy")
 
 
 @dataclass(frozen=True)
 class StoredResult:
     path: Path
-    run: dict[str, Any]  # run.json
-    settings: Settings
+    run: RunDescription
     records: list[CaseRecord]  # in order of name
 
+    @property
+    def settings(self) -> Settings:
+        return self.run.settings
 
-def read_records(folder: Path) -> dict[str, CaseRecord]:
+
+def read_records(folder: Path, result_type: object = None) -> dict[str, CaseRecord]:
     """The last whole record of each case. A line that a kill, a full disk or an edit has spoilt is passed over."""
     records = {}
     with suppress(FileNotFoundError, NotADirectoryError), (folder / RECORDS_FILE).open("rb") as file:
@@ -42,12 +47,12 @@ def read_records(folder: Path) -> dict[str, CaseRecord]:
             with suppress(ValueError, KeyError, TypeError):
                 checksum, _, body = line.rstrip()[1:-1].partition(b",")
                 if int(checksum) == crc32(body):
-                    record = CaseRecord.from_json(orjson.loads(body))
+                    record = format_v1.decode_record(orjson.loads(body), result_type)
                     records[record.case] = record
     return records
 
 
-def stored_inputs(records: Mapping[str, CaseRecord]) -> dict[str, dict[str, dict[str, Any]]]:
+def stored_inputs(records: Mapping[str, CaseRecord]) -> dict[str, dict[str, Input]]:
     return {case: record.inputs for case, record in records.items()}
 
 
@@ -79,27 +84,27 @@ def journal(folder: ResultFolder) -> Iterator[Callable[[CaseRecord], None]]:
 
 
 def _line(record: CaseRecord) -> bytes:
-    body = orjson.dumps(record.to_json(), option=orjson.OPT_SERIALIZE_NUMPY)
+    body = orjson.dumps(format_v1.encode_record(record), option=orjson.OPT_SERIALIZE_NUMPY)
     return b"[%d,%s]\n" % (crc32(body), body)
 
 
-def write_run(
+def write_run(folder: ResultFolder, *arguments: Any, **keywords: Any) -> Any:
+    return (_write_facts if isinstance(arguments[0], str) else _write_run)(folder, *arguments, **keywords)
+
+
+def _write_facts(
     folder: ResultFolder,
     command: str,
     facts: dict[str, Any],
     kept: Sequence[str] = (),
     later: Mapping[str, bytes] | None = None,
 ) -> None:
-    """run.json, which says that the run came to its end. `kept` files are there already, and `later` ones follow."""
     folder.refuse_if_removed([*folder.written, *kept])
-    loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
-    versions = {"segeval": __version__, "python": platform.python_version()}
-    versions |= {name: module.__version__ for name, module in loaded.items() if hasattr(module, "__version__")}
     digests = folder.written | {name: hashlib.sha256(content).hexdigest() for name, content in (later or {}).items()}
     run = {
-        "format_version": FORMAT_VERSION,
+        "format_version": format_v1.VERSION,
         "command": command,
-        "versions": versions,
+        "versions": _versions(),
         **facts,
         "files": sorted({*digests, RUN_FILE, *kept}),
         "file_sha256": {name: digests[name] for name in sorted(digests) if name != RECORDS_FILE},
@@ -107,32 +112,68 @@ def write_run(
     folder.write(RUN_FILE, json.dumps(run, indent=1, default=str).encode() + b"\n")
 
 
-def read_run(folder: Path) -> dict[str, Any]:
+def _write_run(
+    folder: ResultFolder, run: RunDescription, kept: Sequence[str] = (), later: Mapping[str, bytes] | None = None
+) -> None:
+    """run.json, which says that the run came to its end. `kept` files are there already, and `later` ones follow."""
+    folder.refuse_if_removed([*folder.written, *kept])
+    files: dict[str, str | None] = dict.fromkeys((*kept, *folder.written, RUN_FILE))
+    files |= {name: digest for name, digest in folder.written.items() if name not in BOOKKEEPING}
+    files |= {name: hashlib.sha256(content).hexdigest() for name, content in (later or {}).items()}
+    stored = format_v1.encode_run(replace(run, versions=_versions(), files=files))
+    folder.write(RUN_FILE, json.dumps(stored, indent=1, default=str).encode() + b"\n")
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
+    versions = {"segeval": __version__, "python": platform.python_version()}
+    return versions | {name: module.__version__ for name, module in loaded.items() if hasattr(module, "__version__")}
+
+
+def read_run(folder: Path) -> RunDescription:
     try:
-        run: dict[str, Any] = json.loads((folder / RUN_FILE).read_bytes())
-        version = run["format_version"] + 0
+        stored = json.loads((folder / RUN_FILE).read_bytes())
+        version = format_v1.decode_version(stored)
     except (OSError, ValueError, KeyError, TypeError):
         cause = f"it holds no finished segeval result: {RUN_FILE} is absent or damaged"
         raise UsageError(folder, cause, "Give a result folder, or run segeval into it again") from None
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            folder, f"it has format version {version}, which is newer than this segeval", "Upgrade segeval"
-        )
-    return run
-
-
-def load_result(folder: Path) -> StoredResult:
-    """A result of `evaluate` or `summarize`."""
-    run = read_run(folder)
-    if run.get("command") not in SCORING_COMMANDS:
-        raise UsageError(folder, f"it is a result of `segeval {run.get('command')}`", "Give one of `segeval evaluate`")
-    records = read_records(folder)
+    if version > format_v1.VERSION:
+        cause = f"it has format version {version}, which is newer than this segeval"
+        raise UsageError(folder, cause, "Upgrade segeval")
     try:
-        names, settings = sorted(run["inputs"]), Settings(**run["settings"])
-    except (KeyError, TypeError) as error:
+        return format_v1.decode_run(stored)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it is damaged, or from a newer segeval ({error})"
-        raise UsageError(folder / RUN_FILE, cause, "Upgrade segeval, or run `segeval evaluate` again") from None
+        raise UsageError(folder / RUN_FILE, cause, "Upgrade segeval, or run the command that made it again") from None
+
+
+def load_result(folder: Path, result_types: Mapping[str, object] = SCORED) -> StoredResult:
+    """`result_types` has the commands whose results are wanted, each with the type of its own result of a case."""
+    run = read_run(folder)
+    if run.command not in result_types:
+        raise UsageError(folder, f"it is a result of `segeval {run.command}`", "Give one of `segeval evaluate`")
+    records, names = read_records(folder, result_types[run.command]), sorted(run.inputs)
     if lost := [name for name in names if name not in records]:
         cause = f"it is damaged: there is no whole record of {format_list(lost)}"
-        raise UsageError(folder / RECORDS_FILE, cause, "Run `segeval evaluate` into this folder again")
-    return StoredResult(folder, run, settings, [records[name] for name in names])
+        command = "evaluate" if run.command in SCORING_COMMANDS else run.command
+        raise UsageError(folder / RECORDS_FILE, cause, f"Run `segeval {command}` into this folder again")
+    return StoredResult(folder, run, [records[name] for name in names])
+
+
+def read_tables(folder: Path, names: Iterable[str]) -> dict[str, Table]:
+    """By file name up to the first dot, so that summary.failed.csv is the summary too."""
+    tables = {}
+    for name in names:
+        try:
+            tables[name.partition(".")[0]] = Table.from_csv((folder / name).read_bytes(), format_v1.TEXT_COLUMNS)
+        except (OSError, ValueError) as error:
+            cause = (
+                f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else "it has been changed or cut"
+            )
+            raise UsageError(folder / name, cause, "Run the command that made it again") from None
+    return tables
+
+
+def as_stored(table: Table) -> Table:
+    """As it would be read from its file, so that `--report` and `segeval report` make the same page."""
+    return Table.from_csv(table.to_csv(), format_v1.TEXT_COLUMNS)

@@ -50,7 +50,7 @@ class InputWatch:
         """For the end of the run. `hashes` are those of the files as they were read, by role."""
         for role, source in self._sources[case].items():
             is_suspect = file_states(source) != self.states[case][role]
-            if is_suspect and not content_hashes(source).items() <= hashes[role].items():
+            if is_suspect and not content_hashes(source).items() <= dict(hashes[role].items()).items():
                 return _changed(source)
         return None
 
