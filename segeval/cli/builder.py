@@ -116,7 +116,7 @@ def _parameters(declared: Declaration) -> list[inspect.Parameter]:
             f"{it:g}" if declared.kind is float else str(it) for it in (default if declared.is_list else [default])
         )
         help_text += f" [default: {','.join(shown)}]"
-    shared: dict[str, Any] = {"help": help_text, "show_default": False, "rich_help_panel": declared.group}
+    shared: dict[str, Any] = {"help": help_text, "show_default": False, "rich_help_panel": declared.heading}
     if about.is_argument:
         return [
             parameter(

@@ -2,18 +2,21 @@
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from functools import cache
 from numbers import Integral, Real
+from operator import attrgetter
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from segeval.errors import UsageError, format_list, suggestion
 from segeval.labels.tables import named_entries
 
 FilePath = str | os.PathLike[str]
 REQUIRED: Any = MISSING
+_Group = TypeVar("_Group", bound="Options")
 
 if TYPE_CHECKING:
     _Item = TypeVar("_Item")
@@ -56,6 +59,19 @@ def option(
     return field(default=default, metadata={"about": about})
 
 
+class _Selection(NamedTuple):
+    only: tuple[str, ...]
+    without: tuple[str, ...]
+
+
+def group(default: _Group, *, only: tuple[str, ...] = (), without: tuple[str, ...] = ()) -> _Group:
+    """Hold a group of options in a field. Users still give them flat: `--jobs 2` sets `options.run.jobs`.
+
+    `only` and `without` name options or inner groups. What a command does not offer keeps its value in `default`.
+    """
+    return field(default=default, metadata={"group": _Selection(only, without)})
+
+
 class Declaration(NamedTuple):
     name: str
     default: Any
@@ -63,7 +79,8 @@ class Declaration(NamedTuple):
     kind: Any  # of one value: bool, int, float, str or Path
     choices: tuple[Any, ...]
     is_list: bool
-    group: str  # the heading in --help
+    heading: str  # in --help
+    groups: tuple[str, ...] = ()  # the fields that lead to it, outermost first
 
     @property
     def flag(self) -> str:
@@ -124,38 +141,115 @@ def _convert(value: Any, kind: Any) -> Any:
     return kind(value)
 
 
+class _Shim(type):
+    """TEMPORARY: flat keywords in constructors and `replace`, and `isinstance` with the former base classes."""
+
+    if not TYPE_CHECKING:
+
+        def __call__(cls, *args, **given):
+            own = {item.name: item for item in fields(cls)}
+            flat = {
+                name: given.pop(name)
+                for name in list(given)
+                if name not in own or ("group" in own[name].metadata and not isinstance(given[name], Options))
+            }
+            if not flat:
+                return super().__call__(*args, **given)
+            if "defined_labels" in flat or flat.keys() <= {item.name for item in declarations(cls)}:
+                return _shim_replace(super().__call__(*args, **given), flat)
+            raise TypeError(f"{cls.__name__} has no option among {sorted(flat)}")
+
+        def __instancecheck__(cls, value):
+            if type.__instancecheck__(cls, value):
+                return True
+            marker = cls.__dict__.get("_marker")
+            return bool(marker) and isinstance(value, Options) and marker in value.flat()
+
+
+def _shim_replace(options: Any, flat: dict[str, Any]) -> Any:
+    changes = {}
+    for item in fields(options):
+        if "group" in item.metadata:
+            changes[item.name] = _shim_replace(getattr(options, item.name), flat)
+        elif item.name in flat:
+            changes[item.name] = flat[item.name]
+    return replace(options, **changes)
+
+
 @dataclass(frozen=True)
-class Options:
-    """A group of options. The first line of a group's docstring is its heading in --help."""
+class Options(metaclass=_Shim):
+    """Options and groups of them, checked when they are made. The docstring's first line is the heading in --help."""
 
     def __post_init__(self) -> None:
         for declared in declarations(type(self)):
-            value = getattr(self, declared.name)
-            if value is not declared.default:
+            if not declared.groups and (value := getattr(self, declared.name)) is not declared.default:
                 object.__setattr__(self, declared.name, declared.checked(value))
 
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> Self:
+        """From values by their options' names, as users give them."""
+        return cls(**_nested(cls, cls, values))
 
+    def with_flat(self, **values: Any) -> Self:
+        """A copy with these options changed, in whichever group they are."""
+        return replace(self, **_nested(type(self), self, values))
+
+    def flat(self) -> dict[str, Any]:
+        """The value of each option that is offered, by its name."""
+        return {
+            declared.name: attrgetter(".".join((*declared.groups, declared.name)))(self)
+            for declared in declarations(type(self))
+        }
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """TEMPORARY: the former flat attributes."""
+            if not name.startswith("_"):
+                for declared in declarations(type(self)):
+                    if declared.name == name and declared.groups:
+                        return attrgetter(".".join((*declared.groups, name)))(self)
+                for part in vars(self).values():
+                    if isinstance(part, Options) and hasattr(part, name):
+                        return getattr(part, name)
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+
+def _nested(options: type[Options], defaults: object, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The constructor's arguments. Each group is made, and so checked, once."""
+    groups = {declared.name: declared.groups for declared in declarations(options)}
+    arguments: dict[str, Any] = {}
+    by_group: dict[str, dict[str, Any]] = {}
+    for name, value in values.items():
+        if name not in groups:
+            raise TypeError(f"there is no option {name!r}{suggestion(name, groups)}")
+        if groups[name]:
+            by_group.setdefault(groups[name][0], {})[name] = value
+        else:
+            arguments[name] = value
+    return arguments | {name: getattr(defaults, name).with_flat(**inner) for name, inner in by_group.items()}
+
+
+@cache
 def declarations(options: type[Options]) -> tuple[Declaration, ...]:
-    """A class's options: its own first, then its groups' in the order that it lists them."""
-    if options not in _DECLARATIONS:
-        _DECLARATIONS[options] = _collect(options)
-    return _DECLARATIONS[options]
+    """The options that a class offers, with those of its groups, in the order of the fields."""
+    return tuple(_collect(options))
 
 
-_DECLARATIONS: dict[type[Options], tuple[Declaration, ...]] = {}
+def _collect(options: type[Options]) -> Iterator[Declaration]:
+    heading = (options.__doc__ or "").splitlines()[0].rstrip(".")
+    for item in fields(options):
+        if "about" in item.metadata:
+            yield _declaration(item, heading)
+        elif "group" in item.metadata:
+            only, without = item.metadata["group"]
+            for declared in declarations(type(item.default)):
+                names = {*declared.groups, declared.name}
+                if names.isdisjoint(without) and (not only or names.intersection(only)):
+                    yield declared._replace(groups=(item.name, *declared.groups))
 
 
-def _collect(options: type[Options]) -> tuple[Declaration, ...]:
-    by_name = {declared.name: declared for declared in fields(options) if declared.metadata}
-    found: dict[str, Declaration] = {}
-    for group in options.__mro__:
-        for name in getattr(group, "__annotations__", {}):
-            if name in by_name and name not in found:
-                found[name] = _declaration(by_name[name], (group.__doc__ or "").splitlines()[0].rstrip("."))
-    return tuple(found.values())
-
-
-def _declaration(declared: Field[Any], group: str) -> Declaration:
+def _declaration(declared: Field[Any], heading: str) -> Declaration:
     kind: Any = declared.type
     if NoneType in get_args(kind):
         others = [member for member in get_args(kind) if member is not NoneType]
@@ -164,4 +258,4 @@ def _declaration(declared: Field[Any], group: str) -> Declaration:
     kind = get_args(kind)[0] if is_list else kind
     choices = get_args(kind) if get_origin(kind) is Literal else ()
     kind = type(choices[0]) if choices else Path if kind == FilePath else kind
-    return Declaration(declared.name, declared.default, declared.metadata["about"], kind, choices, is_list, group)
+    return Declaration(declared.name, declared.default, declared.metadata["about"], kind, choices, is_list, heading)

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal, get_args
 
 from segeval.errors import UsageError
-from segeval.options.schema import FilePath, OneOrMore, Options, declarations, option
+from segeval.options.schema import FilePath, OneOrMore, Options, declarations, group, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,17 +33,21 @@ class LabelOptions(Options):
         (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
     )
     instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
+    # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
+    defined_labels: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions(Options):
+    """Labels and values."""
+
     threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
     ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
     interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips.")
     keep_contour_gaps: bool = option(False, "Leave the slices that an RTSTRUCT structure skips empty.")
-    # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
-    defined_labels: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.ignore_label and self.ref_threshold is not None:
-            raise UsageError("--ignore-label", "a thresholded reference has no labels to ignore", "Use --roi")
         if self.interpolate_contours and self.keep_contour_gaps:
             raise UsageError("--keep-contour-gaps", "it cannot be combined with --interpolate-contours", "Drop one")
 
@@ -165,18 +169,6 @@ def words_of(texts: tuple[str, ...]) -> frozenset[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnitOptions(Options):
-    """Statistics.
-
-    Those that change what is stored for each case.
-    """
-
-    slices: Literal["axial", "coronal", "sagittal"] | None = option(
-        None, "Score each slice as an image of its own, with its scan as the subject."
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
 class SubjectOptions(Options):
     """Statistics."""
 
@@ -192,19 +184,20 @@ class SubjectOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.subject is not None:
-            self._need_metadata("--subject")
+            self.require_metadata("--subject")
         if self.case_column != "case":
-            self._need_metadata("--case-column")
+            self.require_metadata("--case-column")
 
-    def _need_metadata(self, flag: str) -> None:
+    def require_metadata(self, flag: str) -> None:
         if self.metadata is None:
             raise UsageError(flag, "it names a column, but no file was given", "Add --metadata FILE.csv")
 
 
 @dataclass(frozen=True, kw_only=True)
-class StatisticsOptions(SubjectOptions):
+class StatisticsOptions(Options):
     """Statistics."""
 
+    subjects: SubjectOptions = group(SubjectOptions())
     size_bins: Sequence[float] = option(
         (1.0, 10.0), "The volumes in mL that part the size strata.", metavar="ML,ML", within=(0, math.inf)
     )
@@ -230,30 +223,27 @@ class StatisticsOptions(SubjectOptions):
         if self.prevalence in (0, 1):
             raise UsageError("--prevalence", "it leaves nothing to predict", "Give a share between 0 and 1, as 0.05")
         if self.group_by:
-            self._need_metadata("--group-by")
-        if self.visit is not None and self.subject is None:
+            self.subjects.require_metadata("--group-by")
+        if self.visit is not None and self.subjects.subject is None:
             raise UsageError("--visit", "it does not say whose visits they are", "Add --subject COLUMN")
         if self.visit_order is not None and self.visit is None:
             raise UsageError("--visit-order", "there are no visits to order", "Add --visit COLUMN")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparisonOptions(LabelOptions, GeometryOptions, MetricOptions):
-    """All that bears on two masks."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.protocol == "picai" and not (self.label or self.labels or self.instances):
-            object.__setattr__(self, "binary", True)  # its references hold grades, and its predictions confidences
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings(ComparisonOptions, UnitOptions):
+class Settings(Options):
     """Finding files.
 
     With the files' contents, these decide a case's stored record.
     """
 
+    label_options: LabelOptions = group(LabelOptions())
+    reading: ReadingOptions = group(ReadingOptions())
+    geometry: GeometryOptions = group(GeometryOptions())
+    metrics: MetricOptions = group(MetricOptions())
+    slices: Literal["axial", "coronal", "sagittal"] | None = option(
+        None, "Score each slice as an image of its own, with its scan as the subject."
+    )
     missing: Literal["refuse", "empty", "worst", "skip"] = option(
         "refuse",
         "For a prediction, or a named structure in one, that is absent: stop, score it as empty or as the worst "
@@ -267,13 +257,23 @@ class Settings(ComparisonOptions, UnitOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.slices and (self.protocol or self.confusion):
-            flag = "--protocol" if self.protocol else "--confusion"
+        chosen = self.label_options
+        if chosen.ignore_label and self.reading.ref_threshold is not None:
+            raise UsageError("--ignore-label", "a thresholded reference has no labels to ignore", "Use --roi")
+        if self.metrics.protocol == "picai" and not (chosen.label or chosen.labels or chosen.instances):
+            # Its references hold grades, and its predictions confidences.
+            object.__setattr__(self, "label_options", replace(chosen, binary=True))
+        if self.slices and (self.metrics.protocol or self.metrics.confusion):
+            flag = "--protocol" if self.metrics.protocol else "--confusion"
             raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Drop one of them")
 
     def stored(self) -> dict[str, Any]:
         """As run.json holds them. `Settings(**stored)` restores them."""
-        values = {it.name: getattr(self, it.name) for it in declarations(Settings) if it.about.is_setting}
-        if self.defined_labels:
-            values["defined_labels"] = self.defined_labels
+        flat = self.flat()
+        values = {item.name: flat[item.name] for item in declarations(Settings) if item.about.is_setting}
+        if self.label_options.defined_labels:
+            values["defined_labels"] = self.label_options.defined_labels
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+ComparisonOptions = Settings  # TEMPORARY

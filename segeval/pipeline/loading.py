@@ -120,7 +120,8 @@ class Masks(dict[str, AlignedLabel]):
 
 def mask_settings(options: LabelOptions) -> Settings:
     """The settings of `evaluate` that a command shares, and the defaults of the others."""
-    given = vars(with_label_file(options))
+    options = with_label_file(options)
+    given = options.flat() | {"defined_labels": getattr(options, "defined_labels", "")}
     shared = {it.name: given[it.name] for it in declarations(Settings) if it.about.is_setting and it.name in given}
     settings = Settings(**shared, defined_labels=given["defined_labels"])
     label_plan(settings)  # refuses bad labels

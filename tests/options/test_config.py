@@ -7,8 +7,9 @@ import pytest
 import segeval
 from segeval import commands
 from segeval.commands.check import CheckOptions
-from segeval.commands.evaluate import EvaluateOptions, SummarizeOptions
+from segeval.commands.evaluate import EvaluateOptions
 from segeval.commands.phantom import PhantomOptions
+from segeval.commands.summarize import SummarizeOptions
 from segeval.errors import UsageError
 from segeval.options.config_file import command_name
 from segeval.options.groups import configured

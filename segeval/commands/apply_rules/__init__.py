@@ -1,7 +1,20 @@
 """`segeval apply-rules`: apply rules to new masks."""
 
+from dataclasses import dataclass
+
 from segeval.cli.builder import Command
-from segeval.commands.edits import ApplyRulesOptions
+from segeval.options.groups import FileOptions, RunOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, group, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyRulesOptions(Options):
+    """Inputs."""
+
+    rules: FilePath = option(REQUIRED, "A rules.toml, as `segeval edits` proposes.", argument=True)
+    masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
+    run: RunOptions = group(RunOptions(), without=("shard",))
+    files: FileOptions = group(FileOptions(), only=("images",))
 
 
 def apply_rules(options: ApplyRulesOptions) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from segeval.api import python_call
-from segeval.commands.edits import ApplyRulesOptions
+from segeval.commands.apply_rules import ApplyRulesOptions
 from segeval.commands.edits.rules import Rule, read_rules
 from segeval.core.mask import Mask
 from segeval.core.region import Region

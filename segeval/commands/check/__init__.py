@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from segeval.pipeline.result import Result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckOptions(EvaluateOptions):
-    """Those of `evaluate`, so that one command line serves both."""
+    """Inputs.
+
+    The options of `evaluate`, so that one command line serves both.
+    """
 
 
 def check(options: CheckOptions) -> None:

@@ -1,30 +1,31 @@
 """`segeval compare`: paired statistics and ranks of methods."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 from segeval.cli.builder import Command
-from segeval.options.groups import ConfigOptions, ConsoleOptions, WithReportOptions
-from segeval.options.schema import REQUIRED, FilePath, option
+from segeval.options.groups import PageOptions, RunOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import SubjectOptions
 from segeval.report import console
 
 
-@dataclass(frozen=True)
-class CompareOptions(SubjectOptions, WithReportOptions, ConsoleOptions, ConfigOptions):
-    """Inputs and result."""
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(Options):
+    """Inputs."""
 
     results: Collection[FilePath] = option(  # or a mapping from names to folders
         REQUIRED, "Two or more result folders. NAME=RESULT names a method.", argument=True
     )
-    out: FilePath | None = option(None, "The folder for the comparison.", metavar="OUT", short="-o")
-    _: KW_ONLY
     metrics: Sequence[str] = option(
         (),
         "Families or single metrics, between commas, or all, in place of the headline ones. "
         "The fewer the tests, the less Holm's correction costs.",
         metavar="NAMES",
     )
+    run: RunOptions = group(RunOptions(), only=("out", "config", "quiet"))
+    subjects: SubjectOptions = group(SubjectOptions())
+    page: PageOptions = group(PageOptions())
 
     def __post_init__(self) -> None:
         if isinstance(self.results, Mapping):

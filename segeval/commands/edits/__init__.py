@@ -1,12 +1,12 @@
 """`segeval edits`: validate a method by the corrections that people made."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 from segeval.cli.builder import Command
-from segeval.options.groups import LesionOptions, MaskStudyOptions, MethodOptions, ScanOptions, WithReportOptions
-from segeval.options.schema import REQUIRED, FilePath, Options, option
-from segeval.options.settings import GeometryOptions, SubjectOptions
+from segeval.options.groups import FileOptions, PageOptions, RunOptions
+from segeval.options.schema import FilePath, Options, group, option
+from segeval.options.settings import Settings, SubjectOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,27 +19,21 @@ class GroupEditOptions(Options):
     )
 
 
-@dataclass(frozen=True)
-class EditsOptions(
-    MaskStudyOptions, GroupEditOptions, LesionOptions, GeometryOptions, MethodOptions, SubjectOptions, WithReportOptions
-):
+@dataclass(frozen=True, kw_only=True)
+class EditsOptions(Options):
     """Inputs."""
 
     auto: FilePath | None = option(None, "The automatic masks: a folder, a file or a pattern.", metavar="MASKS")
     corrected: FilePath | None = option(None, "The same masks after a person's corrections.", metavar="MASKS")
     audited: FilePath | None = option(None, "All or some of those after a supervisor's second pass.", metavar="MASKS")
-    _: KW_ONLY
-    pairs: FilePath | None = option(
-        None, "In place of the first two: a CSV with the columns case, ref (corrected) and pred.", metavar="FILE.csv"
+    run: RunOptions = group(RunOptions())
+    files: FileOptions = group(FileOptions())
+    settings: Settings = group(
+        Settings(), only=("label_options", "reading", "geometry", "connectivity", "missing", "missing_ref")
     )
-
-
-@dataclass(frozen=True)
-class ApplyRulesOptions(MaskStudyOptions, ScanOptions):
-    """Inputs."""
-
-    rules: FilePath = option(REQUIRED, "A rules.toml, as `segeval edits` proposes.", argument=True)
-    masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
+    group_edits: GroupEditOptions = group(GroupEditOptions())
+    subjects: SubjectOptions = group(SubjectOptions())
+    page: PageOptions = group(PageOptions())
 
 
 def edits(options: EditsOptions) -> None:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from segeval.api import python_call
-from segeval.commands.evaluate import EvaluateOptions, SummaryOptions
+from segeval.commands.evaluate import EvaluateOptions
 from segeval.dataset.cases import Case, pair_cases, unpaired_note
 from segeval.errors import SegevalError, UsageError, pluralize
 from segeval.labels.dataset_json import with_label_file
 from segeval.metrics.aligned import label_plan
 from segeval.metrics.registry import chosen_metrics
+from segeval.options.groups import SummaryOptions
 from segeval.options.schema import declarations
 from segeval.options.settings import Settings, StatisticsOptions
 from segeval.pipeline.result import Result

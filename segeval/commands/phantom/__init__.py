@@ -7,12 +7,17 @@ from typing import Literal
 
 from segeval.cli.builder import Command
 from segeval.errors import UsageError
-from segeval.options.groups import StudyOptions
-from segeval.options.schema import Options, option
+from segeval.options.groups import RunOptions
+from segeval.options.schema import Options, group, option
 
 _SHARE = (0, 1)
 _MM = (0, 50)
 _ML = (1e-12, 1e4)
+
+
+def _check_range(flag: str, values: Sequence[float]) -> None:
+    if len(values) not in (1, 2) or values[0] > values[-1]:
+        raise UsageError(flag, "this is no range", "Give one value, or the least and the most, as in 1,4")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +41,8 @@ class CohortDesign(Options):
         for flag, values in (("--shape", self.shape), ("--spacing", self.spacing)):
             if len(values) != 3:
                 raise UsageError(flag, f"it has {len(values)} values", "Give X,Y,Z")
-        _refuse_bad_range("--lesions", self.lesions)
-        _refuse_bad_range("--lesion-ml", self.lesion_ml)
+        _check_range("--lesions", self.lesions)
+        _check_range("--lesion-ml", self.lesion_ml)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,16 +65,19 @@ class Perturbations(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _refuse_bad_range("--false-ml", self.false_ml)
+        _check_range("--false-ml", self.false_ml)
         if self.miss + self.split + self.merge + self.relabel > 1 + 1e-9:
             flags = "--miss, --split, --merge and --relabel"
             raise UsageError(flags, "a lesion gets only one of them, and they add up to more than 1", "Lower them")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PhantomOptions(CohortDesign, Perturbations, StudyOptions):
+class PhantomOptions(Options):
     """Result."""
 
+    run: RunOptions = group(RunOptions(), without=("overwrite", "shard"))
+    design: CohortDesign = group(CohortDesign())
+    errors: Perturbations = group(Perturbations())
     format: Literal["nii.gz", "nii", "nrrd", "mha", "png", "dicom", "seg", "rtstruct"] = option(
         "nii.gz", "The masks' file format. seg and rtstruct come with scans, in images/."
     )
@@ -78,19 +86,14 @@ class PhantomOptions(CohortDesign, Perturbations, StudyOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.relabel and self.labels < 2:
+        if self.errors.relabel and self.design.labels < 2:
             raise UsageError("--relabel", "there is no other label", "Pass --labels 2 or more")
-        if self.format == "png" and self.shape[2] > 1:
+        if self.format == "png" and self.design.shape[2] > 1:
             raise UsageError("--format png", "a picture has one slice", "Pass --shape X,Y,1")
-        if self.probabilities and (self.labels > 1 or self.format not in ("nii.gz", "nii", "nrrd", "mha")):
+        if self.probabilities and (self.design.labels > 1 or self.format not in ("nii.gz", "nii", "nrrd", "mha")):
             raise UsageError(
                 "--probabilities", "a map has one label, and is NIfTI, NRRD or MetaImage", "Drop --labels or --format"
             )
-
-
-def _refuse_bad_range(flag: str, values: Sequence[float]) -> None:
-    if len(values) not in (1, 2) or values[0] > values[-1]:
-        raise UsageError(flag, "this is no range", "Give one value, or the least and the most, as in 1,4")
 
 
 def phantom(options: PhantomOptions) -> None:

@@ -1,13 +1,13 @@
 """`segeval raters`: agreement between raters, and their consensus."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from segeval.cli.builder import Command
-from segeval.options.groups import MaskStudyOptions, MethodOptions, WithReportOptions
-from segeval.options.schema import REQUIRED, FilePath, Options, option
-from segeval.options.settings import ComparisonOptions, SubjectOptions
+from segeval.options.groups import FileOptions, PageOptions, RunOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, group, option
+from segeval.options.settings import Settings, SubjectOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +22,11 @@ class ConsensusOptions(Options):
     )
 
 
-@dataclass(frozen=True)
-class RatersOptions(
-    MaskStudyOptions, ConsensusOptions, ComparisonOptions, MethodOptions, SubjectOptions, WithReportOptions
-):
+@dataclass(frozen=True, kw_only=True)
+class RatersOptions(Options):
     """Inputs."""
 
     masks: Sequence[FilePath] = option(REQUIRED, "Each rater's folder, file or pattern.", argument=True)
-    _: KW_ONLY
     names: Sequence[str] = option((), "The raters' names, between commas. By default, their folders'.", metavar="NAMES")
     pred: FilePath | None = option(None, "A method's masks, to set against the raters.", metavar="MASKS", short="-p")
     margin: float | None = option(
@@ -38,6 +35,12 @@ class RatersOptions(
         metavar="DICE",
         within=(0, 1),
     )
+    run: RunOptions = group(RunOptions())
+    files: FileOptions = group(FileOptions(), without=("pairs",))
+    voting: ConsensusOptions = group(ConsensusOptions())
+    settings: Settings = group(Settings(), without=("slices",))
+    subjects: SubjectOptions = group(SubjectOptions())
+    page: PageOptions = group(PageOptions())
 
 
 def raters(options: RatersOptions) -> None:

@@ -1,7 +1,20 @@
 """`segeval report`: one offline page on a result."""
 
+from dataclasses import dataclass
+
 from segeval.cli.builder import Command
-from segeval.options.groups import ReportOptions
+from segeval.options.groups import FileOptions, PageOptions, RunOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, group, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    """Inputs."""
+
+    result: FilePath = option(REQUIRED, "A result folder.", argument=True)
+    run: RunOptions = group(RunOptions(), without=("overwrite", "shard"))
+    files: FileOptions = group(FileOptions(), only=("images",))
+    page: PageOptions = group(PageOptions(report=True), without=("report",))
 
 
 def report(options: ReportOptions) -> None:

@@ -11,12 +11,13 @@ from segeval.api import python_call
 from segeval.commands.compare.comparison_page import comparison_page
 from segeval.commands.edits.edits_page import edits_page
 from segeval.commands.raters.raters_page import raters_page
+from segeval.commands.report import ReportOptions
 from segeval.commands.report.overlays import choose_overlays, draw_overlays, find_scans, stale_cases
 from segeval.commands.volumes.volumes_page import volumes_page
 from segeval.dataset.discovery import images_path
 from segeval.errors import OutputError, SegevalError, UsageError, format_list
 from segeval.io.source import Source
-from segeval.options.groups import ConsoleOptions, PageOptions, ReportOptions, WorkerOptions
+from segeval.options.groups import ConsoleOptions, PageOptions, WorkerOptions
 from segeval.pipeline.workers import Executor, Failure
 from segeval.report import console
 from segeval.report.charts import Drawn, render

@@ -1,7 +1,23 @@
 """`segeval summarize`: join or regroup stored results."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from segeval.cli.builder import Command
-from segeval.commands.evaluate import SummarizeOptions, print_summary
+from segeval.commands.evaluate import print_summary
+from segeval.options.groups import PageOptions, RunOptions, SummaryOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, group, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummarizeOptions(Options):
+    """Inputs."""
+
+    results: Sequence[FilePath] = option(REQUIRED, "Result folders, or folders that hold them.", argument=True)
+    expect: FilePath | None = option(None, "Refuse unless each of these references has a result.", metavar="MASKS")
+    run: RunOptions = group(RunOptions(), without=("jobs", "scheduler", "shard"))
+    summary: SummaryOptions = group(SummaryOptions())
+    page: PageOptions = group(PageOptions())
 
 
 def summarize(options: SummarizeOptions) -> None:

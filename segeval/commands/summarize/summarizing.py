@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from segeval.api import python_call
-from segeval.commands.evaluate import SummarizeOptions
 from segeval.commands.evaluate.evaluation import STANDARD_FILES, Publisher
+from segeval.commands.summarize import SummarizeOptions
 from segeval.dataset.discovery import require_masks
 from segeval.dataset.matching import match_names
 from segeval.errors import UsageError, format_list, pluralize

@@ -1,25 +1,29 @@
 """`segeval volumes`: volumes and outliers, with no reference."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 from segeval.cli.builder import Command
-from segeval.options.groups import LesionOptions, MaskStudyOptions, RegionOptions, WithReportOptions
-from segeval.options.schema import REQUIRED, FilePath, option
+from segeval.options.groups import FileOptions, PageOptions, RunOptions
+from segeval.options.schema import REQUIRED, FilePath, Options, group, option
+from segeval.options.settings import Settings
 
 
-@dataclass(frozen=True)
-class VolumesOptions(MaskStudyOptions, LesionOptions, RegionOptions, WithReportOptions):
+@dataclass(frozen=True, kw_only=True)
+class VolumesOptions(Options):
     """Inputs."""
 
     masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
-    _: KW_ONLY
     outlier_score: float = option(
         3.5,
         "Review what lies this many robust standard deviations from its label's median.",
         metavar="Z",
         within=(0, math.inf),
     )
+    run: RunOptions = group(RunOptions())
+    files: FileOptions = group(FileOptions(), without=("pairs",))
+    settings: Settings = group(Settings(), only=("label_options", "reading", "spacing", "connectivity", "missing"))
+    page: PageOptions = group(PageOptions())
 
 
 def volumes(options: VolumesOptions) -> None:
