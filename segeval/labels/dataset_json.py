@@ -16,9 +16,9 @@ _AS_NNUNET = 'Write them as nnU-Net does: "labels": {"background": 0, "liver": 1
 
 
 def with_label_file(options: Any) -> Any:
-    if options.labels is None:
+    if (path := options.flat().get("labels")) is None:
         return options
-    defined = read_labels(Path(options.labels))
+    defined = read_labels(Path(path))
     labels, ignored = parse_entries(options.label, "--label"), parse_entries(options.ignore_label, "--ignore-label")
     labels, ignored = apply_defined_labels(
         defined, labels, ignored, scores_all=not (options.binary or options.instances)

@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Literal, get_args
 
 from segeval.errors import UsageError
+from segeval.labels.spec import LabelSpec
 from segeval.options.schema import FilePath, OneOrMore, Options, declarations, group, option
 
 
@@ -237,13 +238,6 @@ class Settings(Options):
     With the files' contents, these decide a case's stored record.
     """
 
-    label_options: LabelOptions = group(LabelOptions())
-    reading: ReadingOptions = group(ReadingOptions())
-    geometry: GeometryOptions = group(GeometryOptions())
-    metrics: MetricOptions = group(MetricOptions())
-    slices: Literal["axial", "coronal", "sagittal"] | None = option(
-        None, "Score each slice as an image of its own, with its scan as the subject."
-    )
     missing: Literal["refuse", "empty", "worst", "skip"] = option(
         "refuse",
         "For a prediction, or a named structure in one, that is absent: stop, score it as empty or as the worst "
@@ -253,6 +247,13 @@ class Settings(Options):
         "refuse",
         "For a named structure that a reference lacks: stop, take it as empty, or skip it. "
         "With empty, predictions without a reference file are scored too.",
+    )
+    label_options: LabelOptions = group(LabelOptions())
+    reading: ReadingOptions = group(ReadingOptions())
+    geometry: GeometryOptions = group(GeometryOptions())
+    metrics: MetricOptions = group(MetricOptions())
+    slices: Literal["axial", "coronal", "sagittal"] | None = option(
+        None, "Score each slice as an image of its own, with its scan as the subject."
     )
 
     def __post_init__(self) -> None:
@@ -267,12 +268,16 @@ class Settings(Options):
             flag = "--protocol" if self.metrics.protocol else "--confusion"
             raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Drop one of them")
 
+    @cached_property
+    def labels(self) -> LabelSpec:
+        """Parsed on first use, which reads the file of --labels. Worker processes receive the result."""
+        return LabelSpec.from_options(**vars(self.label_options), label_tolerance=self.metrics.label_tolerance)
+
     def stored(self) -> dict[str, Any]:
         """As run.json holds them. `Settings(**stored)` restores them."""
         flat = self.flat()
         values = {item.name: flat[item.name] for item in declarations(Settings) if item.about.is_setting}
-        if self.label_options.defined_labels:
-            values["defined_labels"] = self.label_options.defined_labels
+        values |= self.labels.stored()
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 

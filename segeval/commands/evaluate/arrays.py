@@ -103,7 +103,7 @@ def run_score(options: ScoreOptions) -> Scores:
             "Give one 2D or 3D label map: drop a batch axis, and take the argmax over channels",
         )
     given = with_label_file(options)
-    settings = Settings(**{name: value for name, value in vars(given).items() if name not in ("ref", "pred")})
+    settings = Settings(**{name: value for name, value in vars(given).items() if name not in ("ref", "pred", "labels")})
     grid, arrays = _in_memory_order(ref, pred, settings)
     ref_mask, pred_mask = (
         decode(Volume(name, grid, chunks_of(array)), request)
