@@ -1,10 +1,11 @@
-"""A label's probability map against its reference, over the voxels that count."""
+"""Probability maps: one against its reference, and the ranking of images or lesions by their confidences."""
 
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from segeval.core.grid import Floats
 from segeval.core.mask import PROBABILITY_SLACK, ProbabilityMap
@@ -24,7 +25,7 @@ class Calibration(NamedTuple):
 
 
 class Probabilities:
-    """A mask without graded values counts as 0 and 1."""
+    """One label's, over the voxels that count. A mask without graded values counts as 0 and 1."""
 
     def __init__(self, masks: AlignedLabel) -> None:
         area, field = masks.area, masks.pred_field
@@ -141,3 +142,39 @@ def _thresholds_for(values: Array) -> Array:
 
 def _at_most(ordered: Array) -> Array:
     return ordered.searchsorted(_thresholds_for(ordered), "right")
+
+
+class Curve(NamedTuple):
+    """A point for each distinct score, from the highest down."""
+
+    thresholds: Floats
+    true_positives: Floats
+    false_positives: Floats
+
+
+def curve(is_true: ArrayLike, scores: ArrayLike) -> Curve:
+    values = np.asarray(scores, np.float64)
+    order = (-values).argsort(kind="stable")
+    values, found = values[order], np.asarray(is_true, bool)[order].cumsum(dtype=np.float64)
+    last = np.append(values[1:] != values[:-1], True)[: len(values)].nonzero()[0]
+    return Curve(values[last], found[last], last + 1 - found[last])
+
+
+def placements(positive: NDArray[np.bool_], scores: Floats) -> Floats:
+    """For each image, the share of the other class that it is rightly ordered with. A tie counts half."""
+    shares = np.empty(len(scores))
+    for own, sign in ((positive, 1), (~positive, -1)):
+        others, values = np.sort(sign * scores[~own]), sign * scores[own]
+        shares[own] = (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
+    return shares
+
+
+def average_precision(is_hit: ArrayLike, confidences: ArrayLike, lesions: int) -> float | None:
+    """From the detected lesions and the false positives. `lesions` also counts those that were missed."""
+    _, found, false = curve(is_hit, confidences)
+    return float(summed_precision(found, false)) / lesions if lesions else None
+
+
+def summed_precision(found: Floats, false: Floats) -> Floats:
+    """The sum, over a curve's detected lesions, of the precision at which each is found."""
+    return np.asarray((np.diff(found, prepend=0) * found / np.maximum(found + false, 1)).sum(axis=-1))

@@ -20,6 +20,7 @@ from segeval.labels.resolver import CohortLabels, check_tolerances, cohort_label
 from segeval.labels.spec import LabelPlan
 from segeval.metrics.aligned import label_plan
 from segeval.metrics.lesions import LESION_COLUMNS
+from segeval.metrics.protocols import ref_only_labels
 from segeval.metrics.registry import Metric, chosen_metrics
 from segeval.options.settings import Settings
 from segeval.results.records import CaseRecord, LabelScores
@@ -273,13 +274,13 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
 def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     ordered = sorted(records, key=lambda record: record.case)
     plan = label_plan(settings)
-    labels = cohort_labels(ordered, plan, settings.ref_only_labels)
+    labels = cohort_labels(ordered, plan, ref_only_labels(settings))
     check_tolerances(labels, settings.label_tolerances_mm, plan, len(ordered))
     scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []
     rules = {"ref": settings.missing_ref, "pred": settings.missing}
-    absences = find_absences(ordered, labels, plan, settings.ref_only_labels)
+    absences = find_absences(ordered, labels, plan, ref_only_labels(settings))
     for record in ordered:
         scores = zip(labels.names, labels.scores(record), strict=True)
         images = [Row(record, label, found or LabelScores({})) for label, found in scores]

@@ -8,7 +8,7 @@ import surface_distance
 from scipy import ndimage
 
 import segeval
-from segeval.metrics.protocols.catalogue import PROTOCOLS
+from segeval.metrics.protocols import protocols
 from segeval.options.settings import ProtocolName
 from tests.support import ROOT, blobs, boxes, csv_files, fixture_l, fixture_s, read_csv, save, save_cohort
 
@@ -59,9 +59,9 @@ FIXTURE_L = {
 
 
 def test_every_protocol_is_offered_and_documented():
-    assert list(PROTOCOLS) == list(get_args(ProtocolName)) == list(FIXTURE_L)
+    assert sorted(protocols()) == sorted(get_args(ProtocolName)) == sorted(FIXTURE_L)
     page = (ROOT / "docs/protocols.md").read_text(encoding="utf-8")
-    assert [name for name in PROTOCOLS if f"`{name}`" not in page] == []
+    assert [name for name in protocols() if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize("protocol", FIXTURE_L)
@@ -81,7 +81,7 @@ def test_the_standard_tables_stay_as_they_are_and_shards_join(protocol, tmp_path
     assert set(whole) - set(plain) == {"protocol.csv", "protocol_summary.csv", "confusion.csv"}
     assert {name: whole[name] for name in plain} == plain
     assert whole["protocol.csv"].startswith(b"case,label,metric,value\n")
-    assert PROTOCOLS[protocol].definition in " ".join(outcome.stdout.split())
+    assert protocols()[protocol].definition in " ".join(outcome.stdout.split())
     assert max(map(len, outcome.stdout.splitlines())) <= 80
     for shard in ("1/2", "2/2"):
         cli(*command, tmp_path / "parts", "--protocol", protocol, "--confusion", "--shard", shard)

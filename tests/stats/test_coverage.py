@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from segeval.metrics.probabilities import placements
 from segeval.stats.findings import icc, limits_of_agreement, predictive_values
 from segeval.stats.intervals import mean_estimates, pooled_share, share_estimate, subject_means
 from segeval.stats.paired import paired_differences
-from segeval.stats.thresholds import auroc, delong_error, placements
+from segeval.stats.thresholds import auroc, delong_error
 
 RUNS = 400  # a rate of 95% is then known to about 1%
 SUBJECTS = np.arange(60).repeat(4)

@@ -7,6 +7,7 @@ from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 from statsmodels.stats.proportion import proportion_confint
 
+from segeval.metrics.probabilities import average_precision, curve
 from segeval.stats.bootstrap import RESAMPLES, quantiles, resample_counts, resampled_sums, whole_numbers
 from segeval.stats.findings import icc, limits_of_agreement
 from segeval.stats.intervals import (
@@ -19,7 +20,7 @@ from segeval.stats.intervals import (
     share_estimate,
     wilson,
 )
-from segeval.stats.thresholds import auroc, average_precision, curve, froc_points
+from segeval.stats.thresholds import auroc, froc_points
 
 # Shrout and Fleiss (1979), table 2.
 JUDGES = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]

@@ -11,19 +11,21 @@ from segeval.metrics.families.overlap import dice, recall, ref_volume_ml, specif
 from segeval.metrics.families.surface import hd95_mm
 from segeval.metrics.lesions import Lesions
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.protocols import Misfit, Protocol, Values, detection_counts, own_pair, refuse_other_values
+from segeval.metrics.protocols import Misfit, Protocol, Values, check_values, detection_counts, own_pair
 from segeval.metrics.registry import CROP_MISS_DISTANCE_MM as PENALTY_MM
 
 _REGIONS = {"WT": ("1", "2", "3"), "TC": ("1", "3"), "ET": ("3",)}
 
 
-def brats(name: str, dilations: int, least_mm3: float) -> Protocol:
+def _task(*, name: str, dilations: int, least_mm3: float) -> Protocol:
     return Protocol(
-        f"BraTS 2023 {name}: reference lesions grouped by a {dilations}-voxel dilation and counted above "
-        f"{least_mm3:g} mm3. A miss or a false positive scores Dice 0 and HD95 374 mm; two empty masks, 1 and 0.",
-        partial(_score, dilations=dilations, least_mm3=least_mm3),
-        _regions,
-        {"recall": 0, "dice": 0, "hd95_mm": PENALTY_MM, "lesion_dice": 0, "lesion_hd95_mm": PENALTY_MM},
+        name=name,
+        definition=f"BraTS 2023 {name[-3:].upper()}: reference lesions grouped by a {dilations}-voxel dilation and "
+        f"counted above {least_mm3:g} mm3. A miss or a false positive scores Dice 0 and HD95 374 mm; two empty masks, "
+        "1 and 0.",
+        score=partial(_score, dilations=dilations, least_mm3=least_mm3),
+        own_labels=_regions,
+        worst={"recall": 0, "dice": 0, "hd95_mm": PENALTY_MM, "lesion_dice": 0, "lesion_hd95_mm": PENALTY_MM},
     )
 
 
@@ -32,9 +34,9 @@ def _regions(case: AlignedCase) -> list[Label]:
         return case.labels
     ref, pred = case.ref_names, list(case.pred.structures)
     remedy = "Name the regions with --label; for BraTS 2020's values, --label WT=1,2,4 --label TC=1,4 --label ET=4"
-    refuse_other_values([*ref, *pred], _REGIONS["WT"], remedy)
+    check_values([*ref, *pred], _REGIONS["WT"], remedy)
     return [
-        Label(name, tuple(it for it in values if it in ref), tuple(it for it in values if it in pred))
+        Label(name, tuple(value for value in values if value in ref), tuple(value for value in values if value in pred))
         for name, values in _REGIONS.items()
     ]
 
@@ -67,10 +69,19 @@ def _lesion_wise(pair: MaskPair, dilations: int, least_mm3: float) -> Values:
     dice_sum = float(
         (2 * lesions.sum_by_ref(lesions.link_voxels) / (lesions.ref_voxels + near.matched_voxels))[kept].sum()
     )
-    hd95_sum = sum(it.hausdorff(95) for it in distances) + PENALTY_MM * (false + missed)
+    hd95_sum = sum(lesion.hausdorff(95) for lesion in distances) + PENALTY_MM * (false + missed)
     count = found + false + missed
     return {
         "lesion_dice": dice_sum / count if count else 1.0,
         "lesion_hd95_mm": hd95_sum / count if count else 0.0,
         **detection_counts((found, false, missed)),
     }
+
+
+PROTOCOLS = [
+    _task(name="brats2023-gli", dilations=3, least_mm3=50),
+    _task(name="brats2023-ssa", dilations=3, least_mm3=50),
+    _task(name="brats2023-ped", dilations=3, least_mm3=50),
+    _task(name="brats2023-men", dilations=1, least_mm3=50),
+    _task(name="brats2023-met", dilations=1, least_mm3=2),
+]

@@ -12,9 +12,12 @@ from segeval.metrics.families.editing import slice_axis
 from segeval.metrics.families.overlap import abs_volume_error_ml, abs_volume_error_pct, dice
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.protocols import Misfit, Values, foreground, own_pair, refuse_other_values
+from segeval.metrics.protocols import Misfit, Protocol, Values, check_values, foreground, own_pair
 from segeval.metrics.surfaces import voxel_distances
-from segeval.options.settings import WMH_OTHER_PATHOLOGY, MetricOptions
+from segeval.options.settings import MetricOptions
+
+WMH_OTHER_PATHOLOGY = "2"
+_NO_CREDIT = {"dice": 0, "lesion_f1": 0}
 
 
 def isles2022(case: AlignedCase, label: Label) -> Values:
@@ -54,8 +57,9 @@ def autopet(case: AlignedCase, label: Label) -> Values:
 def wmh_labels(case: AlignedCase) -> list[Label]:
     if not case.plan.binary:
         remedy = "Name the lesions' values with --label, as in --label wmh=255"
-        refuse_other_values(case.ref_names, ("1", WMH_OTHER_PATHOLOGY), remedy)
-    return [replace(it, ref=tuple(name for name in it.ref if name != WMH_OTHER_PATHOLOGY)) for it in foreground(case)]
+        check_values(case.ref_names, ("1", WMH_OTHER_PATHOLOGY), remedy)
+    (label,) = foreground(case)
+    return [replace(label, ref=tuple(name for name in label.ref if name != WMH_OTHER_PATHOLOGY))]
 
 
 def wmh2017(case: AlignedCase, label: Label) -> Values:
@@ -101,3 +105,42 @@ def _wmh_hd95_mm(pair: MaskPair) -> float | None:
         for mask in (pair.ref, pair.pred)
     )
     return voxel_distances(ref, pred, grid.axes_mm, "voxel").hausdorff(95) if ref and pred else None
+
+
+PROTOCOLS = [
+    Protocol(
+        name="isles2022",
+        definition="ISLES 2022: 26-connected lesions, detected by any overlap. Two empty masks score 1.",
+        score=isles2022,
+        worst=_NO_CREDIT,
+    ),
+    Protocol(
+        name="isles2024",
+        definition="ISLES 2024: 26-connected lesions, matched greedily at IoU >= 0.2. Two empty masks score 1.",
+        score=isles2024,
+        worst=_NO_CREDIT,
+    ),
+    Protocol(
+        name="atlas",
+        definition="ATLAS v2: 6-connected lesions, detected by any overlap; volumes in voxels. "
+        "Two empty masks score 1.",
+        score=atlas,
+        worst=_NO_CREDIT,
+    ),
+    Protocol(
+        name="wmh2017",
+        definition="WMH 2017: reference value 2 is erased from the prediction; HD95 between in-slice contours, "
+        "undefined for an empty mask; lesion F1 from the shares of each mask's 26-connected lesions that touch the "
+        "other.",
+        score=wmh2017,
+        own_labels=wmh_labels,
+        ref_only_labels=(WMH_OTHER_PATHOLOGY,),
+        worst=_NO_CREDIT,
+    ),
+    Protocol(
+        name="autopet",
+        definition="autoPET III: 18-connected lesions, cleared by any overlap. Lesion-free images count only for the "
+        "false-positive volume.",
+        score=autopet,
+    ),
+]

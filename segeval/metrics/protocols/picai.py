@@ -1,5 +1,6 @@
 """PI-CAI's matching of lesion candidates. Its scores exist only for a cohort."""
 
+import math
 from functools import reduce
 
 import numpy as np
@@ -10,13 +11,14 @@ from segeval.core.region import Region, Runs
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.lesions import Lesions, best_matches
-from segeval.metrics.protocols import Misfit, Values, detection_counts
+from segeval.metrics.probabilities import average_precision, placements
+from segeval.metrics.protocols import Misfit, Protocol, Values, detection_counts
 
 _LEAST_IOU = 0.1
 
 
 def picai(case: AlignedCase, label: Label) -> Values:
-    _refuse_softmax(case, label)
+    _check_detection_map(case, label)
     masks = case.select(label)
     lesions = Lesions(components(masks.ref), components(masks.pred), best_matches(_LEAST_IOU, bonus=1))
     field = masks.pred_field
@@ -39,7 +41,7 @@ def picai(case: AlignedCase, label: Label) -> Values:
     }
 
 
-def _refuse_softmax(case: AlignedCase, label: Label) -> None:
+def _check_detection_map(case: AlignedCase, label: Label) -> None:
     """Unless a threshold says where its candidates end, a map needs one value for each."""
     for field in (case.pred.fields[name] for name in label.pred if name in case.pred.fields):
         if not case.pred.threshold:
@@ -51,3 +53,34 @@ def _refuse_softmax(case: AlignedCase, label: Label) -> None:
                     "a detection map has one positive confidence for each lesion, but these hold raw scores",
                     "Extract the candidates first, or pass --threshold T to take each component above T as one",
                 )
+
+
+def _totals(cases: list[Values]) -> Values:
+    hits = [confidence for case in cases for confidence in case.get("tp_confidences", ())]
+    false = [confidence for case in cases for confidence in case.get("fp_confidences", ())]
+    missed = sum(case["lesion_fn"] or 0 for case in cases)
+    precision = average_precision([True] * len(hits) + [False] * len(false), hits + false, len(hits) + missed)
+    # The worst result for a benign case is the highest confidence.
+    confidences = np.array([math.inf if case["confidence"] is None else case["confidence"] for case in cases], float)
+    lesioned = np.array([case["lesioned"] for case in cases], bool)
+    auroc = float(placements(lesioned, confidences)[lesioned].mean()) if 0 < lesioned.sum() < len(cases) else None
+    return {
+        "score": None if auroc is None or precision is None else (auroc + precision) / 2,
+        "auroc": auroc,
+        "average_precision": precision,
+        **detection_counts((len(hits), len(false), missed)),
+    }
+
+
+PROTOCOLS = [
+    Protocol(
+        name="picai",
+        definition="PI-CAI: 26-connected candidates, matched one to one at IoU >= 0.1. The score is the mean of "
+        "case-level AUROC and lesion-level average precision.",
+        score=picai,
+        implies_binary=True,  # its references hold grades, and its predictions confidences
+        detection_maps=True,
+        worst={"lesioned": 0},
+        totals=_totals,
+    )
+]

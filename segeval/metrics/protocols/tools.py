@@ -1,6 +1,10 @@
 """The default evaluations of panoptica and nnU-Net."""
 
-from collections.abc import Sequence
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,16 +12,20 @@ from segeval.core.grid import Floats
 from segeval.core.mask import Mask
 from segeval.core.morphology import components
 from segeval.core.region import EMPTY, Region, Runs, regions_by_value, valued_runs
+from segeval.labels.names import is_number
 from segeval.labels.spec import Label
-from segeval.metrics.aligned import AlignedCase, AlignedLabel
+from segeval.metrics.aligned import AlignedCase, AlignedLabel, label_plan
 from segeval.metrics.families.overlap import dice, fn, fp, iou, tp
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.protocols import Misfit, Values, detection_counts, own_pair
+from segeval.metrics.protocols import ABSENT, Misfit, Protocol, ProtocolResults, Values, detection_counts, own_pair
 from segeval.metrics.surfaces import Surfaces
 from segeval.options.settings import MetricOptions
+from segeval.table import Table
 
-ABSENT = ""  # the label that stands for any that neither mask of a case has
+_PANOPTICA_SCORES = ("dice", "lesion_f1", "sq", "pq", "sq_dsc", "pq_dsc")
+_FOREGROUND_MEAN = "foreground_mean"
+_NNUNET_NAMES = {"dice": "Dice", "iou": "IoU", "ref_voxels": "n_ref", "pred_voxels": "n_pred"}
 
 
 def panoptica(case: AlignedCase, label: Label) -> Values:
@@ -27,8 +35,8 @@ def panoptica(case: AlignedCase, label: Label) -> Values:
     ious = lesions.link_iou[lesions.matches]
     dices = 2 * ious / (1 + ious)
     surfaces = Surfaces(masks.grid.axes_mm, masks.flat_axis, "voxel-pooled")
-    masd = np.array([it.masd() for it in surfaces.by_lesion(lesions.ref, lesions.pred, refs, preds).values()])
-    scores = dict.fromkeys(("dice", "lesion_f1", "sq", "pq", "sq_dsc", "pq_dsc"))
+    masd = np.array([match.masd() for match in surfaces.by_lesion(lesions.ref, lesions.pred, refs, preds).values()])
+    scores = dict.fromkeys(_PANOPTICA_SCORES)
     if masks.ref or masks.pred:
         f1, sq, sq_dsc = lesions.f1, _mean(ious) or 0.0, _mean(dices) or 0.0
         scores.update(dice=dice(own_pair(masks)), lesion_f1=f1, sq=sq, pq=sq * f1, sq_dsc=sq_dsc, pq_dsc=sq_dsc * f1)
@@ -90,3 +98,65 @@ def nnunet(case: AlignedCase, label: Label) -> Values:
         "ref_voxels": pair.ref.voxels,
         "pred_voxels": pair.pred.voxels,
     }
+
+
+def _foreground_means(summary: Table) -> Iterator[dict[str, Any]]:
+    """The plain mean of the labels' means. As in nnU-Net, one undefined mean leaves it undefined."""
+    for metric, rows in summary.group_by("metric").items():
+        means = rows["value"]
+        yield {"label": _FOREGROUND_MEAN, "metric": metric, "value": None if None in means else sum(means) / len(means)}
+
+
+def _nnunet_keys(results: ProtocolResults) -> dict[str, str]:
+    """nnU-Net reads each key back as a value, "3", or as a region, "(1, 2)". Only a segment keeps its name."""
+    defined = json.loads(results.settings.defined_labels or "{}")
+    values = {
+        label.name: tuple(dict.fromkeys(int(value) for value in label.ref if is_number(value)))
+        for label in label_plan(results.settings).named
+    }
+    has_regions = any(len(members) > 1 for members in values.values())
+    keys = {label: label for label in results.labels}
+    for label, members in values.items():
+        if members:
+            is_region = has_regions and (len(members) > 1 or not isinstance(defined.get(label), int))
+            keys[label] = str(members if is_region else members[0])
+    # Labels may differ only in the prediction's values.
+    return keys if len(set(keys.values())) == len(keys) else {label: label for label in results.labels}
+
+
+def _nnunet_summary(results: ProtocolResults) -> dict[str, Any]:
+    """summary.json as nnU-Net writes it, with NaN for an undefined value."""
+    targets = _nnunet_keys(results)
+    by_case: dict[str | None, dict[str, Values]] = defaultdict(lambda: defaultdict(dict))  # the means under None
+    for row in (*results.cases.rows(), *results.summary.rows()):
+        name = _NNUNET_NAMES.get(row["metric"], row["metric"].upper())
+        target = targets.get(row["label"], _FOREGROUND_MEAN)
+        by_case[row.get("case")][target][name] = math.nan if row["value"] is None else row["value"]
+    per_case = [
+        {"metrics": by_case[case], "prediction_file": paths.get("pred"), "reference_file": paths.get("ref")}
+        for case, paths in results.paths.items()
+        if case in by_case
+    ]
+    means = by_case[None]
+    return {_FOREGROUND_MEAN: means.pop(_FOREGROUND_MEAN, {}), "mean": means, "metric_per_case": per_case}
+
+
+PROTOCOLS = [
+    Protocol(
+        name="panoptica",
+        definition="panoptica's defaults: components of each value, matched greedily at IoU >= 0.5; lesion_f1 is its "
+        "RQ. Two empty masks are left out.",
+        score=panoptica,
+        worst=dict.fromkeys(_PANOPTICA_SCORES, 0),
+    ),
+    Protocol(
+        name="nnunet",
+        definition="nnU-Net v2: voxel overlap for each label or region. Two empty masks are left out, while a "
+        "lesion-free image with any prediction counts as 0.",
+        score=nnunet,
+        own_labels=nnunet_labels,
+        worst={"dice": 0, "iou": 0},
+        further_rows=_foreground_means,
+        files={"summary.json": _nnunet_summary},
+    ),
+]
