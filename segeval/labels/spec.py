@@ -125,20 +125,20 @@ class LabelSpec:
         for name in names:
             groups.setdefault(key_of[shown[name]], []).append(name)
         for group in (group for group in groups.values() if len(group) > 1):
-            sides = [side for label in self.named for side in (label.ref, label.pred) if self._find(side, group)]
+            sides = [side for label in self.named for side in (label.ref, label.pred) if self.find(side, group)]
             if not self.named or any(not set(group) <= set(side) for side in sides):
                 return tuple(group)
         return ()
 
     def ignored_structures(self, ref: Collection[str]) -> tuple[str, ...]:
-        return self._find(self.ignored, ref)
+        return self.find(self.ignored, ref)
 
     def labels(self, ref: Collection[str], pred: Collection[str]) -> list[Label]:
         """The labels of a case whose masks hold these structures."""
         if self.binary:
             return [Label("1", tuple(ref), tuple(pred))]
         if self.named:
-            return [Label(it.name, self._find(it.ref, ref), self._find(it.pred, pred)) for it in self.named]
+            return [Label(it.name, self.find(it.ref, ref), self.find(it.pred, pred)) for it in self.named]
         sides = [{name: self._alias(name) for name in side} for side in (ref, pred)]
         key_of = name_keys(side.values() for side in sides)
         members: dict[str, tuple[str, list[str], list[str]]] = {}
@@ -152,7 +152,8 @@ class LabelSpec:
     def _alias(self, name: str) -> str:
         return next((shown for key, shown in self.aliases if key == name_key(name)), name)
 
-    def _find(self, values: Iterable[str], structures: Collection[str]) -> tuple[str, ...]:
+    def find(self, values: Iterable[str], structures: Collection[str]) -> tuple[str, ...]:
+        """Those of one mask's structures that have these values or names."""
         if not values:
             return ()
         shown = {name: self._alias(name) for name in structures}
