@@ -1,6 +1,7 @@
 """The rarer volume formats, through SimpleITK: VTK, GIPL, MRC, MINC, ITK's HDF5 and Bio-Rad PIC."""
 
 import gzip
+import locale
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +15,10 @@ from segeval.core.grid import LPS_TO_RAS, Grid, check_shape
 from segeval.core.mask import Mask
 from segeval.errors import InputError
 from segeval.io.headers import placed_grid, unplaced_grid
-from segeval.io.source import DamagedFile, ReadRequest, Source
+from segeval.io.source import DamagedFile, ReadRequest, Source, Undecided
 from segeval.io.stream import captured_stderr, decompressing
 from segeval.io.value_checks import GradedValues
 from segeval.io.values import Volume, chunks_of, decode
-from segeval.notes import Note
 
 _WITHOUT_DIRECTION = ("VTKImageIO", "GiplImageIO", "MRCImageIO")
 _GIPL_HEADER_BYTES = 256
@@ -28,8 +28,11 @@ _TOLERANCE_MM = 1e-3
 _AS_NIFTI = "Save the mask as NIfTI or NRRD, with the scan's geometry"
 
 
-def probe(source: Source, request: ReadRequest) -> Grid:
-    return _grid(_header(source.path), source.path, request)
+def probe(source: Source, request: ReadRequest) -> Grid | None:
+    reader = _header(source.path)
+    if reader.GetImageIO() == "MRCImageIO" and not request.spacing_mm:
+        return None  # its unit is unknown
+    return _grid(reader, source.path, request)
 
 
 def read(source: Source, request: ReadRequest) -> Mask:
@@ -41,18 +44,20 @@ def read(source: Source, request: ReadRequest) -> Mask:
         image = reader.Execute()
     voxels = sitk.GetArrayViewFromImage(image).reshape(-1, reader.GetNumberOfComponents()).T
     channels = voxels.size // grid.box.size
-    notes = (Note("mrc", "its lengths were read as mm, as in ITK"),) if reader.GetImageIO() == "MRCImageIO" else ()
-    return decode(Volume(str(path), grid, chunks_of(np.array(voxels, order="C")), channels, notes=notes), request)
+    return decode(Volume(str(path), grid, chunks_of(np.array(voxels, order="C")), channels), request)
 
 
 @contextmanager
 def _quietly(error: InputError) -> Iterator[None]:
-    """ITK and HDF5 print pages about a file that they cannot read."""
+    """ITK and HDF5 print pages about a file that they cannot read. ITK's VTK reader sets the locale to "C"."""
+    callers_locale = locale.setlocale(locale.LC_ALL)
     try:
         with captured_stderr():
             yield
     except RuntimeError:
         raise error from None
+    finally:
+        locale.setlocale(locale.LC_ALL, callers_locale)
 
 
 def _header(path: Path) -> Any:
@@ -69,7 +74,8 @@ def _header(path: Path) -> Any:
 
 def _grid(reader: Any, path: Path, request: ReadRequest) -> Grid:
     sizes, rank = reader.GetSize()[:3], reader.GetDimension()
-    if reader.GetImageIO() == "BioRadImageIO":  # it stores one spacing for all axes
+    # Bio-Rad PIC stores one spacing for all axes, and MRC no unit.
+    if reader.GetImageIO() == "BioRadImageIO" or (reader.GetImageIO() == "MRCImageIO" and request.spacing_mm):
         return unplaced_grid(sizes, request.spacing_mm, path)
     steps = (np.reshape(reader.GetDirection(), (rank, rank)) * reader.GetSpacing()).T
     return placed_grid(sizes, steps[:3], np.array(reader.GetOrigin()), np.array(LPS_TO_RAS, float))
@@ -77,9 +83,12 @@ def _grid(reader: Any, path: Path, request: ReadRequest) -> Grid:
 
 def _oriented(grid: Grid, image_io: str, path: Path, request: ReadRequest) -> Grid:
     """Where the format leaves the directions of the axes open, the other mask must settle them."""
-    if image_io not in (*_WITHOUT_DIRECTION, "MINCImageIO"):
+    if image_io not in (*_WITHOUT_DIRECTION, "MINCImageIO") or not grid.positioned:
         return grid
     other = request.other_grid()
+    if image_io == "MRCImageIO" and not (other and other.positioned and _is_same_lattice(grid, other, image_io)):
+        cause = "an MRC file's lengths are in angstroms, but ITK writes mm, and the other mask does not show which"
+        raise Undecided(path, cause, f"{_AS_NIFTI}, or give the voxel size in mm with --spacing X,Y,Z")
     if other is None or not other.positioned:
         return grid
     if _is_same_lattice(grid, other, image_io):

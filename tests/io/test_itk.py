@@ -1,6 +1,9 @@
+import locale
+
 import numpy as np
 import pytest
 
+import segeval
 from segeval.errors import InputError
 from tests.io.masks_on_disk import LABELS, LPS, OBLIQUE, assert_holds, label_map, read, save_itk
 from tests.support import read_csv, save
@@ -16,7 +19,7 @@ def dice(cli, ref, pred):
     return read_csv(ref.parent / f"out_{ref.name}" / "cases.csv")[0]["dice"]
 
 
-@pytest.mark.parametrize("extension", EXTENSIONS)
+@pytest.mark.parametrize("extension", [extension for extension in EXTENSIONS if extension != "mrc"])
 def test_values_and_geometry(tmp_path, extension):
     assert_holds(save_itk(tmp_path / f"a.{extension}", affine=UPRIGHT), affine=UPRIGHT)
 
@@ -66,3 +69,17 @@ def test_vtk_as_text_and_as_a_mesh(tmp_path):
         path.write_text(head + content)
         with pytest.raises(InputError, match=cause):
             read(path)
+
+
+def test_the_unit_of_mrc_comes_from_the_other_mask_or_from_spacing(tmp_path, cli):
+    mrc, nifti = save_itk(tmp_path / "a.mrc", affine=UPRIGHT), save(tmp_path / "b.nii", LABELS, UPRIGHT)
+    assert "angstroms" in dice(cli, mrc, mrc)
+    for pred, options in ((nifti, {}), (mrc, {"spacing": (0.5, 1.5, 2)})):
+        cases = segeval.evaluate(mrc, pred, binary=True, metrics="overlap,volume", **options).cases
+        assert (cases.dice[0], cases.ref_volume_ml[0]) == pytest.approx((1, np.count_nonzero(LABELS) * 1.5e-3))
+
+
+def test_reading_vtk_keeps_the_locale(tmp_path):
+    path, before = save_itk(tmp_path / "a.vtk"), locale.setlocale(locale.LC_ALL)
+    read(path)
+    assert locale.setlocale(locale.LC_ALL) == before
