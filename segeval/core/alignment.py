@@ -1,12 +1,15 @@
 """How one grid lies on another, and carrying masks across."""
 
 from dataclasses import dataclass, replace
+from itertools import permutations
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
 
 from segeval.core import lost_geometry
 from segeval.core.grid import Floats, Grid, is_sheared, transform
+from segeval.core.lost_geometry import Fault
 from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.region import Region, Runs, regions_by_value, valued_runs
 from segeval.core.resample import reindex, reindex_field, resample_linear, resample_nearest
@@ -15,6 +18,8 @@ from segeval.errors import InputError
 TOLERANCE_VOXELS = 0.001
 _IDENTITY = np.eye(4)
 _CLEARLY_BETTER_DICE = 0.2
+_GOOD_DICE = 0.5
+_FEW_VOXELS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +75,7 @@ def align(
     *,
     ignore_geometry: bool = False,
     may_lie_apart: bool = False,
+    may_be_padded: bool = False,
 ) -> Alignment:
     """How to bring `source` onto `target`. Refuses grids whose headers cannot be trusted to say."""
 
@@ -98,6 +104,8 @@ def align(
         alignment, placed_target = chosen
     if fault := lost_geometry.diagnose(alignment.source, placed_target, alignment.to_target):
         raise refusal(*fault)
+    if not may_be_padded and (fault := lost_geometry.doubtful_size(source, target, alignment.to_target)):
+        raise refusal(*fault)
     may_lie_apart = may_lie_apart or source.is_crop or target.is_crop
     if not (may_lie_apart or _views_meet(source, target, alignment.to_target)):
         raise refusal(*lost_geometry.no_overlap(source, target))
@@ -125,6 +133,63 @@ def check_not_resized(mask: Mask, ref: Mask) -> None:
     if _dice(stretched, ref_region) > as_stored + margin:
         cause, remedy = lost_geometry.RESIZED
         raise InputError(mask.source_name, f"{cause} (it has {source}; {ref.source_name} has {target})", remedy)
+
+
+def align_masks(mask: Mask, ref: Mask, *, ignore_geometry: bool = False) -> Alignment:
+    """As `align`, and also refuses the mistakes that only the voxels of the two masks show."""
+    source, target = mask.grid, ref.grid
+    alignment = align(
+        source, target, mask.source_name, ref.source_name, ignore_geometry=ignore_geometry, may_be_padded=True
+    )
+    if fault := _axis_order_fault(mask, ref) if ignore_geometry else _size_fault(mask, ref, alignment):
+        cause = f"{fault.cause} (it has {source}; {ref.source_name} has {target})"
+        raise InputError(mask.source_name, cause, fault.remedy)
+    return alignment
+
+
+def _size_fault(mask: Mask, ref: Mask, alignment: Alignment) -> Fault | None:
+    """A mask that was resized under the scan's affine has the header of one that was padded at the far end."""
+    source, target = mask.grid, ref.grid
+    if source.shape == target.shape:
+        return None
+    doubt = lost_geometry.doubtful_size(source, target, alignment.to_target)
+    if not (doubt or lost_geometry.has_same_affine(source, target)) or not (region := mask.foreground):
+        return None
+    ref_region, placed = ref.foreground, alignment.region(region)
+    factors, added = np.divide(target.shape, source.shape), np.subtract(target.shape, source.shape)
+    stretch = np.diag([*factors, 1])
+    stretch[:3, 3] = (factors - 1) / 2
+    readings = {
+        doubt or lost_geometry.RESIZED: Alignment("resampled", source, stretch, None).region(region),
+        lost_geometry.CENTRED: region.shifted(tuple(int(size / 2) for size in added)),
+    }
+    if not source.box.holds(ref_region.box):
+        # A reference without its scan takes the prediction's grid, extended. So its shape shows no transposition.
+        readings[lost_geometry.AXIS_ORDER] = reindex(region, _IDENTITY[[2, 1, 0, 3]])
+    fault, other_dice = max(((fault, _dice(moved, ref_region)) for fault, moved in readings.items()), key=itemgetter(1))
+    if doubt:
+        is_padded = bool((added <= 0).all()) and target.box.holds(placed.box)
+        dice = _dice(placed, ref_region)
+        return None if dice > other_dice or (is_padded and dice == other_dice) else doubt
+    dice = _dice(region.clipped(target.box), ref_region.clipped(source.box))
+    # Added or dropped slices are common, and a stretch along one axis helps a small lesion more often by chance.
+    margin = _CLEARLY_BETTER_DICE * (2 if np.count_nonzero(added) == 1 else 1)
+    if np.abs(added).max() > _FEW_VOXELS:  # a large organ overlaps well either way, so judge by the remaining error
+        margin *= np.clip(1.25 * (1 - dice), 0.25, 1)
+    return fault if other_dice > dice + margin else None
+
+
+def _axis_order_fault(mask: Mask, ref: Mask) -> Fault | None:
+    """Without a header to trust, axes of equal size may be in any order."""
+    shape, region, ref_region = mask.grid.shape, mask.foreground, ref.foreground
+    needed_dice = _dice(region, ref_region) + _GOOD_DICE
+    if needed_dice >= 1 or not (region and ref_region):
+        return None
+    for order in permutations(range(3)):
+        keeps_shape = tuple(shape[axis] for axis in order) == shape
+        if keeps_shape and _dice(reindex(region, _IDENTITY[[*order, 3]]), ref_region) > needed_dice:
+            return lost_geometry.AXIS_ORDER
+    return None
 
 
 def _dice(first: Region, second: Region) -> float:

@@ -4,6 +4,7 @@ A sound crop, padding or resampling changes the shape, the origin and the spacin
 agree. A mistake changes one without the others, or leaves a writer's default in its place.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +22,16 @@ _BY_INDEX = "pass --ignore-geometry to compare voxels by index"
 _RESIZE = "Resize it to the reference's size with nearest-neighbour interpolation"
 
 AXIS_ORDER = Fault(
-    "it has the reference's sizes in another axis order, as if a z,y,x array was saved as x,y,z",
+    "it fits the reference in another axis order, as if a z,y,x array was saved as x,y,z",
     "Transpose the array to the reference's axis order, and save it with the scan's geometry",
+)
+CENTRED = Fault(
+    "it has the reference's affine but another size, as if it was cropped or padded on all sides",
+    "Undo the cropping or padding, so that it has the reference's size",
 )
 RESIZED = Fault(
     "it has the reference's affine but another size, as if it was resized and the spacing was not changed",
-    f"{_RESIZE}. If it was only cropped or padded at the far end, pad or crop it to that size",
+    f"{_RESIZE}. If it was cropped or padded, undo that instead",
 )
 TWO_POSITIONS = Fault(
     "a header's sform and qform give different positions, and the other mask does not show which is right",
@@ -36,10 +41,10 @@ TWO_POSITIONS = Fault(
 
 def diagnose(source: Grid, target: Grid, to_target: Floats) -> Fault | None:
     """For two grids that both give a position."""
+    if source.is_crop != target.is_crop and (fault := _diagnose_in_plane(source, target)):
+        return fault
     if has_same_affine(source, target):
-        if _is_transposed(source, target):
-            return AXIS_ORDER
-        return RESIZED if _is_scaled(source, target) else None
+        return AXIS_ORDER if _is_transposed(source, target) else None
     if is_same_view(source, target, to_target):
         return None
     is_whole = not (source.is_crop or target.is_crop)
@@ -61,6 +66,35 @@ def diagnose(source: Grid, target: Grid, to_target: Floats) -> Fault | None:
         cause = "its origin is the reference's with other signs or in another order, as if RAS and LPS were confused"
         return Fault(cause, _remedy(source, target))
     return None
+
+
+def doubtful_size(source: Grid, target: Grid, to_target: Floats) -> Fault | None:
+    """A header that a resized mask often has, and a mask that was cropped or padded at the far end seldom."""
+    if has_same_affine(source, target):
+        return RESIZED if _is_scaled(source, target) else None
+    if source.is_crop or target.is_crop or not (source.positioned and target.positioned):
+        return None
+    has_default_spacing = np.allclose(source.spacing_mm, 1, atol=1e-6)
+    if has_default_spacing and _has_same_origin(source, target) and not is_same_view(source, target, to_target):
+        cause = "it has the reference's origin but another extent and voxels of 1 mm, as if the spacing was not set"
+        return Fault(cause, _remedy(source, target))
+    return None
+
+
+def _diagnose_in_plane(source: Grid, target: Grid) -> Fault | None:
+    """A DICOM SEG may leave out empty slices, but each of its frames states the scan's plane."""
+    crop, whole = (source, target) if source.is_crop else (target, source)
+    normal = np.cross(crop.axes_mm[:, 1], crop.axes_mm[:, 2])
+    step = whole.axes_mm[:, 0]
+    if crop.shape[1:] != whole.shape[1:] or abs(normal @ step) < 0.8 * np.linalg.norm(normal) * whole.spacing_mm[0]:
+        return None
+    affine = crop.affine.copy()  # the crop's plane, on all slices of the other grid
+    affine[:3, 0] = step
+    affine[:3, 3] += step * (normal @ (whole.affine[:3, 3] - affine[:3, 3])) / (normal @ step)
+    scan = replace(crop, shape=whole.shape, affine=affine, is_crop=False)
+    source, target = (scan, whole) if source.is_crop else (whole, scan)
+    fault = diagnose(source, target, np.linalg.inv(target.affine) @ source.affine)
+    return fault and Fault(fault.cause, "Save both masks with the scan's affine")
 
 
 def other_shape(source: Grid, target: Grid, *, ignore_geometry: bool) -> Fault:

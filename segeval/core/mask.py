@@ -73,6 +73,10 @@ class Mask:
     notes: tuple[Note, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path
 
     @property
+    def foreground(self) -> Region:
+        return Region.union(self.structures.values())
+
+    @property
     def origin(self) -> str:
         return self.source_name
 

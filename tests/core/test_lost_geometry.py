@@ -1,11 +1,15 @@
 """Masks that lost part of their geometry are refused, and each remedy gives the right number."""
 
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 import pytest
 from PIL import Image
 
 import segeval
+from segeval.core.alignment import align
+from segeval.core.grid import Grid
 from tests.support import boxes, oblique, save
 
 s = np.s_
@@ -203,3 +207,46 @@ def test_spacing_is_never_ignored(score):
     assert "Drop --spacing" in score(spacing=(1, 1, 3))
     assert score() == RIGHT
     assert score(spacing=SPACING) == RIGHT
+
+
+ORGAN = boxes(s[30:90, 34:86, 2:14], shape=(120, 120, 16))
+
+
+@pytest.mark.parametrize(
+    ("pred", "remedy"),
+    [
+        (resized(ORGAN, (128, 128, 16)), "Resize it"),
+        (resized(ORGAN, (112, 112, 16)), "Resize it"),
+        (resized(ORGAN, (120, 120, 24)), "Resize it"),
+        (np.pad(ORGAN, ((4, 4), (4, 4), (0, 0))), "Undo the cropping or padding"),
+    ],
+)
+def test_a_large_organ_that_was_slightly_resized(score, pred, remedy):
+    assert remedy in score((ORGAN, SCAN), (pred, SCAN))
+
+
+def test_padding_to_twice_the_size_is_scored(score):
+    padded = np.pad(PRED, ((0, 28), (0, 24), (0, 0)))
+    assert score(pred=(padded, SCAN)) == RIGHT
+    assert score((0 * REF, SCAN), (padded, SCAN))[1] == 0
+
+
+def test_a_resized_array_with_only_the_origin_copied(score):
+    assert "spacing was not set" in score(pred=(PRED[::2, ::2, ::2], affine((1, 1, 1))))
+    half_mm = affine((0.5, 0.5, 1))
+    sound = np.pad(REF[::2, ::2], ((0, 9), (0, 5), (0, 3)))  # truly of 1 mm, and padded
+    assert score((REF, half_mm), (sound, affine((1, 1, 1))))[0] > 0.8
+
+
+def test_a_transposed_cube_is_not_compared_by_index(score):
+    ref, pred = (np.pad(mask, ((0, 0), (0, 4), (0, 18))) for mask in (REF, PRED))
+    assert "Transpose the array" in score((ref, SCAN), (pred.T, np.eye(4)), ignore_geometry=True)
+    assert score((ref, SCAN), (pred, np.eye(4)), ignore_geometry=True) == RIGHT
+
+
+def test_a_crop_of_whole_slices_still_shows_lost_geometry():
+    crop = replace(Grid.from_xyz((28, 24, 4), affine(origin=(-10.5, -9, -2.5))), is_crop=True)
+    assert align(Grid.from_xyz(SHAPE, SCAN), crop, "pred", "ref").kind == "reindexed"
+    for header, cause in ((affine((1, 1, 1)), "spacing"), (np.diag([-1, -1, 1, 1]) @ SCAN, "RAS and LPS")):
+        with pytest.raises(segeval.SegevalError, match=cause):
+            align(Grid.from_xyz(SHAPE, header), crop, "pred", "ref")
