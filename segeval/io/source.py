@@ -1,6 +1,6 @@
 """What to read, how to read it, and how reading fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,11 @@ class ReadRequest:
     is_scored: Callable[[str], bool] = lambda name: True  # a fault in another structure need not fail the file
     # The other mask's grid, for formats that have none. It is a function because few readers need it.
     other_grid: Callable[[], Grid | None] = lambda: None
+
+    def names_all(self, values: Iterable[int]) -> bool:
+        """Whether the user's labels list each of these values, which are then known to be no intensities."""
+        scores_any_value = self.is_scored(str(2**31))
+        return not scores_any_value and all(self.is_scored(str(value)) for value in values if value)
 
 
 class DamagedFile(InputError):

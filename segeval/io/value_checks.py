@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from segeval.core.grid import Grid
+from segeval.core.grid import Grid, Index
 from segeval.core.keys import Keys
 from segeval.core.mask import PROBABILITY_SLACK, ProbabilityMap
 from segeval.core.region import Array, Region, changes
@@ -18,14 +18,28 @@ _BYTE_VALUES = 256
 LOWEST_FULL_VALUE = 16  # of a graded scale; a few small numbers are labels
 _LOWEST_NOISY_VALUE = 100  # below this, a step of 1 is no small ripple
 _SMALLEST_IMAGE_SIDE = 8
-_FOR_BYTES = "127 for values from 0 to 255 (on another scale, half of its full value)"
+_OVERSHOT_ONE = 1.5  # cubic resampling takes a mask of 0 and 1 no higher
+_MAX_12_BITS = 4095
+_SAMPLED_VOXELS = 4096
 
 
 class GradedValues(InputError):
     """Not damage but a forgotten or wrong threshold, so no rule for missing predictions covers it."""
 
 
-def threshold_remedy(flag: str | None, value: str = _FOR_BYTES) -> str:
+def advised_threshold(highest: float) -> str:
+    """Half of the scale that a file's highest value suggests, for a remedy."""
+    if highest < LOWEST_FULL_VALUE:
+        return "0.5 for labels or for values from 0 to 1"
+    if 95 <= highest <= 100:
+        return "50 for values from 0 to 100 (127 if the scale is 0 to 255)"
+    if highest <= 255 * _OVERSHOT_ONE:
+        return "127 for values from 0 to 255 (on another scale, half of its full value)"
+    full = 65_535 if _MAX_12_BITS < highest <= 65_535 else highest
+    return f"{full // 2:.0f} for values from 0 to {full:.0f} (on another scale, half of its full value)"
+
+
+def threshold_remedy(flag: str | None, value: str) -> str:
     """A threshold makes one structure, so it is no remedy for several labels."""
     for_labels = "save it without loss, and resize it only by nearest neighbour"
     if not flag:
@@ -33,12 +47,12 @@ def threshold_remedy(flag: str | None, value: str = _FOR_BYTES) -> str:
     return f"If it shows one structure, pass {flag} {value}. If it holds several labels, {for_labels}"
 
 
-def check_labels(positions: Keys, values: Array, source_name: str, flag: str | None) -> None:
+def check_labels(positions: Keys, values: Array, shape: Index, source_name: str, flag: str | None) -> None:
     """Refuse whole numbers that are intensities. Each value runs from its position to the next."""
     check_not_scan(positions, values, source_name, flag)
-    if _is_graded(positions, values):
+    if _is_graded(positions, values, shape):
         cause = "its values are shades and not labels: it has soft edges or JPEG noise, or is a probability map or scan"
-        raise GradedValues(source_name, cause, threshold_remedy(flag))
+        raise GradedValues(source_name, cause, threshold_remedy(flag, advised_threshold(values.max())))
 
 
 def check_not_scan(positions: Keys, values: Array, source_name: str, flag: str | None) -> None:
@@ -61,7 +75,7 @@ def check_not_scan(positions: Keys, values: Array, source_name: str, flag: str |
         if distinct[0] < 0:
             raise InputError(source_name, cause, remedy)
         if flag:
-            remedy += f". If it is a probability map or a JPEG mask, pass {flag} {_FOR_BYTES}"
+            remedy += f". If it is a probability map or a JPEG mask, pass {flag} {advised_threshold(distinct[-1])}"
         raise GradedValues(source_name, cause, remedy)
     if len(distinct) > MAX_LABELS:
         raise InputError(source_name, f"it holds more than the limit of {MAX_LABELS:,} labels", "Save fewer labels")
@@ -73,14 +87,36 @@ def _is_noisy(positions: Keys, is_set: Array) -> bool:
     return bool(2 * np.count_nonzero(lone) > np.count_nonzero(is_set))
 
 
-def _is_graded(positions: Keys, values: Array) -> bool:
+def _is_graded(positions: Keys, values: Array, shape: Index) -> bool:
+    full = int(values.max())
+    if full < LOWEST_FULL_VALUE or len(values) < 3:
+        return False
+    steps = (shape[2], shape[1] * shape[2])  # to the next row and slice
+    return _is_graded_in_rows(positions, values, full) or any(
+        _is_graded_across(positions, values, full, step) for step in steps
+    )
+
+
+def _is_graded_across(positions: Keys, values: Array, full: int, step: int) -> bool:
+    """Whether a sample of the values between 0 and the highest lies on slopes from one row or slice to the next."""
+    stride = len(values) // _SAMPLED_VOXELS | 1
+    sample = values[:-1:stride]
+    runs = ((sample > 0) & (sample < full)).nonzero()[0] * stride
+    middles, here = (positions[runs] + positions[runs + 1]) // 2, values[runs]
+    before, after = (values[positions.searchsorted(middles + shift, "right") - 1] for shift in (-step, step))
+    rises, falls = (before < here) & (here < after), (before > here) & (here > after)
+    shades = np.unique(here[(rises | falls) & (here >= full / 8) & (here <= full * 0.875)])
+    if len(shades) < (2 if full == 255 else 3):
+        return False
+    # Slopes go both up and down, unlike objects that are numbered from top to bottom.
+    return bool((rises | falls).mean() > 0.7 and min(rises.mean(), falls.mean()) > 0.15)
+
+
+def _is_graded_in_rows(positions: Keys, values: Array, full: int) -> bool:
     """Whether the values between 0 and the highest are mostly steps of a slope, or ripples.
 
     Labels fill areas, and meet in any order. So few of their runs are either.
     """
-    full = int(values.max())
-    if full < LOWEST_FULL_VALUE or len(values) < 3:
-        return False
     positions, values = positions[:SAMPLED_RUNS], values[:SAMPLED_RUNS]
     inner = values[1:-1]
     is_between = (inner > 0) & (inner < full)
@@ -113,29 +149,50 @@ def _is_graded(positions: Keys, values: Array) -> bool:
     return bool(is_nearly_full and np.count_nonzero(is_edge | is_ripple) > 0.4 * count)
 
 
+def is_overshoot(values: Array, lowest: float, highest: float) -> bool:
+    """Whether the negative values are the ringing of cubic resampling. In logits they are large."""
+    if lowest <= -0.4 * highest:
+        return False
+    sample = values.reshape(-1)[:: values.size // _SAMPLED_VOXELS | 1]
+    negative = sample[sample < 0]
+    return not len(negative) or float(negative.mean(dtype=np.float64)) > -0.1 * highest
+
+
 def check_threshold(
-    fields: Collection[ProbabilityMap], grid: Grid, threshold: float, source_name: str, flag: str | None
+    maps: Collection[ProbabilityMap], grid: Grid, threshold: float, source_name: str, flag: str | None
 ) -> None:
     """Refuse a threshold that is meant for another scale. A map that is merely unsure, or too sure, is a result."""
-    if not fields or threshold == np.inf:
+    if not maps or threshold == np.inf:
         return
-    lowest = min(field.lowest if field.box.holds(grid.box) else min(field.lowest, 0) for field in fields)
-    highest = max(field.highest for field in fields)
+    lowest = min(part.lowest if part.box.holds(grid.box) else min(part.lowest, 0) for part in maps)
+    highest = max(part.highest for part in maps)
+    if lowest < 0 <= threshold and all(is_overshoot(part.values, lowest, highest) for part in maps):
+        lowest = 0
     option = flag or "a threshold of"
-    is_unit_scale = lowest >= -PROBABILITY_SLACK and highest <= 1 + PROBABILITY_SLACK
-    remedy = f"Pass {option} {'0.5 for values from 0 to 1' if is_unit_scale else _FOR_BYTES}"
-    # A prediction in bytes that finds nothing may reach just 1. Only its cohort tells it from a mask of 0 and 1.
-    may_be_bytes = flag == "--threshold" and all(field.values.dtype == np.uint8 for field in fields)
+    is_for_bytes = threshold >= LOWEST_FULL_VALUE
+    is_unit_scale = lowest >= -PROBABILITY_SLACK and highest <= (
+        _OVERSHOT_ONE if is_for_bytes else 1 + PROBABILITY_SLACK
+    )
+    is_too_low = (0 < threshold < 1 and highest >= LOWEST_FULL_VALUE) or (
+        1 <= threshold <= 255 and highest > _MAX_12_BITS
+    )
+    remedy = f"Pass {option} {advised_threshold(highest)}"
+    # A prediction in bytes that finds nothing may reach just 1. Only other masks tell it from a mask of 0 and 1.
+    may_be_bytes = flag == "--threshold" and all(part.values.dtype == np.uint8 for part in maps)
     if threshold >= 1 and is_unit_scale and highest > 0 and not may_be_bytes:
         cause = f"its values range from 0 to 1, so none can be above the threshold of {threshold:g}"
     elif threshold >= 255 and lowest >= 0 and (highest == 255 or may_be_bytes):
         cause = f"its values range from 0 to 255, so none can be above the threshold of {threshold:g}"
+        remedy = f"Pass {option} {advised_threshold(255)}"
+    elif flag == "--ref-threshold" and is_for_bytes and 0 < highest <= threshold:
+        cause = f"its values reach only {highest:g}, so the threshold of {threshold:g} would make it lesion-free"
+        remedy += ". If other references require the higher threshold, save this one as 0 and 255"
     elif threshold < 0 <= lowest or (threshold == 0 < lowest < highest and is_unit_scale):
         cause = f"its values are not logits, and their whole range is above the threshold of {threshold:g}"
-    elif 0 < threshold < 1 and lowest >= 0 and highest >= LOWEST_FULL_VALUE and any(map(_has_shades, fields)):
-        cause = f"the threshold of {threshold:g} is for values from 0 to 1, but its shades have a wider range"
-        remedy += f", or {option} 0 for all that is not 0"
-    elif threshold < 1 <= lowest < highest and all(field.holds_labels for field in fields):
+    elif is_too_low and lowest >= 0 and any(map(_has_shades, maps)):
+        cause = f"the threshold of {threshold:g} is for a smaller range of values: its shades reach {highest:g}"
+        remedy += f". Only if the values are labels, pass {option} 0 to join them"
+    elif threshold < 1 <= lowest < highest and all(part.holds_labels for part in maps):
         cause = f"it has no background of 0, so its whole range is above the threshold of {threshold:g}"
         remedy = f"Pass {option} {lowest:g} if {lowest:g} is the background"
     else:
@@ -143,31 +200,39 @@ def check_threshold(
     raise GradedValues(source_name, cause, remedy)
 
 
-def _has_shades(field: ProbabilityMap) -> bool:
-    positions, values = changes(field.values.reshape(-1))
-    if (values % 1 != 0).any():
+def _has_shades(probability_map: ProbabilityMap) -> bool:
+    positions, values = changes(probability_map.values.reshape(-1))
+    if (values % 1 != 0).any() or _is_graded(positions, values, probability_map.values.shape):
         return True
-    return _is_graded(positions, values) or (_is_noisy(positions, values != 0) and len(np.unique(values)) > MANY_VALUES)
+    return _is_noisy(positions, values != 0) and len(np.unique(values)) > MANY_VALUES
 
 
-def check_not_2d_channels(region: Region, field: ProbabilityMap | None, grid: Grid, source_name: str) -> None:
-    """Refuse a 2D one-hot mask or softmax, which looks like a thin volume: its slices sum to 1 at every pixel."""
+def check_not_2d_channels(region: Region, graded: ProbabilityMap | None, grid: Grid, source_name: str) -> None:
+    """Refuse a 2D one-hot mask or softmax, which looks like a thin volume.
+
+    Its slices sum to 1 at most pixels, and to 0 at the ignored ones.
+    """
     depth, *sides = sorted(grid.shape)
     if not 1 < depth < sides[0] or sides[0] < _SMALLEST_IMAGE_SIDE:
         return
     axis, pixels = grid.shape.index(depth), sides[0] * sides[1]
-    if field is None:
-        is_stack = region.voxels == pixels and bool(region.to_array(grid.box).any(axis=axis).all())
-        is_stack = is_stack and (region.box.low[axis] == 0 or region.box.shape[axis] > 1)
+    if graded is None:
+        if not pixels / 2 < region.voxels <= pixels:
+            return
+        is_stack = region.box.shape[axis] > 1 or (region.voxels == pixels and region.box.low[axis] == 0)
+        is_stack = is_stack and np.count_nonzero(region.to_array(grid.box).any(axis=axis)) == region.voxels
     else:
-        lines = np.moveaxis(field.values, axis, -1)
-        is_stack = lines[..., 0].size == pixels and all(
-            (abs(part.sum(axis=-1) - 1) <= SUM_TOLERANCE).all() for part in (lines[0, 0], lines)
-        )
-        is_stack = is_stack and field.lowest < field.highest
+        lines = np.moveaxis(graded.values, axis, -1)
+        if lines[..., 0].size <= pixels / 2 or graded.lowest == graded.highest or lines.shape[-1] == 1:
+            return
+        for part in (lines[len(lines) // 2], lines):  # one row first, which settles most volumes
+            sums = part.sum(axis=-1)
+            if not ((abs(sums - 1) <= SUM_TOLERANCE) | (sums == 0)).all():
+                return
+        is_stack = np.count_nonzero(sums) > pixels / 2
     if is_stack:
         raise GradedValues(
             source_name,
-            f"its {depth} slices sum to 1 at every pixel, so they are the one-hot or softmax channels of a 2D image",
+            f"its {depth} slices sum to 1 at most pixels, so they are the one-hot or softmax channels of a 2D image",
             "Give the 2D label map: the argmax over the channels, with the background as 0",
         )

@@ -1,6 +1,7 @@
 """Stored voxel values become structures. Every format with a voxel array ends here."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -24,6 +25,7 @@ from segeval.io.value_checks import (
     check_not_2d_channels,
     check_not_scan,
     check_threshold,
+    is_overshoot,
     threshold_remedy,
 )
 from segeval.notes import Note
@@ -66,7 +68,7 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
             return _decode_channels(volume, request)
         if request.threshold is not None:
             return _decode_map(volume, request.threshold, request)
-        regions = regions_by_value(_label_runs(volume, volume.grid.box, request.threshold_flag))
+        regions = regions_by_value(_label_runs(volume, volume.grid.box, request))
     except InputError:
         # Odd values may be damage, which only the checksum at the end reveals.
         for _ in islice(chunks, 256):
@@ -81,15 +83,21 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
 def thresholded(
     source_name: str,
     grid: Grid,
-    fields: dict[str, ProbabilityMap],
+    maps: dict[str, ProbabilityMap],
     threshold: float,
     notes: tuple[Note, ...] = (),
     flag: str | None = None,
 ) -> Mask:
     """A mask from graded values, which keeps them. `flag` is the option that gave the threshold."""
-    check_threshold(fields.values(), grid, threshold, source_name, flag)
-    structures = {name: field.above(threshold) for name, field in fields.items()}
-    return Mask(source_name, grid, structures, fields, threshold, notes)
+    if flag == "--ref-threshold" and threshold >= LOWEST_FULL_VALUE and all(map(_is_binary, maps.values())):
+        threshold = 0.5  # a reference of 0 and 1 is a mask, also among references of 0 to 255
+    check_threshold(maps.values(), grid, threshold, source_name, flag)
+    structures = {name: graded.above(threshold) for name, graded in maps.items()}
+    return Mask(source_name, grid, structures, maps, threshold, notes)
+
+
+def _is_binary(graded: ProbabilityMap) -> bool:
+    return graded.highest <= 1 and bool(((graded.values == 0) | (graded.values == 1)).all())
 
 
 def _is_blank(chunk: Array) -> bool:
@@ -111,13 +119,13 @@ def _scaled(volume: Volume, stored: Array) -> Array:
 
 def _decode_map(volume: Volume, threshold: float, request: ReadRequest) -> Mask:
     (array,) = _channel_arrays(volume)
-    field = _cropped(np.nan_to_num(array, copy=False)) if request.is_scan else _field(array, threshold)
-    mask = thresholded(volume.source_name, volume.grid, {"1": field}, threshold, volume.notes, request.threshold_flag)
+    graded = _cropped(np.nan_to_num(array, copy=False)) if request.is_scan else _probability_map(array, threshold)
+    mask = thresholded(volume.source_name, volume.grid, {"1": graded}, threshold, volume.notes, request.threshold_flag)
     if not request.is_scan:
-        check_not_2d_channels(mask.structures["1"], field, volume.grid, volume.source_name)
-    if 0 < threshold < 1 and field.lowest >= 0 and field.highest > LOWEST_FULL_VALUE and not field.holds_labels:
+        check_not_2d_channels(mask.structures["1"], graded, volume.grid, volume.source_name)
+    if 0 < threshold < 1 and graded.lowest >= 0 and graded.highest > LOWEST_FULL_VALUE and not graded.holds_labels:
         # Shades were refused, so these are many labels. Interpolating between them would swell the mask.
-        return replace(mask, fields={"1": ProbabilityMap((field.values > 0).view(np.uint8), field.low)})
+        return replace(mask, fields={"1": ProbabilityMap((graded.values > 0).view(np.uint8), graded.low)})
     return mask
 
 
@@ -136,15 +144,18 @@ def _channel_arrays(volume: Volume) -> Iterator[Array]:
                 yield flat.reshape(volume.grid.shape)
 
 
-def _field(array: Array, threshold: float) -> ProbabilityMap:
+def _probability_map(array: Array, threshold: float) -> ProbabilityMap:
     """NaN is background: 0, or among signed values such as logits the lowest, since 0 is then in the middle."""
-    field = _cropped(array)
-    if not np.isfinite([field.lowest, field.highest]).all():
-        field = _cropped(np.nan_to_num(field.values, copy=True), field.low)
-    if field.lowest >= -PROBABILITY_SLACK and threshold >= 0:
-        return field
-    background = min(field.lowest, threshold)
+    graded = _cropped(array)
+    if not np.isfinite([graded.lowest, graded.highest]).all():
+        graded = _cropped(np.nan_to_num(graded.values, copy=True), graded.low)
+    if graded.lowest >= -PROBABILITY_SLACK and threshold >= 0:
+        return graded
+    background = min(graded.lowest, threshold)
     values = np.nan_to_num(array.astype(np.result_type(array.dtype, np.float32), copy=False), False, background)
+    is_masked = np.mean(values[np.ix_(*[[0, -1]] * 3)] == 0) >= 0.5  # zeros in the corners, as around a brain
+    if is_masked and graded.lowest < 0 and not is_overshoot(graded.values, graded.lowest, graded.highest):
+        values = np.where(values == 0, values.dtype.type(background), values)
     return ProbabilityMap(values, background=background)
 
 
@@ -160,12 +171,12 @@ def _cropped(array: Any, low: tuple[int, ...] = (0, 0, 0)) -> ProbabilityMap:
     return ProbabilityMap(np.ascontiguousarray(array[:, :, columns[0] : columns[-1] + 1]), low)
 
 
-def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
+def _label_runs(volume: Volume, box: Box, request: ReadRequest) -> Runs:
     """Reduce each chunk to the places where its value changes, so that the volume is never in memory."""
     all_positions: list[Keys] = []
     all_values: list[Array] = []
     filled, run_count, next_scan_check, was_blank = 0, 0, SAMPLED_RUNS, False
-    has_values, has_nan = False, False
+    has_values, has_nan, flag = False, False, request.threshold_flag
     for chunk in volume.chunks:
         is_blank = _is_blank(chunk)
         if not (is_blank and was_blank):
@@ -184,7 +195,8 @@ def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
             if run_count > next_scan_check:  # stop before a scan's runs fill the memory
                 so_far = np.concatenate(all_values)
                 so_far = np.where(so_far == _NAN, 0, so_far) if has_nan else so_far
-                check_not_scan(np.concatenate(all_positions), so_far, volume.source_name, flag)
+                with _unless_named(so_far, request):
+                    check_not_scan(np.concatenate(all_positions), so_far, volume.source_name, flag)
                 next_scan_check *= 4
         filled, was_blank = filled + len(chunk), is_blank
     positions, values = all_positions[0], all_values[0]
@@ -203,8 +215,19 @@ def _label_runs(volume: Volume, box: Box, flag: str | None) -> Runs:
         raise GradedValues(
             volume.source_name, f"its values are all within {ROUNDING_TOLERANCE} of 0, but not 0", remedy
         )
-    check_labels(positions, values, volume.source_name, flag)
+    with _unless_named(values, request):
+        check_labels(positions, values, box.shape, volume.source_name, flag)
     return Runs.from_changes(positions, values, box)
+
+
+@contextmanager
+def _unless_named(values: Array, request: ReadRequest) -> Iterator[None]:
+    """An untrained model of many classes looks like a scan, but the user's labels list all of its values."""
+    try:
+        yield
+    except GradedValues:
+        if not request.names_all(np.unique(values).tolist()):
+            raise
 
 
 def _whole_numbers(values: Array, step: float, source_name: str, flag: str | None) -> Array:
@@ -228,7 +251,7 @@ def _whole_numbers(values: Array, step: float, source_name: str, flag: str | Non
 
 
 def _check_nan_is_background(positions: Keys, values: Array, box: Box, source_name: str, flag: str | None) -> None:
-    """NaN stands for 0, or for the space around a brain or a field of view. An island of it may hide a lesion."""
+    """NaN stands for 0, or for the space around a brain or a graded of view. An island of it may hide a lesion."""
     reach = Runs.from_changes(positions, values == _NAN, box).box
     sides = zip(reach.low, reach.high, box.shape, strict=True)
     if values.all() or any(size > 1 and (low == 0 or high == size) for low, high, size in sides):
@@ -269,10 +292,10 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
             cause = f"it is a 4D image whose {volume.channels} channels hold graded values, so not a one-hot mask"
             raise GradedValues(volume.source_name, cause, remedy) from None
     else:
-        fields = [_cropped(np.nan_to_num(array, copy=False)) for array in _channel_arrays(volume)]
-        if not all(((field.values == 0) | (field.values == 1)).all() for field in fields):
-            return _softmax_mask(volume, fields, request.threshold, request, refusal)
-        channels = [field.above(0) for field in fields]
+        maps = [_cropped(np.nan_to_num(array, copy=False)) for array in _channel_arrays(volume)]
+        if not all(map(_is_binary, maps)):
+            return _softmax_mask(volume, maps, request.threshold, request, refusal)
+        channels = [graded.above(0) for graded in maps]
     covered = Region.union(channels).voxels
     if not channels or covered != sum(channel.voxels for channel in channels):
         raise refusal
@@ -296,7 +319,9 @@ def _decode_channels(volume: Volume, request: ReadRequest) -> Mask:
 def _binary_channels(volume: Volume) -> list[Region]:
     """An empty list if a value is neither 0 nor 1."""
     grid = volume.grid
-    runs = _label_runs(volume, Box.of_shape((grid.shape[0] * volume.channels, *grid.shape[1:])), None)
+    runs = _label_runs(
+        volume, Box.of_shape((grid.shape[0] * volume.channels, *grid.shape[1:])), ReadRequest(threshold_flag=None)
+    )
     if (runs.values != 1).any():
         return []
     whole = Region.of(runs)
@@ -315,5 +340,5 @@ def _softmax_mask(
     if not any(np.abs(total - full).max() <= SUM_TOLERANCE * full for full in (1, 255)):
         raise GradedValues(refusal.subject, refusal.cause, refusal.remedy)
     channels = [_cropped(foreground)] if request.binary and len(channels) > 2 else channels[1:]
-    fields = {str(label): channel for label, channel in enumerate(channels, 1)}
-    return thresholded(volume.source_name, volume.grid, fields, threshold, volume.notes, request.threshold_flag)
+    maps = {str(label): channel for label, channel in enumerate(channels, 1)}
+    return thresholded(volume.source_name, volume.grid, maps, threshold, volume.notes, request.threshold_flag)

@@ -94,6 +94,9 @@ SHADED = {
     "blurred": ndimage.gaussian_filter(DISC * 255.0, 1).round().astype(np.uint8),
     "blurred volume": ndimage.gaussian_filter(CUBE * 255.0, 0.7).round().astype(np.int16),
     "barely blurred": ndimage.gaussian_filter(CUBE * 255.0, 0.4).round().astype(np.uint8),
+    "resampled across slices": ndimage.zoom(CUBE * 255, (2, 1, 1), order=1),
+    "resampled across rows": ndimage.zoom(CUBE * 255, (1, 3, 1), order=1),
+    "resampled across columns": ndimage.zoom(CUBE * 255, (1, 1, 2), order=1),
     "enlarged map": np.kron(ndimage.gaussian_filter(DISC * 255.0, 3).round(), np.ones((3, 3))),
 }
 
@@ -281,3 +284,52 @@ def test_many_labels_under_a_threshold_do_not_swell_when_resampled(tmp_path):
     atlas = save(tmp_path / "a.nii", CUBE * np.arange(40, 40 + 18 * 12, dtype=np.int16).reshape(18, 12))
     cases = segeval.evaluate(save(tmp_path / "b.nii", CUBE, shifted(0.2)), atlas, threshold=0.5).cases
     assert (cases.alignment[0], cases.dice[0]) == ("resampled", 1)
+
+
+CUBIC = ndimage.shift(CUBE * 1.0, (0.3, 0, 0), order=3)
+SOFT = ndimage.gaussian_filter(DISC * 1.0, 2)
+
+
+@pytest.mark.parametrize(
+    ("pred", "full", "threshold"),
+    [
+        (CUBIC * 255, 255, 0.5),
+        (CUBIC, 1, 127),
+        ((SOFT * 65535).astype(np.uint16), 65535, 127),
+        ((SOFT * 65535).astype(np.uint16), 65535, None),
+        ((SOFT * 100).astype(np.uint8), 100, None),
+    ],
+)
+def test_the_advised_threshold_is_half_of_the_file_s_scale(pred, full, threshold):
+    true = pred > full / 2
+    error = refusal(segeval.score, true, pred, threshold=threshold)
+    assert counts(segeval.score(true, pred, **advice(error))) == (true.sum(), 0, 0)
+
+
+def test_no_threshold_of_another_scale_empties_a_reference():
+    assert counts(segeval.score(CUBE, CUBE, ref_threshold=127)) == (320, 0, 0)
+    error = refusal(segeval.score, LABELS, LABELS > 0, ref_threshold=127)
+    assert segeval.score(LABELS, LABELS > 0, **advice(error))["dice"] == 1
+
+
+@pytest.mark.parametrize("threshold", [0, -4])
+def test_zeros_around_logits_are_background(tmp_path, threshold):
+    brain = boxes(np.s_[2:16, 2:16, 1:10])
+    cases = {"a": (CUBE, logits(-2.5) * brain), "b": (0 * CUBE, logits(-5.5) * brain)}
+    result = segeval.evaluate(*save_cohort(tmp_path, cases), threshold=threshold)
+    assert list(result.roc.threshold.dropna()) == [-2.5, -5.5]
+    assert list(result.cases.fp) == [0, 0]
+
+
+def test_noise_is_a_result_if_labels_name_its_values(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 105, SHAPE, np.uint8)
+    labels = {"one": [1], "rest": list(range(2, 105))}
+    cases = segeval.evaluate(*save_cohort(tmp_path, {"a": (LABELS, noise)}), label=labels, metrics="overlap").cases
+    assert cases.tp[0] == np.count_nonzero((noise == 1) & (LABELS == 1))
+
+
+@pytest.mark.parametrize("threshold", [None, 0.5])
+def test_2d_channels_with_ignored_pixels_are_no_volume(threshold):
+    channels = np.stack([~DISC, DISC]) * 1.0
+    channels[:, :3] = 0
+    assert "argmax" in refusal(segeval.score, channels * 0, channels, threshold=threshold).remedy
