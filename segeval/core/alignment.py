@@ -144,7 +144,34 @@ def align_masks(mask: Mask, ref: Mask, *, ignore_geometry: bool = False) -> Alig
     if fault := _axis_order_fault(mask, ref) if ignore_geometry else _size_fault(mask, ref, alignment):
         cause = f"{fault.cause} (it has {source}; {ref.source_name} has {target})"
         raise InputError(mask.source_name, cause, fault.remedy)
+    _check_palettes(mask, ref)
+    _check_not_binary(mask, ref, alignment)
     return alignment
+
+
+def _check_palettes(mask: Mask, ref: Mask) -> None:
+    fewer, more = sorted((mask.colours, ref.colours), key=len)
+    if set(fewer.values()) <= set(more.values()) and any(more.get(name) != fewer[name] for name in fewer):
+        raise InputError(
+            mask.source_name,
+            f"its palette gives the colours of {ref.source_name} other indices, so either may be the labels",
+            "Save both as greyscale images whose values are the labels",
+        )
+
+
+def _check_not_binary(mask: Mask, ref: Mask, alignment: Alignment) -> None:
+    """Bytes of 0 and 1 may be a map that finds nothing. If they fit the reference, they are a mask."""
+    maps = mask.probability_maps.values()
+    if (mask.threshold or 0) < 1 or max((part.highest for part in maps), default=0) != 1:
+        return
+    if min(part.lowest for part in maps) < 0:
+        return
+    if _dice(alignment.region(Region.union(part.above(0) for part in maps)), ref.foreground) > _CLEARLY_BETTER_DICE:
+        raise InputError(
+            mask.source_name,
+            f"it is a mask whose values range from 0 to 1, so none can be above the threshold of {mask.threshold:g}",
+            "Pass --threshold 0.5. If other predictions require the higher threshold, save the masks as 0 and 255",
+        )
 
 
 def _size_fault(mask: Mask, ref: Mask, alignment: Alignment) -> Fault | None:

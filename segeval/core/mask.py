@@ -71,6 +71,7 @@ class Mask:
     fields: dict[str, ProbabilityMap] = field(default_factory=dict)
     threshold: float | None = None
     notes: tuple[Note, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path
+    colours: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of structures that are indices of a palette
 
     @property
     def foreground(self) -> Region:

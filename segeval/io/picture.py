@@ -69,12 +69,18 @@ def read(source: Source, request: ReadRequest) -> Mask:
         grid = unplaced_grid(pages.sizes, request.spacing_mm, path)
         if pages.is_lossy and request.threshold is None:
             raise _needs_threshold(path, request)
-        slices = (
-            brightness(page) if request.is_scan else pixel_values(page, path, request, notes)
-            for page in pages.load(notes)
-        )
-        chunks = (chunk for pixels in slices for chunk in chunks_of(np.ascontiguousarray(pixels)))
-        mask = decode(Volume(str(path), grid, chunks), request)
+        palettes = []
+
+        def chunks() -> Iterator[Array]:
+            for page in pages.load(notes):
+                values = brightness(page) if request.is_scan else pixel_values(page, path, request, notes)
+                if page.palette is not None and values is page.pixels:
+                    palettes.append(page.palette)
+                yield from chunks_of(np.ascontiguousarray(values))
+
+        mask = decode(Volume(str(path), grid, chunks()), request)
+    if palettes and not request.binary and request.threshold is None:
+        mask = replace(mask, colours={name: tuple(palettes[0][int(name)].tolist()) for name in mask.structures})
     return replace(mask, notes=(*mask.notes, *sorted(notes, key=str)))
 
 

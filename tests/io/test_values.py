@@ -170,8 +170,28 @@ def test_bytes_that_reach_only_one_are_a_map_among_maps_and_a_mask_among_masks(t
     maps = save_cohort(tmp_path / "maps", {"a": (CUBE, CUBE * 200 + 9), "b": (0 * CUBE, CUBE)})
     assert list(segeval.evaluate(*maps, threshold=127).cases.fp) == [0, 0]
     masks = save_cohort(tmp_path / "masks", {"a": (CUBE, CUBE * 255), "b": (CUBE, CUBE)})
-    error = refusal(segeval.evaluate, *masks, threshold=127)
-    assert list(segeval.evaluate(*masks, **advice(error)).cases.dice) == [1, 1]
+    assert "--threshold 0.5" in refusal(segeval.evaluate, *masks, threshold=127).result.cases.note[1]
+    assert list(segeval.evaluate(*masks, threshold=0.5).cases.dice) == [1, 1]
+
+
+def test_a_soft_prediction_does_not_excuse_masks_of_0_and_1(tmp_path):
+    cases = {"a": (CUBE, CUBE * 200 + 9), "b": (CUBE, CUBE)}
+    error = refusal(segeval.evaluate, *save_cohort(tmp_path / "mixed", cases), threshold=127)
+    assert "as 0 and 255" in error.result.cases.note[1]
+    cases["b"] = (CUBE, CUBE * 255)
+    assert list(segeval.evaluate(*save_cohort(tmp_path / "fixed", cases), threshold=127).cases.dice) == [1, 1]
+
+
+def test_palettes_that_number_the_same_colours_differently_are_refused(tmp_path):
+    labels, colours = np.minimum(RINGS, 2), np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0]], np.uint8)
+    for name, order in (("ref", [0, 1, 2]), ("pred", [0, 2, 1])):
+        image = Image.fromarray(np.array(order, np.uint8)[labels])
+        image.putpalette(colours[order].tobytes())
+        image.save(tmp_path / f"{name}.png")
+    ref, pred = tmp_path / "ref.png", tmp_path / "pred.png"
+    assert "palette" in refusal(segeval.evaluate, ref, pred).result.cases.note[0]
+    assert list(segeval.evaluate(ref, pred, binary=True).cases.dice) == [1]
+    assert list(segeval.evaluate(ref, ref).cases.dice) == [1, 1]
 
 
 @pytest.mark.parametrize(
