@@ -38,8 +38,9 @@ def probe(source: Source, request: ReadRequest) -> Grid | None:
 def read(source: Source, request: ReadRequest) -> Mask:
     path = source.path
     reader = _header(path)
-    grid = _oriented(_grid(reader, path, request), reader.GetImageIO(), path, request)
+    grid = _grid(reader, path, request)
     _check_length(reader, path, grid.box.size * reader.GetNumberOfComponents())
+    grid = _oriented(grid, reader.GetImageIO(), path, request)
     with _quietly(DamagedFile(path, "it is truncated or corrupt")):
         image = reader.Execute()
     voxels = sitk.GetArrayViewFromImage(image).reshape(-1, reader.GetNumberOfComponents()).T
