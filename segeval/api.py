@@ -1,52 +1,373 @@
-"""The public functions."""
+"""The public functions. Each takes its command's options as keywords: `--ignore-label 9` is `ignore_label="9"`."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
-from segeval.errors import suggestion
-from segeval.options.groups import AnyOptions, configured
-from segeval.options.schema import Options, declarations
-from segeval.pipeline.pool import one_thread
+from segeval.commands import find_subcommand
+from segeval.commands.evaluate import ScoreOptions
+from segeval.errors import SegevalError, suggestion
+from segeval.notes import logging_style
+from segeval.options import keywords
+from segeval.options.schema import FilePath, Options, declarations
+from segeval.options.wording import flags_as_arguments
+from segeval.report.console import printable
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
-_POSITIONAL = {
-    "evaluate": ("ref", "pred", "out"), "check": ("ref", "pred", "out"), "score": ("ref", "pred"),
-    "summarize": ("results", "out"), "compare": ("results", "out"), "report": ("result",), "phantom": (),
-    "raters": ("masks",), "volumes": ("masks",), "apply_rules": ("rules", "masks"),
-    "edits": ("auto", "corrected", "audited"),
-}  # fmt: skip
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from segeval.commands.evaluate.arrays import Scores
+    from segeval.pipeline.result import Result
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def python_call(
-    options: Callable[Arguments, AnyOptions], run: Callable[[AnyOptions], Returned]
-) -> Callable[Arguments, Returned]:
-    """`run_x(options)` as `x(*arguments)`, with the signature, types and help of the options' class."""
-    options_class = cast(type[AnyOptions], options)
-    name = run.__name__.removeprefix("run_")
-    positional = _POSITIONAL[name]
-    signature = inspect.Signature(
-        [inspect.Parameter(key, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None) for key in positional]
-        + [
-            inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=item.default)
-            for item in declarations(options_class)
-            if item.name not in positional
-        ]
-    )
+def _options_of(name: str) -> type[Options]:
+    return ScoreOptions if name == "score" else find_subcommand(name).options
 
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        for key in kwargs.keys() - signature.parameters.keys():
-            raise TypeError(f"{name}() has no option {key!r}{suggestion(key, signature.parameters)}")
+
+def _list_options(function: _Function) -> _Function:
+    """Spell out `**options` for `help` and `inspect.signature`. The function itself stays as it is."""
+    signature = inspect.signature(function)
+    *parameters, _ = signature.parameters.values()
+    lines = []
+    for declared in declarations(_options_of(function.__name__)):
+        if declared.name not in signature.parameters:
+            parameters.append(
+                inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=declared.default)
+            )
+            lines += [declared.name, f"    {flags_as_arguments(declared.about.help, declarations(ScoreOptions))}"]
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Other Parameters", "-" * 16, *lines])
+    cast(Any, function).__signature__ = signature.replace(parameters=parameters)
+    return function
+
+
+@_list_options
+def evaluate(
+    ref: FilePath | None = None,
+    pred: FilePath | None = None,
+    out: FilePath | None = None,
+    **options: Unpack[keywords.Evaluate],
+) -> "Result":
+    """Score predicted masks against reference masks.
+
+    Parameters
+    ----------
+    ref, pred
+        The reference masks and the predicted masks. Each is a folder, a file or a pattern.
+    out
+        The result folder. A second call reuses its finished cases. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables `cases`, `lesions` and `summary`, and those that the options add.
+
+    Raises
+    ------
+    SegevalError
+        Wherever the command would not exit with 0. If tables were made, they are in the error's `result`.
+
+    Examples
+    --------
+    >>> result = segeval.evaluate("sample_data/ref", "sample_data/pred", tolerance=2)
+    >>> worst = result.cases.nsmallest(3, "dice")
+    """
+    return _run("evaluate", options, ref=ref, pred=pred, out=out)
+
+
+@_list_options
+def score(ref: "ArrayLike", pred: "ArrayLike", **options: Unpack[keywords.Score]) -> "Scores":
+    """Score two arrays.
+
+    Parameters
+    ----------
+    ref, pred
+        The reference and the prediction: 2D or 3D arrays of the same shape. Pass `spacing`, the voxel size in mm
+        along each axis of the arrays. Without it, values in mm and mL are None.
+
+    Returns
+    -------
+    A mapping from each metric to its value. With several labels, read `scores.labels["2"]["dice"]`.
+
+    Examples
+    --------
+    >>> segeval.score([[1, 1, 0], [0, 0, 0]], [[0, 1, 1], [0, 0, 0]], spacing=(0.5, 0.5))["dice"]
+    0.5
+    """
+    from segeval.commands.evaluate.arrays import score_arrays
+
+    with _python_call("score", options):
+        return score_arrays(ref, pred, ScoreOptions.from_flat(options).settings)
+
+
+@_list_options
+def check(
+    ref: FilePath | None = None,
+    pred: FilePath | None = None,
+    out: FilePath | None = None,
+    **options: Unpack[keywords.Evaluate],
+) -> "Result":
+    """Pair and read the masks as `evaluate` would. Nothing is scored or written.
+
+    Parameters
+    ----------
+    ref, pred, out
+        As in `evaluate`.
+
+    Returns
+    -------
+    The tables `pairs`, `labels` and `problems`.
+
+    Raises
+    ------
+    SegevalError
+        If there is a problem. The tables are in the error's `result`.
+
+    Examples
+    --------
+    >>> labels = segeval.check("sample_data/ref", "sample_data/pred").labels
+    """
+    return _run("check", options, ref=ref, pred=pred, out=out)
+
+
+@_list_options
+def summarize(
+    results: FilePath | Sequence[FilePath], out: FilePath | None = None, **options: Unpack[keywords.Summarize]
+) -> "Result":
+    """Join shards or single-case results, or regroup one result. No image is read.
+
+    Parameters
+    ----------
+    results
+        Result folders, or folders that contain them.
+    out
+        The folder for the joined result. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables that the command which made the results returns.
+
+    Examples
+    --------
+    >>> _ = segeval.evaluate("sample_data/ref", "sample_data/pred", "results/a")
+    >>> summary = segeval.summarize("results/a", size_bins=[0.5, 5]).summary
+    """
+    return _run("summarize", options, results=results, out=out)
+
+
+@_list_options
+def compare(
+    results: Sequence[FilePath] | Mapping[str, FilePath],
+    out: FilePath | None = None,
+    **options: Unpack[keywords.Compare],
+) -> "Result":
+    """Compare methods that were scored on the same references, with the same settings.
+
+    Parameters
+    ----------
+    results
+        Two or more result folders, or a mapping from the methods' names to their folders.
+    out
+        The folder for the comparison. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables `comparison`, `ranks` and `scores`.
+
+    Examples
+    --------
+    >>> _ = segeval.evaluate("sample_data/ref", "sample_data/pred", "results/a")
+    >>> _ = segeval.evaluate("sample_data/ref", "sample_data/pred_sensitive", "results/b")
+    >>> ranks = segeval.compare({"baseline": "results/a", "sensitive": "results/b"}).ranks
+    """
+    return _run("compare", options, results=results, out=out)
+
+
+@_list_options
+def report(result: FilePath, *, out: FilePath | None = None, **options: Unpack[keywords.Report]) -> Path:
+    """Write report.html, and the figures, tables and methods paragraph in paper/.
+
+    Parameters
+    ----------
+    result
+        The result folder of `evaluate`, `summarize`, `compare`, `raters`, `edits` or `volumes`.
+    out
+        The folder for the report. By default, the result folder.
+
+    Returns
+    -------
+    The path of report.html.
+
+    Examples
+    --------
+    >>> _ = segeval.evaluate("sample_data/ref", "sample_data/pred", "results/a")
+    >>> segeval.report("results/a", hide_names=True).name
+    'report.html'
+    """
+    return cast(Path, _run("report", options, result=result, out=out))
+
+
+@_list_options
+def volumes(masks: FilePath, *, out: FilePath | None = None, **options: Unpack[keywords.Volumes]) -> "Result":
+    """Measure masks and find outliers, without a reference.
+
+    Parameters
+    ----------
+    masks
+        A folder, a file or a pattern.
+    out
+        The result folder. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables `volumes`, `lesions`, `review` and `summary`.
+
+    Examples
+    --------
+    >>> to_review = segeval.volumes("sample_data/pred").review
+    """
+    return _run("volumes", options, masks=masks, out=out)
+
+
+@_list_options
+def raters(masks: Sequence[FilePath], *, out: FilePath | None = None, **options: Unpack[keywords.Raters]) -> "Result":
+    """Measure the agreement between raters.
+
+    Parameters
+    ----------
+    masks
+        A folder, a file or a pattern for each rater.
+    out
+        The result folder, which also gets the consensus and the agreement maps. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables `summary`, `pairwise`, `pair_cases` and `cases`.
+
+    Examples
+    --------
+    >>> pairwise = segeval.raters(["sample_data/ref", "sample_data/pred"], names="expert,model").pairwise
+    """
+    return _run("raters", options, masks=masks, out=out)
+
+
+@_list_options
+def edits(
+    auto: FilePath | None = None,
+    corrected: FilePath | None = None,
+    audited: FilePath | None = None,
+    *,
+    out: FilePath | None = None,
+    **options: Unpack[keywords.Edits],
+) -> "Result":
+    """Find the edits that turned automatic masks into corrected ones, and propose rules that would save work.
+
+    Parameters
+    ----------
+    auto, corrected
+        The automatic masks, and the same masks after a person's corrections. Each is a folder, a file or a pattern.
+    audited
+        Some or all of the corrected masks after a supervisor's review.
+    out
+        The result folder, which also gets rules.toml. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables `edits`, `cases`, `kinds`, `rules` and `summary`. Options add `audit` and `groups`.
+
+    Examples
+    --------
+    >>> effort = segeval.edits("sample_data/pred", "sample_data/ref").summary
+    """
+    return _run("edits", options, auto=auto, corrected=corrected, audited=audited, out=out)
+
+
+@_list_options
+def apply_rules(
+    rules: FilePath, masks: FilePath, *, out: FilePath | None = None, **options: Unpack[keywords.ApplyRules]
+) -> "Result":
+    """Delete the lesions that rules describe. The given masks are never changed.
+
+    Parameters
+    ----------
+    rules
+        A rules.toml, as `edits` writes it.
+    masks
+        A folder, a file or a pattern.
+    out
+        The folder for the new masks.
+
+    Returns
+    -------
+    The table `changes`, with a row for each deleted lesion.
+
+    Examples
+    --------
+    >>> _ = segeval.edits("sample_data/pred", "sample_data/ref", out="edits")
+    >>> changes = segeval.apply_rules("edits/rules.toml", "sample_data/pred", out="cleaned").changes
+    """
+    return _run("apply_rules", options, rules=rules, masks=masks, out=out)
+
+
+@_list_options
+def phantom(*, out: FilePath | None = None, **options: Unpack[keywords.Phantom]) -> "Result":
+    """Make a synthetic cohort with known answers.
+
+    Parameters
+    ----------
+    out
+        The folder that gets ref/, pred/ and truth.csv.
+
+    Returns
+    -------
+    The table `truth`.
+
+    Examples
+    --------
+    >>> truth = segeval.phantom(out="phantom", cases=4, shift=2).truth
+    """
+    return _run("phantom", options, out=out)
+
+
+def _run(name: str, options: Mapping[str, Any], **arguments: Any) -> "Result":
+    """An argument that is None was not given, so a config file may supply it."""
+    given = {key: value for key, value in arguments.items() if value is not None} | dict(options)
+    command = find_subcommand(name)
+    with _python_call(name, given) as reword:
+        parsed = command.parse(given)
+        with logging_style(quiet=parsed.run.quiet, reword=reword):
+            return cast("Result", command.run(parsed))
+
+
+@contextmanager
+def _python_call(name: str, given: Mapping[str, Any]) -> Iterator[Callable[[str], str]]:
+    """Check the keywords, and make errors name arguments. Gives the function that rewords a message."""
+    from segeval.pipeline.pool import one_thread
+
+    offered = {declared.name: declared for declared in declarations(_options_of(name))}
+    for key in given.keys() - offered.keys():
+        raise TypeError(f"{name}() has no option {key!r}{suggestion(key, offered)}")
+
+    def reword(text: str) -> str:
+        paths = _paths([value for key, value in given.items() if offered[key].kind is Path])
+        # Advice may name an option of `evaluate` that this function lacks.
+        known = (*declarations(_options_of("evaluate")), *offered.values())
+        return printable(flags_as_arguments(text, known, paths))
+
+    try:
         with one_thread():
-            given = dict(signature.bind_partial(*args, **kwargs).arguments)
-            return run(options_class(**given) if name == "score" else configured(options_class, given))
-
-    call.__name__ = call.__qualname__ = name
-    call.__module__, call.__doc__ = run.__module__, f"{inspect.getdoc(run)}\n\n{_describe(options_class)}"
-    cast(Any, call).__signature__ = signature.replace(return_annotation=inspect.signature(run).return_annotation)
-    return call
+            yield reword
+    except SegevalError as error:
+        subject = reword(error.subject) if error.subject.startswith("-") else error.subject
+        error.args = error.subject, error.cause, error.remedy = subject, reword(error.cause), reword(error.remedy)
+        raise
 
 
-def _describe(options: type[Options]) -> str:
-    return "\n".join(f"{declared.name}: {declared.about.help}" for declared in declarations(options))
+def _paths(value: Any) -> list[str]:
+    if isinstance(value, str | os.PathLike):
+        return [str(value), Path(value).name]
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return [path for item in items for path in _paths(item)]

@@ -1,69 +1,33 @@
 """The command line, built from the commands' options."""
 
-import gc
 import inspect
-import os
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from segeval.errors import UsageError
-from segeval.options.groups import AnyOptions, WorkerOptions, configured
+from segeval.commands import Subcommand
 from segeval.options.schema import REQUIRED, Declaration, declarations
 
 
-def tune_process() -> None:
-    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
-    gc.set_threshold(100_000)  # imports and records make many objects, and few cycles
+def add_command(app: typer.Typer, name: str, command: Subcommand[Any], call: Callable[[dict[str, Any]], None]) -> None:
+    """`call` receives the options that were typed, as text, by their names."""
+    options = declarations(command.options)
+    names = [declared.name for declared in options]
 
+    def callback(**parsed: Any) -> None:
+        given = {name: parsed[name] for name in names if parsed[name] not in (None, [], ())}
+        call(given | {name: False for name in names if parsed.get(f"no_{name}")})
 
-def import_nibabel_alone() -> None:
-    """nibabel imports pydicom, for header extensions that we never read. That takes longer than all the rest of it."""
-    if "pydicom" not in sys.modules:
-        sys.modules["pydicom"] = None  # type: ignore[assignment]
-        try:
-            import_module("nibabel")
-        finally:
-            del sys.modules["pydicom"]
-
-
-@dataclass(frozen=True)
-class Command(Generic[AnyOptions]):
-    """`run` has the command's help as its docstring. It imports the API itself, which keeps --help quick."""
-
-    options: type[AnyOptions]
-    run: Callable[[AnyOptions], None]
-    examples: tuple[str, ...]
-    needs_out: bool = True
-
-    def add_to(self, app: typer.Typer, name: str) -> None:
-        declared = declarations(self.options)
-
-        def callback(**parsed: Any) -> None:
-            given = {it.name: parsed[it.name] for it in declared if parsed[it.name] not in (None, [], ())}
-            given |= {it.name: False for it in declared if parsed.get(f"no_{it.name}")}
-            options = configured(self.options, given)
-            if self.needs_out and getattr(options, "out", "") is None:
-                raise UsageError("--out", "the result folder is missing", "Give one with -o OUT")
-            if isinstance(options, WorkerOptions):
-                import_nibabel_alone()
-            self.run(options)
-
-        parameters = [parameter for it in declared for parameter in _parameters(it)]
-        callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in self.examples)
-        help_text = self.run.__doc__ or ""
-        app.command(name, cls=_GroupedCommand, help=help_text, short_help=help_text.partition("\n")[0], epilog=epilog)(
-            callback
-        )
+    parameters = [parameter for declared in options for parameter in _parameters(declared)]
+    callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in command.examples)
+    summary = command.help.partition("\n")[0]
+    app.command(name, cls=_GroupedCommand, help=command.help, short_help=summary, epilog=epilog)(callback)
 
 
 def _unchecked(parameters: list[Any]) -> list[Any]:
@@ -112,9 +76,8 @@ def _parameters(declared: Declaration) -> list[inspect.Parameter]:
     annotation = (list[kind] if declared.is_list else kind) | None
     help_text = about.help
     if declared.kind is not bool and default not in (None, (), REQUIRED):
-        shown = (
-            f"{it:g}" if declared.kind is float else str(it) for it in (default if declared.is_list else [default])
-        )
+        values = default if declared.is_list else [default]
+        shown = (f"{value:g}" if declared.kind is float else str(value) for value in values)
         help_text += f" [default: {','.join(shown)}]"
     shared: dict[str, Any] = {"help": help_text, "show_default": False, "rich_help_panel": declared.heading}
     if about.is_argument:

@@ -1,1 +1,50 @@
-"""A folder for each command. Its `__init__.py` declares the options, and imports no NumPy."""
+"""A folder for each command. Its `__init__.py` declares `command`, and imports no NumPy, so that --help is quick."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from segeval.errors import GateError, SegevalError
+from segeval.options.groups import RunOptions
+from segeval.options.schema import Options
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+
+
+@dataclass(frozen=True)
+class Subcommand(Generic[AnyOptions]):
+    """What the command line, the config file and the Python API know of a command before it runs."""
+
+    options: type[AnyOptions]
+    work: str  # "module:function", imported when it is needed. The function takes the options
+    help: str
+    examples: tuple[str, ...]
+    show: Callable[[Any, AnyOptions], None] | None = None  # prints what `work` returned
+    shows_despite: type[SegevalError] = GateError  # the errors whose `result` is printed too
+    needs_out: bool = True  # on the command line
+
+    def parse(self, given: Mapping[str, Any]) -> AnyOptions:
+        """The options that were given, over those of the config file that they name."""
+        if given.get("config") is None:
+            return self.options.from_flat(given)
+        from segeval.options.config_file import apply_config
+
+        path = Path(RunOptions(config=given["config"]).config or "")
+        commands = {name: find_subcommand(name).options for name in subcommand_names()}
+        return self.options.from_flat(apply_config(path, self.options, given, commands))
+
+    def run(self, options: AnyOptions) -> Any:
+        return pkgutil.resolve_name(self.work)(options)
+
+
+def subcommand_names() -> list[str]:
+    names = (module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
+    return sorted(names, key=lambda name: name != "evaluate")
+
+
+def find_subcommand(name: str) -> Subcommand[Any]:
+    command: Subcommand[Any] = import_module(f"{__name__}.{name.replace('-', '_')}").command
+    return command

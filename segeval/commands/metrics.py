@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from itertools import groupby
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.metrics.registry import Metric, catalogue
 from segeval.options.schema import Options, option
 from segeval.report import console
@@ -19,12 +19,16 @@ class MetricsOptions(Options):
 
 
 def metrics(options: MetricsOptions) -> None:
-    """List each metric's definition, unit, direction and empty-mask values."""
-
     console.show(catalogue_markdown() if options.markdown else catalogue_text())
 
 
-command = Command(MetricsOptions, metrics, examples=("segeval metrics",))
+command = Subcommand(
+    MetricsOptions,
+    "segeval.commands.metrics:metrics",
+    help="List each metric's definition, unit, direction and empty-mask values.",
+    examples=("segeval metrics",),
+    needs_out=False,
+)
 
 
 _HEADINGS = ("Unit", "Better", "Missed", "Lesion-free")

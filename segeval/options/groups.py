@@ -3,14 +3,10 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
 
 from segeval.errors import UsageError, suggestion
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings, StatisticsOptions
-
-AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,15 +101,6 @@ class SummaryOptions(Options):
         metavar="LIMIT",
     )
     json: bool = option(False, "Print the summary as JSON, in place of the table.")
-
-
-def configured(options: type[AnyOptions], given: dict[str, Any]) -> AnyOptions:
-    """The options that were given, over those of the config file that they name."""
-    if given.get("config") is None:
-        return options.from_flat(given)
-    from segeval.options.config_file import merged
-
-    return options.from_flat(merged(Path(RunOptions(config=given["config"]).config or ""), options, given))
 
 
 # TEMPORARY: the former base classes.

@@ -6,13 +6,13 @@ import pytest
 
 import segeval
 from segeval import commands
+from segeval.commands import Subcommand
 from segeval.commands.check import CheckOptions
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.commands.phantom import PhantomOptions
 from segeval.commands.summarize import SummarizeOptions
 from segeval.errors import UsageError
 from segeval.options.config_file import command_name
-from segeval.options.groups import configured
 from tests.support import boxes, csv_files, save_cohort
 
 TABLES = """
@@ -35,7 +35,7 @@ tolerance = 0.00001
 def options(tmp_path):
     def read(text, kind=EvaluateOptions, **given):
         (tmp_path / "segeval.toml").write_text(text, encoding="utf-8-sig")
-        return configured(kind, {"config": str(tmp_path / "segeval.toml"), **given})
+        return Subcommand(kind, "", "", ()).parse({"config": str(tmp_path / "segeval.toml"), **given})
 
     return read
 

@@ -1,10 +1,14 @@
 """`segeval apply-rules`: apply rules to new masks."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,23 +21,22 @@ class ApplyRulesOptions(Options):
     files: FileOptions = group(FileOptions(), only=("images",))
 
 
-def apply_rules(options: ApplyRulesOptions) -> None:
-    """Delete the lesions that rules describe, into a new folder.
-
-    OUT gets the new masks and changes.csv, a row for each deleted lesion. MASKS are never altered.
-    """
-    from segeval.commands.apply_rules.applying import run_apply_rules
+def _show(result: "Result", options: ApplyRulesOptions) -> None:
     from segeval.report.console import show
     from segeval.report.study_text import apply_rules_text
 
-    result = run_apply_rules(options)
-    if not options.quiet:
+    if not options.run.quiet:
         show(apply_rules_text(result.tables))
 
 
-command = Command(
+command = Subcommand(
     ApplyRulesOptions,
-    apply_rules,
+    "segeval.commands.apply_rules.applying:run_apply_rules",
+    help="""Delete the lesions that rules describe, into a new folder.
+
+    OUT gets the new masks and changes.csv, a row for each deleted lesion. MASKS are never altered.
+    """,
+    show=_show,
     examples=(
         "segeval apply-rules edits/rules.toml predictions -o cleaned",
         "segeval apply-rules edits/rules.toml case_001.nii.gz -o cleaned",

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.apply_rules import ApplyRulesOptions
 from segeval.commands.edits.rules import Rule, read_rules
 from segeval.core.mask import Mask
@@ -113,6 +112,3 @@ def run_apply_rules(options: ApplyRulesOptions) -> Result:
         log = Table.from_rows(CHANGE_COLUMNS, (row for case in sorted(changes) for row in changes[case]))
         stored = [{"label": rule.label, "delete_if": str(rule)} for rule in rules]
         return study.finish({"changes": log}, {"rules": stored})
-
-
-apply_rules = python_call(ApplyRulesOptions, run_apply_rules)

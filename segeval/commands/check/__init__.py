@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.errors import SegevalError
+from segeval.notes import log_error, log_note
 from segeval.report import console
 
 if TYPE_CHECKING:
@@ -21,39 +22,30 @@ class CheckOptions(EvaluateOptions):
     """
 
 
-def check(options: CheckOptions) -> None:
-    """Show the pairs, grids, labels and every problem that evaluate would meet.
-
-    It takes evaluate's options, reads every mask to its end, scores nothing and writes nothing.
-    Exit status: 0 if evaluate would go through, else the 1 or 2 that evaluate would end with.
-    """
-    from segeval.commands.check.survey import run_check
-
-    try:
-        _print(run_check(options), options)
-    except SegevalError as error:
-        if error.result is not None:
-            _print(error.result, options)
-        raise
-
-
 def _print(result: "Result", options: CheckOptions) -> None:
     from segeval.commands.check.survey import check_text
 
-    if options.json:
+    if options.summary.json:
         tables = {name: list(table.rows()) for name, table in result.tables.items()}
         console.show(json.dumps({**tables, "notes": result.notes}, indent=1))
-    elif not options.quiet:
+    elif not options.run.quiet:
         console.show(check_text(result.tables))
     for note in result.notes:
-        console.note(note, quiet=options.quiet)
+        log_note(note)
     for problem in result.tables["problems"]["problem"]:
-        console.error(problem)
+        log_error(problem)
 
 
-command = Command(
+command = Subcommand(
     CheckOptions,
-    check,
+    "segeval.commands.check.survey:run_check",
+    help="""Show the pairs, grids, labels and every problem that evaluate would meet.
+
+    It takes evaluate's options, reads every mask to its end, scores nothing and writes nothing.
+    Exit status: 0 if evaluate would go through, else the 1 or 2 that evaluate would end with.
+    """,
+    show=_print,
+    shows_despite=SegevalError,
     examples=(
         "segeval check -r labels -p predictions",
         "segeval check --config segeval.toml --json",

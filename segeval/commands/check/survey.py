@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.check import CheckOptions
 from segeval.commands.evaluate.evaluation import Publisher, refuse_result_folder, settings_of
 from segeval.core.alignment import TOLERANCE_VOXELS
@@ -186,9 +185,6 @@ def run_check(options: CheckOptions) -> Result:
         failure.result = result
         raise failure
     return result
-
-
-check = python_call(CheckOptions, run_check)
 
 
 @contextmanager

@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import SubjectOptions
 from segeval.report import console
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,23 +37,22 @@ class CompareOptions(Options):
         super().__post_init__()
 
 
-def compare(options: CompareOptions) -> None:
-    """Compare methods that were scored on the same references.
-
-    OUT gets comparison.csv (paired differences, intervals and tests), ranks.csv and scores.csv. No image is read.
-    Results whose references, cases or metric settings differ are refused.
-    """
-    from segeval.commands.compare.comparison import run_compare
+def _show(result: "Result", options: CompareOptions) -> None:
     from segeval.commands.compare.comparison_page import comparison_text
 
-    result = run_compare(options)
-    if not options.quiet:
+    if not options.run.quiet:
         console.show(comparison_text(result.tables))
 
 
-command = Command(
+command = Subcommand(
     CompareOptions,
-    compare,
+    "segeval.commands.compare.comparison:run_compare",
+    help="""Compare methods that were scored on the same references.
+
+    OUT gets comparison.csv (paired differences, intervals and tests), ranks.csv and scores.csv. No image is read.
+    Results whose references, cases or metric settings differ are refused.
+    """,
+    show=_show,
     examples=(
         "segeval compare results/unet results/transformer -o results/comparison",
         "segeval compare ours=results/run7 baseline=results/run1 -o comparison --metrics dice,hd95_mm",

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.compare import CompareOptions
 from segeval.commands.compare.comparable import Method, compared_metrics, refuse_incomparable, shared_labels
 from segeval.core.grid import Floats
@@ -270,9 +269,6 @@ def run_compare(options: CompareOptions) -> Result:
         }
         _write(Path(options.out), tables, facts, options)
     return Result(tables, notes, None if options.out is None else Path(options.out))
-
-
-compare = python_call(CompareOptions, run_compare)
 
 
 def _named(results: Collection[FilePath]) -> dict[str, Path]:

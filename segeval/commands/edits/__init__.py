@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings, SubjectOptions
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,23 +40,22 @@ class EditsOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def edits(options: EditsOptions) -> None:
-    """Validate a method by the corrections that people made to its masks.
-
-    OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed group edits).
-    """
-    from segeval.commands.edits.effort import run_edits
+def _show(result: "Result", options: EditsOptions) -> None:
     from segeval.report.console import show
     from segeval.report.study_text import edits_text
 
-    result = run_edits(options)
-    if not options.quiet:
+    if not options.run.quiet:
         show(edits_text(result.tables))
 
 
-command = Command(
+command = Subcommand(
     EditsOptions,
-    edits,
+    "segeval.commands.edits.effort:run_edits",
+    help="""Validate a method by the corrections that people made to its masks.
+
+    OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed group edits).
+    """,
+    show=_show,
     examples=(
         "segeval edits --auto predictions --corrected corrected -o edits",
         "segeval edits --auto predictions --corrected corrected --audited final --groups -o edits",

@@ -10,7 +10,6 @@ from statistics import median
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.edits import EditsOptions
 from segeval.commands.edits.inference import (
     AUDIT_COLUMNS,
@@ -216,9 +215,6 @@ def run_edits(options: EditsOptions) -> Result:
             tables["rules"] = proposals.table()
             study.write({RULES_FILE: _rules_file(proposals, naming, options)})
         return study.finish(tables, {"labels": naming.names}, naming.failure)
-
-
-edits = python_call(EditsOptions, run_edits)
 
 
 def _found(options: EditsOptions) -> list[MaskSet]:

@@ -1,17 +1,17 @@
 """`segeval evaluate`: score predictions against references."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from segeval.cli.builder import Command
-from segeval.errors import GateError, OutputError
+from segeval.commands import Subcommand
+from segeval.errors import OutputError
 from segeval.options.groups import FileOptions, PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings
 from segeval.report import console
 
 if TYPE_CHECKING:
+    from segeval.commands.summarize import SummarizeOptions
     from segeval.pipeline.result import Result
 
 
@@ -28,46 +28,38 @@ class EvaluateOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def print_summary(run: "Callable[[], Result]", options: SummaryOptions) -> None:
-    """Run, and print the summary: also when it has failed a gate."""
-    try:
-        result = run()
-    except GateError as error:
-        _print(error.result, options)
-        raise
-    try:
-        _print(result, options)
-    except OutputError:
-        if result.folder is not None:  # it exists only after a run that exits 0
-            (result.folder / "summary.csv").unlink()
-        raise
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions(Options):
+    """Of `segeval.score`, which compares two arrays."""
+
+    settings: Settings = group(Settings(), without=("missing", "missing_ref", "slices"))
 
 
-def _print(result: "Result", options: SummaryOptions) -> None:
+def show_summary(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
     from segeval.report.terminal import summary_json, summary_text
 
     if "summary" not in result.tables:  # a shard has none
         return
-    if options.json:
-        console.show(summary_json(result.tables["summary"]))
-    elif not options.quiet:
-        console.show(summary_text(result.tables))
+    try:
+        if options.summary.json:
+            console.show(summary_json(result.tables["summary"]))
+        elif not options.run.quiet:
+            console.show(summary_text(result.tables))
+    except OutputError:
+        if result.folder is not None:  # the file exists only after a run that exits with 0
+            (result.folder / "summary.csv").unlink(missing_ok=True)
+        raise
 
 
-def evaluate(options: EvaluateOptions) -> None:
-    """Score predicted masks against reference masks.
+command = Subcommand(
+    EvaluateOptions,
+    "segeval.commands.evaluate.evaluation:run_evaluate",
+    help="""Score predicted masks against reference masks.
 
     Files pair by name. OUT gets cases.csv, lesions.csv and summary.csv; a rerun scores only what changed.
     Exit status: 0 done, 1 a case failed, 2 refused before any work, 3 a --require limit was not met.
-    """
-    from segeval.commands.evaluate.evaluation import run_evaluate
-
-    print_summary(lambda: run_evaluate(options), options)
-
-
-command = Command(
-    EvaluateOptions,
-    evaluate,
+    """,
+    show=show_summary,
     examples=(
         "segeval evaluate -r labels -p predictions -o results",
         "segeval evaluate -r labels -p predictions -o results --label core=1,3 --require 'dice>=0.7'",

@@ -1,20 +1,18 @@
 """Scoring two arrays."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from segeval.api import python_call
 from segeval.core.grid import Grid, GridError
 from segeval.core.region import Array
 from segeval.errors import InputError, UsageError, format_list
 from segeval.io.values import Volume, chunks_of, decode
 from segeval.labels.dataset_json import with_label_file
 from segeval.metrics.aligned import AlignedCase, with_value_zero
-from segeval.options.settings import ComparisonOptions, Settings
+from segeval.options.settings import Settings
 from segeval.pipeline.loading import as_prediction, read_requests
 from segeval.pipeline.result import Result
 from segeval.pipeline.scoring import score_masks
@@ -24,17 +22,6 @@ from segeval.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@dataclass(frozen=True)
-class _Arrays:
-    ref: ArrayLike = field(compare=False)
-    pred: ArrayLike = field(compare=False)
-
-
-@dataclass(frozen=True)
-class ScoreOptions(ComparisonOptions, _Arrays):
-    """Two arrays, and how to compare them."""
 
 
 class Scores(Mapping[str, Any]):
@@ -83,12 +70,12 @@ class Scores(Mapping[str, Any]):
         return f"Scores({self.labels})"
 
 
-def run_score(options: ScoreOptions) -> Scores:
+def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
     """Score two 2D or 3D arrays of one shape, reference first.
 
     `spacing` is the voxel size in mm along each of the arrays' axes. Without it, mm and mL are undefined.
     """
-    ref, pred = np.asarray(options.ref), np.asarray(options.pred)
+    ref, pred = np.asarray(ref), np.asarray(pred)
     for name, array in (("ref", ref), ("pred", pred)):
         if not array.ndim:
             raise InputError(name, "it is no array", "Give an image's voxels, or give files to segeval.evaluate")
@@ -102,8 +89,7 @@ def run_score(options: ScoreOptions) -> Scores:
             f"it has {ref.ndim} axes",
             "Give one 2D or 3D label map: drop a batch axis, and take the argmax over channels",
         )
-    given = with_label_file(options)
-    settings = Settings(**{name: value for name, value in vars(given).items() if name not in ("ref", "pred", "labels")})
+    settings = Settings(**with_label_file(settings).stored())
     grid, arrays = _in_memory_order(ref, pred, settings)
     ref_mask, pred_mask = (
         decode(Volume(name, grid, chunks_of(array)), request)
@@ -115,9 +101,6 @@ def run_score(options: ScoreOptions) -> Scores:
     if cohort.label_failure:
         raise cohort.label_failure
     return Scores(cohort)
-
-
-score = python_call(ScoreOptions, run_score)
 
 
 def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid, list[Array]]:

@@ -9,7 +9,6 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from segeval.api import python_call
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.dataset.cases import Case, pair_cases, unpaired_note
 from segeval.errors import SegevalError, UsageError, pluralize
@@ -165,9 +164,6 @@ def run_evaluate(options: EvaluateOptions) -> Result:
         if shard:
             facts["shard"] = shard_facts(Path(options.out or ""), pairing.cases, *shard, watch)
         return publisher.publish(records, folder, facts)
-
-
-evaluate = python_call(EvaluateOptions, run_evaluate)
 
 
 def settings_of(options: EvaluateOptions) -> Settings:

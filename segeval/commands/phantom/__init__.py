@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.errors import UsageError
 from segeval.options.groups import RunOptions
 from segeval.options.schema import Options, group, option
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
 
 _SHARE = (0, 1)
 _MM = (0, 50)
@@ -96,23 +99,22 @@ class PhantomOptions(Options):
             )
 
 
-def phantom(options: PhantomOptions) -> None:
-    """Make a synthetic cohort with known answers.
-
-    OUT gets ref/, pred/ and truth.csv. The predictions equal the references, but for the errors asked for.
-    """
-    from segeval.commands.phantom.generation import run_phantom
+def _show(result: "Result", options: PhantomOptions) -> None:
     from segeval.report.console import show
     from segeval.report.study_text import phantom_text
 
-    result = run_phantom(options)
-    if not options.quiet:
+    if not options.run.quiet:
         show(phantom_text(result.tables))
 
 
-command = Command(
+command = Subcommand(
     PhantomOptions,
-    phantom,
+    "segeval.commands.phantom.generation:run_phantom",
+    help="""Make a synthetic cohort with known answers.
+
+    OUT gets ref/, pred/ and truth.csv. The predictions equal the references, but for the errors asked for.
+    """,
+    show=_show,
     examples=(
         "segeval phantom -o phantom --shift 2 --miss 0.2 --false-positives 1",
         "segeval phantom -o ct --cases 4 --shape 512,512,600 --spacing 0.8,0.8,1 --lesion-ml 50,200 --ragged 2",

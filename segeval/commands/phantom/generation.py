@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.phantom import CohortDesign, Perturbations, PhantomOptions
 from segeval.commands.phantom.synthesis import (
     TRUTH_COLUMNS,
@@ -67,9 +66,6 @@ def run_phantom(options: PhantomOptions) -> Result:
                 row for _, rows in study.run(partial(_sweep_case, options), cases) for row in rows
             )
         return study.finish(tables)
-
-
-phantom = python_call(PhantomOptions, run_phantom)
 
 
 def _make_case(options: PhantomOptions, step: Step) -> tuple[list[dict[str, Any]], dict[str, bytes]]:

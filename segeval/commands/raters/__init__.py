@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import Settings, SubjectOptions
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,23 +46,22 @@ class RatersOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def raters(options: RatersOptions) -> None:
-    """Measure agreement between raters, and write their consensus.
-
-    OUT gets pairwise.csv, summary.csv, consensus/ and agreement/. A rater may lack some cases.
-    """
-    from segeval.commands.raters.agreement import run_raters
+def _show(result: "Result", options: RatersOptions) -> None:
     from segeval.report.console import show
     from segeval.report.study_text import raters_text
 
-    result = run_raters(options)
-    if not options.quiet:
+    if not options.run.quiet:
         show(raters_text(result.tables))
 
 
-command = Command(
+command = Subcommand(
     RatersOptions,
-    raters,
+    "segeval.commands.raters.agreement:run_raters",
+    help="""Measure agreement between raters, and write their consensus.
+
+    OUT gets pairwise.csv, summary.csv, consensus/ and agreement/. A rater may lack some cases.
+    """,
+    show=_show,
     examples=(
         "segeval raters rater1 rater2 rater3 -o agreement",
         "segeval raters rater1 rater2 rater3 --pred predictions --consensus staple -o agreement",

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.raters import RatersOptions
 from segeval.commands.raters.consensus import MapSpool, Rated, RatedLabel, layout_notes, rate_case
 from segeval.core.grid import Floats
@@ -231,9 +230,6 @@ def run_raters(options: RatersOptions) -> Result:
         tables = Agreement(rated, raters, naming.names, subject_of, settings, options).tables()
         tables["cases"] = study.with_status(tables["cases"], naming.names, {it: studied[it].notes for it in studied})
         return study.finish(tables, {"raters": raters, "labels": naming.names}, naming.failure)
-
-
-raters = python_call(RatersOptions, run_raters)
 
 
 def _rater_names(options: RatersOptions) -> list[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
@@ -17,20 +17,14 @@ class ReportOptions(Options):
     page: PageOptions = group(PageOptions(report=True), without=("report",))
 
 
-def report(options: ReportOptions) -> None:
-    """Write one offline page that shows where a model fails.
+command = Subcommand(
+    ReportOptions,
+    "segeval.commands.report.reporting:run_report",
+    help="""Write one offline page that shows where a model fails.
 
     RESULT gets report.html, and paper/ with the figures, the tables and a methods paragraph. It may come from
     evaluate, summarize, compare, raters, edits or volumes, and its own files stay as they are.
-    """
-    from segeval.commands.report.reporting import run_report
-
-    run_report(options)
-
-
-command = Command(
-    ReportOptions,
-    report,
+    """,
     examples=(
         "segeval report results",
         "segeval report results --images scans --overlay case_017",

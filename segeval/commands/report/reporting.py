@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from segeval.api import python_call
 from segeval.commands.compare.comparison_page import comparison_page
 from segeval.commands.edits.edits_page import edits_page
 from segeval.commands.raters.raters_page import raters_page
@@ -74,9 +73,6 @@ def run_report(options: ReportOptions) -> Path:
         ]
         _write(folder, result, run, read_tables(result, names), options, is_fresh=False)
         return folder.path / REPORT_FILE
-
-
-report = python_call(ReportOptions, run_report)
 
 
 def write_report(folder: ResultFolder, tables: dict[str, Table], options: PageOptions) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segeval.cli.builder import Command
-from segeval.commands.evaluate import print_summary
+from segeval.commands import Subcommand
+from segeval.commands.evaluate import show_summary
 from segeval.options.groups import PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
@@ -20,19 +20,14 @@ class SummarizeOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def summarize(options: SummarizeOptions) -> None:
-    """Join shards or single-case results, or regroup a result.
+command = Subcommand(
+    SummarizeOptions,
+    "segeval.commands.summarize.summarizing:run_summarize",
+    help="""Join shards or single-case results, or regroup a result.
 
     No image is read. Gaps, duplicates and differing settings are refused.
-    """
-    from segeval.commands.summarize.summarizing import run_summarize
-
-    print_summary(lambda: run_summarize(options), options)
-
-
-command = Command(
-    SummarizeOptions,
-    summarize,
+    """,
+    show=show_summary,
     examples=(
         "segeval summarize results -o results",
         "segeval summarize per_case/* --expect labels -o results",

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from segeval.api import python_call
 from segeval.commands.evaluate.evaluation import STANDARD_FILES, Publisher
 from segeval.commands.summarize import SummarizeOptions
 from segeval.dataset.discovery import require_masks
@@ -59,9 +58,6 @@ def run_summarize(options: SummarizeOptions) -> Result:
             copy_records(folder, parts)
         report_problems(records, quiet=options.quiet)
         return publisher.publish(records, folder, facts)
-
-
-summarize = python_call(SummarizeOptions, run_summarize)
 
 
 def _with_options_of_shards(options: SummarizeOptions, shards: list[StoredResult]) -> SummarizeOptions:

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from segeval.cli.builder import Command
+from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import Settings
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,23 +30,22 @@ class VolumesOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def volumes(options: VolumesOptions) -> None:
-    """Measure masks and find outliers, with no reference.
-
-    OUT gets volumes.csv, lesions.csv, review.csv (what to look at first, and why) and summary.csv.
-    """
-    from segeval.commands.volumes.measurement import run_volumes
+def _show(result: "Result", options: VolumesOptions) -> None:
     from segeval.report.console import show
     from segeval.report.study_text import volumes_text
 
-    result = run_volumes(options)
-    if not options.quiet:
+    if not options.run.quiet:
         show(volumes_text(result.tables))
 
 
-command = Command(
+command = Subcommand(
     VolumesOptions,
-    volumes,
+    "segeval.commands.volumes.measurement:run_volumes",
+    help="""Measure masks and find outliers, with no reference.
+
+    OUT gets volumes.csv, lesions.csv, review.csv (what to look at first, and why) and summary.csv.
+    """,
+    show=_show,
     examples=(
         "segeval volumes predictions -o volumes",
         "segeval volumes 'organs/{case}/{label}.nii.gz' -o volumes",

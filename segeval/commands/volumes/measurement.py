@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.api import python_call
 from segeval.commands.volumes import VolumesOptions
 from segeval.core.grid import Floats, Grid
 from segeval.dataset.cases import MaskSet, mask_sets, within_regions
@@ -243,6 +242,3 @@ def run_volumes(options: VolumesOptions) -> Result:
             "summary": volume_summary(volumes, naming.names),
         }
         return study.finish(tables, {"labels": naming.names}, naming.failure)
-
-
-volumes = python_call(VolumesOptions, run_volumes)
