@@ -1,4 +1,4 @@
-"""The keywords of the Python functions, for type checkers. Do not edit: run `python -m tests.api.keywords`."""
+"""The Python functions' keywords, for type checkers. Do not edit: run `python -m tests.api.keywords`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict

@@ -10,7 +10,7 @@ from segeval.commands.evaluate import ScoreOptions
 from segeval.options.schema import declarations
 
 PATH = Path(__file__).parents[2] / "segeval/options/keywords.py"
-HEADER = '''"""The keywords of the Python functions, for type checkers. Do not edit: run `python -m tests.api.keywords`."""
+HEADER = '''"""The Python functions' keywords, for type checkers. Do not edit: run `python -m tests.api.keywords`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict

@@ -1,14 +1,24 @@
+import ast
+import doctest
 import inspect
+import logging
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info
 
 import segeval
+from segeval import api
+from segeval.commands.evaluate import EvaluateOptions
+from segeval.options.schema import declarations
+from segeval.options.wording import flags_as_arguments
+from tests.api import keywords
 from tests.support import AFFINE, blobs, boxes, save_cohort
 
 
@@ -109,3 +119,78 @@ print(segeval.evaluate(*sys.argv[1:]).cases.hd_mm[0])
         [sys.executable, "-c", script, *folders], env=environment, capture_output=True, timeout=60, check=True
     )
     assert float(done.stdout) == 19
+
+
+def test_the_typed_keywords_are_those_of_the_options():
+    written, expected = (ast.dump(ast.parse(text)) for text in (keywords.PATH.read_text("utf-8"), keywords.source()))
+    assert written == expected, "Run `python -m tests.api.keywords`"
+
+
+def test_the_released_positional_order_is_kept():
+    released = {
+        "evaluate": "ref pred out", "check": "ref pred out", "score": "ref pred", "summarize": "results out",
+        "compare": "results out", "report": "result", "volumes": "masks", "raters": "masks", "phantom": "",
+        "edits": "auto corrected audited", "apply_rules": "rules masks",
+    }  # fmt: skip
+    for name, expected in released.items():
+        code = getattr(api, name).__code__
+        assert list(code.co_varnames[: code.co_argcount]) == expected.split()
+
+
+def test_the_docstrings_examples_run(tmp_path, monkeypatch):
+    (tmp_path / "sample_data").mkdir()
+    cohort = {f"c{n}": (blobs(n), blobs(n + 1)) for n in range(3)}
+    ref, pred = save_cohort(tmp_path, cohort)
+    for name, source in (("ref", ref), ("pred", pred), ("pred_sensitive", ref)):
+        shutil.copytree(source, tmp_path / "sample_data" / name)
+    monkeypatch.chdir(tmp_path)
+    failed, tried = doctest.testmod(api, extraglobs={"segeval": segeval})
+    assert (failed, tried > 11) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Pass --missing empty", 'Pass missing="empty"'),
+        ("Pass --missing empty, worst or skip.", 'Pass missing="empty", "worst" or "skip".'),
+        ("--missing is not advised", "`missing` is not advised"),
+        ("Pass --ignore-geometry if it fits", "Pass ignore_geometry=True if it fits"),
+        ("Pass --label a=1 --label b=2, or --binary", 'Pass label=["a=1", "b=2"], or binary=True'),
+        ("Pass --label core=1,3 or --threshold 0.5.", 'Pass label="core=1,3" or threshold=0.5.'),
+        ("Pass --spacing X,Y,Z in mm", "Pass spacing=(X, Y, Z) in mm"),
+        ("Pass --connectivity 6", "Pass connectivity=6"),
+        ("--plot-label 'left lung' adds them", 'plot_label="left lung" adds them'),
+        ("Choose another -o", "Choose another `out`"),
+        ("see a/--binary/b.nii and x--binary", "see a/--binary/b.nii and x--binary"),
+        ("see my --binary masks/a.nii", "see my --binary masks/a.nii"),
+        ("'a --binary b' is unknown", "'a --binary b' is unknown"),
+        ("Run `segeval evaluate -o OUT --report`", "Run `segeval evaluate -o OUT --report`"),
+    ],
+)
+def test_flags_become_arguments(message, expected):
+    assert flags_as_arguments(message, declarations(EvaluateOptions), ["my --binary masks"]) == expected
+
+
+def test_errors_name_arguments_and_keep_paths(tmp_path):
+    (folder := tmp_path / "run --binary 2").mkdir()
+    ref, pred = save_cohort(folder, {"a": (blobs(0), blobs(0)), "b": (blobs(1), blobs(1))})
+    next(pred.glob("b.*")).unlink()
+    with pytest.raises(segeval.UsageError, match='missing="empty"') as caught:
+        segeval.evaluate(ref, pred, jobs=1)
+    assert "run --binary 2" in str(caught.value)
+    assert "--" not in str(caught.value).replace("run --binary 2", "")
+
+
+@pytest.mark.parametrize("quiet", [False, True])
+def test_notes_are_logged_and_the_caller_keeps_its_settings(tmp_path, caplog, quiet):
+    folders = save_cohort(tmp_path, {"a": (blobs(0), blobs(0))})
+    segeval.evaluate(*folders, tmp_path / "out", jobs=1, quiet=True)
+
+    def settings():
+        logger = logging.getLogger("segeval")
+        return logger.level, logger.propagate, [*logger.handlers], threadpool_info(), dict(os.environ)
+
+    before = settings()
+    segeval.evaluate(*folders, tmp_path / "out", jobs=1, quiet=quiet)
+    assert any("reused 1 of 1" in message for message in caplog.messages) is not quiet
+    assert settings() == before

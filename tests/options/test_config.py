@@ -1,18 +1,14 @@
-import pkgutil
-from importlib import import_module
-
 import numpy as np
 import pytest
 
 import segeval
-from segeval import commands
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, find_subcommand, subcommand_names
 from segeval.commands.check import CheckOptions
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.commands.phantom import PhantomOptions
 from segeval.commands.summarize import SummarizeOptions
 from segeval.errors import UsageError
-from segeval.options.config_file import command_name
+from segeval.options.schema import REQUIRED, declarations
 from tests.support import boxes, csv_files, save_cohort
 
 TABLES = """
@@ -91,10 +87,11 @@ def test_one_file_serves_every_command(options, tmp_path):
     assert options(TABLES, SummarizeOptions, results=["x"]).require == ("core:dice>=0.5", "GTV:hd95_mm<=5")
 
 
-def test_each_commands_table_has_the_commands_name():
-    for module in pkgutil.iter_modules(commands.__path__):
-        command = import_module(f"{commands.__name__}.{module.name}").command
-        assert command_name(command.options) == module.name.replace("_", "-")
+def test_each_commands_table_has_the_commands_name(options):
+    for name in set(subcommand_names()) - {"metrics"}:
+        kind = find_subcommand(name).options
+        required = {declared.name: "x" for declared in declarations(kind) if declared.default is REQUIRED}
+        assert options(f"[{name}]\nquiet = true", kind, **required).run.quiet
 
 
 @pytest.mark.parametrize(
