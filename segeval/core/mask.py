@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from segeval.core.grid import Box, Grid, Index
 from segeval.core.region import Array, Region, changes
+from segeval.errors import InputError
 from segeval.notes import Note
 
 PROBABILITY_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
@@ -76,6 +78,20 @@ class Mask:
     @property
     def foreground(self) -> Region:
         return Region.union(self.structures.values())
+
+    def joined(self) -> Region:
+        """The foreground of a file that stands for one structure. Refuses a background that is not 0."""
+        foreground, box = self.foreground, self.grid.box
+        has_zero = foreground.voxels < box.size
+        for name, region in self.structures.items():
+            is_beside_others = len(self.structures) > 1 and (name == "255" or (name.isdigit() and not has_zero))
+            if not (name.startswith("-") or is_beside_others):
+                continue
+            corners = product(*((0, size - 1) for size in box.shape))
+            if sum(bool(region.clipped(Box.of_shape((1, 1, 1), corner))) for corner in corners) > 4:
+                cause = f"the value {name} surrounds everything else, so it may be the background or the structure"
+                raise InputError(self.source_name, cause, "Save it with 0 as the background and 1 as the structure")
+        return foreground
 
     @property
     def origin(self) -> str:

@@ -14,7 +14,6 @@ import numpy as np
 from segeval.core.alignment import align
 from segeval.core.grid import Grid, GridError
 from segeval.core.mask import Mask, ProbabilityMap
-from segeval.core.region import Region
 from segeval.errors import InputError
 from segeval.io.dicom import DICOM_HEAD_BYTES, starts_like_dicom
 from segeval.io.headers import with_given_spacing
@@ -133,7 +132,7 @@ def _read_structures(source: Source, request: ReadRequest) -> Mask:
     base = next(part for part in parts.values() if part.grid is grid)
     structures, maps, notes = {}, {}, [note for part in parts.values() for note in part.notes]
     for name, part in parts.items():
-        region = Region.union(part.structures.values())
+        region = part.joined()
         if not region and not part.probability_maps:
             structures[name] = region  # an empty file's grid is often a placeholder
             continue
@@ -145,13 +144,8 @@ def _read_structures(source: Source, request: ReadRequest) -> Mask:
         if part.probability_maps:
             maps[name] = alignment.field(reduce(ProbabilityMap.maximum, part.probability_maps.values()))
         if alignment.kind == "resampled":
-            notes.append(
-                Note(
-                    "resampled_structure",
-                    "{name} was resampled onto the grid of the other structures",
-                    data={"name": name},
-                )
-            )
+            wording = "{name} was resampled onto the grid of the other structures"
+            notes.append(Note("resampled_structure", wording, data={"name": name}))
         if len(part.structures) > 1:
             data = {"count": len(part.structures), "name": name}
             notes.append(Note("joined_labels", "the {count} labels in the file of {name} were joined", data=data))

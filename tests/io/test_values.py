@@ -353,3 +353,13 @@ def test_2d_channels_with_ignored_pixels_are_no_volume(threshold):
     channels = np.stack([~DISC, DISC]) * 1.0
     channels[:, :3] = 0
     assert "argmax" in refusal(segeval.score, channels * 0, channels, threshold=threshold).remedy
+
+
+@pytest.mark.parametrize("values", [(-1, 1), (1, 2), (255, 1)])
+def test_the_file_of_a_structure_needs_a_background_of_0(tmp_path, values):
+    ref, pred = (str(tmp_path / side / "{case}" / "{label}.nii") for side in ("ref", "pred"))
+    save(tmp_path / "ref/a/liver.nii", LABELS)
+    save(tmp_path / "pred/a/liver.nii", np.array(values, np.int16)[CUBE])
+    assert "0 as the background" in refusal(segeval.evaluate, ref, pred).result.cases.note[0]
+    save(tmp_path / "pred/a/liver.nii", CUBE)
+    assert counts(segeval.evaluate(ref, pred).cases.iloc[0]) == (320, 0, 63)
