@@ -84,7 +84,7 @@ class Grid:
     shape: Index
     affine: Floats
     positioned: bool = True  # False if the file gives no position, only perhaps a spacing
-    physical: bool = True  # False for a picture with no known pixel size
+    physical: bool = True  # False for a 2D image with no known pixel size
     is_crop: bool = False  # True if the file stores only a part of the image that was segmented
     slice_axis: int = 0  # the axis across the acquired slices
     frame_of_reference: str | None = None  # DICOM's UID

@@ -141,7 +141,7 @@ def changes(flat: Array) -> tuple[Keys, Array]:
     differs = np.empty(len(flat) + -len(flat) % 8, bool)
     differs[:1], differs[len(flat) :] = True, False
     np.not_equal(flat[1:], flat[:-1], out=differs[1 : len(flat)])
-    # Changes are rare, so eight flags at a time are passed over first.
+    # Changes are rare, so eight flags at a time are skipped first.
     words = differs.view(np.uint64)
     used = (words != 0).nonzero()[0]
     within = words[used].view(bool).nonzero()[0]

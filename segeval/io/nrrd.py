@@ -1,4 +1,4 @@
-"""3D Slicer's segmentations: NRRD files whose keys name segments, which lie in one or more layers."""
+"""NRRD, with 3D Slicer's segmentations: files whose keys name segments, which lie in one or more layers."""
 
 import math
 import re
@@ -23,122 +23,6 @@ from segeval.notes import Note
 
 _SEGMENT_KEY = re.compile(r"segment([0-9]{1,9})_(?:id|name)")
 _SOURCE_GEOMETRY = re.compile(r"Reference image geometry\|((?:[-+.e0-9]+;){21}[-0-9]+)")
-
-
-def is_segmentation(keys: Fields) -> bool:
-    return any(_SEGMENT_KEY.fullmatch(key) or key.startswith("segmentation_") for key in keys.values)
-
-
-def early_form_corner(keys: Fields) -> list[int] | None:
-    """The first voxel's indices in the early forms, whose origin is that of the uncropped image."""
-    if keys.get("Segmentation_ReferenceImageExtentOffset") or not keys.get("Segmentation_Extent"):
-        return None
-    return keys.integers("Segmentation_Extent", 6)[::2]
-
-
-def segmentation_grid(stored: Grid, keys: Fields) -> Grid | None:
-    """None for a single voxel, which is how Slicer saves a segmentation that holds nothing."""
-    if stored.box.size == 1:
-        return None
-    return _whole_image(stored, keys) or replace(stored, is_crop=True)
-
-
-def read_segments(volume: Volume, keys: Fields, request: ReadRequest) -> Mask:
-    representation = keys.get("Segmentation_SourceRepresentation") or keys.get("Segmentation_MasterRepresentation")
-    if "fractional" in representation.lower():
-        raise InputError(volume.source_name, "it is a fractional labelmap", "Save it from Slicer as a binary labelmap")
-    layers = [
-        decode(replace(volume, chunks=chunks, channels=1), replace(request, threshold=None)).structures
-        for chunks in _by_layer(volume)
-    ]
-    parts, unnamed = _segments(layers, keys)
-    notes = volume.notes
-    if unnamed:
-        notes += (
-            Note(
-                "values_without_segment",
-                "values that belong to no segment are labels of their own: {values}",
-                data={"values": format_list(unnamed)},
-            ),
-        )
-    structures = {name: Region.union(regions) for name, regions in parts.items()}
-    crop = replace(volume.grid, is_crop=True)
-    grid = segmentation_grid(volume.grid, keys)
-    if grid is None:
-        grid = crop if any(structures.values()) else request.other_grid() or crop
-    elif not grid.is_crop:
-        corner = tuple(int(index) for index in _to_indices(crop, grid)[:3, 3].round())
-        structures = {name: region.shifted(corner) for name, region in structures.items()}
-    return Mask(volume.source_name, grid, structures, notes=notes)
-
-
-def _segments(layers: list[dict[str, Region]], keys: Fields) -> tuple[dict[str, list[Region]], list[str]]:
-    """The parts of each name, and the values that no segment claims. Segments that share a name are one."""
-    parts: dict[str, list[Region]] = defaultdict(list)
-    unclaimed = {(number, value): region for number, layer in enumerate(layers) for value, region in layer.items()}
-    for number in sorted({int(match[1]) for match in map(_SEGMENT_KEY.fullmatch, keys.values) if match}):
-        prefix = f"Segment{number}_"
-        name = keys.get(prefix + "Name") or keys.get(prefix + "ID") or prefix[:-1]
-        # Before layers were shared, each segment had its own, and any value in it counted.
-        has_value = bool(keys.get(prefix + "LabelValue"))
-        layer = keys.integer(prefix + "Layer", 0 if has_value else number)
-        if layer >= len(layers) and any(layers):
-            raise DamagedFile(keys.path, f"its segment {name} lies in layer {layer}, which the file does not have")
-        held = layers[layer] if layer < len(layers) else {}
-        values = [str(keys.integers(prefix + "LabelValue", 1)[0])] if has_value else list(held)
-        parts[name] += [held.get(value, EMPTY) for value in values]
-        for value in values:
-            unclaimed.pop((layer, value), None)
-    for (_, value), region in unclaimed.items():
-        parts[value].append(region)
-    return parts, list(dict.fromkeys(value for _, value in unclaimed))
-
-
-def _by_layer(volume: Volume) -> Iterator[Iterator[Array]]:
-    """Each layer's chunks. They must be taken in order."""
-    chunks, rest = iter(volume.chunks), np.empty(0)
-
-    def layer() -> Iterator[Array]:
-        nonlocal rest
-        wanted = volume.grid.box.size
-        while wanted:
-            chunk = rest if len(rest) else next(chunks)
-            piece, rest = chunk[:wanted], chunk[wanted:]
-            wanted -= len(piece)
-            yield piece
-
-    for _ in range(volume.channels):
-        yield layer()
-    next(chunks, None)  # on to the checksum
-
-
-def _whole_image(stored: Grid, keys: Fields) -> Grid | None:
-    """The grid of the image that was segmented, if the file stores all of it or it is 2D."""
-    if not (geometry := _SOURCE_GEOMETRY.search(keys.get("Segmentation_ConversionParameters"))):
-        return None
-    try:
-        numbers = np.array(geometry[1].split(";"), np.float64)
-        affine, low, high = numbers[:16].reshape(4, 4), numbers[16::2], numbers[17::2]
-        affine[:3, 3:] = transform(affine, low[:, None])
-        image = Grid.from_xyz(tuple(map(int, high - low + 1)), affine)
-        to_image = _to_indices(stored, image)
-    except (ValueError, OverflowError):
-        return None
-    corners = transform(to_image, stored.box.corners()) - stored.box.corners()
-    corner = to_image[:3, 3].round()
-    if not np.abs(corners - corner[:, None]).max() <= TOLERANCE_VOXELS:
-        return None
-    if image.shape == stored.shape and not corner.any():
-        return stored
-    is_inside = (corner >= 0).all() and (corner + stored.shape <= image.shape).all()
-    return image if is_inside and image.flat_axis is not None else None
-
-
-def _to_indices(source: Grid, target: Grid) -> Array:
-    return np.linalg.inv(target.affine) @ source.affine
-
-
-# Without the endings "_t" and " int", which the format also allows.
 _TYPES = {
     name: code
     for code, names in {
@@ -198,14 +82,14 @@ def data_files(header: Path) -> tuple[Path, ...]:
 def probe(source: Source, request: ReadRequest) -> Grid | None:
     header = _read_header(source.path)
     grid = _volume(header, request).grid
-    return segmentation_grid(grid, header.keys) if is_segmentation(header.keys) else grid
+    return _segmentation_grid(grid, header.keys) if _is_segmentation(header.keys) else grid
 
 
 def read(source: Source, request: ReadRequest) -> Mask:
     header = _read_header(source.path)
     volume = _volume(header, request)
-    if is_segmentation(header.keys):
-        return read_segments(volume, header.keys, request)
+    if _is_segmentation(header.keys):
+        return _read_segments(volume, header.keys, request)
     return decode(volume, request)
 
 
@@ -282,7 +166,7 @@ def _grid(header: _Header, sizes: list[int], spatial: list[int], request: ReadRe
     signs = _SIGNS_TO_RAS.get(fields.get("space").lower().replace("_", "-").removesuffix("-time"))
     if signs is None:
         raise fields.invalid("space")
-    if len(shape) == 3 and (corner := early_form_corner(header.keys)):
+    if len(shape) == 3 and (corner := _early_form_corner(header.keys)):
         origin = origin + corner @ steps
         signs = signs if fields.get("space") else (1, 1, 1)  # Slicer wrote its own coordinates, which are RAS
     factors, notes = mm_per_unit(_quoted(fields.get("space units")), fields.path)
@@ -316,3 +200,119 @@ def _dtype(fields: Fields, encoding: Encoding) -> np.dtype[Any]:
     if order is None and code[1] != "1" and encoding != "text":
         raise fields.invalid("endian")
     return np.dtype((order or "=") + code)
+
+
+def _is_segmentation(keys: Fields) -> bool:
+    return any(_SEGMENT_KEY.fullmatch(key) or key.startswith("segmentation_") for key in keys.values)
+
+
+def _early_form_corner(keys: Fields) -> list[int] | None:
+    """The first voxel's indices in the early forms, whose origin is that of the uncropped image."""
+    if keys.get("Segmentation_ReferenceImageExtentOffset") or not keys.get("Segmentation_Extent"):
+        return None
+    return keys.integers("Segmentation_Extent", 6)[::2]
+
+
+def _segmentation_grid(stored: Grid, keys: Fields) -> Grid | None:
+    """None for a single voxel, which is how Slicer saves a segmentation that holds nothing."""
+    if stored.box.size == 1:
+        return None
+    return _whole_image(stored, keys) or replace(stored, is_crop=True)
+
+
+def _read_segments(volume: Volume, keys: Fields, request: ReadRequest) -> Mask:
+    representation = keys.get("Segmentation_SourceRepresentation") or keys.get("Segmentation_MasterRepresentation")
+    if "fractional" in representation.lower():
+        raise InputError(volume.source_name, "it is a fractional labelmap", "Save it from Slicer as a binary labelmap")
+    layers = [
+        decode(replace(volume, chunks=chunks, channels=1), replace(request, threshold=None)).structures
+        for chunks in _by_layer(volume)
+    ]
+    parts, unnamed = _segments(layers, keys)
+    notes = volume.notes
+    if unnamed:
+        notes += (
+            Note(
+                "values_without_segment",
+                "values that belong to no segment are labels of their own: {values}",
+                data={"values": format_list(unnamed)},
+            ),
+        )
+    structures = {name: Region.union(regions) for name, regions in parts.items()}
+    crop = replace(volume.grid, is_crop=True)
+    grid = _segmentation_grid(volume.grid, keys)
+    if grid is None:
+        grid = crop if any(structures.values()) else request.other_grid() or crop
+    elif not grid.is_crop:
+        corner = tuple(int(index) for index in _to_indices(crop, grid)[:3, 3].round())
+        structures = {name: region.shifted(corner) for name, region in structures.items()}
+    return Mask(volume.source_name, grid, structures, notes=notes)
+
+
+def _segments(layers: list[dict[str, Region]], keys: Fields) -> tuple[dict[str, list[Region]], list[str]]:
+    """The parts of each name, and the values that no segment claims. Segments that share a name are one."""
+    parts: dict[str, list[Region]] = defaultdict(list)
+    unclaimed = {(number, value): region for number, layer in enumerate(layers) for value, region in layer.items()}
+    for number in sorted({int(match[1]) for match in map(_SEGMENT_KEY.fullmatch, keys.values) if match}):
+        prefix = f"Segment{number}_"
+        name = keys.get(prefix + "Name") or keys.get(prefix + "ID") or prefix[:-1]
+        # Before layers were shared, each segment had its own, and any value in it counted.
+        has_value = bool(keys.get(prefix + "LabelValue"))
+        layer = keys.integer(prefix + "Layer", 0 if has_value else number)
+        if layer >= len(layers) and any(layers):
+            raise DamagedFile(keys.path, f"its segment {name} lies in layer {layer}, which the file does not have")
+        held = layers[layer] if layer < len(layers) else {}
+        values = [str(keys.integers(prefix + "LabelValue", 1)[0])] if has_value else list(held)
+        parts[name] += [held.get(value, EMPTY) for value in values]
+        for value in values:
+            unclaimed.pop((layer, value), None)
+    for (_, value), region in unclaimed.items():
+        parts[value].append(region)
+    return parts, list(dict.fromkeys(value for _, value in unclaimed))
+
+
+def _by_layer(volume: Volume) -> Iterator[Iterator[Array]]:
+    """Each layer's chunks. They must be taken in order."""
+    chunks, rest = iter(volume.chunks), np.empty(0)
+
+    def layer() -> Iterator[Array]:
+        nonlocal rest
+        wanted = volume.grid.box.size
+        while wanted:
+            chunk = rest if len(rest) else next(chunks)
+            piece, rest = chunk[:wanted], chunk[wanted:]
+            wanted -= len(piece)
+            yield piece
+
+    for _ in range(volume.channels):
+        yield layer()
+    next(chunks, None)  # on to the checksum
+
+
+def _whole_image(stored: Grid, keys: Fields) -> Grid | None:
+    """The grid of the image that was segmented, if the file stores all of it or it is 2D."""
+    if not (geometry := _SOURCE_GEOMETRY.search(keys.get("Segmentation_ConversionParameters"))):
+        return None
+    try:
+        numbers = np.array(geometry[1].split(";"), np.float64)
+        affine, low, high = numbers[:16].reshape(4, 4), numbers[16::2], numbers[17::2]
+        affine[:3, 3:] = transform(affine, low[:, None])
+        image = Grid.from_xyz(tuple(map(int, high - low + 1)), affine)
+        to_image = _to_indices(stored, image)
+    except (ValueError, OverflowError):
+        return None
+    corners = transform(to_image, stored.box.corners()) - stored.box.corners()
+    corner = to_image[:3, 3].round()
+    if not np.abs(corners - corner[:, None]).max() <= TOLERANCE_VOXELS:
+        return None
+    if image.shape == stored.shape and not corner.any():
+        return stored
+    is_inside = (corner >= 0).all() and (corner + stored.shape <= image.shape).all()
+    return image if is_inside and image.flat_axis is not None else None
+
+
+def _to_indices(source: Grid, target: Grid) -> Array:
+    return np.linalg.inv(target.affine) @ source.affine
+
+
+# Without the endings "_t" and " int", which the format also allows.

@@ -44,7 +44,7 @@ class Source:
 class ReadRequest:
     threshold: float | None = None  # keep the values, and take those above this as the foreground
     threshold_flag: str | None = "--threshold"  # the option that errors name for this side, if it has one
-    spacing_mm: tuple[float, ...] | None = None  # for pictures: x, y and perhaps z
+    spacing_mm: tuple[float, ...] | None = None  # for 2D images: x, y and perhaps z
     is_scan: bool = False  # read for display, so that colours become grey
     binary: bool = False  # all values but the background will be joined, so colours need no meaning
     interpolate_contours: bool = False  # fill the slices that a structure's contours skip

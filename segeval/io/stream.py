@@ -20,6 +20,10 @@ from segeval.io.values import CHUNK_BYTES, MAX_LABELS
 
 MAX_DEFLATE_RATIO = 1032
 _HARMLESS_PADDING_BYTES = 4096
+Encoding = Literal["raw", "gzip", "zlib", "bzip2", "text"]
+AT_THE_END = -1  # in place of a number of bytes to skip: the voxels end with the file
+_MAX_RATIO = {"gzip": MAX_DEFLATE_RATIO, "zlib": MAX_DEFLATE_RATIO, "bzip2": 2**21}
+_COMPRESSED_BLOCK_BYTES = 2**15
 
 
 class VoxelStream:
@@ -57,8 +61,8 @@ def open_stream(path: Path) -> Iterator[VoxelStream]:
         if file.peek(2)[:2] != b"\x1f\x8b":
             yield VoxelStream(path, file, size)
             return
-        with decompressing(path), gzip_ng.GzipNGFile(fileobj=file) as inflated:  # type: ignore[no-untyped-call]
-            yield VoxelStream(path, inflated, size * MAX_DEFLATE_RATIO)
+        with decompressing(path), gzip_ng.GzipNGFile(fileobj=file) as decompressed:  # type: ignore[no-untyped-call]
+            yield VoxelStream(path, decompressed, size * MAX_DEFLATE_RATIO)
 
 
 @contextmanager
@@ -73,16 +77,10 @@ def decompressing(path: Path) -> Iterator[None]:
         raise DamagedFile(path, f"it is corrupt: the compressed data or its checksum is bad ({error})") from None
 
 
-Encoding = Literal["raw", "gzip", "zlib", "bzip2", "text"]
-AT_THE_END = -1  # in place of a number of bytes to skip: the voxels end with the file
-_MAX_RATIO = {"gzip": MAX_DEFLATE_RATIO, "zlib": MAX_DEFLATE_RATIO, "bzip2": 2**21}
-_COMPRESSED_BLOCK_BYTES = 2**15
-
-
 @dataclass(frozen=True)
 class Storage:
     header: Path
-    files: tuple[Path, ...]  # each holds an equal share of the voxels
+    files: tuple[Path, ...]  # each holds an equal part of the voxels
     encoding: Encoding
     dtype: np.dtype[Any]
     start: int = 0  # bytes before the encoded data
@@ -110,7 +108,7 @@ class Storage:
             yield from _expanded(starts[kept], values, voxels)
 
     def _chunks(self, voxels: int, values_each: int) -> Iterator[Array]:
-        share, rest = divmod(voxels, len(self.files))
+        per_file, rest = divmod(voxels, len(self.files))
         if rest:
             raise DamagedFile(self.header, f"its {len(self.files)} data files cannot hold equal parts of the image")
         for path in self.files:
@@ -121,10 +119,10 @@ class Storage:
                 for _ in zip(range(self.skipped_lines), file, strict=False):
                     pass
                 if self.encoding == "text":
-                    yield from _written_out(file, path, self.dtype, share * values_each, values_each)
+                    yield from _written_out(file, path, self.dtype, per_file * values_each, values_each)
                 else:
                     voxel = np.dtype((np.void, self.dtype.itemsize * values_each))
-                    yield from (chunk.view(self.dtype) for chunk in self._decoded(file, path, voxel, share))
+                    yield from (chunk.view(self.dtype) for chunk in self._decoded(file, path, voxel, per_file))
 
     def _decoded(self, file: io.BufferedReader, path: Path, voxel: np.dtype[Any], count: int) -> Iterator[Array]:
         size, start = path.stat().st_size, file.tell()
@@ -145,7 +143,7 @@ class _ZlibFile(io.BufferedIOBase):
     """A zlib stream, read forward. Like a gzip file, it raises EOFError if it is cut."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._inflater = file, zlib_ng.decompressobj(32 + zlib_ng.MAX_WBITS)  # also takes a gzip header
+        self._file, self._decompressor = file, zlib_ng.decompressobj(32 + zlib_ng.MAX_WBITS)  # also takes a gzip header
 
     def seek(self, offset: int, whence: int = 0) -> int:
         """From the start, and only once."""
@@ -155,10 +153,10 @@ class _ZlibFile(io.BufferedIOBase):
     def read(self, size: int | None = -1) -> bytes:
         assert size is not None
         parts = []
-        while size > 0 and not self._inflater.eof:
-            block = self._inflater.unconsumed_tail or self._file.read(_COMPRESSED_BLOCK_BYTES)
-            parts.append(self._inflater.decompress(block, size))
-            if not block and not parts[-1] and not self._inflater.eof:
+        while size > 0 and not self._decompressor.eof:
+            block = self._decompressor.unconsumed_tail or self._file.read(_COMPRESSED_BLOCK_BYTES)
+            parts.append(self._decompressor.decompress(block, size))
+            if not block and not parts[-1] and not self._decompressor.eof:
                 raise EOFError
             size -= len(parts[-1])
         return b"".join(parts)

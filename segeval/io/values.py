@@ -33,7 +33,7 @@ from segeval.notes import Note
 __all__ = ["CHUNK_BYTES", "MANY_VALUES", "MAX_LABELS", "GradedValues", "Volume", "chunks_of", "decode", "thresholded"]
 
 ROUNDING_TOLERANCE = 0.03
-CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between inflating and scanning
+CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between decompressing and scanning
 _NAN = np.iinfo(np.int64).min  # stands for NaN among whole numbers
 _MAX_STACKED_SLICES = 2**18
 _MAX_LEADING_CHANNELS = 32  # a longer first axis is taken for x

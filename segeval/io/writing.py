@@ -32,7 +32,7 @@ def label_map(parts: Iterable[tuple[int, Region]]) -> Runs:
 
 
 def default_extension(grid: Grid) -> str:
-    """A picture stays one, since NIfTI would give its pixels a size."""
+    """A 2D image stays one, since NIfTI would give its pixels a size."""
     return "nii.gz" if grid.physical else "png" if grid.shape[0] == 1 else "tif"
 
 
@@ -54,7 +54,9 @@ def stored_axes(source: Source, grid: Grid) -> int:
 
 def structure_file(case: str, structure: str, extension: str) -> str:
     """The name that the pattern {case}/{label}.<extension> reads. What no file name may hold is escaped."""
-    safe = "".join(quote(it, safe="") if it in '%/\\:*?"<>|' or not it.isprintable() else it for it in structure)
+    safe = "".join(
+        quote(char, safe="") if char in '%/\\:*?"<>|' or not char.isprintable() else char for char in structure
+    )
     return f"{case}/{'_' if safe.startswith('.') else ''}{safe}.{extension}"
 
 
