@@ -55,7 +55,8 @@ def catalogue_text() -> str:
 
 def catalogue_markdown() -> str:
     rows = [("Metric", "Family", "Definition", *_HEADINGS), ("---",) * (3 + len(_HEADINGS))]
-    rows += [(f"`{it.name}`", it.family, it.definition.replace("|", "\\|"), *_facts(it)) for it in catalogue().values()]
+    for metric in catalogue().values():
+        rows.append((f"`{metric.name}`", metric.family, metric.definition.replace("|", "\\|"), *_facts(metric)))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

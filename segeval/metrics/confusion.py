@@ -13,9 +13,9 @@ BACKGROUND = "0"
 def case_confusion(case: AlignedCase) -> dict[str, Any]:
     """Each cell has the reference's label, the prediction's, and the voxels with both. Labels may overlap."""
     labels = [case.select(label) for label in case.labels]
-    refs, preds = [it.ref for it in labels], [it.pred for it in labels]
+    refs, preds = [label.ref for label in labels], [label.pred for label in labels]
     any_ref, any_pred = Region.union(refs), Region.union(preds)
-    names = [BACKGROUND, *(it.name for it in labels)]
+    names = [BACKGROUND, *(label.name for label in labels)]
     refs, preds = [any_pred - any_ref, *refs], [any_ref - any_pred, *preds]
     ref, pred = valued_runs(enumerate(refs)), valued_runs(enumerate(preds))
     # Only the runs that are searched must be free of overlap.

@@ -29,6 +29,10 @@ _TRANSFORM_VOXELS_PER_QUERY = 30  # what a far query costs, in voxels of a dista
 _TRANSFORM_IMPORT_VOXELS = 2**21
 _FEW_LOOKS = 4000
 _BATCH_LOOKS = 2**16  # keeps the temporary arrays in the CPU's cache
+_MOST_DENSE_VOXELS = 2**27
+# What a search for one voxel's nearest costs, in steps of one voxel of the dense transform.
+_STEPS_PER_SEARCH = 4000
+_SLAB_BYTES = 2**18  # stays in the CPU's cache through all of its shifts
 
 
 class _Offsets(NamedTuple):
@@ -117,12 +121,6 @@ def _shortest_offsets(axes: bytes) -> _Offsets:
 
 def _positions_mm(points: Keys, axes_mm: Floats) -> Floats:
     return keys.unpack(points).astype(np.float64).T @ axes_mm.T
-
-
-_MOST_DENSE_VOXELS = 2**27
-# What a search for one voxel's nearest costs, in steps of one voxel of the dense transform.
-_STEPS_PER_SEARCH = 4000
-_SLAB_BYTES = 2**18  # stays in the CPU's cache through all of its shifts
 
 
 def gaps_mm(voxels: Region, region: Region, axes_mm: Floats) -> Floats:

@@ -94,12 +94,13 @@ class MaskPair:
         lesions, tolerance_mm = self.lesions, self.tolerance_mm
         found = self.surfaces.by_lesion(lesions.ref, lesions.pred, lesions.link_ref, lesions.link_pred)
         measured = [found.get(lesion) for lesion in range(len(lesions.ref_voxels))]
+        nsd = [lesion.nsd(tolerance_mm) if lesion else 0.0 for lesion in measured]
         return {
-            "hd_mm": [it and it.hausdorff() for it in measured],
-            "hd95_mm": [it and it.hausdorff(95) for it in measured],
-            "assd_mm": [it and it.assd() for it in measured],
-            "masd_mm": [it and it.masd() for it in measured],
-            "nsd": [(it.nsd(tolerance_mm) if it else 0.0) if self.grid.physical else None for it in measured],
+            "hd_mm": [lesion and lesion.hausdorff() for lesion in measured],
+            "hd95_mm": [lesion and lesion.hausdorff(95) for lesion in measured],
+            "assd_mm": [lesion and lesion.assd() for lesion in measured],
+            "masd_mm": [lesion and lesion.masd() for lesion in measured],
+            "nsd": nsd if self.grid.physical else [None] * len(nsd),
         }
 
     def _lesions(self, region: Region, objects: Runs | None) -> Runs:

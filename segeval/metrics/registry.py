@@ -185,6 +185,7 @@ def metric_named(name: str) -> Metric | None:
     return replace(variant, name=name, title=name, mean_title=name, headline=False)
 
 
+@cache
 def headline_metrics() -> dict[str, Metric]:
     """By name, in the order in which a summary shows them: within a family, scores come before counts."""
     headline = [metric for metric in catalogue().values() if metric.headline]
@@ -234,8 +235,8 @@ def metric_sentences(settings: Settings, names: Collection[str]) -> Iterator[str
 
 
 def _miss_distance_words(settings: Settings) -> str:
-    if settings.miss_distance is not None:
-        return f"{settings.miss_distance:g} mm"
+    if settings.metrics.miss_distance is not None:
+        return f"{settings.metrics.miss_distance:g} mm"
     if settings.slices:
         return "the slice's diagonal"
     return f"the image's diagonal ({CROP_MISS_DISTANCE_MM:g} mm where a file stores only a crop)"

@@ -1,6 +1,7 @@
 """Surfaces and the distances between them, for whole masks and lesion by lesion.
 
-A block's code has a bit for each voxel. Bit 0 is the voxel at the block's own indices; a step back along
+A block is the 2 x 2 x 2 voxels around a corner.
+Its code has a bit for each voxel. Bit 0 is the voxel at the block's own indices; a step back along
 the first, second or third axis adds 2, 1 or 4 to the bit's number.
 """
 
@@ -20,6 +21,15 @@ from segeval.core.region import EMPTY, Array, Region, Runs
 from segeval.metrics.nearest import nearest_mm
 
 _FLOAT32_SLACK_MM = 1e-4  # so that a spacing stored as float32 does not decide
+_AXIS_FLAGS = (2, 1, 4)
+# The four rows of corners that touch a row of voxels, in the order of the area table's bits.
+_CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.STEPS[1]])
+_EVENT_TAGS = ((_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4))[..., None]  # by mask: the row's step, then the bit
+_BATCH_PLANES = 2**17  # well within the lattice
+_BATCH_RUNS = 2**16
+_LEAST_REACH = 16  # in planes: among smaller pairs, a further batch costs more than it saves
+
+_Vector = tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +100,6 @@ def _linear_percentile(sample: Floats, percent: float) -> float:
     return float(neighbours[0] + fraction * (neighbours[-1] - neighbours[0]))
 
 
-_AXIS_FLAGS = (2, 1, 4)
-_Vector = tuple[float, ...]
-
-
 def element_areas(axes_mm: Floats, flat_axis: int | None) -> Floats:
     """The area in mm² for each of the 256 codes; for a 2D image, the contour's length in mm."""
     return _element_areas(axes_mm.tobytes(), flat_axis)
@@ -157,12 +163,7 @@ def _facets(group: list[int]) -> list[_Vector]:
     if len(inner) == 1:  # an L: a trapezium, and a triangle parallel to the L
         return [diagonals(3 / 8, *inner), diagonals(1 / 4, *ends)]
     # A twisted chain: a triangle at each end, and a rhombus along each inner voxel.
-    return [diagonals(1 / 8, end, *neighbours[end]) for end in ends] + [diagonals(1 / 4, it) for it in inner]
-
-
-# The four rows of corners that touch a row of voxels, in the order of the area table's bits.
-_CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.STEPS[1]])
-_EVENT_TAGS = ((_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4))[..., None]  # by mask: the row's step, then the bit
+    return [diagonals(1 / 8, end, *neighbours[end]) for end in ends] + [diagonals(1 / 4, voxel) for voxel in inner]
 
 
 def surfel_distances(
@@ -216,11 +217,6 @@ def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, NDArray[np
     after = states.repeat(2)
     before = np.concatenate((after[-1:], after[:-1]))
     return starts, lengths, np.array([(after & 15) | (before << 4), (after >> 4) | (before & 240)])
-
-
-_BATCH_PLANES = 2**17  # well within the lattice
-_BATCH_RUNS = 2**16
-_LEAST_REACH = 16  # in planes: among smaller pairs, a further batch costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)

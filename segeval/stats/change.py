@@ -2,16 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.dataset.metadata import Metadata
 from segeval.errors import UsageError, format_list
 from segeval.labels.names import name_key, spelling
+from segeval.options.settings import StatisticsOptions
 from segeval.stats.findings import Finding, icc, limits_of_agreement
 from segeval.stats.images import Images
 from segeval.stats.intervals import mean_estimates, share_estimate, subject_numbers
@@ -39,27 +39,29 @@ class Visit(NamedTuple):
     name: str
 
 
-def visits_by_subject(metadata: Metadata, column: str, order: str | None) -> dict[str, list[Visit]]:
-    """Each subject's visits in order of time. An order that would be a guess is refused."""
-    names, subjects = metadata.identifiers(column), metadata.subjects or {}
+def visits_by_subject(
+    names: Mapping[str, str], subjects: Mapping[str, str], options: StatisticsOptions
+) -> dict[str, list[Visit]]:
+    """Each subject's visits in order of time, from each case's visit and subject. It never guesses an order."""
+    path, column, order = options.subjects.metadata or "--metadata", options.visit, options.visit_order
     times = _times(sorted(set(names.values())), order)
     if unknown := sorted(set(names.values()) - times.keys()):
         cause = f"the order of the visits in its column {column} is not known: {format_list(unknown)}"
         if order is None and any(map(_may_be_negative, unknown)):
             cause += "; the hyphen may be a minus sign or only punctuation"
         remedy = "List all visits with --visit-order FIRST,SECOND, or use numbers such as -14 or dates like 2024-01-31"
-        raise UsageError(metadata.path, cause, remedy)
+        raise UsageError(path, cause, remedy)
     visits: dict[str, list[Visit]] = defaultdict(list)
     for case in sorted(names, key=lambda case: (subjects[case], times[names[case]], case)):
         earlier = visits[subjects[case]]
         if earlier and times[earlier[-1].name] == times[names[case]]:
             cause = f"{earlier[-1].case} and {case} are both visit {names[case]} of subject {subjects[case]}"
-            raise UsageError(metadata.path, cause, "Give each scan of a subject its own visit")
+            raise UsageError(path, cause, "Give each scan of a subject its own visit")
         earlier.append(Visit(case, names[case]))
     return visits
 
 
-def change_rows(images: Images, visits: dict[str, list[Visit]]) -> list[dict[str, Any]]:
+def change_rows(images: Images, visits: Mapping[str, list[Visit]]) -> list[dict[str, Any]]:
     volumes_ml: dict[str, Any] = {}
     for row, volumes in zip(images.rows, images.samples(["ref_ml", "pred_ml"]).T, strict=True):
         volumes_ml[row.record.case] = volumes_ml.get(row.record.case, 0) + volumes  # slices add up to their scan
@@ -72,7 +74,7 @@ def change_rows(images: Images, visits: dict[str, list[Visit]]) -> list[dict[str
             percent = 100 * change / np.where(before > 0, before, np.nan)
             numbers = (before[0], after[0], before[1], after[1], *change, change[1] - change[0], *percent)
             names = (images.label, subject, first.name, second.name, first.case, second.case)
-            cells = (*names, *(None if np.isnan(it) else float(it) for it in numbers))
+            cells = (*names, *(None if np.isnan(number) else float(number) for number in numbers))
             rows.append(dict(zip(COLUMNS, cells, strict=True)))
     return rows
 
@@ -113,7 +115,8 @@ def _times(names: list[str], order: str | None) -> dict[str, float]:
         return times | {later[0]: 0.0}
     if all(map(_YEAR_LAST.fullmatch, later)) or any(map(_SHORT_DATE.fullmatch, later)):
         return {}
-    if len(numbered) == len(later) and len({(it["before"].strip(), it["after"]) for it in numbered.values()}) == 1:
+    forms = {(match["before"].strip(), match["after"]) for match in numbered.values()}
+    if len(numbered) == len(later) and len(forms) == 1:
         return times | {name: float(match["number"]) for name, match in numbered.items()}
     try:
         dates = {name: datetime.fromisoformat(name.replace("/", "-")).replace(tzinfo=None) for name in later}

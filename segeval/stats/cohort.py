@@ -1,8 +1,8 @@
-"""Absent is not empty: the named structures that masks lack.
+"""A cohort: its records as one row for each image and label, after the rules for what is missing.
 
-A label map cannot leave a value out, so a value without voxels is empty. A mask that names its structures can, and
-then nobody knows whether the structure is empty, was not drawn, or has another name. Only the cohort shows which
-labels there are, so the rule is applied to records. It takes any number of roles.
+Absent is not empty. A label map cannot leave a value out, so a value without voxels is empty. A mask that names its
+structures can. Then nobody knows whether the structure is empty, was not drawn, or has another name. Only the cohort
+shows which labels there are, so that rule is applied to records.
 """
 
 import shlex
@@ -17,39 +17,27 @@ from typing import Any, NamedTuple
 from segeval.errors import CohortError, format_list, pluralize
 from segeval.labels.names import name_key
 from segeval.labels.resolver import CohortLabels, check_tolerances, cohort_labels
-from segeval.labels.spec import LabelPlan
-from segeval.metrics.aligned import label_plan
+from segeval.labels.spec import LabelSpec
 from segeval.metrics.lesions import LESION_COLUMNS
 from segeval.metrics.protocols import ref_only_labels
 from segeval.metrics.registry import Metric, chosen_metrics
+from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.results.records import CaseRecord, LabelScores
+from segeval.results.records import CaseRecord, LabelDetails, LabelScores
 from segeval.table import Table
 
 _MOST_LABELS_SHOWN = 5
-
-
-class Role(NamedTuple):
-    """How errors speak of a role's masks."""
-
-    noun: str
-    remedy: str  # for a structure that is truly not there
-
-
-ROLES = {
-    "ref": Role(
-        "reference",
-        "If a reference was not annotated for it, pass --missing-ref skip. "
-        "If the patient does not have it, pass --missing-ref empty",
-    ),
-    "pred": Role("prediction", "If the method did not predict it, pass --missing empty, worst or skip"),
-}
+_ABSENT_FROM_REFERENCE = (
+    "If a reference was not annotated for it, pass --missing-ref skip. "
+    "If the patient does not have it, pass --missing-ref empty"
+)
+_ABSENT_FROM_PREDICTION = "If the method did not predict it, pass --missing empty, worst or skip"
 
 Absences = dict[tuple[str, str], tuple[str, ...]]  # by case and label: the roles whose masks lack it
 
 
 def find_absences(
-    records: Sequence[CaseRecord], labels: CohortLabels, plan: LabelPlan, ref_only: Collection[str] = ()
+    records: Sequence[CaseRecord], labels: CohortLabels, plan: LabelSpec, ref_only: Collection[str] = ()
 ) -> Absences:
     """A label that unites structures is also absent where a mask has only some of the parts that another has.
 
@@ -91,9 +79,13 @@ def refused_roles(roles: Collection[str], rules: Mapping[str, str]) -> list[str]
 
 
 def absence_failure(
-    absences: Absences, rules: Mapping[str, str], records: Sequence[CaseRecord], plan: LabelPlan
+    absences: Absences,
+    rules: Mapping[str, str],
+    records: Sequence[CaseRecord],
+    plan: LabelSpec,
+    predictions: Collection[str] = ("pred",),
 ) -> CohortError | None:
-    """One error for all that `rules`, the choice for each role, leave unsettled."""
+    """One error for all that `rules`, the choice for each role, leave unsettled. `predictions` are roles."""
     refused: dict[str, dict[str, list[str]]] = {role: defaultdict(list) for role in rules}
     for (case, label), roles in absences.items():
         for role in refused_roles(roles, rules):
@@ -107,15 +99,16 @@ def absence_failure(
             ]
             count = len(set().union(*cases_by_label.values()))
             verb = "lacks" if count == 1 else "lack"
-            causes.append(f"{pluralize(count, ROLES[role].noun)} {verb} {format_list(lacks, _MOST_LABELS_SHOWN)}")
-            remedies.append(ROLES[role].remedy)
+            noun = {"ref": "reference", "pred": "prediction"}.get(role, f"{role} mask")
+            causes.append(f"{pluralize(count, noun)} {verb} {format_list(lacks, _MOST_LABELS_SHOWN)}")
+            remedies.append(_ABSENT_FROM_PREDICTION if role in predictions else _ABSENT_FROM_REFERENCE)
     if not causes:
         return None
     example = shlex.quote(f"{next(label for by_label in refused.values() for label in by_label)}=OTHER_NAME")
     first = [f"If a structure has another name there, pass --alias {example}"]
     if not plan.is_explicit:
         first.append("To score only some structures, name them with --label")
-    return CohortError("structures", "; ".join(causes), ". ".join([*first, *remedies]))
+    return CohortError("structures", "; ".join(causes), ". ".join([*first, *dict.fromkeys(remedies)]))
 
 
 def _other_names(records: Sequence[CaseRecord], role: str, cases: Collection[str]) -> str:
@@ -127,10 +120,10 @@ def _other_names(records: Sequence[CaseRecord], role: str, cases: Collection[str
     return f"; found there: {format_list(others, 5)}" if others else ""
 
 
-def threshold_failure(details: Iterable[Mapping[str, Any]], threshold: float | None) -> CohortError | None:
+def threshold_failure(details: Iterable[LabelDetails], threshold: float | None) -> CohortError | None:
     """Bytes that reach only 1 are a map that finds nothing if other predictions have shades, and else a mask."""
-    maps = [image for image in details if "has_shades" in image]
-    if any(image["has_shades"] for image in maps) or not any(image["highest"] == 1 for image in maps):
+    maps = [image for image in details if image.has_shades is not None]
+    if any(image.has_shades for image in maps) or not any(image.highest == 1 for image in maps):
         return None
     cause = f"some predictions are masks whose values range from 0 to 1, so none can be above {threshold:g}"
     return CohortError("--threshold", cause, "Pass --threshold 0.5, which also fits masks of 0 and 255")
@@ -150,12 +143,16 @@ class Row(NamedTuple):
     def status(self) -> str:
         return "error" if self.is_refused else "missing" if "pred" in self.absent else self.record.status
 
+    def is_absent_from_mask(self, role: str) -> bool:
+        """Whether there is a mask of this role, and it lacks the label."""
+        return role in self.absent and (self.record.has_reference if role == "ref" else self.record.status == "ok")
+
     @property
     def note(self) -> str:
         notes = [self.record.note] if self.record.note else []
         if "ref" in self.absent:
             notes.append("absent from the reference" if self.record.has_reference else "no reference")
-        if "pred" in self.absent and self.record.status == "ok":
+        if self.is_absent_from_mask("pred"):
             notes.append("absent from the prediction")
         return "; ".join(notes)
 
@@ -167,13 +164,13 @@ class Cohort:
     labels: list[str]
     rows: list[Row]  # by case, slice and label
     skipped: list[Row]  # left out under --missing skip or --missing-ref skip
-    notes: list[str]
+    notes: list[Note]
     label_failure: CohortError | None
     key_of: dict[str, str] = field(default_factory=dict)  # equal for a label's spellings
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
-        return chosen_metrics(self.settings)
+        return chosen_metrics(self.settings.metrics)
 
     def rows_of_label(self, label: str) -> list[Row]:
         return self._rows_by_label[label]
@@ -210,8 +207,7 @@ class Cohort:
         """By case, the labels that its mask of this role lacks, although there is such a mask."""
         by_case: dict[str, dict[str, None]] = {}
         for row in (*self.rows, *self.skipped):
-            has_mask = row.record.has_reference if role == "ref" else row.record.status == "ok"
-            if role in row.absent and has_mask:
+            if row.is_absent_from_mask(role):
                 by_case.setdefault(row.record.case, {})[row.label] = None
         return {case: list(by_case[case]) for case in sorted(by_case)}
 
@@ -273,9 +269,9 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
 
 def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     ordered = sorted(records, key=lambda record: record.case)
-    plan = label_plan(settings)
+    plan = settings.labels
     labels = cohort_labels(ordered, plan, ref_only_labels(settings))
-    check_tolerances(labels, settings.label_tolerances_mm, plan, len(ordered))
+    check_tolerances(labels, settings.labels.tolerances_mm, plan, len(ordered))
     scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []
@@ -298,7 +294,7 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
                 rows.append(_as_worst(row) if "pred" in row.absent and settings.missing == "worst" else row)
     notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
     failure = (
-        threshold_failure((row.scores.details for row in rows), settings.threshold)
+        threshold_failure((row.scores.details for row in rows), settings.reading.threshold)
         or labels.failure
         or absence_failure(absences, rules, ordered, plan)
     )
@@ -322,45 +318,46 @@ def _with_absences(row: Row, absences: Absences, rules: Mapping[str, str]) -> Ro
 def _slices(scan: Row) -> Iterator[Row]:
     if scan.status == "error":
         yield scan
-    for stored in scan.scores.details.get("slices", ()):
-        scores = LabelScores(stored["values"], stored["lesions"], stored["details"])
-        yield from (scan._replace(scores=scores, slice=index) for index in stored["at"])
+    for indices, scores in scan.scores.details.slices or ():
+        yield from (scan._replace(scores=scores, slice=index) for index in indices)
 
 
 def _as_worst(row: Row) -> Row:
     """A lesion-free image must not pass for a clean one, and there is no worst count of false positives."""
     if row.scores.values["lesioned"]:
         return row
-    values, details = (
-        {name: value for name, value in stored.items() if name.startswith("ref_")}
-        for stored in (row.scores.values, row.scores.details)
-    )
+    values = {name: value for name, value in row.scores.values.items() if name.startswith("ref_")}
+    details = LabelDetails(ref_ml=row.scores.details.ref_ml, ref_voxels=row.scores.details.ref_voxels)
     return row._replace(scores=LabelScores(values | {"lesioned": 0, "clean": 0}, details=details))
 
 
-def _case_notes(records: list[CaseRecord], rows: list[Row], settings: Settings) -> list[str]:
+def _case_notes(records: list[CaseRecord], rows: list[Row], settings: Settings) -> list[Note]:
     treated = {"skip": "left out", "worst": "scored as the worst result"}.get(settings.missing, "scored as empty")
-    outside = "counted as false positives" if settings.outside == "count" else "left out"
-    cases_by_remark = {
-        f"no usable prediction, {treated}": [it.case for it in records if it.status == "missing"],
-        "resampled onto the reference grid": [it.case for it in records if it.alignment == "resampled"],
-        f"predicted voxels beyond the reference's field of view, {outside}": _having(rows, "pred_outside_ml"),
-        "resampling erased a predicted lesion": _having(rows, "pred_lesions_lost"),
-    }
+    outside = "counted as false positives" if settings.geometry.outside == "count" else "left out"
     taken = "left out" if settings.missing_ref == "skip" else "taken as empty"
-    cases_by_remark[f"no reference, {taken}"] = [it.case for it in records if not it.has_reference]
+    missing = tuple(record.case for record in records if record.status == "missing")
+    resampled = tuple(record.case for record in records if record.alignment == "resampled")
+    without_reference = tuple(record.case for record in records if not record.has_reference)
+    beyond = _having(rows, "pred_outside_ml")
+    notes = [
+        Note("missing_prediction", f"no usable prediction, {treated}", missing),
+        Note("resampled", "resampled onto the reference grid", resampled),
+        Note("outside_field_of_view", f"predicted voxels beyond the reference's field of view, {outside}", beyond),
+        Note("lesion_erased", "resampling erased a predicted lesion", _having(rows, "pred_lesions_lost")),
+        Note("missing_reference", f"no reference, {taken}", without_reference),
+    ]
+    notes = [note for note in notes if note.cases]
     absent = [row for row in rows if row.absent and not row.is_refused]
-    cases_by_remark[f"absent from the reference, {taken}"] = [
-        f"{row.label} in {row.record.case}" for row in absent if "ref" in row.absent and row.record.has_reference
-    ]
-    cases_by_remark[f"absent from the prediction, {treated}"] = [
-        f"{row.label} in {row.record.case}" for row in absent if "pred" in row.absent and row.record.status == "ok"
-    ]
+    for role, noun, fate in (("ref", "reference", taken), ("pred", "prediction", treated)):
+        if lacking := [f"{row.label} in {row.record.case}" for row in absent if row.is_absent_from_mask(role)]:
+            wording = f"absent from the {noun}, {fate}: {{structures}}"
+            notes.append(Note(f"absent_from_{noun}", wording, data={"structures": format_list(lacking, 5)}))
+    cases_by_text = defaultdict(list)
     for record in records:
         if record.status == "ok" and record.note:
-            cases_by_remark.setdefault(record.note, []).append(record.case)
-    return [f"{remark}: {format_list(cases, 5)}" for remark, cases in cases_by_remark.items() if cases]
+            cases_by_text[record.note].append(record.case)
+    return notes + [Note("case_note", "{text}", tuple(cases), {"text": text}) for text, cases in cases_by_text.items()]
 
 
-def _having(rows: list[Row], column: str) -> list[str]:
-    return list(dict.fromkeys(row.record.case for row in rows if row.scores.values.get(column)))
+def _having(rows: list[Row], column: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(row.record.case for row in rows if row.scores.values.get(column)))

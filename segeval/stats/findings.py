@@ -1,4 +1,4 @@
-"""How well measurements of the same things agree: ICC(A,1), and Bland and Altman's limits."""
+"""cohort.csv: detection by image, and agreement in volume by ICC(A,1) and by Bland and Altman's limits."""
 
 import math
 from collections.abc import Iterator
@@ -26,6 +26,26 @@ from segeval.stats.intervals import (
 
 _FEWEST_FOR_AGREEMENT = 3
 _LIMIT_SDS = 1.96
+# The statistics that a summary shows, in its order. A title is a template for the values of the others.
+HEADLINE_STATISTICS = {
+    "sensitivity": "Sensitivity, by image",
+    "localised_sensitivity": "Sensitivity, with overlap",
+    "ppv": "PPV at prevalence {prevalence:g}",
+    "npv": "NPV at prevalence {prevalence:g}",
+    "icc": "Volume ICC(A,1)",
+    "auroc": "AUROC, by image",
+    "average_precision": "Average precision",
+    "froc_mean_sensitivity": "FROC, mean sensitivity",
+    "change_bias_ml": "Bias in change, mL",
+    "abs_change_error_ml": "Abs. error in change, mL",
+}
+COLUMNS = ("label", "statistic", "value", "ci_low", "ci_high", "n")
+
+
+class Finding(NamedTuple):
+    statistic: str
+    estimate: Estimate
+    n: int
 
 
 def icc(ratings: ArrayLike, subjects: Subjects = None, seed: int = 0) -> Estimate:
@@ -41,7 +61,7 @@ def icc(ratings: ArrayLike, subjects: Subjects = None, seed: int = 0) -> Estimat
     row_means = table.mean(axis=1)
     offsets = table.T - row_means
     moments = subject_sums(np.array([np.ones(count), row_means, row_means**2, (offsets**2).sum(0), *offsets]), subjects)
-    between, across, error, value = (float(it[0]) for it in _mean_squares(moments.sum(axis=1, keepdims=True)))
+    between, across, error, value = np.ravel(_mean_squares(moments.sum(axis=1, keepdims=True))).tolist()
     if moments.shape[1] < FEWEST_FOR_BOOTSTRAP or min(error, between) <= NOISE * max(error, between):
         return Estimate(value)
     if moments.shape[1] < count:
@@ -53,7 +73,7 @@ def icc(ratings: ArrayLike, subjects: Subjects = None, seed: int = 0) -> Estimat
         return Estimate(value)
     rest = raters * across + (raters * count - raters - count) * error
     scaled = (between / f_quantile(share, count - 1, df) for share in (0.975, 0.025))
-    return Estimate(value, *(count * (it - error) / (rest + count * it) for it in scaled))
+    return Estimate(value, *(count * (bound - error) / (rest + count * bound) for bound in scaled))
 
 
 def limits_of_agreement(differences: Floats, subjects: Subjects = None, seed: int = 0) -> tuple[Estimate, Estimate]:
@@ -83,28 +103,6 @@ def _mean_squares(moments: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     with np.errstate(invalid="ignore", divide="ignore"):
         value = (between - error) / (between + (raters - 1) * error + raters * (across - error) / count)
     return between, across, error, value
-
-
-# The statistics that a summary shows, in its order. A title is a template for the values of the others.
-HEADLINE_STATISTICS = {
-    "sensitivity": "Sensitivity, by image",
-    "localised_sensitivity": "Sensitivity, with overlap",
-    "ppv": "PPV at prevalence {prevalence:g}",
-    "npv": "NPV at prevalence {prevalence:g}",
-    "icc": "Volume ICC(A,1)",
-    "auroc": "AUROC, by image",
-    "average_precision": "Average precision",
-    "froc_mean_sensitivity": "FROC, mean sensitivity",
-    "change_bias_ml": "Bias in change, mL",
-    "abs_change_error_ml": "Abs. error in change, mL",
-}
-COLUMNS = ("label", "statistic", "value", "ci_low", "ci_high", "n")
-
-
-class Finding(NamedTuple):
-    statistic: str
-    estimate: Estimate
-    n: int
 
 
 def detection_findings(images: Images, prevalence: float | None) -> Iterator[Finding]:
@@ -160,7 +158,7 @@ def predictive_values(sensitivity: Estimate, specificity: Estimate, prevalence: 
         "npv": _share_of_sum(*(rest * clean).tolist(), *(prevalence * missed).tolist()),
         "accuracy": (float(accuracy), float(accuracy - margins[0]), float(accuracy + margins[1])),
     }
-    return {name: Estimate(*(None if math.isnan(it) else it for it in cells)) for name, cells in values.items()}
+    return {name: Estimate(*(None if math.isnan(cell) else cell for cell in cells)) for name, cells in values.items()}
 
 
 def _share_of_sum(a: float, a_low: float, a_high: float, b: float, b_low: float, b_high: float) -> tuple[float, ...]:

@@ -20,18 +20,7 @@ _SYNTAX = re.compile(
     r"(?:\.(?P<group>lesioned|lesion_free))?(?:[._](?P<statistic>\w+))?"
     r"\s*(?P<operator>[<>]=?)\s*(?P<limit>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)"
 )
-_COLUMNS = (
-    "require",
-    "label",
-    "metric",
-    "group",
-    "statistic",
-    "operator",
-    "limit",
-    "value",
-    "passed",
-    "case",
-)
+_COLUMNS = ("require", "label", "metric", "group", "statistic", "operator", "limit", "value", "passed", "case")
 
 
 @dataclass(frozen=True)
@@ -103,7 +92,7 @@ def _worst_case(gate: Gate, cohort: Cohort, label: str) -> tuple[float | None, s
     rows = [row for row in cohort.rows_of_label(label) if row.scores.values["lesioned"] == lesioned]
     values = [(row.scores.values.get(column), row.record.case) for row in rows]
     sign = 1 if gate.operator.startswith(">") else -1
-    return min(values, key=lambda it: (it[0] is not None, sign * (it[0] or 0)), default=(None, None))
+    return min(values, key=lambda pair: (pair[0] is not None, sign * (pair[0] or 0)), default=(None, None))
 
 
 def _describe(row: dict[str, Any]) -> str:

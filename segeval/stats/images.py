@@ -1,19 +1,25 @@
 """One label's images as arrays, from which every table is made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segeval.core.grid import Floats
+from segeval.metrics.registry import Metric
+from segeval.results.records import LabelDetails
 from segeval.stats.cohort import Cohort, Row, picked
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, Subjects, subject_means, subject_numbers
 
 Flags = NDArray[np.bool_]
+
+_OUTCOMES = ("lesioned", "clean", "missed")
+_DETAILS = ("predicted", "ref_ml", "pred_ml", "highest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +27,7 @@ class Images:
     """`images["dice"]` has a value for each image, NaN where it is undefined."""
 
     label: str
-    rows: list[Row]
+    rows: list[Row]  # none in `plain_images`
     places: dict[str, int]  # each name's row in `values`
     values: Floats
     subjects: Subjects  # None if each image stands alone
@@ -30,7 +36,7 @@ class Images:
     seed: int
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return int(self.values.shape[1])
 
     def __getitem__(self, name: str) -> Floats:
         return self.values[self.places[name]] if name in self.places else np.full(len(self), np.nan)
@@ -50,6 +56,10 @@ class Images:
     @cached_property
     def lesion_free(self) -> "Images":
         return self.where(self["lesioned"] == 0)
+
+    @property
+    def details(self) -> list[LabelDetails]:
+        return [row.scores.details for row in self.rows]
 
     @property
     def independent_units(self) -> int:
@@ -90,26 +100,35 @@ def too_few(images: Images, group: str) -> str:
 
 def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int) -> Images:
     rows = cohort.rows_of_label(label)
-    names = ["lesioned", "clean", "missed", *(metric.name for metric in cohort.metrics)]
-    details = ["predicted", "ref_ml", "pred_ml", *(() if cohort.settings.threshold is None else ("highest",))]
+    names = [*_OUTCOMES, *(metric.name for metric in cohort.metrics)]
     values = np.vstack(
         (
-            _columns([row.scores.values for row in rows], names),
-            _columns([row.scores.details for row in rows], details),
+            _array(picked((row.scores.values for row in rows), names), len(rows), len(names)),
+            _array(map(attrgetter(*_DETAILS), (row.scores.details for row in rows)), len(rows), len(_DETAILS)),
             [row.status == "missing" for row in rows],
         )
     )
-    names += [*details, "missing"]
     subjects = None
     if subject_of_case is not None:
         subjects = subject_numbers(subject_of_case[row.record.case] for row in rows)
     elif cohort.settings.slices:
         subjects = subject_numbers(row.record.case for row in rows)
-    places = {name: place for place, name in enumerate(names)}
+    places = {name: place for place, name in enumerate((*names, *_DETAILS, "missing"))}
     has_lesions = any(metric.family == "lesion" for metric in cohort.metrics)
     return Images(label, rows, places, values, subjects, subject_of_case is not None, has_lesions, seed)
 
 
-def _columns(stored: list[dict[str, Any]], names: list[str]) -> Floats:
-    cells = np.fromiter(chain.from_iterable(picked(stored, names)), np.float64, len(stored) * len(names))
-    return np.ascontiguousarray(cells.reshape(len(stored), len(names)).T)
+def plain_images(
+    label: str, scores: Sequence[Mapping[str, Any]], metrics: Sequence[Metric], subjects: Subjects, seed: int
+) -> Images:
+    """From each image's values alone, which is enough for a summary. No mask is missing, and no lesion is listed."""
+    names = [*_OUTCOMES, *(metric.name for metric in metrics)]
+    values = np.vstack((_array(picked(scores, names), len(scores), len(names)), np.zeros(len(scores))))
+    places = {name: place for place, name in enumerate((*names, "missing"))}
+    return Images(label, [], places, values, subjects, subjects is not None, False, seed)
+
+
+def _array(cells_by_image: Iterable[Iterable[Any]], images: int, names: int) -> Floats:
+    """A row for each name, and a column for each image."""
+    cells = np.fromiter(chain.from_iterable(cells_by_image), np.float64, images * names)
+    return np.ascontiguousarray(cells.reshape(images, names).T)

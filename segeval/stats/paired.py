@@ -157,7 +157,9 @@ def _ranks(values: Floats, resampled_sums: Floats | None) -> list[Rank]:
     ordered, tail = np.sort(places), RESAMPLES // 40
     columns = observed[:, 0], ordered[:, tail], ordered[:, -1 - tail], (places == 1).mean(axis=1)
     tau = _mean_tau(observed, places)
-    return [Rank(*cells)._replace(kendall_tau=tau) for cells in zip(*(it.tolist() for it in columns), strict=True)]
+    return [
+        Rank(*cells)._replace(kendall_tau=tau) for cells in zip(*(column.tolist() for column in columns), strict=True)
+    ]
 
 
 def _places(sums: Floats, tie: float) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from segeval.errors import CohortError, format_list
 from segeval.labels.names import name_keys
 from segeval.metrics.confusion import BACKGROUND
 from segeval.metrics.protocols import ABSENT, Protocol, ProtocolResults, Values, protocol_named
-from segeval.results.records import CaseRecord
+from segeval.results.records import CaseRecord, Confusion, ProtocolScores
 from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Cohort
 from segeval.table import Table
@@ -24,19 +24,19 @@ _COLUMNS = ("protocol", "label", "metric", "value", "n", "sd", *_SPREAD)
 def challenge_outputs(cohort: Cohort) -> tuple[dict[str, Table], dict[str, Any]]:
     """Tables by file name without .csv, and JSON documents by file name. May raise CohortError."""
     tables, settings = challenge_tables(cohort), cohort.settings
-    if settings.protocol is None:
+    if settings.metrics.protocol is None:
         return tables, {}
-    paths = {record.case: {role: file["path"] for role, file in record.inputs.items()} for record in cohort.records}
+    paths = {record.case: {role: file.path for role, file in record.inputs.items()} for record in cohort.records}
     results = ProtocolResults(tables["protocol"], tables["protocol_summary"], settings, cohort.labels, paths)
-    return tables, {name: make(results) for name, make in protocol_named(settings.protocol).files.items()}
+    return tables, {name: make(results) for name, make in protocol_named(settings.metrics.protocol).files.items()}
 
 
 def challenge_tables(cohort: Cohort) -> dict[str, Table]:
     settings = cohort.settings
     records = [record for record in cohort.records if record.status != "missing" or settings.missing != "skip"]
-    tables = {"confusion": _confusion(records, cohort)} if settings.confusion else {}
-    if settings.protocol is not None:
-        protocol = protocol_named(settings.protocol)
+    tables = {"confusion": _confusion(records, cohort)} if settings.metrics.confusion else {}
+    if settings.metrics.protocol is not None:
+        protocol = protocol_named(settings.metrics.protocol)
         scores = _protocol_scores(protocol, records, cohort)
         tables |= {"protocol": _case_table(scores), "protocol_summary": _summary_table(protocol, scores)}
     return tables
@@ -48,17 +48,16 @@ def _protocol_scores(protocol: Protocol, records: list[CaseRecord], cohort: Coho
     def as_worst(values: Values) -> Values:
         return dict.fromkeys(_numbers(values)) | dict(protocol.worst)
 
-    if misfits := [record for record in records if "misfit" in record.details["protocol"]]:
-        cause, remedy = misfits[0].details["protocol"]["misfit"]
-        cases = format_list((record.case for record in misfits), 3)
+    stored = {record.case: cast(ProtocolScores, record.protocol) for record in records}
+    if misfits := {case: found.misfit for case, found in stored.items() if found.misfit}:
+        cause, remedy = next(iter(misfits.values()))
+        cases = format_list(misfits, 3)
         raise CohortError(f"--protocol {protocol.name}", f"{cause} ({cases})" if cases else cause, remedy)
-    scores = {}
+    scores = {case: dict(found.labels) for case, found in stored.items()}
     for record in records:
-        labels = dict(record.details["protocol"]["labels"])
         if record.status == "missing" and cohort.settings.missing == "worst":
-            for label in record.details["protocol"]["lesion_free"]:
-                labels[label] = as_worst(labels[label])
-        scores[record.case] = labels
+            for label in stored[record.case].lesion_free:
+                scores[record.case][label] = as_worst(scores[record.case][label])
     if any(ABSENT in labels for labels in scores.values()):
         scores = _on_cohort_labels(protocol, scores, cohort.labels)
     return {
@@ -133,16 +132,16 @@ def _numbers(values: Values) -> Values:
 def _confusion(records: list[CaseRecord], cohort: Cohort) -> Table:
     """A row for each two labels that share voxels anywhere in the cohort."""
     # A structure that was not annotated would count as background.
-    details = [record.details["confusion"] for record in records if not cohort.is_left_out(record.case)]
+    confusions = [cast(Confusion, record.confusion) for record in records if not cohort.is_left_out(record.case)]
     key_of = {BACKGROUND: BACKGROUND} | cohort.key_of
     names = [BACKGROUND, *cohort.labels]
     place = {key_of[name]: number for number, name in enumerate(names)}
     cells: dict[tuple[int, int], list[tuple[int, float | None]]] = defaultdict(list)
     totals: dict[int, int] = defaultdict(int)
-    for it in details:
-        for ref, pred, voxels in it["cells"]:
-            cells[place[key_of[ref]], place[key_of[pred]]].append((voxels, it["voxel_ml"]))
-        for ref, voxels in it["ref_voxels"].items():
+    for confusion in confusions:
+        for ref, pred, voxels in confusion.cells:
+            cells[place[key_of[ref]], place[key_of[pred]]].append((voxels, confusion.voxel_ml))
+        for ref, voxels in confusion.ref_voxels.items():
             totals[place[key_of[ref]]] += voxels
     rows = []
     for (ref, pred), found in sorted(cells.items()):

@@ -1,8 +1,6 @@
 """summary.csv and strata.csv, with lesioned and lesion-free images apart."""
 
 from collections.abc import Sequence
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +31,8 @@ UNSCORED = {
     "skipped_references": "Not annotated, left out",
     "unpaired_predictions": "Predictions without a reference, not scored",
 }
+STRATA_COLUMNS = ("label", "by", "stratum", "from_ml", "to_ml", "metric", "value", "ci_low", "ci_high", "n")
+FLOAT32_SLACK = 1 + 1e-6  # so that a spacing stored as float32 does not put 1 mL below 1 mL
 _POOLED = {"lesion_recall_pooled": "lesion_fn", "lesion_precision_pooled": "lesion_fp"}
 
 
@@ -80,17 +80,14 @@ def summary_rows(images: Images, metrics: Sequence[Metric], skipped: Sequence[Ro
         left["skipped_references"] = _Cells(not_annotated, not_annotated)
     if images.subjects is not None:
         names.append("subjects")
-    rows = []
-    for name in names:
-        rows.append(_row(images.label, name, left.get(name, _Cells()), right.get(name, _Cells())))
-    return rows
+    return [_row(images.label, name, left.get(name, _Cells()), right.get(name, _Cells())) for name in names]
 
 
 def with_unpaired(summary: Table, predictions: int) -> Table:
     """The summary with a row for each label that counts the predictions without a reference."""
     rows = []
-    for label, own in groupby(summary.rows(), itemgetter("label")):
-        rows += [*own, _row(label, "unpaired_predictions", _Cells(predictions, predictions), _Cells())]
+    for label, own in summary.group_by("label").items():
+        rows += [*own.rows(), _row(label, "unpaired_predictions", _Cells(predictions, predictions), _Cells())]
     return Table.from_rows(COLUMNS, rows)
 
 
@@ -124,10 +121,6 @@ def _counts(images: Images, skipped: int) -> dict[str, _Cells]:
         "subjects": _Cells(images.independent_units, images.independent_units),
         "missing_predictions": _Cells(int(images["missing"].sum()) + skipped, len(images) + skipped),
     }
-
-
-STRATA_COLUMNS = ("label", "by", "stratum", "from_ml", "to_ml", "metric", "value", "ci_low", "ci_high", "n")
-FLOAT32_SLACK = 1 + 1e-6  # so that a spacing stored as float32 does not put 1 mL below 1 mL
 
 
 def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]]:

@@ -1,4 +1,7 @@
-"""ROC, precision-recall and FROC curves. A point counts the scores at or above its threshold."""
+"""What probability maps give: ROC and FROC curves, Dice by threshold, and calibration.
+
+A curve's point counts the scores at or above its threshold.
+"""
 
 import math
 from collections.abc import Iterator
@@ -26,6 +29,18 @@ from segeval.stats.intervals import (
 )
 
 FROC_RATES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # false positives per image
+COLUMNS = {
+    "roc": ("label", "threshold", "sensitivity", "specificity"),
+    "froc": ("label", "threshold", "sensitivity", "fp_per_image"),
+    "thresholds": ("label", "threshold", "dice", "ci_low", "ci_high", "n", "clean", "clean_n"),
+    "calibration": ("label", "bin_from", "bin_to", "voxels", "mean_probability", "share_in_reference"),
+}
+_LESION_STATISTICS = (
+    "average_precision",
+    "froc_mean_sensitivity",
+    *(f"sensitivity_at_{rate:g}_fp" for rate in FROC_RATES),
+)
+_CELLS_AT_A_TIME = 2**17
 
 
 class Froc(NamedTuple):
@@ -66,22 +81,8 @@ def froc_points(is_hit: ArrayLike, confidences: ArrayLike, lesions: int, images:
     return Froc(thresholds, found / (lesions or math.nan), false / (images or math.nan))
 
 
-COLUMNS = {
-    "roc": ("label", "threshold", "sensitivity", "specificity"),
-    "froc": ("label", "threshold", "sensitivity", "fp_per_image"),
-    "thresholds": ("label", "threshold", "dice", "ci_low", "ci_high", "n", "clean", "clean_n"),
-    "calibration": ("label", "bin_from", "bin_to", "voxels", "mean_probability", "share_in_reference"),
-}
-_LESION_STATISTICS = (
-    "average_precision",
-    "froc_mean_sensitivity",
-    *(f"sensitivity_at_{rate:g}_fp" for rate in FROC_RATES),
-)
-_CELLS_AT_A_TIME = 2**17
-
-
 def holds_probabilities(images: Images) -> bool:
-    return all("calibration" in row.scores.details for row in images.rows if "highest" in row.scores.details)
+    return all(details.calibration is not None for details in images.details if details.highest is not None)
 
 
 def curve_rows(images: Images) -> dict[str, list[dict[str, Any]]]:
@@ -102,7 +103,8 @@ def curve_findings(images: Images) -> Iterator[Finding]:
     if images.has_lesions:
         lesions = sum(outcome != "false_positive" for outcome in images.lesion_column("outcome"))
         estimates = _lesion_estimates(images) if lesions else [Estimate()] * len(_LESION_STATISTICS)
-        yield from (Finding(name, it, lesions) for name, it in zip(_LESION_STATISTICS, estimates, strict=True))
+        for name, estimate in zip(_LESION_STATISTICS, estimates, strict=True):
+            yield Finding(name, estimate, lesions)
 
 
 def image_scores(images: Images) -> Floats:
@@ -174,9 +176,9 @@ def _lesion_estimates(images: Images) -> list[Estimate]:
 def _dice_by_threshold(images: Images) -> list[tuple[Any, ...]]:
     lesioned, free = images.lesioned, images.lesion_free
     predicted, found = _above_thresholds(lesioned)
-    dice = 2 * found / (predicted + [row.scores.details["ref_voxels"] for row in lesioned.rows])
+    dice = 2 * found / (predicted + np.array([details.ref_voxels for details in lesioned.details]))
     # An image under --missing worst has no map, and is never clean.
-    exceeded = [row.scores.details.get("exceeded_thresholds", len(THRESHOLDS)) for row in free.rows]
+    exceeded = np.nan_to_num(np.array([details.exceeded_thresholds for details in free.details], float), nan=np.inf)
     clean = subject_means((np.arange(len(THRESHOLDS))[:, None] >= exceeded).astype(np.float64), free.subjects)
     shares = clean.mean(axis=1).tolist() if free else [None] * len(THRESHOLDS)
     estimates = mean_estimates(dice, lesioned.subjects, images.seed)
@@ -189,12 +191,12 @@ def _dice_by_threshold(images: Images) -> list[tuple[Any, ...]]:
 
 def _above_thresholds(images: Images) -> Floats:
     """Predicted and found voxels, by threshold and image."""
-    stored = [row.scores.details["above_thresholds"] for row in images.rows]
+    stored = [details.above_thresholds for details in images.details]
     return np.array(stored, np.float64).reshape(-1, 2, len(THRESHOLDS)).transpose(1, 2, 0)
 
 
 def _calibration(images: Images) -> list[tuple[Any, ...]]:
-    stored = [row.scores.details["calibration"] for row in images.rows if "calibration" in row.scores.details]
+    stored = [details.calibration for details in images.details if details.calibration is not None]
     voxels, predicted, observed = np.array(stored, np.float64).reshape(-1, 3, CALIBRATION_BINS).sum(axis=0)
     edges = np.arange(CALIBRATION_BINS + 1) / CALIBRATION_BINS
     counted = np.where(voxels > 0, voxels, np.nan)
@@ -202,5 +204,5 @@ def _calibration(images: Images) -> list[tuple[Any, ...]]:
 
 
 def _rows(*columns: Any) -> list[tuple[Any, ...]]:
-    cells = ([it if math.isfinite(it) else None for it in column.tolist()] for column in columns)
+    cells = ([cell if math.isfinite(cell) else None for cell in column.tolist()] for column in columns)
     return list(zip(*cells, strict=True))

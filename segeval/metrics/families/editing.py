@@ -46,7 +46,7 @@ def occupied_slices(region: Region, grid: Grid) -> int:
 
 
 def _apl_method(settings: Settings) -> str:
-    reach = f", widened by {settings.apl_tolerance:g} mm," if settings.apl_tolerance else ""
+    reach = f", widened by {settings.metrics.apl_tolerance:g} mm," if settings.metrics.apl_tolerance else ""
     return f"Added path length was that of the reference's contours which the prediction's{reach} did not cover."
 
 

@@ -11,20 +11,22 @@ from segeval.options.settings import Settings
 
 def lesion_words(settings: Settings) -> str:
     """What a lesion is, for a methods paragraph."""
-    return "the numbered objects" if settings.instances else f"{settings.connectivity}-connected components"
+    return (
+        "the numbered objects" if settings.labels.instances else f"{settings.metrics.connectivity}-connected components"
+    )
 
 
 @describes("lesion")
 def _sentences(settings: Settings, definitions: list[str]) -> Iterator[str]:
-    if settings.match_iou is None:
+    if settings.metrics.match_iou is None:
         rule = "a reference lesion was detected if any predicted voxel lay in it, and a predicted lesion that "
         rule += "overlapped none was a false positive"
     else:
-        rule = f"they were matched one to one at an IoU of at least {settings.match_iou:g}, and an unmatched "
+        rule = f"they were matched one to one at an IoU of at least {settings.metrics.match_iou:g}, and an unmatched "
         rule += "predicted lesion was a false positive"
     yield f"Lesions were {lesion_words(settings)}; {rule}."
-    if settings.min_lesion_ml:
-        least = f"{settings.min_lesion_ml:g} mL"
+    if settings.metrics.min_lesion_ml:
+        least = f"{settings.metrics.min_lesion_ml:g} mL"
         yield f"Reference lesions and false positives under {least} were left out of the lesion metrics."
     yield from definitions
 

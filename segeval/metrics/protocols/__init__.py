@@ -100,21 +100,23 @@ def protocol_named(name: str) -> Protocol:
 
 def with_implied_settings(settings: Settings) -> Settings:
     """The settings with those that their protocol implies. They hold for the standard tables too."""
-    if settings.protocol is None or settings.label or settings.instances:
+    name, labels = settings.metrics.protocol, settings.labels
+    if name is None or labels.named or labels.instances or not protocol_named(name).implies_binary:
         return settings
-    return replace(settings, binary=True) if protocol_named(settings.protocol).implies_binary else settings
+    return settings.with_flat(binary=True)
 
 
 def ref_only_labels(settings: Settings) -> tuple[str, ...]:
-    return () if settings.protocol is None else protocol_named(settings.protocol).ref_only_labels
+    name = settings.metrics.protocol
+    return () if name is None else protocol_named(name).ref_only_labels
 
 
 def reads_detection_maps(settings: Settings) -> bool:
     """Whether a prediction's non-zero values are its lesions' confidences, and not classes or objects."""
-    if settings.protocol is None or settings.threshold is not None or settings.instances:
+    name, labels = settings.metrics.protocol, settings.labels
+    if name is None or settings.reading.threshold is not None or labels.instances:
         return False
-    is_whole_map = all(label.pred == ("1",) for label in label_plan(settings).named)
-    return is_whole_map and protocol_named(settings.protocol).detection_maps
+    return protocol_named(name).detection_maps and all(label.pred == ("1",) for label in labels.named)
 
 
 def own_pair(masks: AlignedLabel, rules: MetricOptions = _DEFAULT_RULES) -> MaskPair:

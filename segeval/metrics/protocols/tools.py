@@ -1,6 +1,5 @@
 """The default evaluations of panoptica and nnU-Net."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from segeval.core.morphology import components
 from segeval.core.region import EMPTY, Region, Runs, regions_by_value, valued_runs
 from segeval.labels.names import is_number
 from segeval.labels.spec import Label
-from segeval.metrics.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.families.overlap import dice, fn, fp, iou, tp
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
@@ -51,7 +50,7 @@ def panoptica(case: AlignedCase, label: Label) -> Values:
 
 def _instances(case: AlignedCase, label: Label, masks: AlignedLabel) -> tuple[Runs, Runs]:
     """With --instances, the files' own. Else components, and in 3D those of each value apart."""
-    if case.options.instances:
+    if case.options.labels.instances:
         lesions = MaskPair(masks, MetricOptions()).lesions
         return lesions.ref, lesions.pred
     if masks.flat_axis is not None:
@@ -109,10 +108,10 @@ def _foreground_means(summary: Table) -> Iterator[dict[str, Any]]:
 
 def _nnunet_keys(results: ProtocolResults) -> dict[str, str]:
     """nnU-Net reads each key back as a value, "3", or as a region, "(1, 2)". Only a segment keeps its name."""
-    defined = json.loads(results.settings.defined_labels or "{}")
+    defined = results.settings.labels.defined
     values = {
         label.name: tuple(dict.fromkeys(int(value) for value in label.ref if is_number(value)))
-        for label in label_plan(results.settings).named
+        for label in results.settings.labels.named
     }
     has_regions = any(len(members) > 1 for members in values.values())
     keys = {label: label for label in results.labels}
