@@ -9,12 +9,11 @@ from segeval.core.grid import Grid
 from segeval.core.morphology import components
 from segeval.core.region import Region, Runs
 from segeval.errors import InputError
-from segeval.labels.names import name_key
 from segeval.metrics.aligned import AlignedLabel
 from segeval.metrics.lesions import Columns, Lesions, Overlaps, best_matches, lesion_table
 from segeval.metrics.nearest import gaps_mm
 from segeval.metrics.surfaces import SurfaceDistances, Surfaces
-from segeval.options.settings import MetricOptions
+from segeval.options.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,7 @@ class MaskPair:
     """What the metrics share. Each part is computed when first asked for, and once."""
 
     masks: AlignedLabel
-    options: MetricOptions
+    options: Settings
 
     @property
     def ref(self) -> Region:
@@ -38,8 +37,7 @@ class MaskPair:
 
     @property
     def tolerance_mm(self) -> float:
-        own = {name_key(label): mm for label, mm in self.options.label_tolerances_mm.items()}
-        return own.get(name_key(self.masks.name), self.options.nsd_tolerance_mm)
+        return self.options.labels.tolerance_mm(self.masks.name, self.options.metrics.nsd_tolerance_mm)
 
     @cached_property
     def shared_voxels(self) -> int:
@@ -61,7 +59,7 @@ class MaskPair:
 
     @property
     def surfaces(self) -> Surfaces:
-        options = self.options
+        options = self.options.metrics
         return Surfaces(self.grid.axes_mm, self.masks.flat_axis, options.surface, options.surface_connectivity)
 
     @cached_property
@@ -70,7 +68,7 @@ class MaskPair:
 
     @cached_property
     def lesions(self) -> Lesions:
-        masks, options = self.masks, self.options
+        masks, options = self.masks, self.options.metrics
         lesions = Lesions(
             self._lesions(self.ref, masks.ref_objects),
             self._lesions(self.pred, masks.pred_objects),
@@ -85,7 +83,7 @@ class MaskPair:
         return lesions.at_least(options.min_lesion_ml / self.grid.voxel_ml * (1 - 1e-6))
 
     def lesion_table(self) -> Columns:
-        has_distances = self.options.lesion_distances or "all" in self.options.metric_words
+        has_distances = self.options.metrics.lesion_distances or "all" in self.options.metrics.metric_words
         further = self._lesion_distances() if has_distances else {}
         return lesion_table(self.lesions, self.grid, self.masks.pred_field, further)
 
@@ -105,5 +103,5 @@ class MaskPair:
 
     def _lesions(self, region: Region, objects: Runs | None) -> Runs:
         if objects is None:
-            return components(region, self.options.connectivity)
+            return components(region, self.options.metrics.connectivity)
         return Runs(objects.starts, objects.stops, np.unique(objects.values, return_inverse=True)[1] + 1)

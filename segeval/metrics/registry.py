@@ -139,8 +139,8 @@ def describes(family: str) -> Callable[[Describe], Describe]:
 
 
 def miss_distance_mm(pair: MaskPair) -> float:
-    if pair.options.miss_distance is not None:
-        return pair.options.miss_distance
+    if pair.options.metrics.miss_distance is not None:
+        return pair.options.metrics.miss_distance
     return CROP_MISS_DISTANCE_MM if pair.grid.is_crop else pair.grid.diagonal_mm
 
 

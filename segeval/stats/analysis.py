@@ -1,5 +1,6 @@
 """All of a cohort's statistics."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from segeval.dataset.metadata import Metadata, natural_order
+from segeval.dataset.metadata import Metadata
 from segeval.errors import format_list
+from segeval.labels.names import spelling
 from segeval.metrics.registry import headline_metrics
 from segeval.notes import Note
 from segeval.options.settings import Settings, StatisticsOptions
@@ -91,12 +93,18 @@ def _further_rows(images: Images, cohort: Cohort, options: StatisticsOptions, gr
 
 def _groups(group_of_case: Mapping[str, str], labels: list[Images]) -> Iterator[tuple[str, Images]]:
     """Each group's images of each label."""
-    groups = sorted(set(group_of_case.values()), key=lambda group: (not group, natural_order(group), group))
+    groups = sorted(set(group_of_case.values()), key=lambda group: (not group, _natural_order(group), group))
     places = {group: place for place, group in enumerate(groups)}
     members = [np.array([places[group_of_case[row.record.case]] for row in images.rows], np.intp) for images in labels]
     for group, place in places.items():
         for images, numbers in zip(labels, members, strict=True):
             yield group, images.where(numbers == place)
+
+
+def _natural_order(text: str) -> list[tuple[int, str]]:
+    """Site 2 before site 10."""
+    parts = enumerate(re.split(r"([0-9]+)", spelling(text)))
+    return [(len(part.lstrip("0")), part.lstrip("0")) if place % 2 else (0, part) for place, part in parts]
 
 
 def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mapping[str, str] | None) -> _Rows:
@@ -158,4 +166,4 @@ class Analysis:
 
     def tables(self, cohort: Cohort) -> tuple[dict[str, Table], list[Any]]:
         tables, notes = cohort_tables(cohort, self._options, self._grouping)
-        return tables, [*self._notes, *notes]
+        return tables, [str(note) for note in (*self._notes, *notes)]

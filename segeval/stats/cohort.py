@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from segeval.errors import CohortError, format_list, pluralize
 from segeval.labels.names import name_key
-from segeval.labels.resolver import CohortLabels, check_tolerances, cohort_labels
+from segeval.labels.resolver import CaseStructures, CohortLabels, resolve_labels
 from segeval.labels.spec import LabelSpec
 from segeval.metrics.lesions import LESION_COLUMNS
 from segeval.metrics.protocols import ref_only_labels
@@ -37,7 +37,7 @@ Absences = dict[tuple[str, str], tuple[str, ...]]  # by case and label: the role
 
 
 def find_absences(
-    records: Sequence[CaseRecord], labels: CohortLabels, plan: LabelSpec, ref_only: Collection[str] = ()
+    records: Sequence[CaseRecord], labels: CohortLabels, spec: LabelSpec, ref_only: Collection[str] = ()
 ) -> Absences:
     """A label that unites structures is also absent where a mask has only some of the parts that another has.
 
@@ -51,7 +51,7 @@ def find_absences(
                 own.setdefault(labels.key_of.get(label, label), set()).update(map(name_key, names))
     if not parts:
         return {}
-    has_sides = {label.name for label in plan.named if label.ref != label.pred}
+    has_sides = {label.name for label in spec.named if label.ref != label.pred}
     in_use = {labels.key_of[name] for record in records for name in record.labels}
     absences: Absences = {}
     for label in labels.names:
@@ -60,7 +60,7 @@ def find_absences(
             continue
         unions: dict[str | None, set[frozenset[str]]] = defaultdict(set)
         for (_, role), own in parts.items():
-            if plan.named and len(own.get(key, ())) > 1:
+            if spec.named and len(own.get(key, ())) > 1:
                 unions[role if label in has_sides else None].add(frozenset(own[key]))
         for (case, role), own in parts.items():
             if key not in own or any(own[key] < union for union in unions[role if label in has_sides else None]):
@@ -82,7 +82,7 @@ def absence_failure(
     absences: Absences,
     rules: Mapping[str, str],
     records: Sequence[CaseRecord],
-    plan: LabelSpec,
+    spec: LabelSpec,
     predictions: Collection[str] = ("pred",),
 ) -> CohortError | None:
     """One error for all that `rules`, the choice for each role, leave unsettled. `predictions` are roles."""
@@ -106,7 +106,7 @@ def absence_failure(
         return None
     example = shlex.quote(f"{next(label for by_label in refused.values() for label in by_label)}=OTHER_NAME")
     first = [f"If a structure has another name there, pass --alias {example}"]
-    if not plan.is_explicit:
+    if not spec.is_explicit:
         first.append("To score only some structures, name them with --label")
     return CohortError("structures", "; ".join(causes), ". ".join([*first, *dict.fromkeys(remedies)]))
 
@@ -267,18 +267,18 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
             yield map(values.get, names)
 
 
-def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
+def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: bool = False) -> Cohort:
+    """`is_part` says that the records are only some of a cohort's, as under --case."""
     ordered = sorted(records, key=lambda record: record.case)
-    plan = settings.labels
-    labels = cohort_labels(ordered, plan, ref_only_labels(settings))
-    check_tolerances(labels, settings.labels.tolerances_mm, plan, len(ordered))
+    spec, ref_only = settings.labels, ref_only_labels(settings)
+    labels = resolve_labels(spec, list(map(_structures, ordered)), ref_only=ref_only, is_part=is_part)
     scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []
     rules = {"ref": settings.missing_ref, "pred": settings.missing}
-    absences = find_absences(ordered, labels, plan, ref_only_labels(settings))
+    absences = find_absences(ordered, labels, spec, ref_only)
     for record in ordered:
-        scores = zip(labels.names, labels.scores(record), strict=True)
+        scores = zip(labels.names, _label_scores(record, labels), strict=True)
         images = [Row(record, label, found or LabelScores({})) for label, found in scores]
         if absences or record.status == "missing" or not record.has_reference:
             images = [_with_absences(row, absences, rules) for row in images]
@@ -296,9 +296,25 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings) -> Cohort:
     failure = (
         threshold_failure((row.scores.details for row in rows), settings.reading.threshold)
         or labels.failure
-        or absence_failure(absences, rules, ordered, plan)
+        or absence_failure(absences, rules, ordered, spec)
     )
     return Cohort(settings, ordered, labels.names, rows, skipped, notes, failure, labels.key_of)
+
+
+def _structures(record: CaseRecord) -> CaseStructures:
+    by_role = {"ref": record.ref_structures, "pred": record.pred_structures}
+    return CaseStructures(record.case, by_role, record.backdrops, record.ignored, record.status == "ok")
+
+
+def _label_scores(record: CaseRecord, labels: CohortLabels) -> list[LabelScores | None]:
+    """For each of the cohort's labels. Of several spellings, one that holds a voxel wins."""
+    by_key: dict[str, LabelScores] = {}
+    for name, scores in record.labels.items():
+        if labels.key_of[name] not in by_key or scores.values["clean"] != 1:
+            by_key[labels.key_of[name]] = scores
+    if labels.joined is not None and record.joined is not None:
+        by_key[labels.key_of[labels.joined]] = record.joined
+    return [by_key.get(labels.key_of[name], record.absent) for name in labels.names]
 
 
 def _with_absences(row: Row, absences: Absences, rules: Mapping[str, str]) -> Row:

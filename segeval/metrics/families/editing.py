@@ -54,7 +54,7 @@ def _apl_method(settings: Settings) -> str:
 def apl_mm(pair: MaskPair) -> float:
     """Added path length: the length of the reference's contours, on the acquired slices, that lies beyond
     --apl-tolerance of the prediction's."""
-    return added_path_length_mm(pair.ref, pair.pred, pair.grid, pair.options.apl_tolerance)
+    return added_path_length_mm(pair.ref, pair.pred, pair.grid, pair.options.metrics.apl_tolerance)
 
 
 @metric(family="editing", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED)

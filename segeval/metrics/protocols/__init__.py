@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from segeval.core.morphology import Connectivity
 from segeval.errors import format_list
 from segeval.labels.names import label_order
 from segeval.labels.spec import Label
-from segeval.metrics.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.pair import MaskPair
 from segeval.options.settings import MetricOptions, Settings
 from segeval.table import Table
@@ -23,7 +24,7 @@ from segeval.table import Table
 Values = dict[str, Any]
 
 ABSENT = ""  # the label that stands for any that neither mask of a case has
-_DEFAULT_RULES = MetricOptions()
+_RULES = {number: Settings(metrics=MetricOptions(connectivity=number)) for number in get_args(Connectivity)}
 
 
 class Misfit(Exception):
@@ -119,9 +120,9 @@ def reads_detection_maps(settings: Settings) -> bool:
     return protocol_named(name).detection_maps and all(label.pred == ("1",) for label in labels.named)
 
 
-def own_pair(masks: AlignedLabel, rules: MetricOptions = _DEFAULT_RULES) -> MaskPair:
+def own_pair(masks: AlignedLabel, connectivity: Connectivity = 26) -> MaskPair:
     """The masks under the protocol's rules, whatever options the standard tables follow."""
-    return MaskPair(replace(masks, ref_objects=None, pred_objects=None), rules)
+    return MaskPair(replace(masks, ref_objects=None, pred_objects=None), _RULES[connectivity])
 
 
 def check_values(held: Collection[str], known: Collection[str], remedy: str) -> None:

@@ -14,7 +14,6 @@ from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import Misfit, Protocol, Values, check_values, foreground, own_pair
 from segeval.metrics.surfaces import voxel_distances
-from segeval.options.settings import MetricOptions
 
 WMH_OTHER_PATHOLOGY = "2"
 _NO_CREDIT = {"dice": 0, "lesion_f1": 0}
@@ -32,7 +31,7 @@ def isles2024(case: AlignedCase, label: Label) -> Values:
 
 
 def atlas(case: AlignedCase, label: Label) -> Values:
-    pair = own_pair(case.select(label), MetricOptions(connectivity=6))
+    pair = own_pair(case.select(label), connectivity=6)
     return _stroke(pair, pair.lesions) | {"abs_volume_error_voxels": abs(pair.pred.voxels - pair.ref.voxels)}
 
 
@@ -46,7 +45,7 @@ def _stroke(pair: MaskPair, lesions: Lesions) -> Values:
 
 
 def autopet(case: AlignedCase, label: Label) -> Values:
-    pair = own_pair(case.select(label), MetricOptions(connectivity=18))
+    pair = own_pair(case.select(label), connectivity=18)
     return {
         "dice": dice(pair) if pair.ref else None,
         "fp_lesion_ml": lesion.fp_lesion_ml(pair),

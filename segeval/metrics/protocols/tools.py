@@ -19,7 +19,7 @@ from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import ABSENT, Misfit, Protocol, ProtocolResults, Values, detection_counts, own_pair
 from segeval.metrics.surfaces import Surfaces
-from segeval.options.settings import MetricOptions
+from segeval.options.settings import Settings
 from segeval.table import Table
 
 _PANOPTICA_SCORES = ("dice", "lesion_f1", "sq", "pq", "sq_dsc", "pq_dsc")
@@ -51,7 +51,7 @@ def panoptica(case: AlignedCase, label: Label) -> Values:
 def _instances(case: AlignedCase, label: Label, masks: AlignedLabel) -> tuple[Runs, Runs]:
     """With --instances, the files' own. Else components, and in 3D those of each value apart."""
     if case.options.labels.instances:
-        lesions = MaskPair(masks, MetricOptions()).lesions
+        lesions = MaskPair(masks, Settings()).lesions
         return lesions.ref, lesions.pred
     if masks.flat_axis is not None:
         return components(masks.ref, 6), components(masks.pred, 6)
