@@ -120,9 +120,16 @@ def _other_names(records: Sequence[CaseRecord], role: str, cases: Collection[str
     return f"; found there: {format_list(others, 5)}" if others else ""
 
 
-def threshold_failure(details: Iterable[LabelDetails], threshold: float | None) -> CohortError | None:
-    """Bytes that reach only 1 are a map that finds nothing if other predictions have shades, and else a mask."""
+def threshold_failure(details: Iterable[LabelDetails], threshold: float | None, is_part: bool) -> CohortError | None:
+    """A threshold for another range of values. One prediction may find nothing, so only the cohort can show it."""
     maps = [image for image in details if image.has_shades is not None]
+    highest = max((image.highest or 0 for image in maps), default=0)
+    is_percent = 95 <= highest <= 100
+    if not is_part and threshold and threshold >= max(highest, 16) and (1 < highest < 16 or is_percent):
+        cause = f"no prediction has a value above {highest:g}, so the threshold of {threshold:g} is for another range"
+        remedy = "Pass --threshold 50 for values from 0 to 100" if is_percent else "Pass --threshold 0.5 to join labels"
+        return CohortError("--threshold", cause, remedy)
+    # Bytes that reach only 1 are a map that finds nothing if other predictions have shades, and else a mask.
     if any(image.has_shades for image in maps) or not any(image.highest == 1 for image in maps):
         return None
     cause = f"some predictions are masks whose values range from 0 to 1, so none can be above {threshold:g}"
@@ -267,6 +274,13 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
             yield map(values.get, names)
 
 
+class _TextNote(str):
+    """A Note that is also its text, for callers that still expect text."""
+
+    def __init__(self, note: Any) -> None:
+        vars(self).update(getattr(note, "__dict__", {}))
+
+
 def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: bool = False) -> Cohort:
     """`is_part` says that the records are only some of a cohort's, as under --case."""
     ordered = sorted(records, key=lambda record: record.case)
@@ -292,9 +306,9 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
                 skipped.append(row)
             else:
                 rows.append(_as_worst(row) if "pred" in row.absent and settings.missing == "worst" else row)
-    notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
+    notes: list[Any] = list(map(_TextNote, [*labels.notes, *_case_notes(ordered, scans, settings)]))
     failure = (
-        threshold_failure((row.scores.details for row in rows), settings.reading.threshold)
+        threshold_failure((row.scores.details for row in rows), settings.reading.threshold, is_part)
         or labels.failure
         or absence_failure(absences, rules, ordered, spec)
     )
