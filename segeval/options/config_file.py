@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from segeval.errors import UsageError, suggestion
-from segeval.labels.tables import LabelTable, keyed, label_tables, with_label_tables
+from segeval.labels.tables import LabelTable, apply_label_tables, keyed, label_tables
 from segeval.options.schema import Declaration, Options, declarations
 from segeval.user_files import read_toml
 
@@ -35,7 +35,7 @@ def apply_config(path: Path, options: type[Options], given: Mapping[str, Any], c
     stored, tables = _read(path, options, {name: kind for name, kind in commands.items() if "config" in _by_name(kind)})
     replaced = {other for name, others in _REPLACES.items() if given.get(name) for other in others}
     stored = {name: value for name, value in stored.items() if name not in replaced}
-    stored, given = with_label_tables(tables, stored, given)
+    stored, given = apply_label_tables(tables, stored, given)
     values = {name: value for name, value in stored.items() if name in own} | given
     idle = {name for name, needed in _NEEDS.items() if needed in own and not values.get(needed)} - given.keys()
     return {name: value for name, value in values.items() if name not in idle}

@@ -9,25 +9,14 @@ from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from segeval.errors import UsageError, format_list, suggestion
-from segeval.labels.tables import named_entries
+from segeval.labels.tables import Entry, parse_entries
 
 FilePath = str | os.PathLike[str]
 REQUIRED: Any = MISSING
 _Group = TypeVar("_Group", bound="Options")
-
-if TYPE_CHECKING:
-    _Item = TypeVar("_Item")
-
-    class OneOrMore(Generic[_Item]):
-        """Tells type checkers that a call may give one value where the option holds a list."""
-
-        def __get__(self, options: object, owner: object) -> Sequence[_Item]: ...
-        def __set__(self, options: object, value: _Item | Sequence[_Item]) -> None: ...
-else:
-    OneOrMore = Sequence
 
 
 class About(NamedTuple):
@@ -49,8 +38,8 @@ def option(
     argument: bool = False,
     setting: bool = True,
 ) -> Any:
-    """Declare an option. Its annotation is one of bool, int, float, str, a Literal, FilePath, or a
-    Sequence of those, with `| None` if it may be left out.
+    """Declare an option. Its annotation is one of bool, int, float, str, a Literal, FilePath, a
+    Sequence of those or a Sequence[Entry], with `| None` if it may be left out.
 
     `argument` makes it a positional argument of the command line.
     `setting=False` keeps a scoring option out of the stored settings, because the inputs' hashes cover it.
@@ -76,7 +65,7 @@ class Declaration(NamedTuple):
     name: str
     default: Any
     about: About
-    kind: Any  # of one value: bool, int, float, str or Path
+    kind: Any  # of one value: bool, int, float, str, Path or Entry
     choices: tuple[Any, ...]
     is_list: bool
     heading: str  # in --help
@@ -90,10 +79,10 @@ class Declaration(NamedTuple):
         """The value in its one stored form. Lists become tuples, and a single value counts as a list."""
         if value is None and self.default is None:
             return None
-        if isinstance(value, Mapping):
-            if "=" not in (self.about.metavar or ""):
-                raise UsageError(self.flag, "it takes no mapping", f"Give {_EXPECTED[self.kind]}")
-            value = named_entries(value, self.flag)
+        if isinstance(value, Mapping) and "=" not in (self.about.metavar or ""):
+            raise UsageError(self.flag, "it takes no mapping", f"Give {_EXPECTED[self.kind]}")
+        if self.kind is Entry:
+            value = parse_entries(value, self.flag)
         if not self.is_list:
             return self._checked_item(value)
         items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
@@ -121,6 +110,7 @@ _EXPECTED = {
     int: "a whole number",
     float: "a finite number, with a point for decimals",
     str: "UTF-8 text",
+    Entry: "UTF-8 text",
     Path: "a path",
 }
 
@@ -132,12 +122,14 @@ def _convert(value: Any, kind: Any) -> Any:
         if not os.fspath(value) or "\0" in os.fspath(value):
             raise ValueError
         return Path(os.path.expanduser(value))  # noqa: PTH111 - Path.expanduser raises on "~name"
+    if kind in (str, Entry):
+        str(value).encode()  # an argument may be bytes in another encoding
+    if kind is Entry:
+        return value
     if not isinstance(value, str | (Real if kind is float else Integral)):
         raise TypeError
     if kind is float and not math.isfinite(float(value)):
         raise ValueError
-    if kind is str:
-        str(value).encode()  # an argument may be bytes in another encoding
     return kind(value)
 
 
@@ -195,11 +187,12 @@ class Options(metaclass=_Shim):
         return replace(self, **_nested(type(self), self, values))
 
     def flat(self) -> dict[str, Any]:
-        """The value of each option that is offered, by its name."""
-        return {
-            declared.name: attrgetter(".".join((*declared.groups, declared.name)))(self)
-            for declared in declarations(type(self))
-        }
+        """The value of each option that is offered, by its name, as users could give it."""
+        values = {}
+        for declared in declarations(type(self)):
+            value = attrgetter(".".join((*declared.groups, declared.name)))(self)
+            values[declared.name] = tuple(map(str, value)) if declared.kind is Entry else value
+        return values
 
     if not TYPE_CHECKING:
 
@@ -208,7 +201,8 @@ class Options(metaclass=_Shim):
             if not name.startswith("_"):
                 for declared in declarations(type(self)):
                     if declared.name == name and declared.groups:
-                        return attrgetter(".".join((*declared.groups, name)))(self)
+                        value = attrgetter(".".join((*declared.groups, name)))(self)
+                        return tuple(map(str, value)) if declared.kind is Entry else value
                 for part in vars(self).values():
                     if isinstance(part, Options) and hasattr(part, name):
                         return getattr(part, name)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from segeval.errors import UsageError
 from segeval.labels.spec import LabelSpec
-from segeval.options.schema import FilePath, OneOrMore, Options, declarations, group, option
+from segeval.labels.tables import Entry
+from segeval.options.schema import FilePath, Options, declarations, group, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +20,7 @@ class LabelOptions(Options):
     """Labels and values."""
 
     binary: bool = option(False, "Join all non-zero values into label 1.")
-    label: Sequence[str] = option(
+    label: Sequence[Entry] = option(
         (),
         "Score this label: 2, core=1,3 or tumour=2,3:1 (reference:prediction). Repeatable.",
         metavar="NAME=VALUES",
@@ -29,8 +31,10 @@ class LabelOptions(Options):
         metavar="dataset.json",
         setting=False,
     )
-    alias: Sequence[str] = option((), "Other names for a structure: GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES")
-    ignore_label: Sequence[str] = option(
+    alias: Sequence[Entry] = option(
+        (), "Other names for a structure: GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES"
+    )
+    ignore_label: Sequence[Entry] = option(
         (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
     )
     instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
@@ -77,11 +81,16 @@ class GeometryOptions(Options):
             raise UsageError("--spacing", f"it has {len(self.spacing)} values", "Give one for each axis")
 
 
-ProtocolName = Literal[
-    "brats2023-gli", "brats2023-ssa", "brats2023-ped", "brats2023-men", "brats2023-met",
-    "isles2022", "isles2024", "atlas", "wmh2017", "autopet", "picai", "panoptica", "nnunet",
-]  # fmt: skip
-WMH_OTHER_PATHOLOGY = "2"
+def _protocol_names() -> tuple[str, ...]:
+    """Read from the protocols' source, because importing them would load NumPy."""
+    files = sorted((Path(__file__).parents[1] / "metrics" / "protocols").glob("[!_]*.py"))
+    return tuple(name for file in files for name in re.findall(r'\bname="([a-z0-9-]+)"', file.read_text("utf-8")))
+
+
+if TYPE_CHECKING:
+    ProtocolName = str
+else:
+    ProtocolName = Literal[_protocol_names()]
 _NOT_NEGATIVE = (0, math.inf)
 
 
@@ -100,13 +109,13 @@ class MetricOptions(Options):
     surface_connectivity: Literal[6, 18, 26] = option(
         6, "For voxel surfaces: the neighbours among which a surface voxel has background."
     )
-    tolerance: OneOrMore[float] = option(
+    tolerance: Sequence[float] = option(
         (1.0,),
         "The distance in mm that nsd accepts. Several, between commas, add columns such as nsd_2mm.",
         metavar="MM",
         within=_NOT_NEGATIVE,
     )
-    label_tolerance: Sequence[str] = option((), "One label's own tolerance. Repeatable.", metavar="LABEL=MM")
+    label_tolerance: Sequence[Entry] = option((), "One label's own tolerance. Repeatable.", metavar="LABEL=MM")
     apl_tolerance: float = option(
         0.0, "The distance in mm within which apl_mm accepts a contour.", metavar="MM", within=_NOT_NEGATIVE
     )
@@ -136,9 +145,6 @@ class MetricOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for text in self.label_tolerance:
-            if not re.fullmatch(r".+=\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*", text):
-                raise UsageError("--label-tolerance", f"{text!r} is not valid", "Give LABEL=MM, as in liver=2.5")
         if not self.tolerance:
             raise UsageError("--tolerance", "it has no value", "Give a distance in mm")
         if self.surface == "surfel" and self.surface_connectivity != 6:
@@ -151,17 +157,12 @@ class MetricOptions(Options):
 
     @property
     def label_tolerances_mm(self) -> dict[str, float]:
-        parts = (text.rpartition("=") for text in self.label_tolerance)
+        parts = (str(text).rpartition("=") for text in self.label_tolerance)
         return {label.strip(): float(mm) for label, _, mm in parts}
 
     @property
     def metric_words(self) -> frozenset[str]:
         return words_of(tuple(self.metrics))
-
-    @property
-    def ref_only_labels(self) -> tuple[str, ...]:
-        """Values that the protocol's references hold and its predictions do not."""
-        return (WMH_OTHER_PATHOLOGY,) if self.protocol == "wmh2017" else ()
 
 
 @lru_cache(maxsize=16)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from segeval.commands import find_subcommand, subcommand_names
 from segeval.commands.evaluate import ScoreOptions
+from segeval.labels.tables import Entry
 from segeval.options.schema import declarations
 
 PATH = Path(__file__).parents[2] / "segeval/options/keywords.py"
@@ -20,7 +21,7 @@ from segeval.options.schema import FilePath
 
 
 def annotation(declared):
-    kind = "FilePath" if declared.kind is Path else declared.kind.__name__
+    kind = {Path: "FilePath", Entry: "str"}.get(declared.kind, declared.kind.__name__)
     if declared.choices and not declared.about.metavar:
         kind = f"Literal{json.dumps(declared.choices)}"
     kinds = [kind, f"Sequence[{kind}]"] if declared.is_list else [kind]

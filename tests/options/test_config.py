@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -31,7 +33,8 @@ tolerance = 0.00001
 def options(tmp_path):
     def read(text, kind=EvaluateOptions, **given):
         (tmp_path / "segeval.toml").write_text(text, encoding="utf-8-sig")
-        return Subcommand(kind, "", "", ()).parse({"config": str(tmp_path / "segeval.toml"), **given})
+        parsed = Subcommand(kind, "", "", ()).parse({"config": str(tmp_path / "segeval.toml"), **given})
+        return SimpleNamespace(**parsed.flat(), parsed=parsed)
 
     return read
 
@@ -46,7 +49,7 @@ def test_label_tables_stand_for_options(options):
     found = options(TABLES)
     assert found.label == ("core=1,3", "GTV=GTV  primary:2", "liver=liver")
     assert found.alias == ("GTV=GTVp,gtv_1",)
-    assert found.label_tolerances_mm == {"core": 2, "liver": 0.00001}
+    assert found.parsed.settings.labels.tolerances_mm == {"core": 2, "liver": 0.00001}
     assert found.require == ("core:dice>=0.5", "GTV:hd95_mm<=5")
 
 
@@ -57,12 +60,15 @@ def test_short_forms(options):
 
 def test_tables_without_values_choose_no_labels(options):
     found = options("[label.2]\ntolerance = 3")
-    assert (found.label, found.label_tolerances_mm) == ((), {"2": 3})
+    assert (found.label, found.parsed.settings.labels.tolerances_mm) == ((), {"2": 3})
 
 
 def test_what_is_given_directly_wins(options):
     assert options("seed = 3", seed="4").seed == 4
-    assert options(TABLES, label_tolerance=["Core=7"]).label_tolerances_mm == {"Core": 7, "liver": 0.00001}
+    assert options(TABLES, label_tolerance=["Core=7"]).parsed.settings.labels.tolerances_mm == {
+        "Core": 7,
+        "liver": 0.00001,
+    }
     assert options(TABLES, require=["iou>0"]).require == ("iou>0",)
     assert not options("binary = true", binary=False).binary
     assert not options("binary = true", label=["2"]).binary
@@ -91,7 +97,7 @@ def test_each_commands_table_has_the_commands_name(options):
     for name in set(subcommand_names()) - {"metrics"}:
         kind = find_subcommand(name).options
         required = {declared.name: "x" for declared in declarations(kind) if declared.default is REQUIRED}
-        assert options(f"[{name}]\nquiet = true", kind, **required).run.quiet
+        assert options(f"[{name}]\nquiet = true", kind, **required).quiet
 
 
 @pytest.mark.parametrize(
