@@ -35,8 +35,9 @@ _HEADINGS = ("Unit", "Better", "Missed", "Lesion-free")
 _LEGEND = """\
 Missed: the reference has the label and nothing was predicted.
 Lesion-free: the reference does not have the label.
---metrics takes families, metrics or all; also other percentiles (hd99_mm) and
-tolerances (nsd_2mm). The default is overlap,volume,surface,lesion."""
+--metrics takes families, metrics or all. It also takes other percentiles
+(hd99_mm) and tolerances (nsd_2mm). The default is
+overlap,volume,surface,lesion."""
 
 
 def catalogue_text() -> str:

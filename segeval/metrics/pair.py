@@ -78,7 +78,11 @@ class MaskPair:
         if not options.min_lesion_ml:
             return lesions
         if not self.grid.physical:
-            raise InputError("--min-lesion-ml", "a picture has no volume", "Pass --spacing, or drop the option")
+            raise InputError(
+                "--min-lesion-ml",
+                "a 2D image without a pixel size has no volume",
+                "Pass --spacing, or remove the option",
+            )
         # The slack keeps a spacing stored as float32 from deciding.
         return lesions.at_least(options.min_lesion_ml / self.grid.voxel_ml * (1 - 1e-6))
 

@@ -161,7 +161,7 @@ def curve(is_true: ArrayLike, scores: ArrayLike) -> Curve:
 
 
 def placements(positive: NDArray[np.bool_], scores: Floats) -> Floats:
-    """For each image, the share of the other class that it is rightly ordered with. A tie counts half."""
+    """For each image, the proportion of the other class that it is rightly ordered with. A tie counts half."""
     shares = np.empty(len(scores))
     for own, sign in ((positive, 1), (~positive, -1)):
         others, values = np.sort(sign * scores[~own]), sign * scores[own]

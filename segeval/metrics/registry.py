@@ -203,15 +203,13 @@ def chosen_metrics(options: MetricOptions) -> tuple[Metric, ...]:
     variants = []
     for word in sorted(words - known) or ([] if words else [""]):
         if (variant := metric_named(word)) is None:
-            cause = f"{word!r} is no metric or family{suggestion(word, known)}"
+            cause = f"{word!r} is not a metric or a family{suggestion(word, known)}"
             raise UsageError("--metrics", cause, "Run `segeval metrics` for the list")
         variants.append(variant)
     variants.sort(key=lambda metric: (metric.name[0], float(re.findall(_NUMBER, metric.name)[0])))
     chosen = [metric for metric in catalogue().values() if words & {"all", metric.family, metric.name}]
     if options.lesion_distances and not any(metric.family == "lesion" for metric in chosen):
-        raise UsageError(
-            "--lesion-distances", "without a lesion metric there are no lesions", "Add lesion to --metrics"
-        )
+        raise UsageError("--lesion-distances", "it requires a lesion metric", "Add lesion to --metrics")
     return tuple(sorted([*chosen, *variants], key=_column_order))
 
 

@@ -57,7 +57,7 @@ class DirectedDistances:
         return float((self.weights * (self.distances_mm <= distance_mm)).sum())
 
     def percentile(self, percent: float) -> float:
-        """The least distance within which this share of the area lies."""
+        """The least distance within which this proportion of the area lies."""
         order = self.distances_mm.argsort()
         # The slack keeps the order of summation from deciding an exact tie.
         rank = self.weights[order].cumsum().searchsorted(self.total * (percent / 100 - 1e-12))

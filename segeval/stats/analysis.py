@@ -125,11 +125,11 @@ def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mappin
 
 def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterator[_Remark]:
     if np.isnan(images.lesioned["ref_ml"]).any():
-        yield "no_physical_size", "without --spacing, pictures have no distance, volume or size stratum"
+        yield "no_physical_size", "without --spacing, 2D images have no distance, volume or size stratum"
     soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
     has_other_values = cohort.settings.reading.threshold is not None and not thresholds.holds_probabilities(images)
     if has_other_values or np.isnan(images.lesioned.samples(soft)).any():
-        yield "not_probabilities", "values beyond 0 to 1 give no soft metric, calibration or Dice by threshold"
+        yield "not_probabilities", "values outside 0 to 1 give no soft metric, calibration or Dice by threshold"
     if grouping.visits is not None and all(len(visits) < 2 for visits in grouping.visits.values()):
         yield "single_visits", "no subject has two visits, so there is no change"
 
@@ -147,7 +147,7 @@ def _sample_remarks(images: Images) -> Iterator[_Remark]:
         for row in rows[~varies(values)]
     ]
     if "dice" in constant:
-        yield "constant_score", "Dice is the same throughout, and a constant score has no interval"
+        yield "constant_score", "Dice is the same in all images, and a constant score has no interval"
     elif constant:
         yield "constant_score", f"a constant score has no interval ({format_list(constant)})"
 

@@ -49,7 +49,7 @@ def visits_by_subject(
         cause = f"the order of the visits in its column {column} is not known: {format_list(unknown)}"
         if order is None and any(map(_may_be_negative, unknown)):
             cause += "; the hyphen may be a minus sign or only punctuation"
-        remedy = "List all visits with --visit-order FIRST,SECOND, or use numbers such as -14 or dates like 2024-01-31"
+        remedy = "List all visits with --visit-order FIRST,SECOND. Or use numbers (-14) or dates (2024-01-31)"
         raise UsageError(path, cause, remedy)
     visits: dict[str, list[Visit]] = defaultdict(list)
     for case in sorted(names, key=lambda case: (subjects[case], times[names[case]], case)):

@@ -229,7 +229,9 @@ class Cohort:
         if not failed:
             return None
         cause = f"could not be scored, so there is no summary: {format_list(failed)}"
-        remedy = "Mend the causes, which the note column of cases.csv repeats, and run again: the others are kept"
+        remedy = (
+            "Fix these errors and run again. Finished cases are reused. The note column of cases.csv lists the errors"
+        )
         return CohortError(f"{len(failed):,} of {pluralize(len(self.records), 'case')}", cause, remedy)
 
     @cached_property

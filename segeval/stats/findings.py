@@ -147,7 +147,7 @@ def volume_findings(images: Images) -> Iterator[Finding]:
 
 
 def predictive_values(sensitivity: Estimate, specificity: Estimate, prevalence: float) -> dict[str, Estimate]:
-    """By Bayes' rule. The intervals are recovered from those of the two shares (Zou and Donner's MOVER)."""
+    """By Bayes' rule. The intervals are recovered from those of the two proportions (Zou and Donner's MOVER)."""
     found, clean = np.array(sensitivity, np.float64), np.array(specificity, np.float64)  # None becomes NaN
     missed, false = 1 - found[[0, 2, 1]], 1 - clean[[0, 2, 1]]
     rest = 1 - prevalence

@@ -39,18 +39,18 @@ def parse_gates(texts: Sequence[str], metrics: Sequence[Metric]) -> list[Gate]:
     for text in texts:
         subject = f"--require {text}"
         if not (match := _SYNTAX.fullmatch(text.strip())):
-            remedy = "Write 'dice>=0.7' or 'core:hd95_mm.median<=5', in quotes so that the shell leaves > and < alone"
-            raise UsageError(subject, "this is no limit", remedy)
+            remedy = "Write 'dice>=0.7' or 'core:hd95_mm.median<=5'. Use quotes, because the shell interprets > and <"
+            raise UsageError(subject, "this is not a valid limit", remedy)
         statistic = match["statistic"] or "mean"
         if statistic not in _STATISTICS:
-            raise UsageError(subject, f"{statistic} is no statistic", f"Choose one of {format_list(_STATISTICS)}")
+            raise UsageError(subject, f"{statistic} is not a statistic", f"Choose one of {format_list(_STATISTICS)}")
         known = [metric.name for metric in metrics] if statistic == "each" else row_names(metrics)
         if (name := match["metric"].lower()) not in known:
             cause = f"{name} is not among this run's metrics{suggestion(name, known)}"
             remedy = (
-                "The share of clean images is dice.lesion_free"
+                "The proportion of clean images is dice.lesion_free"
                 if name == "clean"
-                else "Correct it, or add it to --metrics"
+                else "Fix the name, or add it to --metrics"
             )
             raise UsageError(subject, cause, remedy)
         label, group = match["label"] and match["label"].strip(), match["group"] or GROUPS[0]

@@ -1,4 +1,4 @@
-"""Means and shares with 95% intervals. NaN marks a value that is undefined, and is left out.
+"""Means and proportions with 95% intervals. NaN marks a value that is undefined, and is left out.
 
 `subjects` gives each value's subject as a number from 0. Whole subjects are then resampled.
 """
@@ -38,7 +38,7 @@ def subject_numbers(names: Iterable[str]) -> NDArray[np.intp]:
 
 
 def wilson(successes: float, count: int) -> tuple[float, float]:
-    """The interval of a share of independent trials."""
+    """The interval of a proportion of independent trials."""
     centre = successes + Z_95**2 / 2
     spread = Z_95 * math.sqrt(successes * (count - successes) / count + Z_95**2 / 4)
     low, high = ((centre + sign * spread) / (count + Z_95**2) for sign in (-1, 1))

@@ -43,7 +43,7 @@ def paired_differences(differences: Floats, seed: int) -> list[Difference]:
 
 
 def sign_flip_p(differences: Floats, seed: int) -> list[float]:
-    """For each row, the share of all changes of sign that give a sum at least as far from zero.
+    """For each row, the proportion of all changes of sign that give a sum at least as far from zero.
 
     It is exact for few differences, and for those of one size, where it is McNemar's exact test. Otherwise
     signs are drawn. Draws cannot give a p below 1 in 10,000, which Holm's correction of many tests needs, so
@@ -139,7 +139,7 @@ def rank_methods(scores: Floats, seed: int) -> list[list[Rank]]:
 
 
 def first_rankings(ranks: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
-    """From a label's rows of ranks.csv, each group's first metric. That is Dice and the share clean, by default."""
+    """From a label's rows of ranks.csv, each group's first metric. By default: Dice, and the proportion clean."""
     rankings: dict[str, list[Mapping[str, Any]]] = {}
     for row in ranks:
         ranking = rankings.setdefault(row["group"], [])

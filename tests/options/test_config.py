@@ -110,7 +110,7 @@ def test_each_commands_table_has_the_commands_name(options):
         ("[label.a]\nvalues = 1\njobs = 2", "go above the first table"),
         ("[label.a]\nvalues = []", "is not valid"),
         ("[label.a]\ntolerance = -1", "tolerance -1 is not valid"),
-        ("[label.a]\nrequire = 0.7", "is no limit"),
+        ("[label.a]\nrequire = 0.7", "is not a valid limit"),
         ("tolerance = 1,5", "line 1"),
         ('tolerance = "1,5"', r"segeval\.toml, tolerance: '1,5' is not valid"),
         ("labels = 3", "labels: 3 is not valid"),

@@ -103,4 +103,4 @@ def test_logits_rank_images_but_give_no_calibration(tmp_path):
     area = roc_auc_score([1] * 6 + [0] * 4, HITS + FALSES)
     assert rows_by(result.tables["cohort"], "statistic")["auroc"]["value"] == pytest.approx(area)
     assert set(result.tables["cases"]["brier"]) == {None} and "calibration" not in result.tables
-    assert any("beyond 0 to 1" in note for note in result.notes)
+    assert any("outside 0 to 1" in str(note) for note in result.notes)

@@ -45,7 +45,7 @@ def iou(pair: MaskPair) -> float:
     method="precision = TP/(TP+FP)",
 )
 def precision(pair: MaskPair) -> float:
-    """TP / (TP + FP): the share of predicted voxels that are right."""
+    """TP / (TP + FP): the proportion of predicted voxels that are right."""
     return pair.shared_voxels / pair.pred.voxels
 
 
@@ -58,7 +58,7 @@ def precision(pair: MaskPair) -> float:
     method="recall = TP/(TP+FN)",
 )
 def recall(pair: MaskPair) -> float:
-    """TP / (TP + FN): the share of reference voxels that were found."""
+    """TP / (TP + FN): the proportion of reference voxels that were found."""
     return pair.shared_voxels / pair.ref.voxels
 
 

@@ -38,7 +38,7 @@ def _nsd_method(settings: Settings) -> str:
     tolerance = f"{settings.metrics.nsd_tolerance_mm:g} mm"
     if own := [f"{label}: {mm:g} mm" for label, mm in settings.labels.tolerances_mm.items()]:
         tolerance += f" (for {'; '.join(own)})"
-    return f"surface Dice (NSD) was the share of both surfaces within {tolerance} of the other"
+    return f"surface Dice (NSD) was the proportion of both surfaces within {tolerance} of the other"
 
 
 @metric(
@@ -105,13 +105,13 @@ def masd_mm(pair: MaskPair) -> float:
     method=_nsd_method,
 )
 def nsd(pair: MaskPair) -> float:
-    """Normalised surface Dice: the share of both surfaces that lies within --tolerance of the other."""
+    """Normalised surface Dice: the proportion of both surfaces that lies within --tolerance of the other."""
     return pair.surface_distances.nsd(pair.tolerance_mm)
 
 
 @metric(family="topology", better=Better.HIGHER, when_missed=Missed.ZERO)
 def cldice(pair: MaskPair) -> float:
-    """Centreline Dice, for vessels and airways: the harmonic mean of the shares of each mask's skeleton that lie
+    """Centreline Dice, for vessels and airways: the harmonic mean of the proportions of each mask's skeleton that lie
     in the other mask."""
     if not pair.shared_voxels:
         return 0.0

@@ -127,7 +127,9 @@ def own_pair(masks: AlignedLabel, connectivity: Connectivity = 26) -> MaskPair:
 
 def check_values(held: Collection[str], known: Collection[str], remedy: str) -> None:
     if others := sorted(set(held).difference(known), key=label_order):
-        raise Misfit(f"it knows the values {format_list(known)}, but the masks hold {format_list(others)}", remedy)
+        raise Misfit(
+            f"it accepts only the values {format_list(known)}, but the masks hold {format_list(others)}", remedy
+        )
 
 
 def detection_counts(counts: tuple[int, int, int]) -> Values:

@@ -33,7 +33,7 @@ def _regions(case: AlignedCase) -> list[Label]:
     if case.plan.binary:
         return case.labels
     ref, pred = case.ref_names, list(case.pred.structures)
-    remedy = "Name the regions with --label; for BraTS 2020's values, --label WT=1,2,4 --label TC=1,4 --label ET=4"
+    remedy = "Name the regions with --label. For BraTS 2020, use --label WT=1,2,4 --label TC=1,4 --label ET=4"
     check_values([*ref, *pred], _REGIONS["WT"], remedy)
     return [
         Label(name, tuple(value for value in values if value in ref), tuple(value for value in values if value in pred))
@@ -44,7 +44,7 @@ def _regions(case: AlignedCase) -> list[Label]:
 def _score(case: AlignedCase, label: Label, *, dilations: int, least_mm3: float) -> Values:
     pair = own_pair(case.select(label))
     if not pair.grid.physical:
-        raise Misfit("it counts lesions by volume, which a picture does not have", "Pass --spacing")
+        raise Misfit("it requires volumes, but a 2D image has no pixel size", "Pass --spacing")
     is_blank = not (pair.ref or pair.pred)
     return _lesion_wise(pair, dilations, least_mm3) | {
         "dice": 1.0 if is_blank else dice(pair),

@@ -85,8 +85,8 @@ def _wmh_pair(case: AlignedCase, label: Label) -> MaskPair:
     other = Region.union(case.ref.structures[name] for name in others)
     if (field := masks.ref_field) is not None and (threshold := case.ref.threshold) is not None and threshold < 1.5:
         if (field.values > 2.5).any():
-            remedy = "Name the lesions' values with --label, as in --label wmh=255, and drop --ref-threshold"
-            raise Misfit("it knows reference values up to 2.5, but the masks hold higher ones", remedy)
+            remedy = "Name the lesions' values with --label, as in --label wmh=255, and remove --ref-threshold"
+            raise Misfit("it accepts only reference values up to 2.5, but the masks hold higher ones", remedy)
         if threshold == 0.5:
             ref = masks.area.of(Region.from_array(field.values >= 0.5, field.low))
         ref -= Region.from_array(field.values > 1.5, field.low)
@@ -129,8 +129,8 @@ PROTOCOLS = [
     Protocol(
         name="wmh2017",
         definition="WMH 2017: reference value 2 is erased from the prediction; HD95 between in-slice contours, "
-        "undefined for an empty mask; lesion F1 from the shares of each mask's 26-connected lesions that touch the "
-        "other.",
+        "undefined for an empty mask; lesion F1 from the proportions of each mask's 26-connected lesions that touch "
+        "the other.",
         score=wmh2017,
         own_labels=wmh_labels,
         ref_only_labels=(WMH_OTHER_PATHOLOGY,),

@@ -64,7 +64,10 @@ def _instances(case: AlignedCase, label: Label, masks: AlignedLabel) -> tuple[Ru
 def _by_value(mask: Mask, names: Sequence[str]) -> Runs:
     joined = valued_runs(enumerate((mask.structures[name] for name in names), 1))
     if joined.has_overlap:
-        raise Misfit("it needs one label at each voxel, but segments overlap", "Pass --binary, or --label for each")
+        raise Misfit(
+            "it requires one label at each voxel, but segments overlap",
+            "Pass --binary, or one --label for each segment",
+        )
     return joined
 
 
