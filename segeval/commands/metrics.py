@@ -1,14 +1,25 @@
 """The metric catalogue in words, for `segeval metrics` and the docs."""
 
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from segeval.commands import Subcommand
-from segeval.metrics.registry import Metric, catalogue
 from segeval.options.schema import Options, option
-from segeval.report import console
-from segeval.report.terminal import WIDTH
+
+if TYPE_CHECKING:
+    from segeval.metrics.registry import Metric
+
+_TEXT_WIDTH = 74  # after the indent
+_HEADINGS = ("Unit", "Better", "Missed", "Lesion-free")
+_LEGEND = """\
+Missed: the reference has the label and nothing was predicted.
+Lesion-free: the reference does not have the label.
+--metrics takes families, metrics or all. It also takes other percentiles
+(hd99_mm) and tolerances (nsd_2mm). The default is
+overlap,volume,surface,lesion."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,10 +27,6 @@ class MetricsOptions(Options):
     """Output."""
 
     markdown: bool = option(False, "Print a Markdown table.")
-
-
-def metrics(options: MetricsOptions) -> None:
-    console.show(catalogue_markdown() if options.markdown else catalogue_text())
 
 
 command = Subcommand(
@@ -31,40 +38,37 @@ command = Subcommand(
 )
 
 
-_HEADINGS = ("Unit", "Better", "Missed", "Lesion-free")
-_LEGEND = """\
-Missed: the reference has the label and nothing was predicted.
-Lesion-free: the reference does not have the label.
---metrics takes families, metrics or all. It also takes other percentiles
-(hd99_mm) and tolerances (nsd_2mm). The default is
-overlap,volume,surface,lesion."""
+def metrics(options: MetricsOptions) -> None:
+    # Imported here, so that --help loads no NumPy.
+    from segeval.metrics.registry import catalogue
+    from segeval.report import console
+
+    describe = _markdown if options.markdown else _text
+    console.show(describe(catalogue().values()))
 
 
-def catalogue_text() -> str:
+def _text(catalogue: Iterable["Metric"]) -> str:
     lines = []
-    for family, metrics in groupby(catalogue().values(), lambda metric: metric.family):
+    for family, members in groupby(catalogue, lambda metric: metric.family):
         lines += [f"Family {family}", ""]
-        for metric in metrics:
-            facts = "; ".join(
-                f"{name.lower()}: {fact}" for name, fact in zip(_HEADINGS, _facts(metric), strict=True) if fact
-            )
-            wrapped = textwrap.wrap(metric.definition, WIDTH - 6, break_on_hyphens=False)
-            lines += [f"  {metric.name}", *(f"      {line}" for line in (*wrapped, facts))]
+        for metric in members:
+            facts = [f"{name.lower()}: {fact}" for name, fact in zip(_HEADINGS, _facts(metric), strict=True) if fact]
+            wrapped = textwrap.wrap(_definition(metric), _TEXT_WIDTH, break_on_hyphens=False)
+            lines += [f"  {metric.name}", *(f"      {line}" for line in (*wrapped, "; ".join(facts)))]
         lines.append("")
     return "\n".join([*lines, _LEGEND])
 
 
-def catalogue_markdown() -> str:
+def _markdown(catalogue: Iterable["Metric"]) -> str:
     rows = [("Metric", "Family", "Definition", *_HEADINGS), ("---",) * (3 + len(_HEADINGS))]
-    for metric in catalogue().values():
-        rows.append((f"`{metric.name}`", metric.family, metric.definition.replace("|", "\\|"), *_facts(metric)))
+    for metric in catalogue:
+        rows.append((f"`{metric.name}`", metric.family, _definition(metric).replace("|", "\\|"), *_facts(metric)))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _facts(metric: Metric) -> tuple[str, ...]:
-    return (
-        metric.unit,
-        metric.better.value,
-        metric.when_missed.value,
-        "given" if metric.lesion_free else "empty",
-    )
+def _definition(metric: "Metric") -> str:
+    return f"{metric.definition} See {metric.citation}." if metric.citation else metric.definition
+
+
+def _facts(metric: "Metric") -> tuple[str, ...]:
+    return metric.unit, metric.better.value, metric.when_missed.value, "given" if metric.lesion_free else "empty"

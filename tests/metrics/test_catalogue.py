@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import segeval
-from segeval.metrics.registry import Better, Missed, catalogue, metric_named
+from segeval.metrics.registry import Better, Missed, catalogue, metric_named, metric_sentences
+from segeval.options.settings import Settings
 from tests.support import ROOT, blobs, boxes, fixture_l, fixture_s
 
 S = np.s_
@@ -94,6 +95,22 @@ def test_fixture_s_overlap_and_volumes():
         "abs_volume_error_pct": 85900 / 2353,
     }
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)
+def test_values_lie_in_the_declared_range(metric, scored):
+    low, high = metric.range
+    values = [scores[metric.name] for scores in scored.values() if scores[metric.name] is not None]
+    assert values and all(low <= value <= high for value in values)
+
+
+def test_the_methods_describe_only_the_metrics_that_were_used():
+    settings = Settings.from_flat({"surface": "voxel-pooled", "miss_distance": 50})
+    assert list(metric_sentences(settings, {"hd99_mm", "auroc"})) == [
+        "Surface distances were measured between the centres of voxels with background among their 6 neighbours: "
+        "HD99 was the percentile of both directions pooled.",
+        "Where nothing was predicted in a lesioned image, distances were set to 50 mm.",
+    ]
 
 
 def test_half_of_a_two_voxel_lesion():
