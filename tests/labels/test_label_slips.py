@@ -60,14 +60,14 @@ def test_another_background_is_refused_and_the_remedy_scores_it(ref_values, pred
     ref, pred = coded(REF, *ref_values), coded(PRED, *pred_values)
     with pytest.raises(segeval.CohortError, match="background") as refusal:
         segeval.score(ref, pred, binary=binary)
-    labels = re.findall(r"--label (\S+)", refusal.value.remedy.partition(". ")[0])
+    labels = re.findall(r'"([^"]+)"', refusal.value.remedy.partition(". ")[0])
     is_one = binary or ref_values[1] == ref_values[2]
     assert dices(ref, pred, label=labels) == pytest.approx([BOTH] if is_one else [SECOND, FIRST])
 
 
 @pytest.mark.parametrize("label", ["1", "2"])
 def test_naming_labels_does_not_hide_a_prediction_counted_from_one(label):
-    with pytest.raises(segeval.CohortError, match="--label 1=1:2 --label 2=2:3"):
+    with pytest.raises(segeval.CohortError, match=r'label=\["1=1:2", "2=2:3"\]'):
         segeval.score(REF, PRED + 1, label=label)
 
 
@@ -104,9 +104,9 @@ def test_a_missing_prediction_does_not_predict_the_value_zero(tmp_path):
 
 def test_a_cohort_of_two_scales_needs_binary(tmp_path):
     pairs = [(coded(REF, 0, a, a), coded(PRED, 0, b, b)) for a, b in ((1, 1), (1, 255), (255, 255))]
-    with pytest.raises(segeval.CohortError, match="--binary"):
+    with pytest.raises(segeval.CohortError, match="binary=True"):
         cohort(tmp_path, *pairs)
-    with pytest.raises(segeval.CohortError, match="--label lesion=1,255"):
+    with pytest.raises(segeval.CohortError, match='label="lesion=1,255"'):
         cohort(tmp_path, *pairs, label="lesion=1")
     for options in ({"binary": True}, {"label": "lesion=1,255"}):
         assert list(cohort(tmp_path, *pairs, **options).cases.dice) == pytest.approx([BOTH] * 3)
@@ -200,7 +200,7 @@ def test_nnunets_keys_and_the_methods_paragraph_hold_only_values(tmp_path, label
 
 def test_the_other_commands_refuse_a_white_background_and_score_zero(tmp_path):
     ref, pred = save_cohort(tmp_path, {"a": (coded(REF, 255, 0, 128), coded(PRED, 255, 0, 128))})
-    with pytest.raises(segeval.CohortError, match="--label zero=0:0"):
+    with pytest.raises(segeval.CohortError, match=r'label=\[?"zero=0:0"'):
         segeval.volumes(ref, jobs=1)
     assert list(segeval.volumes(ref, label="zero=0:0", jobs=1).volumes.voxels) == [64]
     assert list(segeval.raters([ref, pred], label="cup=0", jobs=1).pair_cases.dice) == pytest.approx([FIRST] * 2)
@@ -216,7 +216,7 @@ def test_a_lesion_of_value_zero_is_deleted_into_the_background(tmp_path):
 
 def test_empty_references_on_white_do_not_hide_the_background(tmp_path):
     empty = np.full(REF.shape, 255, np.int16)
-    with pytest.raises(segeval.CohortError, match="--label zero=0:0"):
+    with pytest.raises(segeval.CohortError, match=r'label=\[?"zero=0:0"'):
         cohort(tmp_path, (coded(REF, 255, 0, 0), coded(PRED, 255, 0, 0)), (empty, empty), (empty, empty))
 
 

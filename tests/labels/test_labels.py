@@ -83,12 +83,12 @@ def test_a_threshold_is_strict_and_nan_is_background():
 
 @pytest.mark.parametrize("labels", [["a="], ["=1"], ["a=1:2:3"], ["a=1,,2"], ["0"], ["background=0"], ["a=1", "A=2"]])
 def test_bad_labels_are_refused(labels):
-    with pytest.raises(segeval.UsageError, match="--label"):
+    with pytest.raises(segeval.UsageError, match=r"^`?label[`=]"):
         segeval.score(labelled(1), labelled(1), label=labels)
 
 
 def test_binary_and_named_labels_exclude_each_other():
-    with pytest.raises(segeval.UsageError, match="--binary"):
+    with pytest.raises(segeval.UsageError, match="binary=True"):
         segeval.score(labelled(1), labelled(1), label="a=1", binary=True)
 
 
@@ -133,7 +133,7 @@ def test_a_cohort_without_foreground_has_label_1(tmp_path):
 
 @pytest.mark.parametrize("pairs", [[(labelled(2), labelled(1))], [(labelled(1, 2), labelled(1, 1))] * 5])
 def test_labels_that_do_not_fit_fail_the_run(tmp_path, pairs):
-    with pytest.raises(segeval.CohortError, match=r"references hold .*2.*predictions hold 1.*--binary.*--label"):
+    with pytest.raises(segeval.CohortError, match=r"references hold .*2.*predictions hold 1.*binary=True.*`?label[`=]"):
         cohort(tmp_path, *pairs, out=tmp_path / "out")
     assert not (tmp_path / "out/summary.csv").exists()
 
