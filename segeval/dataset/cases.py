@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from segeval.commands.evaluate import EvaluateOptions
 from segeval.dataset.discovery import case_name, find_masks, images_path, is_single_mask, require_masks
 from segeval.dataset.folders import one_search
 from segeval.dataset.matching import (
@@ -28,17 +27,67 @@ from segeval.options.schema import FilePath
 from segeval.user_files import rows_by_line
 
 
+REF, PRED, ROI = "ref", "pred", "roi"
+AUTOMATIC = "automatic"  # a method's masks, in the commands that have no single reference
+_SHORT_FLAGS = {"--ref": "-r", "--pred": "-p"}
+
+
+@dataclass(frozen=True)
+class Role:
+    """One of the masks that each case has: a reference, a prediction, a rater's mask or a stage of editing."""
+
+    name: str
+    path: FilePath | None = None
+    flag: str = ""
+    is_prediction: bool = False  # then --threshold and --missing apply to it, and else --missing-ref
+    is_optional: bool = False  # a case may lack it
+
+
+PAIR = (Role(REF, flag="--ref"), Role(PRED, flag="--pred", is_prediction=True))
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
-    ref: Source | None  # None under --missing-ref empty, and then there is a prediction
-    pred: Source | None
-    roi: Source | None = None
+    sources: dict[str, Source]  # by role, references first. A missing mask has no entry.
 
     @property
-    def sources(self) -> dict[str, Source]:
-        roles = {"ref": self.ref, "pred": self.pred, "roi": self.roi}
-        return {role: source for role, source in roles.items() if source is not None}
+    def ref(self) -> Source | None:
+        return self.sources.get(REF)
+
+    @property
+    def pred(self) -> Source | None:
+        return self.sources.get(PRED)
+
+    @property
+    def roi(self) -> Source | None:
+        return self.sources.get(ROI)
+
+    def with_source(self, role: str, source: Source) -> "Case":
+        return Case(self.name, self.sources | {role: source})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The options that say how masks become cases."""
+
+    roles: Sequence[Role]
+    images: FilePath | None = None
+    roi: FilePath | None = None
+    pairs: FilePath | None = None
+    case: str | None = None
+    missing: str = "refuse"
+    missing_ref: str | None = None
+
+    @property
+    def predictions(self) -> list[Role]:
+        return [role for role in self.roles if role.is_prediction]
+
+    @property
+    def leading(self) -> list[Role]:
+        """The roles whose masks decide which cases there are, and their names."""
+        references = [role for role in self.roles if not role.is_prediction]
+        return [role for role in references if not role.is_optional] or references or self.predictions
 
 
 @dataclass(frozen=True)
@@ -52,12 +101,17 @@ class Pairing:
 
 
 def listed_cases(
-    sheet: Path, images: Path | None, problems: list[UsageError], missing_ref: str | None = None
+    sheet: Path,
+    images: Path | None,
+    problems: list[UsageError],
+    missing_ref: str | None = None,
+    roles: Sequence[Role] = PAIR,
 ) -> Pairing:
     """A row that cannot be used is added to `problems`. An empty or absent prediction is a missing one.
 
-    An empty ref cell follows `missing_ref`, in a command that has that option.
+    An empty ref cell follows `missing_ref`. `roles` are those of the columns ref and pred.
     """
+    role_of = {REF: roles[0].name, PRED: roles[1].name, ROI: ROI}
     rows = rows_by_line(sheet, ("case", "ref", "pred"), optional=("roi",))
     if not rows:
         raise UsageError(sheet, "it lists no case", "Add a row for each case below the header")
@@ -85,10 +139,11 @@ def listed_cases(
             problems.append(error)
         else:
             if "ref" in sources or missing_ref == "empty":
-                cases.append(Case(name, sources.get("ref"), sources.get("pred"), sources.get("roi")))
+                cases.append(Case(name, {role: sources[column] for column, role in role_of.items() if column in sources}))
             else:
                 unpaired.append(name)
-    is_wrong_folder = bool(absent) and not any(case.pred for case in cases) and not absent[0].parent.is_dir()
+    has_predictions = any(role_of[PRED] in case.sources for case in cases)
+    is_wrong_folder = bool(absent) and not has_predictions and not absent[0].parent.is_dir()
     return Pairing(
         sorted(cases, key=lambda case: case.name),
         sorted(unpaired),
@@ -130,10 +185,10 @@ def _only_mask(path: Path, role: str, place: str, images: Path | None) -> Source
 _MOST_SUGGESTIONS = 10
 
 
-def pair_cases(options: EvaluateOptions) -> Pairing:
+def pair_cases(layout: Layout) -> Pairing:
     problems: list[UsageError] = []
     try:
-        pairing = pair_what_can_be(options, problems)
+        pairing = pair_what_can_be(layout, problems)
     except UsageError as error:
         problems.append(error)
     if len(problems) > 1:
@@ -146,26 +201,34 @@ def pair_cases(options: EvaluateOptions) -> Pairing:
 
 
 @one_search()
-def pair_what_can_be(options: EvaluateOptions, problems: list[UsageError]) -> Pairing:
+def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
     """What concerns single cases is added to `problems`. What leaves nothing to pair is raised."""
     try:
-        images = images_path(options.images)
+        images = images_path(layout.images)
     except UsageError as error:
         problems.append(error)
         images = None
-    if options.pairs is None:
-        pairing = _by_name(options, images, problems)
-    elif options.ref is None and options.pred is None:
-        pairing = listed_cases(Path(options.pairs), images, problems, options.missing_ref)
+    main = [*layout.leading, *(role for role in layout.predictions if role not in layout.leading)]
+    flags = " and ".join(role.flag for role in main)
+    if layout.pairs is not None:
+        if any(role.path is not None for role in main):
+            raise UsageError("--pairs", f"it takes the place of {flags}", "Drop it, or drop them")
+        pairing = listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main)
+    elif any(role.path is None for role in main):
+        raise UsageError(flags, "both are needed", "Give both, or give --pairs FILE.csv")
     else:
-        raise UsageError("--pairs", "it takes the place of --ref and --pred", "Drop it, or drop them")
-    if options.case is not None:
-        pairing = _only_case(pairing, case_name(options.case), options.pairs or options.ref, problems)
-    missing = [case.name for case in pairing.cases if case.pred is None]
-    if missing and (options.missing == "refuse" or pairing.seems_misnamed):
-        problems.append(_missing_error(pairing, missing, options.pred or options.pairs))
-    if options.roi is not None:
-        pairing = replace(pairing, cases=with_regions(pairing.cases, Path(options.roi), images, problems))
+        pairing = _by_name(layout, images, problems)
+    for role in layout.roles:
+        if role not in main:
+            pairing = _with_optional(pairing, role, images, problems)
+    if layout.case is not None:
+        pairing = _only_case(pairing, layout, problems)
+    for role in layout.predictions:
+        missing = [case.name for case in pairing.cases if role.name not in case.sources]
+        if missing and (layout.missing == "refuse" or pairing.seems_misnamed):
+            problems.append(_missing_error(pairing, missing, role.path or layout.pairs))
+    if layout.roi is not None:
+        pairing = replace(pairing, cases=with_regions(pairing.cases, Path(layout.roi), images, problems))
     return pairing
 
 
@@ -198,44 +261,85 @@ def _missing_error(pairing: Pairing, missing: list[str], pred: object) -> UsageE
     return UsageError(pred, cause, remedy)
 
 
-def _by_name(options: EvaluateOptions, images: Path | None, problems: list[UsageError]) -> Pairing:
-    if options.ref is None or options.pred is None:
-        raise UsageError("--ref and --pred", "both are needed", "Give -r REF -p PRED, or --pairs FILE.csv")
-    ref_path, pred_path = Path(options.ref), Path(options.pred)
+def _by_name(layout: Layout, images: Path | None, problems: list[UsageError]) -> Pairing:
+    predictions = [role for role in layout.predictions if role not in layout.leading]
     try:
-        refs = require_masks(ref_path, "--ref", images, problems)
+        cases, is_single = _leading_cases(layout, images, problems)
     except UsageError as error:
         problems.append(error)
-        find_masks(pred_path, "--pred", images, problems)  # for its own problems
+        for role in predictions:
+            find_masks(Path(role.path or ""), role.flag, images, problems)  # for its own problems
         return Pairing([])
-    is_one_ref, is_one_pred = len(refs) == 1 and is_single_mask(ref_path), is_single_mask(pred_path)
-    preds = (require_masks if is_one_pred else find_masks)(pred_path, "--pred", images, problems)
-    # A single mask goes by the name of its case, whatever its file is called.
-    if is_one_ref and options.case:
-        refs = _renamed(refs, case_name(options.case))
-    if is_one_pred and len(preds) == 1 and (is_one_ref or options.case):
-        preds = _renamed(preds, case_name(options.case) if options.case else next(iter(refs)))
+    pairing = Pairing(cases)
+    for role in predictions:
+        pairing = _with_prediction(pairing, role, layout, images, problems, is_one_ref=is_single)
+    return pairing
+
+
+def _leading_cases(layout: Layout, images: Path | None, problems: list[UsageError]) -> tuple[list[Case], bool]:
+    """The cases, named by the first role that has them, and whether each role is one file."""
+    is_single = all(is_single_mask(Path(role.path or "")) for role in layout.leading)
+    cases: dict[str, dict[str, Source]] = {}
+    for role in layout.leading:
+        found = require_masks(Path(role.path or ""), role.flag, images, problems)
+        is_single = is_single and len(found) == 1
+        # A single mask goes by the name of its case, whatever its file is called.
+        if is_single and (cases or layout.case):
+            found = _renamed(found, next(iter(cases)) if cases else case_name(layout.case or ""))
+        known = match_names(found, cases) if cases else {}
+        for name, source in found.items():
+            cases.setdefault(known.get(name, name), {})[role.name] = source
+    for role in layout.leading:
+        if not role.is_optional and (lacking := [name for name in cases if role.name not in cases[name]]):
+            cause = f"no mask for {pluralize(len(lacking), 'case')}: {format_list(lacking)}"
+            problems.append(UsageError(role.path, cause, "Add or rename the files"))
+    return [Case(name, cases[name]) for name in sorted(cases)], is_single
+
+
+def _with_prediction(
+    pairing: Pairing, role: Role, layout: Layout, images: Path | None, problems: list[UsageError], *, is_one_ref: bool
+) -> Pairing:
+    path, refs = Path(role.path or ""), [case.name for case in pairing.cases]
+    is_one_pred = is_single_mask(path)
+    preds = (require_masks if is_one_pred else find_masks)(path, role.flag, images, problems)
+    if is_one_pred and len(preds) == 1 and (is_one_ref or layout.case):
+        preds = _renamed(preds, case_name(layout.case) if layout.case else refs[0])
     matches = match_names(refs, preds)
-    cases = [Case(name, refs[name], preds[matches[name]] if name in matches else None) for name in sorted(refs)]
+    cases = _with_matches(pairing.cases, role.name, preds, matches)
     unpaired = sorted(preds.keys() - matches.values())
-    if is_one_ref and (matches or is_other_case(next(iter(refs)), unpaired)):
+    if is_one_ref and (matches or is_other_case(refs[0], unpaired)):
         return Pairing(cases)  # the folder's other predictions are not this run's
-    hint = _pattern_hint(ref_path, sorted(refs), pred_path, unpaired) if not matches else ""
-    without = refs.keys() - matches.keys()
+    hint = "" if matches else _pattern_hint(layout.leading[0], refs, role, unpaired)
+    without = set(refs) - matches.keys()
     seems_misnamed = bool(without and unpaired) and (not matches or may_be_misnamed(without, unpaired, matches))
-    if options.missing_ref == "empty" and not seems_misnamed:
+    if layout.missing_ref == "empty" and not seems_misnamed:
         if copies := [f"{name} (like {ref})" for name in unpaired if (ref := name_within(name, refs))]:
             cause = f"these have no reference, but are named after a case that has one: {format_list(copies)}"
             remedy = (
                 "Leave them out by a pattern with {case}. If they are healthy controls, list the cases with --pairs"
             )
-            problems.append(UsageError(pred_path, cause, remedy))
-        cases += [Case(name, None, preds[name]) for name in unpaired]
+            problems.append(UsageError(path, cause, remedy))
+        cases += [Case(name, {role.name: preds[name]}) for name in unpaired]
         return Pairing(sorted(cases, key=lambda case: case.name))
     return Pairing(cases, unpaired, pattern_hint=hint, seems_misnamed=seems_misnamed)
 
 
-def _pattern_hint(ref_path: Path, refs: list[str], pred_path: Path, preds: list[str]) -> str:
+def _with_optional(pairing: Pairing, role: Role, images: Path | None, problems: list[UsageError]) -> Pairing:
+    """For a role that only some cases have."""
+    path, names = Path(role.path or ""), [case.name for case in pairing.cases]
+    found = require_masks(path, role.flag, images, problems)
+    if len(names) == len(found) == 1 and is_single_mask(path):
+        found = _renamed(found, names[0])
+    matches = match_names(names, found)
+    unpaired = sorted({*pairing.unpaired, *(found.keys() - matches.values())})
+    return replace(pairing, cases=_with_matches(pairing.cases, role.name, found, matches), unpaired=unpaired)
+
+
+def _with_matches(cases: list[Case], role: str, found: dict[str, Source], matches: Mapping[str, str]) -> list[Case]:
+    return [case.with_source(role, found[matches[case.name]]) if case.name in matches else case for case in cases]
+
+
+def _pattern_hint(ref_role: Role, refs: list[str], pred_role: Role, preds: list[str]) -> str:
     """For two folders in which nothing pairs, although the names on both sides hold those of the cases."""
     ref, pred = pattern_for(preds, refs), pattern_for(refs, preds)
     folders = [{name.partition("/")[0] for name in side if "/" in name} for side in (refs, preds)]
@@ -243,7 +347,10 @@ def _pattern_hint(ref_path: Path, refs: list[str], pred_path: Path, preds: list[
         ref = pred = "{case}"
     if not (ref or pred):
         ref, pred = patterns_by_number(refs, preds)
-    sides = (("-r", ref_path, ref), ("-p", pred_path, pred))
+    sides = (
+        (_SHORT_FLAGS.get(role.flag, role.flag), Path(role.path or ""), end)
+        for role, end in ((ref_role, ref), (pred_role, pred))
+    )
     return " ".join(f"{flag} {shlex.quote(str(path / end))}" for flag, path, end in sides if end and path.is_dir())
 
 
@@ -251,12 +358,13 @@ def _renamed(found: dict[str, Source], name: str) -> dict[str, Source]:
     return {name: next(iter(found.values()))}
 
 
-def _only_case(pairing: Pairing, name: str, where: FilePath | None, problems: list[UsageError]) -> Pairing:
+def _only_case(pairing: Pairing, layout: Layout, problems: list[UsageError]) -> Pairing:
+    name, where = case_name(layout.case or ""), layout.pairs or layout.leading[0].path
     cases = [case for case in pairing.cases if case.name == name]
     if pairing.cases and not cases:
         cause = f"no reference is named {name}{suggestion(name, (case.name for case in pairing.cases))}"
         problems.append(UsageError("--case", cause, f"Name one of the cases in {where}"))
-    is_paired = all(case.pred is not None for case in cases)
+    is_paired = all(role.name in case.sources for case in cases for role in layout.predictions)
     return replace(pairing, cases=cases, unpaired=[] if is_paired else pairing.unpaired)
 
 
@@ -274,7 +382,7 @@ def with_regions(cases: list[Case], path: Path, images: Path | None, problems: l
         hinted = with_hints(absent, sorted(found.keys() - matches.values()), {})
         cause = f"no region of interest for {pluralize(len(absent), 'case')}: {hinted}"
         problems.append(UsageError(path, cause, "Add or rename the files, or give --roi a pattern with {case}"))
-    return [replace(case, roi=found[matches[case.name]]) if case.name in matches else case for case in cases]
+    return _with_matches(cases, ROI, found, matches)
 
 
 def with_hints(names: list[str], unused: Sequence[str], reasons: dict[str, str]) -> str:
@@ -283,9 +391,6 @@ def with_hints(names: list[str], unused: Sequence[str], reasons: dict[str, str])
         for name in names[:_MOST_SUGGESTIONS]
     )
     return format_list([*hinted, *names[_MOST_SUGGESTIONS:]], _MOST_SUGGESTIONS)
-
-
-AUTOMATIC = "automatic"  # the role that takes --threshold, and the predictions' side of --label
 
 
 @dataclass(frozen=True)
@@ -332,7 +437,7 @@ def within_regions(cases: Sequence[MaskSet], options: RegionOptions) -> list[Mas
     if options.roi is None:
         return list(cases)
     problems: list[UsageError] = []
-    plain = [Case(it.name, next(iter(it.masks.values())), None, it.roi) for it in cases]
+    plain = [Case(it.name, {ROI: it.roi} if it.roi else {}) for it in cases]
     found = with_regions(plain, Path(options.roi), images_path(options.images), problems)
     if problems:
         raise problems[0]

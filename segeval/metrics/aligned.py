@@ -1,11 +1,11 @@
-"""Two masks of one case on the reference's lattice, a label at a time."""
+"""The masks of one case on a common lattice, a label at a time."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import TypedDict
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from segeval.errors import InputError
 from segeval.labels.names import FULL_SCALE_VALUES, is_number
 from segeval.labels.spec import Label, LabelPlan
 from segeval.options.settings import ComparisonOptions, LabelOptions
+from segeval.labels.names import label_order, name_keys
+
+if TYPE_CHECKING:
+    from segeval.metrics.pair import MaskPair
 
 
 @dataclass(frozen=True)
@@ -90,15 +94,49 @@ def with_value_zero(mask: Mask, options: LabelOptions) -> Mask:
     return replace(mask, structures={"0": zero} | mask.structures) if zero else mask
 
 
+class Members(dict[str, tuple[str, ...]]):
+    """One label of a case: the structures that make it up, by role. `Members()` is a label that no mask has."""
+
+    def __init__(self, name: str = "", by_role: Mapping[str, tuple[str, ...]] | None = None) -> None:
+        super().__init__(by_role or {})
+        self.name = name
+
+
+def base_role(masks: Mapping[str, Mask], predictions: Collection[str]) -> str:
+    """The role that gives the common grid: the first reference that stores a whole image, if there is one."""
+    return min(masks, key=lambda role: (role in predictions, masks[role].grid.is_crop))
+
+
 class AlignedCase:
-    def __init__(self, ref: Mask, pred: Mask, options: ComparisonOptions, roi: Mask | None = None) -> None:
-        self.ref, self.pred, self.options = ref, pred, options
+    """`masks` are by role, each on its own grid. A role is a reference unless it is one of `predictions`.
+
+    `missing` has the roles whose masks are empty only because there is no usable file, each with the cause.
+    `named_roles` are those whose format can leave a structure out, whatever the structures are called.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        masks: Mapping[str, Mask],
+        options: ComparisonOptions,
+        predictions: Collection[str] = ("pred",),
+        roi: Mask | None = None,
+        missing: Mapping[str, str] | None = None,
+        named_roles: Collection[str] = (),
+    ) -> None:
+        self.name, self.masks, self.options, self.predictions = name, masks, options, predictions
+        self.missing, self._named_roles = missing or {}, named_roles
         self.plan = label_plan(options)
-        self.alignment = self._align(pred)
-        self.ignored = ignored = self.plan.ignored_structures(ref.structures)
-        self.ref_names = [name for name in ref.structures if name not in ignored]
-        for mask, names in ((ref, self.ref_names), (pred, pred.structures)):
-            if twins := self.plan.namesakes([name for name in names if mask.structures[name]]):
+        self._base = masks[base_role(masks, predictions)]
+        self.grid = self._base.grid
+        self.alignments = {role: self._align(mask) for role, mask in masks.items()}
+        self._carried: dict[tuple[str, str, tuple[str, ...]], AlignedLabel] = {}
+        self.ignored_names = {
+            role: () if role in predictions else self.plan.ignored_structures(mask.structures)
+            for role, mask in masks.items()
+        }
+        for role, mask in masks.items():
+            if twins := self.plan.namesakes([name for name in self.structure_names(role) if mask.structures[name]]):
                 raise InputError(
                     mask.origin,
                     f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
@@ -108,10 +146,90 @@ class AlignedCase:
         inside = None
         if roi is not None:
             with _naming(roi):
-                inside = self._align(roi).region(Region.union(roi.structures.values()))
+                inside = self._align(roi, is_roi=True).region(Region.union(roi.structures.values()))
             if not inside:
                 raise InputError(roi.origin, "the region of interest is empty", "Mend it, or drop --roi")
-        self.area = ScoredArea(ref.grid, _union(ref, ignored), inside, options.outside == "ignore")
+        ignored = Region.union(
+            self.alignments[role].region(_union(masks[role], names))
+            for role, names in self.ignored_names.items()
+            if names
+        )
+        self.area = ScoredArea(self.grid, ignored, inside, options.outside == "ignore")
+
+    def structure_names(self, role: str) -> list[str]:
+        """Without the ignored ones."""
+        return [name for name in self.masks[role].structures if name not in self.ignored_names[role]]
+
+    def names_structures(self, role: str) -> bool:
+        """Unlike a label map, such a mask can leave a structure out. --binary joins whatever is there."""
+        if role in self.missing or self.plan.binary:
+            return False
+        return role in self._named_roles or not all(map(is_number, self.masks[role].structures))
+
+    def lacks(self, role: str, members: Members) -> bool:
+        """Whether a label is absent from this role's mask, which is not the same as empty."""
+        return self.names_structures(role) and not members.get(role)
+
+    @cached_property
+    def members(self) -> dict[str, Members]:
+        """The case's labels, in order."""
+        labels = {}
+        for role in self.masks:
+            names = self.structure_names(role)
+            labels[role] = self.plan.labels((), names) if role in self.predictions else self.plan.labels(names, ())
+        key_of = name_keys([label.name for label in own] for own in labels.values())
+        by_key: dict[str, Members] = {}
+        for role, own in labels.items():
+            for label in own:
+                by_key.setdefault(key_of[label.name], Members(label.name))[role] = label.ref + label.pred
+        return {label.name: label for label in sorted(by_key.values(), key=lambda label: label_order(label.name))}
+
+    def pair(self, a: str | None, b: str, members: Members) -> "MaskPair":
+        """One label of two roles, with `a` as the reference. None gives an empty one."""
+        from segeval.metrics.pair import MaskPair
+
+        masks = self.carried(b, members)
+        if a is not None:
+            ref = self.carried(a, members)
+            masks = replace(masks, ref=ref.pred, ref_objects=ref.pred_objects, ref_field=ref.pred_field)
+        return MaskPair(masks, self.options)
+
+    def carried(self, role: str, members: Members) -> AlignedLabel:
+        """One role's label on the common grid, as the prediction of an empty reference."""
+        key = (members.name, role, members.get(role, ()))
+        if key not in self._carried:
+            self._carried[key] = self._select(*key)
+        return self._carried[key]
+
+    def as_stored(self, role: str, members: Members) -> tuple[AlignedLabel, Alignment] | None:
+        """A role's whole label on its own grid, and the way from there; None if it is that already."""
+        mask, alignment = self.masks[role], self.alignments[role]
+        is_whole = not self.area.ignored and self.area.roi is None
+        if is_whole and alignment.kind == "same" and _is_alike(mask.grid, self.grid):
+            return None
+        return AlignedCase(self.name, {role: mask}, self.options, [role]).carried(role, members), alignment
+
+    # For the two roles of `evaluate`.
+
+    @property
+    def ref(self) -> Mask:
+        return self.masks["ref"]
+
+    @property
+    def pred(self) -> Mask:
+        return self.masks["pred"]
+
+    @property
+    def alignment(self) -> Alignment:
+        return self.alignments["pred"]
+
+    @property
+    def ref_names(self) -> list[str]:
+        return self.structure_names("ref")
+
+    @property
+    def ignored(self) -> Sequence[str]:
+        return self.ignored_names["ref"]
 
     @property
     def labels(self) -> list[Label]:
@@ -120,72 +238,77 @@ class AlignedCase:
     @property
     def notes(self) -> list[str]:
         notes = [f"reference: {note}" for note in self.ref.notes] + [f"prediction: {note}" for note in self.pred.notes]
-        return [*notes, self.alignment.note] if self.alignment.note else notes
+        return [*notes, str(self.alignment.note)] if self.alignment.note else notes
 
     def select(self, label: Label) -> AlignedLabel:
-        grid, area = self.ref.grid, self.area
-        native = _union(self.pred, label.pred)
-        native_field = _strongest(self.pred, label.pred)
-        pred_objects = self._objects(self.pred, label.pred)
-        with _naming(self.pred):
-            pred_field = native_field and self.alignment.field(native_field)
-            whole, lost, lost_places = self._carry(native, pred_objects, pred_field)
-            pred_objects = None if pred_objects is None else self.alignment.runs(pred_objects)
-        ref, pred = area.of(_union(self.ref, label.ref)), area.of(whole)
-        ref_objects = self._objects(self.ref, label.ref)
+        return self._select(label.name, "pred", label.pred, label.ref)
+
+    def _select(self, name: str, role: str, names: Sequence[str], base_names: Sequence[str] = ()) -> AlignedLabel:
+        """Some structures of a role as the prediction, against some of the mask that gives the grid."""
+        grid, area, mask, alignment = self.grid, self.area, self.masks[role], self.alignments[role]
+        native = _union(mask, names)
+        native_field = _strongest(mask, names)
+        pred_objects = self._objects(mask, names)
+        with _naming(mask):
+            pred_field = native_field and alignment.field(native_field)
+            whole, lost, lost_places = self._carry(role, native, pred_objects, pred_field)
+            pred_objects = None if pred_objects is None else alignment.runs(pred_objects)
+        ref, pred = area.of(_union(self._base, base_names)), area.of(whole)
+        ref_objects = self._objects(self._base, base_names)
         outside = whole.voxels - whole.clipped(grid.box).voxels
         # Compared by index, the prediction's own header is not to be trusted.
-        own_grid = self.pred.grid if self.pred.grid.physical and not self.options.ignore_geometry else grid
+        own_grid = mask.grid if mask.grid.physical and not self.options.ignore_geometry else grid
         return AlignedLabel(
-            label.name,
+            name,
             grid,
             ref,
             pred,
             area,
-            self.alignment.flat_axis,
+            alignment.flat_axis,
             pred_native_ml=native.voxels * own_grid.voxel_ml,
             pred_outside_ml=outside * grid.voxel_ml,
             pred_lesions_lost=lost,
             ref_objects=None if ref_objects is None else ref_objects.within(ref),
             pred_objects=None if pred_objects is None else pred_objects.within(pred),
-            ref_field=_strongest(self.ref, label.ref),
+            ref_field=_strongest(self._base, base_names),
             pred_field=pred_field,
             lost_places=lost_places,
-            pred_peak=self._peak(native_field) if native_field and self.alignment.kind == "resampled" else -np.inf,
+            pred_peak=self._peak(role, native_field) if native_field and alignment.kind == "resampled" else -np.inf,
         )
 
-    def _align(self, mask: Mask) -> Alignment:
+    def _align(self, mask: Mask, *, is_roi: bool = False) -> Alignment:
         grid = replace(mask.grid, frame_of_reference=None) if self.options.ignore_frame_of_reference else mask.grid
         # A region of interest on a grid of its own can only be placed by position.
-        by_index = self.options.ignore_geometry and (mask is self.pred or grid.shape == self.ref.grid.shape)
-        if mask is self.pred and not by_index:
-            check_not_resized(mask, self.ref)
-        return align(grid, self.ref.grid, mask.origin, self.ref.origin, ignore_geometry=by_index)
+        by_index = self.options.ignore_geometry and (not is_roi or grid.shape == self.grid.shape)
+        if not is_roi and not by_index:
+            check_not_resized(mask, self._base)
+        return align(grid, self.grid, mask.origin, self._base.origin, ignore_geometry=by_index)
 
     def _carry(
-        self, native: Region, objects: Runs | None, aligned_field: ProbabilityMap | None
+        self, role: str, native: Region, objects: Runs | None, aligned_field: ProbabilityMap | None
     ) -> tuple[Region, int, Region]:
-        """The prediction on the reference's lattice, how many of its lesions vanished on the way, and where."""
-        if self.alignment.kind != "resampled" or not native:
-            return self.alignment.region(native), 0, EMPTY
+        """A role's region on the common lattice, how many of its lesions vanished on the way, and where."""
+        alignment, threshold = self.alignments[role], self.masks[role].threshold
+        if alignment.kind != "resampled" or not native:
+            return alignment.region(native), 0, EMPTY
         lesions = components(native, self.options.connectivity) if objects is None else objects
-        carried = self.alignment.runs(lesions)
+        carried = alignment.runs(lesions)
         region = Region.of(carried)
-        if aligned_field is not None and self.pred.threshold is not None:
-            region = aligned_field.above(self.pred.threshold)
+        if aligned_field is not None and threshold is not None:
+            region = aligned_field.above(threshold)
             carried = carried.within(region)
         lost = lesions.select(~np.isin(lesions.values, carried.values))
         # A lost lesion counts only if it lay where voxels count.
-        places, counts = self._places(keys.unpack(lost.voxel_keys()))
+        places, counts = self._places(role, keys.unpack(lost.voxel_keys()))
         return region, len(np.unique(lost.values.repeat(lost.lengths)[counts])), places
 
-    def _places(self, indices: Array) -> tuple[Region, Array]:
-        """Where some of the prediction's own voxels lie and count, and for each whether it does."""
-        places = keys.pack(np.floor(transform(self.alignment.to_target, indices) + 0.5))
+    def _places(self, role: str, indices: Array) -> tuple[Region, Array]:
+        """Where some of a role's own voxels lie and count, and for each whether it does."""
+        places = keys.pack(np.floor(transform(self.alignments[role].to_target, indices) + 0.5))
         counted = self.area.of(Region.from_runs(places, places + 1))
         return counted, np.isin(places, counted.voxel_keys())
 
-    def _peak(self, native: ProbabilityMap) -> float:
+    def _peak(self, role: str, native: ProbabilityMap) -> float:
         if self.area.roi is None and not self.area.ignored and not self.area.image_only:
             return native.highest
         values = native.values
@@ -195,7 +318,7 @@ class AlignedCase:
             rank = max(len(left) - band_size, 0)
             least = np.partition(left, rank)[rank]
             band = ((values >= least) & (values <= left.max())).nonzero()
-            counts = self._places(np.array(band) + np.array(native.low)[:, None])[1]
+            counts = self._places(role, np.array(band) + np.array(native.low)[:, None])[1]
             if counts.any():
                 return float(values[band][counts].max())
             left, band_size = left[left < least], band_size * 16
@@ -208,6 +331,11 @@ class AlignedCase:
         if objects.has_overlap:
             raise InputError(mask.origin, "its segments overlap, so they cannot be instances", "Drop --instances")
         return objects
+
+
+def _is_alike(one: Grid, other: Grid) -> bool:
+    flags = [(grid.shape, grid.physical, grid.is_crop) for grid in (one, other)]
+    return flags[0] == flags[1] and one.affine.tolist() == other.affine.tolist()
 
 
 def _union(mask: Mask, names: Sequence[str]) -> Region:

@@ -1,6 +1,6 @@
 """A case's files, read and aligned."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
@@ -10,7 +10,7 @@ from segeval.core.alignment import Alignment
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.core.region import Region
-from segeval.dataset.cases import AUTOMATIC, Case, MaskSet
+from segeval.dataset.cases import AUTOMATIC, PAIR, ROI, Case, MaskSet, Role
 from segeval.errors import InputError
 from segeval.io.formats import probe_grid, read_mask
 from segeval.io.source import ReadRequest, Source, Undecided
@@ -18,7 +18,7 @@ from segeval.io.value_checks import GradedValues
 from segeval.labels.dataset_json import with_label_file
 from segeval.labels.names import is_number, label_order, name_keys, shared_name
 from segeval.labels.spec import Label
-from segeval.metrics.aligned import AlignedCase, AlignedLabel, Backdrop, find_backdrop, label_plan, with_value_zero
+from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, base_role, Backdrop, find_backdrop, label_plan, with_value_zero
 from segeval.options.schema import declarations
 from segeval.options.settings import ComparisonOptions, LabelOptions, Settings
 
@@ -63,50 +63,78 @@ def _is_detection_map(options: ComparisonOptions) -> bool:
     return all(label.pred == ("1",) for label in label_plan(options).named)
 
 
-def roi_request(request: ReadRequest) -> ReadRequest:
-    """No threshold applies to a region of interest, and all of its structures count."""
-    return replace(request, threshold=None, threshold_flag=None, is_scored=lambda name: True)
-
-
-def read_ref(ref: Source, pred: Source | None, options: ComparisonOptions) -> Mask:
-    ref_request, pred_request = read_requests(options)
-
-    def pred_grid() -> Grid | None:
-        return None if pred is None else probe_grid(pred, pred_request)
-
-    return with_value_zero(read_mask(ref, replace(ref_request, other_grid=pred_grid)), options)
-
-
 def is_unreadable(error: InputError) -> bool:
     """Whether a rule for missing predictions may cover it. None covers a sound file that only needs an option."""
     return not isinstance(error, GradedValues | Undecided)
 
 
-def load_case(
-    case: Case, options: ComparisonOptions, on_unreadable: Callable[[InputError], None] | None = None
-) -> AlignedCase:
-    """A prediction that is missing is empty. So is an unreadable one, if `on_unreadable` takes its error."""
-    if case.ref is None:
-        return _load_without_ref(case, options)
-    ref = read_ref(case.ref, case.pred, options)
-    request = replace(read_requests(options)[1], other_grid=lambda: ref.grid)
-    pred = Mask(ref.origin, ref.grid, {})
-    try:
-        pred = pred if case.pred is None else as_prediction(read_mask(case.pred, request), options)
-    except InputError as error:
-        if on_unreadable is None or not is_unreadable(error):
-            raise
-        on_unreadable(error)
-    roi = None if case.roi is None else read_mask(case.roi, roi_request(request))
-    return AlignedCase(ref, pred, options, roi)
+def counts_as_missing(error: InputError, settings: Settings) -> bool:
+    """For an error in reading a prediction."""
+    return settings.missing in ("worst", "skip") and is_unreadable(error)
 
 
-def _load_without_ref(case: Case, options: ComparisonOptions) -> AlignedCase:
-    """The reference is empty, on the prediction's grid."""
-    request = read_requests(options)[1]
-    pred = as_prediction(read_mask(case.sources["pred"], request), options)
-    roi = None if case.roi is None else read_mask(case.roi, replace(roi_request(request), other_grid=lambda: pred.grid))
-    return AlignedCase(Mask(pred.origin, pred.grid, {}), pred, options, roi)
+def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings, read: Mapping[str, Mask]) -> Mask:
+    """A format without a grid takes that of the masks that are `read` already, or else of the case's other files."""
+    for_references, for_predictions = read_requests(settings)
+    if for_references.threshold is None and not any(other.is_prediction for other in roles):
+        for_references = for_predictions  # without a method, --threshold is for all masks
+
+    def request(of: Role) -> ReadRequest:
+        return for_predictions if of.is_prediction else for_references
+
+    def other_grid() -> Grid | None:
+        others = (other for other in roles if other != role and other.name in case.sources)
+        probed = (probe_grid(case.sources[other.name], request(other)) for other in others)
+        return next((mask.grid for mask in read.values()), None) or next(filter(None, probed), None)
+
+    mask = read_mask(case.sources[role.name], replace(request(role), other_grid=other_grid))
+    return as_prediction(mask, settings) if role.is_prediction else with_value_zero(mask, settings)
+
+
+def read_roi(source: Source, settings: Settings, grid: Grid | None) -> Mask:
+    """No threshold applies to a region of interest, and all of its structures count."""
+    request = replace(read_requests(settings)[1], threshold=None, threshold_flag=None, is_scored=lambda name: True)
+    return read_mask(source, replace(request, other_grid=lambda: grid))
+
+
+def load_case(case: Case, settings: Settings, roles: Sequence[Role] = PAIR) -> AlignedCase:
+    """A missing mask is loaded as an empty one, unless its role is optional. The cohort's rules decide what it means."""
+    predictions = [role.name for role in roles if role.is_prediction]
+    read: dict[str, Mask] = {}
+    missing: dict[str, str] = {}
+    has_reference = any(role.name in case.sources for role in roles if not role.is_prediction)
+    for role in sorted(roles, key=lambda role: role.is_prediction):
+        if role.name in case.sources:
+            try:
+                read[role.name] = read_role(case, role, roles, settings, read)
+            except InputError as error:
+                if not (role.is_prediction and read and counts_as_missing(error, settings)):
+                    raise
+                missing[role.name] = str(error)
+        elif role.is_prediction:
+            missing[role.name] = "no prediction"
+        elif not role.is_optional or not (has_reference or _has_required_reference(roles)):
+            missing[role.name] = "no reference"
+    base = read[base_role(read, predictions)]
+    masks = read | dict.fromkeys(missing, Mask(base.origin, base.grid, {}))
+    return AlignedCase(
+        case.name,
+        {role.name: masks[role.name] for role in roles if role.name in masks},
+        settings,
+        predictions,
+        read_roi(case.sources[ROI], settings, base.grid) if ROI in case.sources else None,
+        missing,
+        [role for role in read if _can_lack_structures(case.sources[role])],
+    )
+
+
+def _has_required_reference(roles: Sequence[Role]) -> bool:
+    return any(not role.is_prediction and not role.is_optional for role in roles)
+
+
+def _can_lack_structures(source: Source) -> bool:
+    is_segmentation = source.path.name.lower().endswith((".seg.nrrd", ".seg.nhdr"))
+    return is_segmentation or source.format in ("dicom.rtstruct", "dicom.seg", "structures")
 
 
 Found = TypeVar("Found")
@@ -143,83 +171,22 @@ class LoadedCase:
     """The common grid is that of the first mask, other than an automatic one, that stores a whole image."""
 
     def __init__(self, case: MaskSet, settings: Settings) -> None:
-        self.settings, self._plan = settings, label_plan(settings)
-        self.masks: dict[str, Mask] = {}
-        self._gap = "no mask" if case.lacks_automatic else None
-        for role, source in case.masks.items():
-            try:
-                mask = read_mask(source, replace(self._request(case, role), other_grid=self._lender(case)))
-                self.masks[role] = with_value_zero(mask, settings)
-            except InputError as error:
-                if role != AUTOMATIC or settings.missing != "skip" or not is_unreadable(error):
-                    raise
-                self._gap = "unreadable mask"
-        base = min(self.masks.items(), key=lambda it: (it[0] == AUTOMATIC, it[1].grid.is_crop))[1]
-        self.grid = base.grid
-        blank = Mask(base.origin, base.grid, {})
-        if self._gap and settings.missing == "empty":
-            self.masks[AUTOMATIC] = blank
-        self._aligned = {role: AlignedCase(blank, mask, settings) for role, mask in self.masks.items()}
-        self._ignored_names = {
-            role: () if role == AUTOMATIC else self._plan.ignored_structures(mask.structures)
-            for role, mask in self.masks.items()
-        }
-        self.ignored = Region.union(
-            self._aligned[role].alignment.region(self.masks[role].structures[name])
-            for role, names in self._ignored_names.items()
-            for name in names
-        )
-        area = replace(next(iter(self._aligned.values())).area, ignored=self.ignored)
-        if case.roi is not None:
-            request = replace(roi_request(read_requests(settings)[1]), other_grid=lambda: self.grid)
-            area = replace(area, roi=AlignedCase(blank, blank, settings, read_mask(case.roi, request)).area.roi)
-        for aligned in self._aligned.values():
-            aligned.area = area
-
-    def _request(self, case: MaskSet, role: str) -> ReadRequest:
-        for_people, for_method = read_requests(self.settings)
-        has_method = AUTOMATIC in case.masks or case.lacks_automatic
-        takes_threshold = role == AUTOMATIC or (not has_method and for_people.threshold is None)
-        return for_method if takes_threshold else for_people
-
-    def _lender(self, case: MaskSet) -> Callable[[], Grid | None]:
-        """For a format without a grid of its own."""
-
-        def grid() -> Grid | None:
-            probed = (probe_grid(source, self._request(case, role)) for role, source in case.masks.items())
-            return next((mask.grid for mask in self.masks.values()), None) or next(filter(None, probed), None)
-
-        return grid
-
-    @cached_property
-    def members(self) -> dict[str, dict[str, tuple[str, ...]]]:
-        """For each label, in order: the structures that make it up in each role."""
-        labels = {}
-        for role, mask in self.masks.items():
-            names = [name for name in mask.structures if name not in self._ignored_names[role]]
-            labels[role] = self._plan.labels((), names) if role == AUTOMATIC else self._plan.labels(names, ())
-        key_of = name_keys([label.name for label in own] for own in labels.values())
-        shown: dict[str, str] = {}
-        members: dict[str, dict[str, tuple[str, ...]]] = {}
-        for role, own in labels.items():
-            for label in own:
-                name = shown.setdefault(key_of[label.name], label.name)
-                members.setdefault(name, {})[role] = label.ref + label.pred
-        return {name: members[name] for name in sorted(members, key=label_order)}
+        names = [*case.masks, *([AUTOMATIC] if case.lacks_automatic else [])]
+        roles = [Role(name, is_prediction=name == AUTOMATIC) for name in names]
+        sources = case.masks | ({ROI: case.roi} if case.roi else {})
+        self._case = aligned = load_case(Case(case.name, sources), settings, roles)
+        self.settings, self._plan, self.grid, self.ignored = settings, aligned.plan, aligned.grid, aligned.area.ignored
+        self._gap = "no mask" if case.lacks_automatic else "unreadable mask" if aligned.missing else None
+        self.masks = {r: m for r, m in aligned.masks.items() if r not in aligned.missing or settings.missing == "empty"}
+        self.members = aligned.members
 
     def select(self, name: str, members: Mapping[str, tuple[str, ...]]) -> Masks:
-        masks = Masks({role: it.select(Label(name, (), members.get(role, ()))) for role, it in self._aligned.items()})
+        masks = Masks({role: self._case.carried(role, Members(name, members)) for role in self.masks})
         masks.members = members
         return masks
 
     def as_stored(self, masks: Masks, role: str) -> tuple[AlignedLabel, Alignment] | None:
-        """A role's whole mask on its own grid, and the way from there; None if it is that already."""
-        mask, aligned = self.masks[role], self._aligned[role]
-        is_whole = not aligned.area.ignored and aligned.area.roi is None
-        if is_whole and aligned.alignment.kind == "same" and _is_alike(mask.grid, self.grid):
-            return None
-        alone = AlignedCase(Mask(mask.origin, mask.grid, {}), mask, self.settings)
-        return alone.select(Label(masks[role].name, (), masks.members.get(role, ()))), aligned.alignment
+        return self._case.as_stored(role, Members(masks[role].name, masks.members))
 
     def study(self, analyse: Callable[[dict[str, Masks]], Found]) -> Studied[Found]:
         """`analyse` takes the masks of each label."""
@@ -251,20 +218,15 @@ class LoadedCase:
     def _notes(self, labels: dict[str, Masks]) -> list[str]:
         treatment = "taken as empty" if self.settings.missing == "empty" else "skipped"
         notes = [f"{AUTOMATIC}: {self._gap}, {treatment}"] if self._gap else []
-        for role, aligned in self._aligned.items():
-            own = [*aligned.pred.notes, aligned.alignment.note]
-            if aligned.alignment.kind == "resampled":
+        for role, mask in self.masks.items():
+            own = [*mask.notes, self._case.alignments[role].note]
+            if self._case.alignments[role].kind == "resampled":
                 own.append("resampled onto the common grid")
             if any(masks[role].pred_outside_ml for masks in labels.values()):
                 treated = "counted" if self.settings.outside == "count" else "left out"
                 own.append(f"voxels beyond the common field of view, {treated}")
             notes += [f"{role}: {note}" for note in own if note]
         return notes
-
-
-def _is_alike(one: Grid, other: Grid) -> bool:
-    flags = [(grid.shape, grid.physical, grid.is_crop) for grid in (one, other)]
-    return flags[0] == flags[1] and one.affine.tolist() == other.affine.tolist()
 
 
 def joined_name(sides: Collection[Collection[str]]) -> str | None:

@@ -303,7 +303,7 @@ def draw_overlays(
     for name in dict.fromkeys(choice.case for choice in choices):
         sources = {role: Source.from_json(it) for role, it in _scored_inputs(records[name]).items()}
         if sources and name not in stale:
-            case = Case(name, sources.get("ref"), sources.get("pred"), sources.get("roi"))
+            case = Case(name, sources)
             scan = None if scans is None else _referenced_series(sources.values()) or scans.get(name)
             jobs.append(Job(case, scan, {it.label: spellings[it.label] for it in choices if it.case == name}))
     outcomes = {
