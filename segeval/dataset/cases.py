@@ -22,10 +22,10 @@ from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.io.formats import split_extension
 from segeval.io.source import Source
 from segeval.labels.names import spelling
+from segeval.notes import Note
 from segeval.options.groups import RegionOptions, ScanOptions
 from segeval.options.schema import FilePath
 from segeval.user_files import rows_by_line
-
 
 REF, PRED, ROI = "ref", "pred", "roi"
 AUTOMATIC = "automatic"  # a method's masks, in the commands that have no single reference
@@ -139,7 +139,9 @@ def listed_cases(
             problems.append(error)
         else:
             if "ref" in sources or missing_ref == "empty":
-                cases.append(Case(name, {role: sources[column] for column, role in role_of.items() if column in sources}))
+                cases.append(
+                    Case(name, {role: sources[column] for column, role in role_of.items() if column in sources})
+                )
             else:
                 unpaired.append(name)
     has_predictions = any(role_of[PRED] in case.sources for case in cases)
@@ -232,10 +234,10 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
     return pairing
 
 
-def unpaired_note(names: Sequence[str]) -> str:
-    return (
-        f"{pluralize(len(names), 'prediction')} without a reference, not scored: {format_list(names, 50)}. "
-        "If these are healthy controls, --missing-ref empty scores them"
+def unpaired_note(names: Sequence[str]) -> Note:
+    wording = "{count} without a reference, not scored: {names}. If these are healthy controls, --missing-ref empty scores them"
+    return Note(
+        "unpaired", wording, data={"count": pluralize(len(names), "prediction"), "names": format_list(names, 50)}
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
@@ -16,10 +16,9 @@ from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import EMPTY, Array, Region, Runs, valued_runs
 from segeval.errors import InputError
-from segeval.labels.names import FULL_SCALE_VALUES, is_number
+from segeval.labels.names import FULL_SCALE_VALUES, is_number, label_order, name_keys
 from segeval.labels.spec import Label, LabelPlan
 from segeval.options.settings import ComparisonOptions, LabelOptions
-from segeval.labels.names import label_order, name_keys
 
 if TYPE_CHECKING:
     from segeval.metrics.pair import MaskPair
@@ -111,7 +110,7 @@ class AlignedCase:
     """`masks` are by role, each on its own grid. A role is a reference unless it is one of `predictions`.
 
     `missing` has the roles whose masks are empty only because there is no usable file, each with the cause.
-    `named_roles` are those whose format can leave a structure out, whatever the structures are called.
+    `sources` has the files of the masks that were read from files.
     """
 
     def __init__(
@@ -122,11 +121,11 @@ class AlignedCase:
         predictions: Collection[str] = ("pred",),
         roi: Mask | None = None,
         missing: Mapping[str, str] | None = None,
-        named_roles: Collection[str] = (),
+        sources: Mapping[str, Any] | None = None,
     ) -> None:
         self.name, self.masks, self.options, self.predictions = name, masks, options, predictions
-        self.missing, self._named_roles = missing or {}, named_roles
-        self.plan = label_plan(options)
+        self.missing, self.sources = missing or {}, sources or {}
+        self.plan = options.labels
         self._base = masks[base_role(masks, predictions)]
         self.grid = self._base.grid
         self.alignments = {role: self._align(mask) for role, mask in masks.items()}
@@ -164,7 +163,11 @@ class AlignedCase:
         """Unlike a label map, such a mask can leave a structure out. --binary joins whatever is there."""
         if role in self.missing or self.plan.binary:
             return False
-        return role in self._named_roles or not all(map(is_number, self.masks[role].structures))
+        if source := self.sources.get(role):
+            is_segmentation = source.path.name.lower().endswith((".seg.nrrd", ".seg.nhdr"))
+            if is_segmentation or source.format in ("dicom.rtstruct", "dicom.seg", "structures"):
+                return True
+        return not all(map(is_number, self.masks[role].structures))
 
     def lacks(self, role: str, members: Members) -> bool:
         """Whether a label is absent from this role's mask, which is not the same as empty."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 from typing import Generic, TypeVar
 
@@ -16,9 +16,18 @@ from segeval.io.formats import probe_grid, read_mask
 from segeval.io.source import ReadRequest, Source, Undecided
 from segeval.io.value_checks import GradedValues
 from segeval.labels.dataset_json import with_label_file
-from segeval.labels.names import is_number, label_order, name_keys, shared_name
-from segeval.labels.spec import Label
-from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, base_role, Backdrop, find_backdrop, label_plan, with_value_zero
+from segeval.labels.names import is_number, label_order, shared_name
+from segeval.metrics.aligned import (
+    AlignedCase,
+    AlignedLabel,
+    Backdrop,
+    Members,
+    base_role,
+    find_backdrop,
+    label_plan,
+    with_value_zero,
+)
+from segeval.metrics.protocols import reads_detection_maps
 from segeval.options.schema import declarations
 from segeval.options.settings import ComparisonOptions, LabelOptions, Settings
 
@@ -26,7 +35,7 @@ from segeval.options.settings import ComparisonOptions, LabelOptions, Settings
 def read_requests(options: ComparisonOptions) -> tuple[ReadRequest, ReadRequest]:
     """For a reference and for a prediction."""
     spacing_mm = None if options.spacing is None else tuple(options.spacing)
-    threshold = 0 if _is_detection_map(options) else options.threshold
+    threshold = 0 if reads_detection_maps(options) else options.threshold
     shared = ReadRequest(
         spacing_mm=spacing_mm,
         binary=options.binary,
@@ -49,18 +58,11 @@ def _is_scored(options: ComparisonOptions, name: str) -> bool:
 
 def as_prediction(mask: Mask, options: ComparisonOptions) -> Mask:
     """The mask that the prediction's request gave, as it is to be scored."""
-    if not _is_detection_map(options):
+    if not reads_detection_maps(options):
         return with_value_zero(mask, options)
     # A plain mask stays one. And a candidate has a sharp edge, so it is resampled as a label.
     is_graded = any(((it.values != 0) & (it.values != 1)).any() for it in mask.fields.values())
     return replace(mask, fields=mask.fields if is_graded else {}, threshold=None)
-
-
-def _is_detection_map(options: ComparisonOptions) -> bool:
-    """Whether the prediction's non-zero values are its lesions' confidences, and not classes or objects."""
-    if options.protocol != "picai" or options.threshold is not None or options.instances:
-        return False
-    return all(label.pred == ("1",) for label in label_plan(options).named)
 
 
 def is_unreadable(error: InputError) -> bool:
@@ -124,17 +126,12 @@ def load_case(case: Case, settings: Settings, roles: Sequence[Role] = PAIR) -> A
         predictions,
         read_roi(case.sources[ROI], settings, base.grid) if ROI in case.sources else None,
         missing,
-        [role for role in read if _can_lack_structures(case.sources[role])],
+        case.sources,
     )
 
 
 def _has_required_reference(roles: Sequence[Role]) -> bool:
     return any(not role.is_prediction and not role.is_optional for role in roles)
-
-
-def _can_lack_structures(source: Source) -> bool:
-    is_segmentation = source.path.name.lower().endswith((".seg.nrrd", ".seg.nhdr"))
-    return is_segmentation or source.format in ("dicom.rtstruct", "dicom.seg", "structures")
 
 
 Found = TypeVar("Found")

@@ -10,6 +10,8 @@ from segeval.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from segeval.results.records import RunDescription
+
 
 @dataclass(frozen=True)
 class Result:
@@ -18,6 +20,7 @@ class Result:
     tables: dict[str, Table]
     notes: list[str] = field(default_factory=list)
     folder: Path | None = None
+    run: "RunDescription | None" = field(default=None, compare=False)
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         import pandas as pd

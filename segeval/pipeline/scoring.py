@@ -1,81 +1,61 @@
 """Scoring one case, as a whole or slice by slice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from segeval.core import keys
 from segeval.core.grid import Box, Grid
-from segeval.core.mask import Mask, ProbabilityMap
+from segeval.core.mask import ProbabilityMap
 from segeval.core.region import Region, Runs
-from segeval.dataset.cases import Case
-from segeval.errors import InputError
-from segeval.io.source import Source
+from segeval.dataset.cases import PRED, REF
+from segeval.errors import CohortError, InputError
 from segeval.labels.names import is_number, shared_name
+from segeval.labels.resolver import CohortLabels, Naming
 from segeval.labels.spec import Label
-from segeval.metrics.aligned import AlignedCase, AlignedLabel, ScoredArea, case_backdrops
+from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, ScoredArea, case_backdrops, find_backdrop
 from segeval.metrics.confusion import case_confusion
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
+from segeval.metrics.protocols import Misfit, protocol_named
 from segeval.metrics.registry import Value, chosen_metrics
+from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.loading import load_case
-from segeval.results.fingerprint import describe_inputs
-from segeval.results.records import CaseRecord, LabelScores
+from segeval.pipeline.command import Run
+from segeval.pipeline.loading import Studied, joined_name
+from segeval.results.records import CaseRecord, Confusion, LabelDetails, LabelScores, ProtocolScores, SliceScores
+from segeval.stats.cohort import absence_failure, find_absences, is_skipped, refused_roles
+from segeval.table import Table
 
 
-def label_details(pair: MaskPair, settings: Settings) -> dict[str, Any]:
+def label_details(pair: MaskPair, settings: Settings) -> LabelDetails:
     """The volumes are here too, as the strata need them whatever --metrics says."""
-    details: dict[str, Any] = {"predicted": int(pair.masks.has_prediction)}
+    details, threshold = LabelDetails(predicted=int(pair.masks.has_prediction)), settings.reading.threshold
     if pair.grid.physical:
-        details |= {"ref_ml": pair.ref.voxels * pair.grid.voxel_ml, "pred_ml": pair.pred.voxels * pair.grid.voxel_ml}
-    if settings.threshold is not None:
+        details.ref_ml, details.pred_ml = pair.ref.voxels * pair.grid.voxel_ml, pair.pred.voxels * pair.grid.voxel_ml
+    if threshold is not None:
         soft = probabilities(pair.masks)
-        details["highest"] = soft.highest
-        if settings.threshold >= 1:
-            details["has_shades"] = bool(((soft.values != 0) & (soft.values != soft.highest)).any())
+        details.highest = soft.highest
+        if threshold >= 1:
+            details.has_shades = bool(((soft.values != 0) & (soft.values != soft.highest)).any())
         if soft.in_range:
-            details["ref_voxels"] = pair.ref.voxels
-            details["above_thresholds"] = [soft.predicted_voxels, soft.found_voxels]
+            details.ref_voxels = pair.ref.voxels
+            details.above_thresholds = [soft.predicted_voxels, soft.found_voxels]
             # An erased false positive leaves a slice no peak of its own, but it was above --threshold.
-            erased = sum(it <= settings.threshold for it in THRESHOLDS) if pair.masks.pred_lesions_lost else 0
-            details["exceeded_thresholds"] = max(soft.exceeded_thresholds, erased)
-            details["calibration"] = [part.tolist() for part in soft.calibration]
+            erased = sum(step <= threshold for step in THRESHOLDS) if pair.masks.pred_lesions_lost else 0
+            details.exceeded_thresholds = max(soft.exceeded_thresholds, erased)
+            details.calibration = [part.tolist() for part in soft.calibration]
     return details
 
 
-def case_details(case: AlignedCase, settings: Settings) -> dict[str, Any]:
-    details: dict[str, Any] = {"backdrops": case_backdrops(case)}
-    if settings.protocol is not None:
-        details["protocol"] = _protocol_scores(case, settings.protocol)
-    if settings.confusion:
-        details["confusion"] = case_confusion(case)
-    return details
-
-
-def _protocol_scores(case: AlignedCase, name: str) -> dict[str, Any]:
-    """Each label's values and the lesion-free labels; or else why the protocol does not fit."""
-    from segeval.metrics.protocols import Misfit
-    from segeval.metrics.protocols.catalogue import PROTOCOLS
-
-    protocol = PROTOCOLS[name]
+def _protocol_scores(case: AlignedCase, name: str) -> ProtocolScores:
     try:
-        labels = protocol.labels(case)
-        # Regions that unite the same structures are scored once.
-        scores = {key: protocol.score(case, label) for key, label in {(it.ref, it.pred): it for it in labels}.items()}
+        return ProtocolScores(*protocol_named(name).score_case(case))
     except Misfit as misfit:
-        return {"misfit": list(misfit.args)}
-    if not case.ref.grid.physical:
-        for values in scores.values():
-            values.update({metric: None for metric in values if metric.endswith(("_mm", "_ml"))})
-    return {
-        "labels": {it.name: scores[it.ref, it.pred] for it in labels},
-        "lesion_free": [
-            it.name for it in labels if not any(case.area.of(case.ref.structures[name]) for name in it.ref)
-        ],
-    }
+        return ProtocolScores(misfit=misfit.args)
 
 
 _RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
@@ -85,14 +65,14 @@ _OF_WHOLE_SCANS = ("pred_native_ml", "pred_lesions_lost")  # the prediction's ow
 def score_slices(
     masks: AlignedLabel, settings: Settings, score: Callable[[AlignedLabel, Settings], LabelScores]
 ) -> LabelScores:
-    """A few facts of the scan, and in `details["slices"]` each set of scores with the slices that it is `at`."""
+    """A few facts of the scan, and in `details.slices` each set of scores with its slices."""
     axis = _axis_across(masks.grid, settings.slices or "")
     marked = _slices_of(masks.ref, axis) | _slices_of(masks.pred | masks.lost_places, axis)
     indices = set(range(masks.grid.shape[axis]))
     if masks.area.roi is not None:
         indices &= _slices_of(masks.area.of(masks.area.roi), axis)
     # Slices without a marked voxel score alike, unless their values or their counted voxels bear on calibration.
-    is_masked = settings.threshold is not None and (masks.area.roi is not None or masks.area.ignored)
+    is_masked = settings.reading.threshold is not None and (masks.area.roi is not None or masks.area.ignored)
     are_alike = masks.pred_field is None and masks.ref_field is None and not is_masked
     blank = sorted(indices - marked) if are_alike else []
     groups = [[index] for index in sorted((indices | marked).difference(blank))] + ([blank] if blank else [])
@@ -100,10 +80,10 @@ def score_slices(
     for group in groups:
         scores = score(_slice(masks, axis, group[0]), settings)
         scores.values.update((name, None) for name in _OF_WHOLE_SCANS if name in scores.values)
-        stored.append({"at": group, **vars(scores)})
+        stored.append(SliceScores(group, scores))
     return LabelScores(
         {"clean": masks.clean, "pred_outside_ml": masks.pred_outside_ml, "pred_lesions_lost": masks.pred_lesions_lost},
-        details={"slices": stored},
+        details=LabelDetails(slices=stored),
     )
 
 
@@ -181,57 +161,21 @@ def _slice(masks: AlignedLabel, axis: int, index: int) -> AlignedLabel:
     )
 
 
-def score_case(case: Case, settings: Settings, method: str) -> CaseRecord:
-    # Hashed before it is read: a file that changes in between is then scored again by the next run.
-    inputs = describe_inputs(case)
-    aligned, gap = load_under_missing(case, settings)
-    record = score_masks(case.name, aligned, settings)
-    record_absences(record, case, aligned, gap)
-    record.inputs, record.method = inputs, method
-    return record
-
-
-def forgives_unreadable(settings: Settings) -> bool:
-    return settings.missing in ("worst", "skip")
-
-
-def load_under_missing(case: Case, settings: Settings) -> tuple[AlignedCase, str | None]:
-    """The masks and, if the prediction counts as missing, why."""
-    unreadable: list[InputError] = []
-    aligned = load_case(case, settings, unreadable.append if forgives_unreadable(settings) else None)
-    return aligned, str(unreadable[0]) if unreadable else "no prediction" if case.pred is None else None
-
-
-def record_absences(record: CaseRecord, case: Case, aligned: AlignedCase, gap: str | None) -> None:
+def _record_absences(record: CaseRecord, case: AlignedCase, labels: Callable[[], Iterable[Members]]) -> None:
     """What the cohort's rules need to tell absent from empty."""
-    if gap:
-        record.mark_missing(gap)
-    if case.ref is None:
-        record.details["no_reference"] = True
-    if aligned.plan.binary:  # it joins whatever is there
-        return
-    masks = {"ref": (case.ref, aligned.ref), "pred": (None if gap else case.pred, aligned.pred)}
-    roles = [role for role, (source, mask) in masks.items() if source and _names_structures(source, mask)]
-    if roles:
+    for role, cause in case.missing.items():
+        if role in case.predictions:
+            record.mark_missing(cause)
+        else:
+            record.has_reference = False
+    for role in filter(case.names_structures, case.masks):
         # By the names that --alias gives them, so that the parts of different masks can be compared.
-        by_alias, labels = replace(aligned.plan, named=()), aligned.labels
-        record.details["named"] = {
-            role: {
-                label.name: [part.name for part in by_alias.labels(members, ())]
-                for label in labels
-                if (members := label.ref if role == "ref" else label.pred)
-            }
-            for role in roles
+        by_alias = replace(case.plan, named=())
+        record.named_structures[role] = {
+            label.name: [part.name for part in by_alias.labels(label[role], ())]
+            for label in labels()
+            if label.get(role)
         }
-
-
-def _names_structures(source: Source, mask: Mask) -> bool:
-    """Unlike a label map, such a mask can leave a structure out."""
-    return (
-        source.format in ("dicom.rtstruct", "dicom.seg", "structures")
-        or source.path.name.lower().endswith((".seg.nrrd", ".seg.nhdr"))
-        or not all(map(is_number, mask.structures))
-    )
 
 
 def presence(masks: AlignedLabel) -> dict[str, Value]:
@@ -262,12 +206,11 @@ def _score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
 
 
 def score_masks(
-    name: str,
     case: AlignedCase,
     settings: Settings,
     measure: Callable[[AlignedLabel, Settings], LabelScores] = _score_label,
 ) -> CaseRecord:
-    record = CaseRecord(name, "ok", "; ".join(case.notes), case.alignment.kind)
+    record = CaseRecord(case.name, "ok", "; ".join(case.notes), case.alignment.kind)
     explicit = case.plan.is_explicit
     if explicit:
         record.ref_structures = {name: bool(case.ref.structures[name]) for name in case.ref_names}
@@ -293,5 +236,131 @@ def score_masks(
         preds = preds or [name for name in record.pred_structures if name in case.pred.fields]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
             record.joined = measure(case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
-    record.details = case_details(case, settings) | ({"ignored": list(case.ignored)} if case.ignored else {})
+    record.backdrops, record.ignored = case_backdrops(case), list(case.ignored)
+    if settings.metrics.protocol is not None:
+        record.protocol = _protocol_scores(case, settings.metrics.protocol)
+    if settings.metrics.confusion:
+        record.confusion = Confusion(**case_confusion(case))
+    _record_absences(
+        record, case, lambda: (Members(name, {REF: label.ref, PRED: label.pred}) for name, label in labels.items())
+    )
     return record
+
+
+def study_case(case: AlignedCase, analyse: Callable[[dict[str, Members]], object]) -> CaseRecord:
+    """The record of a command with a result of its own, which `analyse` makes from the case's labels.
+
+    Only the cohort can say whether lone structures, such as 1 and 255, are one label. So both results are kept.
+    """
+    record, labels = CaseRecord(case.name, "ok", missing_roles=tuple(case.missing)), case.members
+    present = {role: mask for role, mask in case.masks.items() if role not in case.missing}
+    backdrops = {role: find_backdrop(mask, case.plan.ignored) for role, mask in present.items()}
+    record.backdrops = {role: backdrop for role, backdrop in backdrops.items() if backdrop}
+    if case.plan.is_explicit:
+        for role, mask in present.items():
+            record.role_structures[role] = {name: bool(region) for name, region in mask.structures.items()}
+    else:
+        # A value is in a file only by its voxels, while a segment is there even when it is empty.
+        labels = {
+            name: label
+            for name, label in labels.items()
+            if not is_number(name) or any(case.carried(role, label).has_prediction for role in present)
+        }
+        for role in present:
+            own = (label for label in labels.values() if role in label)
+            record.role_structures[role] = {label.name: case.carried(role, label).has_prediction for label in own}
+        filled = {role: [name for name in held if held[name]] for role, held in record.role_structures.items()}
+        if joined := joined_name(filled.values()):
+            lone = {role: labels[names[0]][role] for role, names in filled.items() if names}
+            record.joined_result = analyse({joined: Members(joined, lone)})
+    record.result, record.notes = analyse(labels), list(_study_notes(case, labels.values()))
+    record.labels = {name: LabelScores({}) for name in labels}
+    _record_absences(record, case, labels.values)
+    return record
+
+
+_TREATMENTS = {"empty": "taken as empty", "worst": "scored as the worst result", "skip": "skipped"}
+
+
+def _study_notes(case: AlignedCase, labels: Collection[Members]) -> Iterator[Note]:
+    def note(code: str, role: str, text: object) -> Note:
+        return Note(code, "{role}: {text}" if len(case.masks) > 1 else "{text}", data={"role": role, "text": str(text)})
+
+    for role in case.missing:
+        rule = case.options.missing if role in case.predictions else case.options.missing_ref
+        gap = "unreadable mask" if role in case.sources else "no mask"
+        yield note("missing", role, f"{gap}, {_TREATMENTS[rule]}")
+    for role, mask in case.masks.items():
+        alignment = case.alignments[role]
+        yield from (note(own.code, role, own) for own in (*mask.notes, alignment.note) if own)
+        if alignment.kind == "resampled":
+            yield note("resampled", role, "resampled onto the common grid")
+        if any(case.carried(role, label).pred_outside_ml for label in labels):
+            treated = "counted" if case.options.geometry.outside == "count" else "left out"
+            yield note("outside", role, f"voxels beyond the common field of view, {treated}")
+
+
+Found = TypeVar("Found")
+
+
+class StudyCohort(Generic[Found]):
+    """The records of `study_case`, under the cohort's labels and the rules for what a mask lacks."""
+
+    def __init__(self, records: Sequence[CaseRecord], run: Run[Any], result_type: type[Found]) -> None:
+        self.failed = {record.case: record.note for record in records if record.status == "error"}
+        self._records = {record.case: record for record in records if record.status != "error"}
+        self._run, self._rules = run, {role.name: run.rule(role.name) for role in run.roles}
+        done, spec = list(self._records.values()), run.settings.labels
+        studied = [
+            Studied(case.role_structures, [], case.result, case.joined_result, case.backdrops or {}) for case in done
+        ]
+        naming = Naming(studied, list(self._rules), run.settings)
+        naming.check_tolerances(run.settings, len(done))
+        self.names, self.is_joined, self.of, self.renamed = naming.names, naming.is_joined, naming.of, naming.renamed
+        self.results: dict[str, Found] = dict(zip(self._records, map(naming.found, studied), strict=True))
+        key_of = {name: self.of(name) for record in done for name in record.labels} | {
+            name: name for name in self.names
+        }
+        self._absences = find_absences(done, CohortLabels(self.names, key_of), spec)
+        self.failure = naming.failure or absence_failure(self._absences, self._rules, done, spec, run.predictions)
+        if done and run.settings.missing == "skip" and all(record.status == "missing" for record in done):
+            self.failure = CohortError("--missing skip", "it left no case", "Drop it to see the causes")
+        self.notes: list[Note | str] = [*naming.notes, *self._case_notes()]
+
+    def absent(self, case: str, label: str) -> tuple[str, ...]:
+        """The roles that lack a label, or have no usable file. A rater who did not see the case is not among them."""
+        return (*self._records[case].missing_roles, *self._absences.get((case, label), ()))
+
+    def is_skipped(self, case: str, label: str) -> bool:
+        return is_skipped(self.absent(case, label), self._rules)
+
+    def with_status(self, table: Table) -> Table:
+        """A table of cases and labels with `status` and `note`, and with rows for the cases that failed."""
+        rows = []
+        for row in table.rows():
+            case, label, status = row["case"], row["label"], "ok"
+            notes = list(map(str, self._records[case].notes))
+            notes += (f"absent from {role}" for role in self._absences.get((case, label), ()))
+            if absent := self.absent(case, label):
+                if refused_roles(absent, self._rules):  # its values would be those of an empty structure
+                    row, status = {"case": case, "label": label}, "error"  # noqa: PLW2901
+                elif any(role in self._run.predictions and self._rules[role] != "skip" for role in absent):
+                    status = "missing"
+            rows.append(row | {"status": status, "note": "; ".join(notes) or None})
+        for case, cause in self.failed.items():
+            rows += ({"case": case, "label": label, "status": "error", "note": cause} for label in self.names)
+        columns = list(dict.fromkeys(("case", "label", "status", *table, "note")))
+        return Table.from_rows(columns, sorted(rows, key=itemgetter("case")))
+
+    def _case_notes(self) -> list[Note]:
+        """Each remark once, with its cases."""
+        by_text: dict[str, tuple[Note, dict[str, None]]] = {}
+        for case, record in self._records.items():
+            for note in record.notes:
+                by_text.setdefault(str(note), (note, {}))[1][case] = None
+        for (case, label), roles in self._absences.items():
+            for role in roles if not refused_roles(roles, self._rules) else ():
+                data = {"label": label, "role": role, "treated": _TREATMENTS.get(self._rules[role], "skipped")}
+                note = Note("absent", "{label} is absent from {role}, {treated}", data=data)
+                by_text.setdefault(str(note), (note, {}))[1][case] = None
+        return [replace(note, cases=tuple(cases)) for note, cases in by_text.values()]

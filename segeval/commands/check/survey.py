@@ -5,36 +5,33 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segeval.commands.check import CheckOptions
-from segeval.commands.evaluate.evaluation import Publisher, refuse_result_folder, settings_of
+from segeval.commands.evaluate.evaluation import COMMAND as EVALUATE
 from segeval.core.alignment import TOLERANCE_VOXELS
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
-from segeval.dataset.cases import Case, Pairing, pair_what_can_be, unpaired_note
+from segeval.dataset.cases import PAIR, PRED, REF, ROI, Case, Pairing, pair_what_can_be, unpaired_note
 from segeval.errors import CohortError, InputError, UsageError, cause_key, format_list, group_by_cause, pluralize
-from segeval.io.formats import read_mask
 from segeval.labels.names import label_order
-from segeval.metrics.aligned import AlignedCase, AlignedLabel, label_plan
+from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.pair import MaskPair
+from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.loading import is_unreadable, read_ref, read_requests, roi_request
+from segeval.pipeline.command import Run
+from segeval.pipeline.loading import counts_as_missing, load_case, read_roi, read_role
 from segeval.pipeline.result import Result
+from segeval.pipeline.runner import layout_of, prepared, process_cases, result_folder, settings_of, stored_records
 from segeval.pipeline.scoring import (
-    forgives_unreadable,
     label_details,
-    load_under_missing,
     presence,
-    record_absences,
     score_masks,
 )
-from segeval.pipeline.workers import Executor, Failure
-from segeval.report import console
+from segeval.pipeline.workers import Executor
 from segeval.report.console import printable
 from segeval.report.terminal import columns
 from segeval.results.records import CaseRecord, LabelScores
@@ -45,7 +42,8 @@ from segeval.table import Table
 
 @dataclass
 class Survey:
-    record: CaseRecord  # with what the cohort's rules need, and no metric
+    """What `check` adds to a case's record. The record has what the cohort's rules need, and no metric."""
+
     problems: list[str] = field(default_factory=list)
     # By role, for the masks that could be read.
     grids: dict[str, str] = field(default_factory=dict)
@@ -53,58 +51,61 @@ class Survey:
     difference: str = ""  # between the grids
 
 
-def survey_case(case: Case, settings: Settings) -> Survey:
+def _as_given(case: Case, _: Run[Any]) -> Case:
+    return case
+
+
+def survey_case(case: Case, run: Run[Any]) -> CaseRecord:
     try:
-        return _survey_aligned(case, *load_under_missing(case, settings), settings)
+        return _survey_aligned(load_case(case, run.settings), run.settings)
     except InputError as error:
-        return _survey_failed(case, settings, error)
+        return _survey_failed(case, run.settings, error)
 
 
-def _survey_aligned(case: Case, aligned: AlignedCase, gap: str | None, settings: Settings) -> Survey:
-    if settings.slices or (settings.min_lesion_ml and not aligned.ref.grid.physical):
-        record = score_masks(case.name, aligned, settings)  # only measuring shows whether these are refused
+def _survey_aligned(case: AlignedCase, settings: Settings) -> CaseRecord:
+    if settings.slices or (settings.metrics.min_lesion_ml and not case.grid.physical):
+        record = score_masks(case, settings)  # only measuring shows whether these are refused
     else:
-        record = score_masks(case.name, aligned, settings, _presence)
-    record_absences(record, case, aligned, gap)
-    masks = {"ref": aligned.ref} if case.ref else {}
-    if not gap:
-        survey = _described(Survey(record), masks | {"pred": aligned.pred})
-        if record.alignment == "resampled" and not survey.difference:
-            survey.difference = "slight differences that add up"
-        return survey
-    return _described(Survey(record), masks)
+        record = score_masks(case, settings, _presence)
+    record.result = _described(Survey(), {role: mask for role, mask in case.masks.items() if role not in case.missing})
+    if record.alignment == "resampled" and not record.result.difference:
+        record.result.difference = "slight differences that add up"
+    return record
 
 
-def _survey_failed(case: Case, settings: Settings, first: InputError) -> Survey:
+def _survey_failed(case: Case, settings: Settings, first: InputError) -> CaseRecord:
     """Loading stops at the first problem, so each file is read again by itself to find the others."""
     errors = [first]
     masks: dict[str, Mask] = {}
-    for role, source in case.sources.items():
-        request = replace(read_requests(settings)[1], other_grid=lambda: masks["ref"].grid if "ref" in masks else None)
+    for role in PAIR:
         try:
-            if role == "ref":
-                masks[role] = read_ref(source, case.pred, settings)
-            else:
-                masks[role] = read_mask(source, request if role == "pred" else roi_request(request))
+            if role.name in case.sources:
+                masks[role.name] = read_role(case, role, PAIR, settings, masks)
         except InputError as error:
-            if role != "pred" or not forgives_unreadable(settings) or not is_unreadable(error):
+            if not (role.is_prediction and counts_as_missing(error, settings)):
                 errors.append(error)
+    try:
+        if case.roi:
+            masks[ROI] = read_roi(case.roi, settings, masks[REF].grid if REF in masks else None)
+    except InputError as error:
+        errors.append(error)
     problems = list(dict.fromkeys(map(str, errors)))
-    record = CaseRecord(case.name, "error", " ".join(problems))
-    if "ref" in masks and "pred" in masks:  # their labels count in the cohort's rules, though their grids do not fit
-        ref, pred = (_with_voxels(masks[role]) for role in ("ref", "pred"))
-        plan = label_plan(settings)
-        ref = [name for name in ref if name not in plan.ignored_structures(ref)]
-        if not plan.is_explicit:
-            labels = plan.labels(ref, pred)
-            ref, pred = [it.name for it in labels if it.ref], [it.name for it in labels if it.pred]
+    record = CaseRecord(case.name, "error", " ".join(problems), result=_described(Survey(problems), masks))
+    if REF in masks and PRED in masks:  # their labels count in the cohort's rules, though their grids do not fit
+        ref, pred, spec = _with_voxels(masks[REF]), _with_voxels(masks[PRED]), settings.labels
+        ref = [name for name in ref if name not in spec.ignored_structures(ref)]
+        if not spec.is_explicit:
+            labels = spec.labels(ref, pred)
+            ref, pred = [label.name for label in labels if label.ref], [label.name for label in labels if label.pred]
         record.ref_structures, record.pred_structures = dict.fromkeys(ref, True), dict.fromkeys(pred, True)
-    return _described(Survey(record, problems), masks)
+    return record
 
 
 def _presence(masks: AlignedLabel, settings: Settings) -> LabelScores:
-    details = {} if settings.threshold is None else label_details(MaskPair(masks, settings), settings)
-    return LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost}, details=details)
+    scores = LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost})
+    if settings.reading.threshold is not None:
+        scores.details = label_details(MaskPair(masks, settings), settings)
+    return scores
 
 
 def _described(survey: Survey, masks: dict[str, Mask]) -> Survey:
@@ -153,31 +154,38 @@ def run_check(options: CheckOptions) -> Result:
     If there is any problem, raises a `SegevalError` whose `result` holds those tables.
     """
     refusals: list[UsageError] = []
-    settings = _settings(options, refusals)
-    pairing = Pairing([])
+    run = Run[Any](options, options.settings, EVALUATE.roles(options))
+    has_settings, pairing, records = False, Pairing([]), {}
     with _collecting(refusals):
-        pairing = pair_what_can_be(options, refusals)
-    _check_run(options, settings, pairing, refusals)
-    surveys: dict[str, Survey] = {}
+        run, has_settings = replace(run, settings=settings_of(EVALUATE, options)), True
     with _collecting(refusals):
-        surveys = _survey(pairing.cases, settings or Settings(binary=True), options)
+        pairing = pair_what_can_be(layout_of(run), refusals)
+    run = replace(run, cases=[case.name for case in pairing.cases])
+    if has_settings and run.cases:
+        with _collecting(refusals):
+            prepared(EVALUATE, run, pairing.cases)
+    with _collecting(refusals):
+        _check_result_folder(run, pairing.cases)
+    with _collecting(refusals):
+        records = _survey(
+            run if has_settings else replace(run, settings=Settings.from_flat({"binary": True})), pairing.cases
+        )
+    surveys = {name: record.result for name, record in records.items()}
     problems: list[tuple[str | None, str]] = [(None, str(error)) for error in refusals]
     problems += _case_problems(surveys)
-    notes = []
-    if pairing.unpaired:
-        notes.append(unpaired_note(pairing.unpaired))
-    if settings is not None and surveys:
-        remarks, unsummarised = _cohort_rules([survey.record for survey in surveys.values()], settings)
+    notes: list[Note | str] = [unpaired_note(pairing.unpaired)] if pairing.unpaired else []
+    if has_settings and records:
+        remarks, unsummarised = _cohort_rules(list(records.values()), run.settings)
         notes += remarks
         problems += [(None, str(unsummarised))] if unsummarised else []
-    if options.require:
+    if options.summary.require:
         notes.append("--require limits are judged only by evaluate")
     tables: dict[str, Table] = {
-        "pairs": _pairs([case for case in pairing.cases if case.name in surveys], surveys),
-        "labels": _labels(list(surveys.values()), settings),
+        "pairs": _pairs([case for case in pairing.cases if case.name in records], records),
+        "labels": _labels(list(surveys.values()), run.settings if has_settings else None),
         "problems": Table({"case": [case for case, _ in problems], "problem": [problem for _, problem in problems]}),
     }
-    result = Result(tables, notes)
+    result = Result(tables, list(map(str, notes)))
     if problems:
         kind = UsageError if refusals else CohortError  # for the exit status that evaluate would have
         failure = kind("check", f"{pluralize(len(problems), 'problem')} would stop evaluate", "Fix each as it says")
@@ -195,34 +203,23 @@ def _collecting(refusals: list[UsageError]) -> Iterator[None]:
         refusals.append(error)
 
 
-def _settings(options: CheckOptions, refusals: list[UsageError]) -> Settings | None:
-    with _collecting(refusals):
-        return settings_of(options)
-    return None
+def _check_result_folder(run: Run[Any], cases: list[Case]) -> None:
+    """Whatever `evaluate` would refuse about --shard and -o. Nothing is written."""
+    run.options.run.shard_numbers  # noqa: B018 - refuses a bad one
+    if run.options.run.out is not None:
+        folder = result_folder(EVALUATE, run, cases)
+        folder.refuse_edited_files()
+        stored_records(EVALUATE, run, folder)
 
 
-def _check_run(options: CheckOptions, settings: Settings | None, pairing: Pairing, refusals: list[UsageError]) -> None:
-    """What `evaluate` refuses before it reads a voxel."""
-    names = [case.name for case in pairing.cases]
-    if settings is not None and names:
-        with _collecting(refusals):
-            Publisher("evaluate", names, settings, options)
-    with _collecting(refusals):
-        options.shard_numbers  # noqa: B018 - refuses a bad one
-        if options.out is not None:
-            refuse_result_folder(options, pairing.cases)
-
-
-def _survey(cases: list[Case], settings: Settings, options: CheckOptions) -> dict[str, Survey]:
+def _survey(run: Run[Any], cases: list[Case]) -> dict[str, CaseRecord]:
     """In the order of the cases."""
-    surveys, work = {}, partial(survey_case, settings=settings)
-    with Executor(options) as executor, console.progress(len(cases), quiet=options.quiet) as advance:
-        for case, outcome in executor.run(work, cases, lambda case: list(case.sources.values())):
-            if isinstance(outcome, Failure):
-                outcome = Survey(CaseRecord(case.name, "error", outcome.message), [outcome.message])
-            surveys[case.name] = outcome
-            advance()
-    return {case.name: surveys[case.name] for case in cases}
+    command = replace(EVALUATE, load=_as_given, process_case=survey_case)
+    with Executor(run.options.run) as executor:
+        records = {record.case: record for record, _ in process_cases(command, run, cases, executor)}
+    for record in records.values():
+        record.result = record.result or Survey([record.note])
+    return {case.name: records[case.name] for case in cases}
 
 
 def _case_problems(surveys: dict[str, Survey]) -> list[tuple[str | None, str]]:
@@ -243,20 +240,20 @@ def _cohort_rules(records: list[CaseRecord], settings: Settings) -> tuple[list[s
         records = [record for record in records if record.status != "missing"]
     cohort = reduce_records(records, settings)
     try:
-        if records and not (cohort.label_failure or cohort.case_failure):
+        if records and not (cohort.label_failure or any(record.status == "error" for record in records)):
             challenge_tables(cohort)
     except CohortError as error:
         return cohort.notes, error
     return cohort.notes, cohort.label_failure
 
 
-def _pairs(cases: list[Case], surveys: dict[str, Survey]) -> Table:
+def _pairs(cases: list[Case], records: dict[str, CaseRecord]) -> Table:
     rows = []
     for case in cases:
-        survey = surveys[case.name]
+        record, survey = records[case.name], records[case.name].result
         row: dict[str, str | None] = dict.fromkeys(_PAIR_COLUMNS)
-        row |= {"case": case.name, "status": survey.record.status, "alignment": survey.record.alignment}
-        row |= {"difference": survey.difference or None, "note": survey.record.note or None}
+        row |= {"case": case.name, "status": record.status, "alignment": record.alignment}
+        row |= {"difference": survey.difference or None, "note": record.note or None}
         row |= {role: str(source.path) for role, source in case.sources.items()}
         for role in survey.grids.keys() & _ROLES:
             row |= {f"{role}_grid": survey.grids[role], f"{role}_labels": ", ".join(survey.structures[role])}
@@ -269,8 +266,8 @@ def _labels(surveys: list[Survey], settings: Settings | None) -> Table:
     ref, pred = (Counter(name for it in surveys for name in it.structures.get(role, ())) for role in _ROLES)
     names = sorted(ref | pred, key=label_order)
     table = Table({"label": names, "references": [ref[it] for it in names], "predictions": [pred[it] for it in names]})
-    if settings is not None and settings.label:
-        plan, takers = label_plan(settings), defaultdict(set)
+    if settings is not None and settings.labels.named:
+        plan, takers = settings.labels, defaultdict(set)
         for held in {tuple(tuple(it.structures.get(role, ())) for role in _ROLES) for it in surveys}:
             for label in plan.labels(*held):
                 for name in (*label.ref, *label.pred):

@@ -95,8 +95,8 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
         decode(Volume(name, grid, chunks_of(array)), request)
         for name, array, request in zip(("ref", "pred"), arrays, read_requests(settings), strict=True)
     )
-    case = AlignedCase(with_value_zero(ref_mask, settings), as_prediction(pred_mask, settings), settings)
-    record = score_masks("", case, settings)
+    masks = {"ref": with_value_zero(ref_mask, settings), "pred": as_prediction(pred_mask, settings)}
+    record = score_masks(AlignedCase("", masks, settings), settings)
     cohort = reduce_records([record], settings)
     if cohort.label_failure:
         raise cohort.label_failure

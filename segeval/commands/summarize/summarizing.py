@@ -1,20 +1,24 @@
 """Joining and regrouping stored results."""
 
 import json
+import pkgutil
+import re
 from contextlib import nullcontext
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from segeval.commands.evaluate.evaluation import STANDARD_FILES, Publisher
+from segeval import commands
 from segeval.commands.summarize import SummarizeOptions
+from segeval.dataset.cases import AUTOMATIC, PRED, ROI
 from segeval.dataset.discovery import require_masks
 from segeval.dataset.matching import match_names
-from segeval.errors import UsageError, format_list, pluralize
-from segeval.options.schema import declarations
-from segeval.options.settings import StatisticsOptions
+from segeval.errors import CohortError, UsageError, format_list, pluralize
+from segeval.options.schema import Declaration, declarations
+from segeval.pipeline.command import Command, Run
 from segeval.pipeline.result import Result
-from segeval.pipeline.runner import report_problems
+from segeval.pipeline.runner import conclude, folder_kinds, planned_files, prepared, report_problems
 from segeval.results.folder import (
     RUN_FILE,
     ResultFolder,
@@ -23,64 +27,141 @@ from segeval.results.folder import (
     refuse_other_command,
 )
 from segeval.results.joining import join_facts, joined_records, load_parts, only_copies
+from segeval.results.records import CaseRecord
 from segeval.results.store import RECORDS_FILE, SCORING_COMMANDS, StoredResult, copy_records, stored_inputs
+
+_OWN_OPTIONS = ("results", "expect")
+# Of the run that made a part, not of its result.
+_NOT_INHERITED = ("settings", "run", "page", "files")
 
 
 def run_summarize(options: SummarizeOptions) -> Result:
     """Join shards or single-case results, or regroup one result. No image is read."""
     if not options.results:
         raise UsageError("RESULTS", "no result folder was given", "Name at least one")
-    options.refuse_report_without(options.out)
-    parts = load_parts([Path(folder) for folder in options.results])
-    records = joined_records(parts)
-    names = [record.case for record in records]
+    out = None if options.run.out is None else Path(options.run.out)
+    options.page.refuse_report_without(out)
+    parts = load_parts([Path(folder) for folder in options.results], _ResultTypes())
+    first, records = parts[0].run, joined_records(parts)
+    command, names = _joined_command(parts), [record.case for record in records]
     if options.expect is not None:
-        _refuse_other_cases(Path(options.expect), [record.case for record in records if "ref" in record.inputs])
-        refuse_input_folder(Path(options.out or "-"), [Path(options.expect)])
-    if options.out is not None:
-        refuse_other_command(Path(options.out), SCORING_COMMANDS)
-    options = _with_options_of_shards(options, [part for part in parts if "shard" in part.run])
-    publisher = Publisher("summarize", names, parts[0].settings, options)
-    unpaired = {name for part in parts for name in part.run.get("unpaired_predictions", ())}
-    facts = {
-        "unpaired_predictions": sorted(unpaired.difference(names)),
-        "images": parts[0].run.get("images"),
-        "scored_with": parts[0].run.get("scored_with", parts[0].run["versions"]),
-    }
-    with nullcontext() if options.out is None else ResultFolder(Path(options.out), STANDARD_FILES) as folder:
+        _check_expected(Path(options.expect), [record.case for record in records if _has_reference(record)])
+        refuse_input_folder(out or Path("-"), [Path(options.expect)])
+    if out is not None:
+        refuse_other_command(out, folder_kinds(command))
+    own_options = _options_for(command, options, parts)
+    roles = command.roles(own_options)
+    if first.roles:  # their names may come from relative paths
+        roles = [replace(role, name=name) for role, name in zip(roles, first.roles, strict=True)]
+    unpaired = sorted({name for part in parts for name in part.run.unpaired_predictions}.difference(names))
+    run = prepared(command, Run(own_options, first.settings, roles, names, unpaired), [])
+    facts: dict[str, Any] = {"images": first.images, "scored_with": first.scored_with or first.versions}
+    if command.name in SCORING_COMMANDS:
+        facts["command"] = "summarize"
+    with nullcontext() if out is None else ResultFolder(out, planned_files(command, run)) as folder:
         if folder is not None:
             home, paths = folder.path.resolve(), [part.path.resolve() for part in parts]
             facts |= join_facts(folder.path, parts)
-            if not options.overwrite:
+            if not options.run.overwrite:
                 refuse_dropping_cases(folder.path, stored_inputs(only_copies(folder.path)), names)
             # run.json stays, as the folder may be the only copy of what is being summarised.
             folder.clear(keep=[RECORDS_FILE, RUN_FILE] if home in paths else [RECORDS_FILE])
             copy_records(folder, parts)
-        report_problems(records, quiet=options.quiet)
-        return publisher.publish(records, folder, facts)
+        report_problems(records)
+        try:
+            return conclude(command, run, records, folder, facts)
+        except CohortError as error:
+            raise _for_scoring_again(error, command.name) from None
 
 
-def _with_options_of_shards(options: SummarizeOptions, shards: list[StoredResult]) -> SummarizeOptions:
-    """A shard can neither judge limits nor make statistics, so those options must not get lost."""
-    taken: dict[str, Any] = {}
-    if not options.require:
-        taken["require"] = list(dict.fromkeys(limit for shard in shards for limit in shard.run["require"]))
-    for declared in declarations(StatisticsOptions):
-        if getattr(options, declared.name) != declared.default:
-            continue
-        # In JSON, a tuple and a list are alike.
-        default = json.dumps(declared.default)
-        stored = (shard.run.get("statistics", {}).get(declared.name, declared.default) for shard in shards)
-        values = sorted(set(map(json.dumps, stored)) - {default})
-        if len(values) > 1:
-            cause = f"the shards were given different values: {format_list(values)}"
-            raise UsageError(declared.flag, cause, f"Give {declared.flag} to summarize")
-        if values:
-            taken[declared.name] = json.loads(values[0])
-    return replace(options, **taken)
 
 
-def _refuse_other_cases(expect: Path, names: list[str]) -> None:
+def find_command(name: str) -> Command[Any] | None:
+    """The command that wrote a result, from its name in run.json. Some module of its folder declares COMMAND."""
+    folder = "evaluate" if name in SCORING_COMMANDS else name.replace("-", "_")
+    if folder not in (module.name for module in pkgutil.iter_modules(commands.__path__)):
+        return None
+    package = import_module(f"{commands.__name__}.{folder}")
+    names = (module.name for module in pkgutil.iter_modules(getattr(package, "__path__", ())))
+    # The pages and the array interface declare none, and are slow to import.
+    modules = (import_module(f"{package.__name__}.{name}") for name in names if not name.endswith(("_page", "plots")))
+    return next((module.COMMAND for module in modules if hasattr(module, "COMMAND")), None)
+
+
+class _ResultTypes(dict[str, object]):
+    """For each command that stores its records: the class of a case's result. A command is imported when asked for."""
+
+    def __contains__(self, name: object) -> bool:
+        command = find_command(str(name))
+        if command is not None and command.resumes:
+            self[str(name)] = command.result_type
+        return super().__contains__(name)
+
+
+def _joined_command(parts: list[StoredResult]) -> Command[Any]:
+    commands_found = [find_command(part.run.command) for part in parts]
+    for part, command in zip(parts, commands_found, strict=True):
+        if command is not commands_found[0]:
+            cause = f"it is a result of `segeval {part.run.command}`, unlike {parts[0].path}"
+            raise UsageError(part.path, cause, "Give results of one command")
+    assert commands_found[0] is not None
+    return commands_found[0]
+
+
+def _has_reference(record: CaseRecord) -> bool:
+    return bool(record.inputs.keys() - {PRED, AUTOMATIC, ROI})
+
+
+def _options_for(command: Command[Any], options: SummarizeOptions, parts: list[StoredResult]) -> Any:
+    """The command's own options: those given to `summarize`, over those that the parts were run with.
+
+    A shard can neither judge limits nor make statistics, so those options must not get lost.
+    """
+    offered = {declared.name: declared for declared in declarations(command.options)}
+    given = {}
+    for declared in declarations(SummarizeOptions):
+        value = options.flat()[declared.name]
+        if value != declared.default and declared.name not in _OWN_OPTIONS:
+            if declared.name not in offered:
+                raise UsageError(declared.flag, f"it does not apply to results of `segeval {command.name}`", "Drop it")
+            given[declared.name] = value
+    given.pop("config", None)
+    settings, shards = parts[0].run.settings, [part for part in parts if part.run.shard]
+    if command.name in SCORING_COMMANDS:
+        parts = shards
+        given.setdefault("require", list(dict.fromkeys(limit for shard in shards for limit in shard.run.require)))
+    for name, declared in offered.items():
+        if name not in given and not set(declared.groups).intersection(_NOT_INHERITED):
+            given |= _stored_option(declared, parts, is_input=not declared.groups and declared.kind is Path)
+    own = command.options.from_flat(given)
+    return replace(own, settings=settings)
+
+
+def _stored_option(declared: Declaration, parts: list[StoredResult], *, is_input: bool) -> dict[str, Any]:
+    """Its value, if a part was given one. Only the paths of the masks may differ between parts."""
+    # In JSON, a tuple and a list are alike.
+    values = {json.dumps(part.run.options[declared.name]) for part in parts if declared.name in part.run.options}
+    values -= {json.dumps(declared.default, default=str)}
+    if len(values) > 1 and not is_input:
+        cause = f"the shards were given different values: {format_list(sorted(values))}"
+        is_offered = any(own.name == declared.name for own in declarations(SummarizeOptions))
+        remedy = f"Give {declared.flag} to summarize" if is_offered else "Run them again with the same value"
+        raise UsageError(declared.flag, cause, remedy)
+    return {declared.name: json.loads(min(values))} if values else {}
+
+
+def _for_scoring_again(error: CohortError, command: str) -> CohortError:
+    """A remedy may name an option that decides the records, which `summarize` only reads."""
+    offered = {declared.flag for declared in declarations(SummarizeOptions)}
+    if set(re.findall(r"--[a-z-]+", error.remedy)) <= offered:
+        return error
+    remedy = f"{error.remedy}. These are options of `segeval {command}`: run it again with them, and then summarize"
+    again = CohortError(error.subject, error.cause, remedy)
+    again.result = error.result
+    return again
+
+
+def _check_expected(expect: Path, names: list[str]) -> None:
     expected = require_masks(expect, "--expect")
     matches = match_names(expected, names)
     if absent := sorted(expected.keys() - matches.keys()):

@@ -1,0 +1,82 @@
+"""What a command gives the runner, and what it gets from it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from segeval.dataset.cases import Case, Role
+from segeval.errors import SegevalError
+from segeval.notes import Note
+from segeval.options.schema import FilePath, Options
+from segeval.options.settings import Settings
+from segeval.pipeline.loading import load_case
+from segeval.results.records import CaseRecord
+from segeval.table import Table
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+Files = dict[str, bytes]  # by name within the result folder
+
+
+@dataclass(frozen=True)
+class Run(Generic[AnyOptions]):
+    """One run of a command. A worker gets only the first three fields, so a record cannot depend on other cases."""
+
+    options: AnyOptions
+    settings: Settings
+    roles: Sequence[Role]
+    cases: Sequence[str] = ()  # of the whole cohort, also in a shard
+    unpaired: Sequence[str] = ()  # the names of masks that belong to no case
+    subjects: dict[str, str] = field(default_factory=dict)  # by case. Without --subject, each case is its own.
+    prepared: Any = None  # whatever the command's `prepare` put here
+
+    @property
+    def predictions(self) -> list[str]:
+        """The roles that follow --missing. The others follow --missing-ref."""
+        return [role.name for role in self.roles if role.is_prediction or len(self.roles) == 1]
+
+    def rule(self, role: str) -> str:
+        """For a mask or a named structure that this role lacks: refuse, empty, worst or skip."""
+        return self.settings.missing if role in self.predictions else self.settings.missing_ref
+
+
+@dataclass
+class Outputs:
+    """What a cohort's records come to."""
+
+    tables: dict[str, Table]  # by file name, without .csv
+    notes: Sequence[Note | str] = ()
+    facts: dict[str, Any] = field(default_factory=dict)  # fields of the RunDescription
+    files: Iterable[tuple[str, bytes]] = ()  # read only if there is a result folder
+    failures: Sequence[SegevalError | None] = ()  # the last one is raised
+    reports_failures: bool = False  # whether --report can do without the target table
+
+
+def load_masks(case: Case, run: Run[Any]) -> Any:
+    return load_case(case, run.settings, run.roles) if run.roles else case
+
+
+@dataclass(frozen=True)
+class Command(Generic[AnyOptions]):
+    """`process_case` and `load` run in workers, so they must be functions at the top of a module."""
+
+    name: str
+    options: type[AnyOptions]
+    # It takes the AlignedCase or, in a command without roles, the Case. It may give files only if `resumes` is off.
+    process_case: Callable[[Any, Run[AnyOptions]], CaseRecord | tuple[CaseRecord, Files]]
+    # The records are in order of name, and include the failed ones.
+    reduce: Callable[[Sequence[CaseRecord], Run[AnyOptions]], Outputs]
+    present: Any = None  # a report.display.Presentation
+    roles: Callable[[AnyOptions], Sequence[Role]] = lambda options: ()
+    result_type: object = None  # the class of `record.result`
+    # Checks what it can before any work. `summarize` gives it no cases.
+    prepare: Callable[[Run[AnyOptions], Sequence[Case]], Run[AnyOptions] | None] | None = None
+    reduce_shard: Callable[[Sequence[CaseRecord], Run[AnyOptions]], Outputs] | None = None
+    settings: Callable[[AnyOptions], Settings] | None = None  # by default, `options.settings`
+    case_options: Sequence[str] = ()  # beyond the settings, the options that change a case's record
+    # Files that it will write, so that someone else's are protected before any work.
+    files: Sequence[str] | Callable[[Run[AnyOptions]], Sequence[str]] = ()
+    target: str = "summary"  # the table that says that all went well: it is removed first and written last
+    resumes: bool = True  # whether it stores its records
+    find_cases: Callable[[AnyOptions], list[Case]] | None = None  # in place of pairing the roles' masks
+    inputs: Callable[[AnyOptions], Sequence[FilePath]] = lambda options: ()  # beyond the masks and the shared options
+    load: Callable[[Case, Run[AnyOptions]], Any] = load_masks
