@@ -5,20 +5,22 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from segeval.core import keys
-from segeval.core.alignment import Alignment, align, check_not_resized
+from segeval.core.alignment import Alignment, align, align_masks
 from segeval.core.grid import Box, Grid, GridError, transform
 from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import EMPTY, Array, Region, Runs, valued_runs
 from segeval.errors import InputError
-from segeval.labels.names import FULL_SCALE_VALUES, is_number, label_order, name_keys
+from segeval.labels.checks import Backdrop
+from segeval.labels.names import FULL_SCALE_VALUES, is_number
+from segeval.labels.resolver import case_labels
 from segeval.labels.spec import Label, LabelPlan
-from segeval.options.settings import ComparisonOptions, LabelOptions
+from segeval.options.settings import LabelOptions, Settings
 
 if TYPE_CHECKING:
     from segeval.metrics.pair import MaskPair
@@ -78,16 +80,16 @@ class AlignedLabel:
 
 def label_plan(options: LabelOptions) -> LabelPlan:
     binary = options.binary or (options.instances and not options.label)
-    plan = LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
+    plan = LabelPlan.parse(options.label, options.alias, options.geometry.ignore_label, binary=binary)
     if not options.defined_labels or options.instances:
         return plan
     defined = json.loads(options.defined_labels).values()
     return replace(plan, defined_values=frozenset(str(value) for values in defined for value in np.ravel(values)))
 
 
-def with_value_zero(mask: Mask, options: LabelOptions) -> Mask:
+def with_value_zero(mask: Mask, options: Settings) -> Mask:
     """A mask that was read from a file, with its voxels of value 0 as a structure if a label names them."""
-    if not label_plan(options).names_zero or not all(map(is_number, mask.structures)):
+    if not options.labels.names_zero or not all(map(is_number, mask.structures)):
         return mask
     zero = Region.of_box(mask.grid.box) - Region.union(mask.structures.values())
     return replace(mask, structures={"0": zero} | mask.structures) if zero else mask
@@ -117,7 +119,7 @@ class AlignedCase:
         self,
         name: str,
         masks: Mapping[str, Mask],
-        options: ComparisonOptions,
+        options: Settings,
         predictions: Collection[str] = ("pred",),
         roi: Mask | None = None,
         missing: Mapping[str, str] | None = None,
@@ -137,7 +139,7 @@ class AlignedCase:
         for role, mask in masks.items():
             if twins := self.plan.namesakes([name for name in self.structure_names(role) if mask.structures[name]]):
                 raise InputError(
-                    mask.origin,
+                    mask.source_name,
                     f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
                     "To score one of them, delete or rename the other, or drop the --alias and pass "
                     "--label NAME=REF_NAME:PRED_NAME. To score their union, list both on this file's side",
@@ -145,15 +147,15 @@ class AlignedCase:
         inside = None
         if roi is not None:
             with _naming(roi):
-                inside = self._align(roi, is_roi=True).region(Region.union(roi.structures.values()))
+                inside = self._align(roi, is_roi=True).region(roi.joined())
             if not inside:
-                raise InputError(roi.origin, "the region of interest is empty", "Mend it, or drop --roi")
+                raise InputError(roi.source_name, "the region of interest is empty", "Mend it, or drop --roi")
         ignored = Region.union(
             self.alignments[role].region(_union(masks[role], names))
             for role, names in self.ignored_names.items()
             if names
         )
-        self.area = ScoredArea(self.grid, ignored, inside, options.outside == "ignore")
+        self.area = ScoredArea(self.grid, ignored, inside, options.geometry.outside == "ignore")
 
     def structure_names(self, role: str) -> list[str]:
         """Without the ignored ones."""
@@ -176,16 +178,11 @@ class AlignedCase:
     @cached_property
     def members(self) -> dict[str, Members]:
         """The case's labels, in order."""
-        labels = {}
-        for role in self.masks:
-            names = self.structure_names(role)
-            labels[role] = self.plan.labels((), names) if role in self.predictions else self.plan.labels(names, ())
-        key_of = name_keys([label.name for label in own] for own in labels.values())
-        by_key: dict[str, Members] = {}
-        for role, own in labels.items():
-            for label in own:
-                by_key.setdefault(key_of[label.name], Members(label.name))[role] = label.ref + label.pred
-        return {label.name: label for label in sorted(by_key.values(), key=lambda label: label_order(label.name))}
+        structures = {role: mask.structures for role, mask in self.masks.items()}
+        return {
+            name: Members(name, by_role)
+            for name, by_role in case_labels(self.plan, structures, self.predictions).items()
+        }
 
     def pair(self, a: str | None, b: str, members: Members) -> "MaskPair":
         """One label of two roles, with `a` as the reference. None gives an empty one."""
@@ -260,7 +257,7 @@ class AlignedCase:
         ref_objects = self._objects(self._base, base_names)
         outside = whole.voxels - whole.clipped(grid.box).voxels
         # Compared by index, the prediction's own header is not to be trusted.
-        own_grid = mask.grid if mask.grid.physical and not self.options.ignore_geometry else grid
+        own_grid = mask.grid if mask.grid.physical and not self.options.geometry.ignore_geometry else grid
         return AlignedLabel(
             name,
             grid,
@@ -280,12 +277,16 @@ class AlignedCase:
         )
 
     def _align(self, mask: Mask, *, is_roi: bool = False) -> Alignment:
-        grid = replace(mask.grid, frame_of_reference=None) if self.options.ignore_frame_of_reference else mask.grid
+        grid = (
+            replace(mask.grid, frame_of_reference=None)
+            if self.options.geometry.ignore_frame_of_reference
+            else mask.grid
+        )
         # A region of interest on a grid of its own can only be placed by position.
-        by_index = self.options.ignore_geometry and (not is_roi or grid.shape == self.grid.shape)
-        if not is_roi and not by_index:
-            check_not_resized(mask, self._base)
-        return align(grid, self.grid, mask.origin, self._base.origin, ignore_geometry=by_index)
+        by_index = self.options.geometry.ignore_geometry and (not is_roi or grid.shape == self.grid.shape)
+        if not is_roi:
+            return align_masks(replace(mask, grid=grid), self._base, ignore_geometry=by_index)
+        return align(grid, self.grid, mask.source_name, self._base.source_name, ignore_geometry=by_index)
 
     def _carry(
         self, role: str, native: Region, objects: Runs | None, aligned_field: ProbabilityMap | None
@@ -294,7 +295,7 @@ class AlignedCase:
         alignment, threshold = self.alignments[role], self.masks[role].threshold
         if alignment.kind != "resampled" or not native:
             return alignment.region(native), 0, EMPTY
-        lesions = components(native, self.options.connectivity) if objects is None else objects
+        lesions = components(native, self.options.metrics.connectivity) if objects is None else objects
         carried = alignment.runs(lesions)
         region = Region.of(carried)
         if aligned_field is not None and threshold is not None:
@@ -328,11 +329,11 @@ class AlignedCase:
         return native.background
 
     def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
-        if not self.options.instances or not names or mask.fields:
+        if not self.plan.instances or not names or mask.probability_maps:
             return None
         objects = valued_runs(enumerate((mask.structures[name] for name in names), 1))
         if objects.has_overlap:
-            raise InputError(mask.origin, "its segments overlap, so they cannot be instances", "Drop --instances")
+            raise InputError(mask.source_name, "its segments overlap, so they cannot be instances", "Drop --instances")
         return objects
 
 
@@ -347,9 +348,9 @@ def _union(mask: Mask, names: Sequence[str]) -> Region:
 
 def _strongest(mask: Mask, names: Sequence[str]) -> ProbabilityMap | None:
     """The highest value at each voxel, if all of the structures have graded values."""
-    if not names or not all(name in mask.fields for name in names):
+    if not names or not all(name in mask.probability_maps for name in names):
         return None
-    return reduce(ProbabilityMap.maximum, (mask.fields[name] for name in names))
+    return reduce(ProbabilityMap.maximum, (mask.probability_maps[name] for name in names))
 
 
 @contextmanager
@@ -358,7 +359,7 @@ def _naming(mask: Mask) -> Iterator[None]:
         yield
     except GridError as error:
         raise InputError(
-            mask.origin, str(error), "Check the spacing, the units and the origin in both headers"
+            mask.source_name, str(error), "Check the spacing, the units and the origin in both headers"
         ) from None
 
 
@@ -368,13 +369,6 @@ _LEAST_OF_BORDER = 0.5
 _LEAST_OF_BORDER_AMONG_LABELS = 0.75
 _LEAST_OF_BORDER_IF_BINARY = 0.98
 _LEAST_DICE_OF_REST = 0.25
-
-
-class Backdrop(TypedDict):
-    value: str
-    has_zero: bool
-    is_suspect: bool  # the mask by itself looks as if this were its background
-    is_contradicted: bool  # the other mask has its structures where this one has the other values
 
 
 def find_backdrop(mask: Mask, ignored: Collection[str] = ()) -> Backdrop | None:

@@ -34,6 +34,11 @@ class Run(Generic[AnyOptions]):
         """The roles that follow --missing. The others follow --missing-ref."""
         return [role.name for role in self.roles if role.is_prediction or len(self.roles) == 1]
 
+    @property
+    def is_part(self) -> bool:
+        """Whether --case chose one of a cohort's cases, which `summarize` will join."""
+        return self.options.flat().get("case") is not None
+
     def rule(self, role: str) -> str:
         """For a mask or a named structure that this role lacks: refuse, empty, worst or skip."""
         return self.settings.missing if role in self.predictions else self.settings.missing_ref

@@ -15,12 +15,12 @@ from segeval.errors import InputError
 from segeval.io.formats import probe_grid, read_mask
 from segeval.io.source import ReadRequest, Source, Undecided
 from segeval.io.value_checks import GradedValues
+from segeval.labels.checks import Backdrop
 from segeval.labels.dataset_json import with_label_file
 from segeval.labels.names import is_number, label_order, shared_name
 from segeval.metrics.aligned import (
     AlignedCase,
     AlignedLabel,
-    Backdrop,
     Members,
     base_role,
     find_backdrop,
@@ -100,7 +100,7 @@ def read_roi(source: Source, settings: Settings, grid: Grid | None) -> Mask:
 
 
 def load_case(case: Case, settings: Settings, roles: Sequence[Role] = PAIR) -> AlignedCase:
-    """A missing mask is loaded as an empty one, unless its role is optional. The cohort's rules decide what it means."""
+    """A missing mask is loaded as an empty one, unless its role is optional. The cohort's rules then apply."""
     predictions = [role.name for role in roles if role.is_prediction]
     read: dict[str, Mask] = {}
     missing: dict[str, str] = {}
@@ -118,7 +118,7 @@ def load_case(case: Case, settings: Settings, roles: Sequence[Role] = PAIR) -> A
         elif not role.is_optional or not (has_reference or _has_required_reference(roles)):
             missing[role.name] = "no reference"
     base = read[base_role(read, predictions)]
-    masks = read | dict.fromkeys(missing, Mask(base.origin, base.grid, {}))
+    masks = read | dict.fromkeys(missing, Mask(base.source_name, base.grid, {}))
     return AlignedCase(
         case.name,
         {role.name: masks[role.name] for role in roles if role.name in masks},

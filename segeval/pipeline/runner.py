@@ -15,7 +15,7 @@ from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, GateError, SegevalError, UsageError, format_list, group_by_cause, pluralize
 from segeval.io.source import Source
 from segeval.metrics.protocols import with_implied_settings
-from segeval.notes import Note, log_note
+from segeval.notes import Note, log_error, log_note
 from segeval.options.groups import (
     FileOptions,
     MaskStudyOptions,
@@ -261,9 +261,9 @@ def _process(
 def report_problems(records: Collection[CaseRecord]) -> None:
     """One line for each cause of a failed case or of an unreadable prediction."""
     for message in group_by_cause({record.case: record.note for record in records if _is_unreadable(record)}):
-        log_note(Note("unreadable", "{text}", data={"text": message}))
+        log_note(message)
     for message in group_by_cause({record.case: record.note for record in records if record.status == "error"}):
-        console.error(message)
+        log_error(message)
 
 
 def conclude(
@@ -339,7 +339,7 @@ def publish(
     result = Result(tables, list(map(str, notes)), None if folder is None else folder.path, run)
     if failures:
         for failure in failures[:-1]:
-            console.error(failure)
+            log_error(failure)
         failures[-1].result = result
         raise failures[-1]
     return result
@@ -469,7 +469,7 @@ class Study:
                 failures[job.name] = message
         self.failures |= failures
         for message in group_by_cause(failures):
-            console.error(message)
+            log_error(message)
 
     def by_name(self, work: Callable[[AnyJob], Outcome], jobs: Sequence[AnyJob]) -> dict[str, Outcome]:
         outcomes = {job.name: outcome for job, outcome in self.run(work, jobs)}
@@ -508,7 +508,7 @@ class Study:
         """Write the tables. After any failure, leave out the target and raise it, with the rest as its result."""
         if self.failures:
             if failure:
-                console.error(failure)
+                log_error(failure)
             cause = f"failed, so there is no {self._target}.csv: {format_list(sorted(self.failures))}"
             failure = CohortError(pluralize(len(self.failures), "case"), cause, "Mend the causes and run again")
         if failure:

@@ -14,7 +14,7 @@ from segeval.core.region import Region, Runs
 from segeval.dataset.cases import PRED, REF
 from segeval.errors import CohortError, InputError
 from segeval.labels.names import is_number, shared_name
-from segeval.labels.resolver import CohortLabels, Naming
+from segeval.labels.resolver import CaseStructures, joined_label, resolve_labels
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, ScoredArea, case_backdrops, find_backdrop
 from segeval.metrics.confusion import case_confusion
@@ -25,7 +25,6 @@ from segeval.metrics.registry import Value, chosen_metrics
 from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.pipeline.command import Run
-from segeval.pipeline.loading import Studied, joined_name
 from segeval.results.records import CaseRecord, Confusion, LabelDetails, LabelScores, ProtocolScores, SliceScores
 from segeval.stats.cohort import absence_failure, find_absences, is_skipped, refused_roles
 from segeval.table import Table
@@ -233,7 +232,7 @@ def score_masks(
         refs, preds = (
             [it for it, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )
-        preds = preds or [name for name in record.pred_structures if name in case.pred.fields]
+        preds = preds or [name for name in record.pred_structures if name in case.pred.probability_maps]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
             record.joined = measure(case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
     record.backdrops, record.ignored = case_backdrops(case), list(case.ignored)
@@ -258,7 +257,7 @@ def study_case(case: AlignedCase, analyse: Callable[[dict[str, Members]], object
     record.backdrops = {role: backdrop for role, backdrop in backdrops.items() if backdrop}
     if case.plan.is_explicit:
         for role, mask in present.items():
-            record.role_structures[role] = {name: bool(region) for name, region in mask.structures.items()}
+            record.role_structures[role] = {name: bool(mask.structures[name]) for name in case.structure_names(role)}
     else:
         # A value is in a file only by its voxels, while a segment is there even when it is empty.
         labels = {
@@ -269,10 +268,12 @@ def study_case(case: AlignedCase, analyse: Callable[[dict[str, Members]], object
         for role in present:
             own = (label for label in labels.values() if role in label)
             record.role_structures[role] = {label.name: case.carried(role, label).has_prediction for label in own}
-        filled = {role: [name for name in held if held[name]] for role, held in record.role_structures.items()}
-        if joined := joined_name(filled.values()):
-            lone = {role: labels[names[0]][role] for role, names in filled.items() if names}
-            record.joined_result = analyse({joined: Members(joined, lone)})
+        if joined := joined_label(record.role_structures):
+            name, lone = joined
+            record.joined_result = analyse(
+                {name: Members(name, {role: labels[own][role] for role, own in lone.items()})}
+            )
+    record.ignored = list(dict.fromkeys(name for names in case.ignored_names.values() for name in names))
     record.result, record.notes = analyse(labels), list(_study_notes(case, labels.values()))
     record.labels = {name: LabelScores({}) for name in labels}
     _record_absences(record, case, labels.values)
@@ -311,21 +312,21 @@ class StudyCohort(Generic[Found]):
         self._records = {record.case: record for record in records if record.status != "error"}
         self._run, self._rules = run, {role.name: run.rule(role.name) for role in run.roles}
         done, spec = list(self._records.values()), run.settings.labels
-        studied = [
-            Studied(case.role_structures, [], case.result, case.joined_result, case.backdrops or {}) for case in done
-        ]
-        naming = Naming(studied, list(self._rules), run.settings)
-        naming.check_tolerances(run.settings, len(done))
-        self.names, self.is_joined, self.of, self.renamed = naming.names, naming.is_joined, naming.of, naming.renamed
-        self.results: dict[str, Found] = dict(zip(self._records, map(naming.found, studied), strict=True))
-        key_of = {name: self.of(name) for record in done for name in record.labels} | {
-            name: name for name in self.names
+        cases = [CaseStructures(case.case, case.role_structures, case.backdrops, case.ignored) for case in done]
+        predictions = [role.name for role in run.roles if role.is_prediction]
+        labels = resolve_labels(spec, cases, list(self._rules), predictions, is_part=run.is_part)
+        self.names, self.of, self.renamed = labels.names, labels.name_of, labels.renamed
+        self.is_joined = labels.joined is not None
+        self.results: dict[str, Found] = {
+            record.case: record.joined_result if self.is_joined and record.joined_result else record.result
+            for record in done
         }
-        self._absences = find_absences(done, CohortLabels(self.names, key_of), spec)
-        self.failure = naming.failure or absence_failure(self._absences, self._rules, done, spec, run.predictions)
+        self._absences = find_absences(done, labels, spec)
+        self.failure = labels.failure or absence_failure(self._absences, self._rules, done, spec, run.predictions)
         if done and run.settings.missing == "skip" and all(record.status == "missing" for record in done):
             self.failure = CohortError("--missing skip", "it left no case", "Drop it to see the causes")
-        self.notes: list[Note | str] = [*naming.notes, *self._case_notes()]
+        self.failures = [self.failure]
+        self.notes = [*labels.notes, *self._case_notes()]
 
     def absent(self, case: str, label: str) -> tuple[str, ...]:
         """The roles that lack a label, or have no usable file. A rater who did not see the case is not among them."""
@@ -343,7 +344,7 @@ class StudyCohort(Generic[Found]):
             notes += (f"absent from {role}" for role in self._absences.get((case, label), ()))
             if absent := self.absent(case, label):
                 if refused_roles(absent, self._rules):  # its values would be those of an empty structure
-                    row, status = {"case": case, "label": label}, "error"  # noqa: PLW2901
+                    row, status = {"case": case, "label": label}, "error"
                 elif any(role in self._run.predictions and self._rules[role] != "skip" for role in absent):
                     status = "missing"
             rows.append(row | {"status": status, "note": "; ".join(notes) or None})

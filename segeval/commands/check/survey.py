@@ -175,7 +175,7 @@ def run_check(options: CheckOptions) -> Result:
     problems += _case_problems(surveys)
     notes: list[Note | str] = [unpaired_note(pairing.unpaired)] if pairing.unpaired else []
     if has_settings and records:
-        remarks, unsummarised = _cohort_rules(list(records.values()), run.settings)
+        remarks, unsummarised = _cohort_rules(list(records.values()), run)
         notes += remarks
         problems += [(None, str(unsummarised))] if unsummarised else []
     if options.summary.require:
@@ -234,11 +234,11 @@ def _case_problems(surveys: dict[str, Survey]) -> list[tuple[str | None, str]]:
     return [(min(messages), text) for messages in by_cause.values() for text in group_by_cause(messages)]
 
 
-def _cohort_rules(records: list[CaseRecord], settings: Settings) -> tuple[list[str], CohortError | None]:
+def _cohort_rules(records: list[CaseRecord], run: Run[Any]) -> tuple[list[str], CohortError | None]:
     """The notes that `evaluate` would print, and why it could not summarise the cohort."""
-    if settings.missing == "refuse":  # those are problems already
+    if run.settings.missing == "refuse":  # those are problems already
         records = [record for record in records if record.status != "missing"]
-    cohort = reduce_records(records, settings)
+    cohort = reduce_records(records, run.settings, run.is_part)
     try:
         if records and not (cohort.label_failure or any(record.status == "error" for record in records)):
             challenge_tables(cohort)

@@ -61,7 +61,7 @@ def _reduce_shard(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> O
 
 def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs:
     gates, analysis = run.prepared
-    cohort = reduce_records(records, run.settings)
+    cohort = reduce_records(records, run.settings, run.is_part)
     tables: dict[str, Table] = {}
     documents: dict[str, Any] = {}
     notes, failures = list(cohort.notes), list[SegevalError | None]([cohort.label_failure])
@@ -106,5 +106,3 @@ COMMAND = Command(
     reduce_shard=_reduce_shard,
     files=("cases.csv", "lesions.csv", "strata.csv", "cohort.csv"),
 )
-
-

@@ -1,7 +1,6 @@
 """Joining and regrouping stored results."""
 
 import json
-import pkgutil
 import re
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from segeval import commands
+from segeval.commands import find_subcommand, subcommand_names
 from segeval.commands.summarize import SummarizeOptions
 from segeval.dataset.cases import AUTOMATIC, PRED, ROI
 from segeval.dataset.discovery import require_masks
@@ -74,18 +73,12 @@ def run_summarize(options: SummarizeOptions) -> Result:
             raise _for_scoring_again(error, command.name) from None
 
 
-
-
 def find_command(name: str) -> Command[Any] | None:
-    """The command that wrote a result, from its name in run.json. Some module of its folder declares COMMAND."""
-    folder = "evaluate" if name in SCORING_COMMANDS else name.replace("-", "_")
-    if folder not in (module.name for module in pkgutil.iter_modules(commands.__path__)):
+    """The command that wrote a result, from its name in run.json. The module that runs it declares COMMAND."""
+    name = "evaluate" if name in SCORING_COMMANDS else name
+    if name not in subcommand_names():
         return None
-    package = import_module(f"{commands.__name__}.{folder}")
-    names = (module.name for module in pkgutil.iter_modules(getattr(package, "__path__", ())))
-    # The pages and the array interface declare none, and are slow to import.
-    modules = (import_module(f"{package.__name__}.{name}") for name in names if not name.endswith(("_page", "plots")))
-    return next((module.COMMAND for module in modules if hasattr(module, "COMMAND")), None)
+    return getattr(import_module(find_subcommand(name).work.partition(":")[0]), "COMMAND", None)
 
 
 class _ResultTypes(dict[str, object]):
