@@ -235,8 +235,10 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
 
 
 def unpaired_note(names: Sequence[str]) -> Note:
-    wording = "{count} without a reference, not scored: {names}. "
- "If these are healthy controls, --missing-ref empty scores them"
+    wording = (
+        "{count} without a reference, not scored: {names}. "
+        "If these are healthy controls, --missing-ref empty scores them"
+    )
     return Note(
         "unpaired", wording, data={"count": pluralize(len(names), "prediction"), "names": format_list(names, 50)}
     )

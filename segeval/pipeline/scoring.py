@@ -189,12 +189,12 @@ def presence(masks: AlignedLabel) -> dict[str, Value]:
 def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
     """The numeric columns of cases.csv, and whether the image was missed."""
     values = presence(pair.masks) | {"missed": int(not pair.shared_voxels) if pair.masks.ref else None}
-    return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings)}
+    return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings.metrics)}
 
 
 def _score_image(masks: AlignedLabel, settings: Settings) -> LabelScores:
     pair = MaskPair(masks, settings)
-    has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings))
+    has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings.metrics))
     return LabelScores(
         score_pair(pair, settings), pair.lesion_table() if has_lesions else {}, label_details(pair, settings)
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.dataset.cases import PAIR, Case, Role
+from segeval.dataset.metadata import Metadata
 from segeval.errors import SegevalError, UsageError
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.registry import chosen_metrics
@@ -18,7 +19,8 @@ from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import score_masks
 from segeval.results.folder import is_plain_name
 from segeval.results.records import CaseRecord
-from segeval.stats.analysis import Analysis
+from segeval.stats.analysis import Grouping, cohort_tables
+from segeval.stats.change import visits_by_subject
 from segeval.stats.cohort import Cohort, reduce_records
 from segeval.stats.gates import check_gates, gate_failure, parse_gates
 from segeval.stats.protocol import challenge_outputs
@@ -41,13 +43,16 @@ def _roles(options: EvaluateOptions) -> list[Role]:
 
 def _prepare(run: Run[EvaluateOptions], _: Sequence[Case]) -> Run[EvaluateOptions]:
     summary = run.options.summary
-    gates = parse_gates(summary.require, chosen_metrics(run.settings))
-    analysis = Analysis(run.cases, run.settings, summary.statistics)
+    gates, options = parse_gates(summary.require, chosen_metrics(run.settings.metrics)), summary.statistics
+    metadata = Metadata(run.cases, options.subjects, [*options.group_by, *filter(None, [options.visit])])
+    groups, visits = {column: metadata.column(column) for column in options.group_by}, None
+    if options.visit:
+        visits = visits_by_subject(metadata.identifiers(options.visit), metadata.subjects or {}, options)
     run.options.page.refuse_unknown_overlays(run.cases)
     for case in run.cases if summary.case_files else ():
         if not is_plain_name(f"{case}.csv"):
             raise UsageError("--case-files", f"the case name {case!r} is not a valid file name", "Rename the case")
-    return replace(run, prepared=(gates, analysis))
+    return replace(run, prepared=(gates, Grouping(metadata.subjects, groups, visits), metadata.notes))
 
 
 def score_case(case: AlignedCase, run: Run[Any]) -> CaseRecord:
@@ -60,7 +65,7 @@ def _reduce_shard(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> O
 
 
 def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs:
-    gates, analysis = run.prepared
+    gates, grouping, metadata_notes = run.prepared
     cohort = reduce_records(records, run.settings, run.is_part)
     tables: dict[str, Table] = {}
     documents: dict[str, Any] = {}
@@ -68,9 +73,9 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
     if not (cohort.label_failure or any(record.status == "error" for record in records)):
         try:
             challenge_tables, documents = challenge_outputs(cohort)
-            statistics, remarks = analysis.tables(cohort)
+            statistics, remarks = cohort_tables(cohort, run.options.summary.statistics, grouping)
             tables = challenge_tables | statistics
-            notes += remarks
+            notes += [*metadata_notes, *remarks]
         except SegevalError as error:
             failures.append(error)
     if run.unpaired and "summary" in tables:
