@@ -38,6 +38,7 @@ from segeval.results.folder import (
     refuse_input_folder,
     refuse_other_command,
 )
+from segeval.results.format_v1 import _decode_shard
 from segeval.results.joining import cases_of_shard, refuse_other_split, shard_facts, shard_folder
 from segeval.results.records import CaseRecord, RunDescription
 from segeval.results.store import (
@@ -82,7 +83,7 @@ def run_command(command: Command[AnyOptions], options: AnyOptions) -> Result:
         if images := group_of(options, FileOptions).images:
             facts["images"] = str(Path(images).absolute())
         if shard:
-            facts["shard"] = shard_facts(Path(running.out or ""), cohort, *shard, watch)
+            facts["shard"] = _decode_shard(shard_facts(Path(running.out or ""), cohort, *shard, watch))
         return conclude(command, run, records, folder, facts)
 
 
