@@ -80,7 +80,7 @@ class AlignedLabel:
 
 def label_plan(options: LabelOptions) -> LabelPlan:
     binary = options.binary or (options.instances and not options.label)
-    plan = LabelPlan.parse(options.label, options.alias, options.geometry.ignore_label, binary=binary)
+    plan = LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
     if not options.defined_labels or options.instances:
         return plan
     defined = json.loads(options.defined_labels).values()
