@@ -51,8 +51,9 @@ def _protocol_scores(protocol: Protocol, records: list[CaseRecord], cohort: Coho
     stored = {record.case: cast(ProtocolScores, record.protocol) for record in records}
     if misfits := {case: found.misfit for case, found in stored.items() if found.misfit}:
         cause, remedy = next(iter(misfits.values()))
-        cases = format_list(misfits, 3)
-        raise CohortError(f"--protocol {protocol.name}", f"{cause} ({cases})" if cases else cause, remedy)
+        if any(misfits):  # a pair of arrays has no name
+            cause += f" ({format_list(misfits, 3)})"
+        raise CohortError(f"--protocol {protocol.name}", cause, remedy)
     scores = {case: dict(found.labels) for case, found in stored.items()}
     for record in records:
         if record.status == "missing" and cohort.settings.missing == "worst":

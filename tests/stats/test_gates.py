@@ -61,9 +61,9 @@ def test_a_failure_names_the_worst_case_and_a_later_pass_removes_its_file(requir
 @pytest.mark.parametrize(
     ("limit", "words"),
     [
-        ("dice", "in quotes"),
-        ("dice=0.7", "no limit"),
-        ("dice>=0,7", "no limit"),
+        ("dice", "Use quotes"),
+        ("dice=0.7", "not a valid limit"),
+        ("dice>=0,7", "not a valid limit"),
         ("dise>1", "nearest: dice"),
         ("dice.max>1", "median"),
     ],

@@ -50,7 +50,7 @@ def _check_detection_map(case: AlignedCase, label: Label) -> None:
                 runs.values.min() < 0 or len(np.unique(runs.values)) > components(Region.of(runs)).values.max()
             ):
                 raise Misfit(
-                    "a detection map has one positive confidence for each lesion, but these predictions hold raw scores",
+                    "a detection map has one positive confidence for each lesion, but these maps hold raw scores",
                     "Extract the candidates first. Or pass --threshold T, to use each component above T",
                 )
 
