@@ -1,66 +1,132 @@
-"""Digests that tell whether a stored record still holds. Timestamps play no part."""
+"""Whether a stored record still holds: digests of the code, the settings and the input files."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from segeval.dataset.cases import Case
-from segeval.errors import as_unicode
+from segeval.errors import InputError, as_unicode
 from segeval.io.source import Source
 from segeval.options.settings import Settings
 from segeval.results.format_v1 import encode_settings
 from segeval.results.records import Input
 
-
-@cache
-def code_digest() -> str:
-    """Of segeval's source, since two installs from git can differ and share a version number."""
-    return _digest_of_all(sorted(Path(__file__).parents[1].rglob("*.py")))
+PACKAGE = Path(__file__).parents[1]
+# The code that only works on finished records. All other code counts as scoring code, so a new module is safe.
+_NOT_SCORING = re.compile(
+    r"(cli|report|stats|commands/(check|compare|report|summarize))/.*"
+    r"|(api|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_page)\.py"
+)
+# Those that decode or measure voxels, as their folders of metadata spell them.
+_NUMERIC_LIBRARY = re.compile(
+    r"(connected_components_3d|imagecodecs|nibabel|numpy|pillow|pydicom|pykdtree|scikit_image|scipy|shapely|simpleitk"
+    r"|tifffile)-(.+)\.(dist|egg)-info"
+)
+_COMMENT_OR_STRING = re.compile(r"""#.*|""["](?:[^"]++|"(?!""))*+"{3}|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+\'""")
+# Four words, or the start of a sentence. A test holds that no such text decides anything.
+PROSE = re.compile(r"[A-Z][a-z]+ [a-z-]|\s*(?:\S+\s+){3}\S")
+_LAYOUT = (  # what the formatter changes when a text gets longer or shorter
+    (r",\n *+(?![)\]}])", ", "),
+    (r",\n *+", ""),
+    (r"\n(?: *+(?=[)\]}])|(?<=[(\[{]\n) *+)", ""),
+    (r"TEXT(?:\s+f?TEXT)+", "TEXT"),
+    (r"fTEXT", "TEXT"),
+    (r"\((?<= \()TEXT\)", "TEXT"),
+)
 
 
 def settings_hash(settings: Settings, extra: object = None) -> str:
-    """`extra` is anything else that decides a case's record, as JSON."""
-    return _text_digest(json.dumps([encode_settings(settings), extra, code_digest()], sort_keys=True))[:32]
+    """What a record depends on besides its files. `extra` is anything more that a command adds, as JSON."""
+    method = json.dumps([encode_settings(settings), extra, code_digest()], sort_keys=True)
+    libraries = json.dumps(library_versions(), sort_keys=True)
+    return f"{_text_digest(method)[:32]}-{_text_digest(libraries)[:16]}"
 
 
 method_digest = settings_hash
 
 
+def without_libraries(digest: str) -> str:
+    """The part of a `settings_hash` that joined results must share. Two sites seldom have the same NumPy."""
+    return digest.partition("-")[0]
+
+
+@cache
+def code_digest(package: Path = PACKAGE) -> str:
+    """Of the scoring code itself, since two installs from git can differ and share a version number."""
+    sources = (path.read_text(encoding="utf-8") for path in scoring_files(package))
+    return _text_digest("".join(sorted(_text_digest(_without_words(source)) for source in sources)))
+
+
+def scoring_files(package: Path) -> list[Path]:
+    return [path for path in package.rglob("*.py") if not _NOT_SCORING.fullmatch(path.relative_to(package).as_posix())]
+
+
+def _without_words(source: str) -> str:
+    """Python code without its comments, docstrings and messages. Parsing it would slow down every start."""
+
+    def shorten(match: re.Match[str]) -> str:
+        text, before = match[0], source[max(match.start() - 6, 0) : match.start()]
+        if text.startswith("#") or (text.startswith('"""') and not before.strip(" ").rpartition("\n")[2]):
+            return ""  # a comment or a docstring
+        is_data = before.endswith(("r", "b", "rf"))  # a pattern or bytes
+        return "TEXT" if not is_data and (PROSE.match(text[1:-1]) or before == "title=") else text
+
+    code = "\n".join(filter(None, map(str.rstrip, _COMMENT_OR_STRING.sub(shorten, source).split("\n"))))
+    for pattern, replacement in _LAYOUT:
+        code = re.sub(pattern, replacement, code)
+    return code
+
+
+def library_versions() -> dict[str, str]:
+    """From the names of their folders of metadata: importing the libraries, or importlib.metadata, takes too long."""
+    versions: dict[str, str] = {}
+    for folder in reversed(sys.path):  # the first one wins
+        with suppress(OSError):
+            names = sorted(name.lower() for name in os.listdir(folder))  # noqa: PTH208
+            versions |= {match[1]: match[2] for match in map(_NUMERIC_LIBRARY.fullmatch, names) if match}
+    return versions
+
+
 def describe_inputs(case: Case) -> dict[str, Input]:
-    return {role: replace(_located(source), **content_hashes(source)) for role, source in case.sources.items()}
+    return {role: describe_input(source) for role, source in case.sources.items()}
 
 
-def _located(source: Source) -> Input:
-    files, series = (tuple(as_unicode(file.absolute()) for file in paths) for paths in (source.files, source.series))
-    structures = tuple((name, _located(part)) for name, part in source.structures)
-    return Input(as_unicode(source.path.absolute()), source.format, files, series, structures)
+def describe_input(source: Source) -> Input:
+    """With the hashes of its contents, unless a file cannot be read."""
+    try:
+        sha256, ordered_sha256 = _mask_digests(source)
+        series_sha256 = _digest_of_all(source.series) if source.series else None
+    except OSError:
+        return _without_hashes(source)
+    return replace(_without_hashes(source), sha256=sha256, ordered_sha256=ordered_sha256, series_sha256=series_sha256)
 
 
 def content_hashes(source: Source) -> dict[str, str | None]:
-    """`sha256` of the mask (for one file, what sha256sum prints) and of its series. None if unreadable.
-
-    `sha256` ignores the order of the files. Where that order places the slices, `ordered_sha256` covers it.
-    """
-    try:
-        content, ordered = _mask_digests(source)
-        hashes = {"ordered_sha256": ordered} if ordered else {}
-        if source.series:
-            hashes["series_sha256"] = _digest_of_all(source.series)
-    except OSError:
-        return {"sha256": None}
-    return {"sha256": content, **hashes}
+    mask = describe_input(source)
+    hashes = {"ordered_sha256": mask.ordered_sha256, "series_sha256": mask.series_sha256}
+    return {"sha256": mask.sha256} | {key: value for key, value in hashes.items() if value}
 
 
-def same_contents(inputs: dict[str, dict[str, Any]], others: dict[str, dict[str, Any]]) -> bool:
-    keys = ("sha256", "ordered_sha256", "series_sha256", "format")
+def same_contents(inputs: Mapping[str, Input], others: Mapping[str, Input]) -> bool:
+    """Wherever the files lie, and whatever their times are."""
     return inputs.keys() == others.keys() and all(
-        entry["sha256"] and all(entry.get(key) == others[role].get(key) for key in keys)
-        for role, entry in inputs.items()
+        mask.sha256 and mask.hashes == others[role].hashes and mask.format == others[role].format
+        for role, mask in inputs.items()
     )
+
+
+def _without_hashes(source: Source) -> Input:
+    files, series = (tuple(as_unicode(file.absolute()) for file in paths) for paths in (source.files, source.series))
+    structures = tuple((name, _without_hashes(part)) for name, part in source.structures)
+    return Input(as_unicode(source.path.absolute()), source.format, files, series, structures)
 
 
 def _mask_digests(source: Source) -> tuple[str, str | None]:
@@ -88,3 +154,63 @@ def _text_digest(text: str) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class FileState(NamedTuple):
+    size_bytes: int = -1
+    modified_ns: int = 0
+    changed_ns: int = 0  # unlike the time of modification, no program can set it back
+    inode: int = 0
+
+
+def file_states(source: Source) -> list[FileState]:
+    """Equal states mean equal contents. Other states do not prove other contents."""
+    series = (file for _, part in source.structures for file in part.series)
+    return [_state(file) for file in (*source.files, *source.series, *series)]
+
+
+def _state(file: Path) -> FileState:
+    try:
+        stat = file.stat()
+    except OSError:
+        return FileState()
+    return FileState(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+class InputWatch:
+    """Notices files that change during a run. It reads a file again only if its size or times have changed.
+
+    Make it before any file is hashed or read, from each case's sources by role. Its methods give a case's error.
+    """
+
+    def __init__(self, cases: Mapping[str, Mapping[str, Source]]) -> None:
+        self._sources = cases
+        self.states = {case: {role: file_states(source) for role, source in cases[case].items()} for case in cases}
+
+    def written_since_start(self, case: str) -> str | None:
+        """For a case that has just been read. If a file was written before that, nobody knows what it first held."""
+        for role, source in self._sources[case].items():
+            for now, before in zip(file_states(source), self.states[case][role], strict=True):
+                if (now.size_bytes, now.modified_ns) != (before.size_bytes, before.modified_ns):
+                    return _changed(source)
+        return None
+
+    def differs_from(self, case: str, inputs: Mapping[str, Input]) -> str | None:
+        """For the end of the run. `inputs` describe the files as they were read, by role."""
+        for role, source in self._sources[case].items():
+            is_suspect = file_states(source) != self.states[case][role]
+            if is_suspect and describe_input(source).hashes != tuple(
+                map(inputs[role].get, ("sha256", "ordered_sha256", "series_sha256"))
+            ):
+                return _changed(source)
+        return None
+
+
+def _changed(source: Source) -> str:
+    remedy = "Wait until all masks are written, then run again"
+    return from_here(str(InputError(source.path, "it was changed or removed during the run", remedy)))
+
+
+def from_here(message: str) -> str:
+    """With paths below the working folder made relative, so that it reads the same wherever the case ran."""
+    return as_unicode(re.sub(rf"(?<!\S){re.escape(f'{Path.cwd()}{os.sep}')}", "", message))

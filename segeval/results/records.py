@@ -101,6 +101,10 @@ class Input(_AsDict):
     series_sha256: str | None = None
 
     @property
+    def hashes(self) -> tuple[str | None, ...]:
+        return self.sha256, self.ordered_sha256, self.series_sha256
+
+    @property
     def source(self) -> Source:
         structures = tuple((name, part.source) for name, part in self.structures)
         files, series = tuple(map(Path, self.files)), tuple(map(Path, self.series))
