@@ -17,8 +17,12 @@ from segeval.io.formats import is_dicom, split_extension
 from segeval.io.source import Source
 
 _GLANCE_FILES = 8
+_IMAGES = "dicom.series"
+_FORMATS = {"seg": "dicom.seg", "rtstruct": "dicom.rtstruct"}
 
 identify_all = remembered(identity.identify_all)
+_is_scan = remembered(image_series.is_scan)
+_is_one_stack = remembered(image_series.is_one_stack)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,9 @@ def only_series_in_frame(drawing: Identity, images: Path | None) -> Series | Non
 def _find(drawing: Identity, folders: list[Path] | dict[str, list[Path]]) -> Series | None:
     if isinstance(folders, dict):
         folders = [folder for uid in sorted(drawing.refers_to) for folder in folders.get(uid, [])]
-    return next((it for folder in folders for it in _series_in(folder) if it.uid in drawing.refers_to), None)
+    return next(
+        (series for folder in folders for series in _series_in(folder) if series.uid in drawing.refers_to), None
+    )
 
 
 @remembered
@@ -128,12 +134,6 @@ def _series_by_frame(images: Path) -> dict[str, list[Series]]:
 def _unnamed(listing: Listing) -> Iterable[Path]:
     """The files whose names do not say that they are of another format."""
     return (listing.folder / name for name in listing.files if split_extension(name)[1] is None)
-
-
-_IMAGES = "dicom.series"
-_FORMATS = {"seg": "dicom.seg", "rtstruct": "dicom.rtstruct"}
-
-_is_scan, _is_one_stack = remembered(image_series.is_scan), remembered(image_series.is_one_stack)
 
 
 class DicomCases:
@@ -206,14 +206,18 @@ class DicomCases:
             is_case_folder = bool(above) and self._drawings_below[above] == 1
             near = [series for _, series in self._series_below[above]] if is_case_folder else self._series[parts]
             near = [
-                it for it in near if len(it.files) > 1 and drawing.frame_of_reference in ("", it.frame_of_reference)
+                series
+                for series in near
+                if len(series.files) > 1 and drawing.frame_of_reference in ("", series.frame_of_reference)
             ]
             if near and drawing.kind != "image":
                 return above, near
         return None, []
 
     def _source(self, drawing: Identity, own: list[Series]) -> Source:
-        series = next((it for it in own if it.uid in drawing.refers_to), None) or named_series(drawing, self._images)
+        series = next((series for series in own if series.uid in drawing.refers_to), None) or named_series(
+            drawing, self._images
+        )
         if series is None and drawing.frame_of_reference:
             series = own[0] if len(own) == 1 else only_series_in_frame(drawing, self._images)
         return Source(
@@ -227,7 +231,9 @@ class DicomCases:
         # A single slice is a case of its own, unless it may belong with others.
         sliced = [series for series in found if not series.is_multi_frame]
         frames = Counter(series.frame_of_reference for series in sliced)
-        has_stack = any(len(it.files) > 1 for it in sliced) or _is_one_stack(tuple(it.files[0] for it in sliced))
+        has_stack = any(len(series.files) > 1 for series in sliced) or _is_one_stack(
+            tuple(series.files[0] for series in sliced)
+        )
         stacked: list[Path] = []
         for series in found:
             is_loose = not has_stack and (frames[series.frame_of_reference] == 1 or not series.frame_of_reference)

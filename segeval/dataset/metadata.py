@@ -10,6 +10,7 @@ from segeval.dataset.matching import match_names
 from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.io.formats import split_extension
 from segeval.labels.names import spelling
+from segeval.notes import Note
 from segeval.options.settings import SubjectOptions
 from segeval.user_files import rows_by_line
 
@@ -23,20 +24,21 @@ _NO_IDENTIFIER = re.compile(
 )
 _SPREADSHEET_ERROR = re.compile(r"#(ref!|value!|name\?|num!|div/0!|null!)")
 _ROUNDED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?e\+[0-9]+")
+_UNUSED = Note("metadata_unused", "--metadata changes nothing unless an option such as --subject names a column")
 
 
 class Metadata:
-    """Rows of other cases are passed over, but every case of the cohort must have its own."""
+    """Rows of other cases are ignored, but every case of the cohort must have its own."""
 
     def __init__(self, cases: Sequence[str], options: SubjectOptions, columns: Sequence[str] = ()) -> None:
         self.path = Path(options.metadata or "")
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._lines: dict[str, int] = {}
         self._rows: dict[int, dict[str, str]] = {}
         if options.metadata is not None:
             self._read(cases, options.case_column, [*filter(None, [options.subject]), *columns])
             if not (columns or options.subject):
-                self.notes.append("--metadata changes nothing unless an option such as --subject names a column")
+                self.notes.append(_UNUSED)
         self.subjects = self._subjects(options.subject) if options.subject else None
 
     def column(self, name: str) -> dict[str, str]:
@@ -47,7 +49,7 @@ class Metadata:
             visible = "".join(filter(str.isprintable, " ".join(spelling(cell).split())))
             first = first_with.setdefault(_LOOSE_END.sub("", visible), case)
             if cells[first] != cell:
-                both = " and ".join(f"{cells[it]!r} (line {self._lines[it]})" for it in (first, case))
+                both = " and ".join(f"{cells[other]!r} (line {self._lines[other]})" for other in (first, case))
                 remedy = "Spell them alike, or give them clearly different names"
                 raise UsageError(self.path, f"its column {name} has both {both}", remedy)
         return cells
@@ -98,12 +100,6 @@ class Metadata:
             return UsageError(self.path, cause, remedy)
         hint = suggestion(absent[0], unused[:5000]) or (f" (it has, for one, {unused[0]!r})" if unused else "")
         return UsageError(self.path, cause + hint, "Add the rows, or build the names with --case-column")
-
-
-def natural_order(text: str) -> list[tuple[int, str]]:
-    """Site 2 before site 10."""
-    parts = re.split(r"([0-9]+)", spelling(text))
-    return [(len(it.lstrip("0")), it.lstrip("0")) if place % 2 else (0, it) for place, it in enumerate(parts)]
 
 
 def _is_blank(cell: str) -> bool:

@@ -102,7 +102,7 @@ def _readings(step: str, name: str, match: Match, *, is_folder: bool) -> set[tup
 def _extremes(step: str, text: str, match: Match, case_end: str) -> set[tuple[str | None, str | None]]:
     """The readings with each placeholder as long, and as short, as it can be."""
     found = (_compiled(step, match.case, match.label, case_end, lazy).fullmatch(text) for lazy in ("", "?"))
-    groups = (it.groupdict() for it in found if it)
+    groups = (reading.groupdict() for reading in found if reading)
     return {(group.get("case", match.case), group.get("label", match.label)) for group in groups}
 
 
