@@ -237,7 +237,7 @@ def _false_structures(spec: LabelSpec, side: Side, ref: Side) -> dict[str, Backd
         may_be_test = len(side.masks) == 1 and value == "1" and backdrop["has_zero"] and not backdrop["is_suspect"]
         if backdrop["is_contradicted"] and not may_be_test:
             return True
-        if not backdrop["is_suspect"] or spec.named:
+        if not backdrop["is_suspect"] or (spec.named and value not in spec.values):
             return False
         is_foreign_white = value in _WHITE and not backdrop["has_zero"] and value not in ref.value_counts
         return is_usual or int(value) < 0 or is_foreign_white

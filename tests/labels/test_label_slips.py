@@ -6,10 +6,10 @@ import re
 import nibabel
 import numpy as np
 import pytest
-from tests.labels.test_label_files import segments
 
 import segeval
 from segeval.labels.names import is_typo, name_key
+from tests.labels.test_label_files import segments
 from tests.support import boxes, save_cohort
 
 s = np.s_
@@ -223,3 +223,13 @@ def test_empty_references_on_white_do_not_hide_the_background(tmp_path):
 def test_one_inverted_prediction_has_to_be_saved_again(tmp_path):
     with pytest.raises(segeval.CohortError, match=r"\(c1\).*save these files with 0"):
         cohort(tmp_path, *((coded(REF, 0, 1, 1), coded(PRED, *it)) for it in ((0, 1, 1), (1, 0, 0))))
+
+
+def test_a_label_that_takes_the_background_is_refused_until_it_is_confirmed(tmp_path):
+    ref, pred = coded(REF, 1, 2, 2), coded(PRED, 1, 2, 2)
+    for options in ({"label": "lesion=1"}, {"labels": dataset(tmp_path, organ=1, lesion=2)}):
+        with pytest.raises(segeval.SegevalError, match="the value 1 surrounds"):
+            segeval.score(ref, pred, **options)
+    assert dices(ref, pred, label="lesion=2") == pytest.approx([BOTH])
+    rest = ref.size - 128
+    assert dices(ref, pred, label="rest=1:1") == pytest.approx([2 * rest / (2 * rest + 48)])
