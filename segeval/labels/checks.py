@@ -279,6 +279,6 @@ def _label_options(spec: LabelSpec, pairs: list[tuple[str, str]]) -> str:
         options = f"--label 1={','.join(ref for ref, _ in pairs)}:{','.join(pred for _, pred in pairs)}"
     else:
         options = " ".join(f"--label {'zero' if ref == '0' else ref}={ref}:{pred}" for ref, pred in pairs)
-    if spec.binary:
+    if spec.is_binary_given:
         return f"{options} in place of --binary"
     return f"{options} in place of your labels" if spec.named else options

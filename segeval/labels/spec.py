@@ -37,7 +37,7 @@ class LabelSpec:
     defined_values: frozenset[str] = frozenset()  # with --labels, all that a mask may hold
     defined: DefinedLabels = field(default_factory=dict, hash=False)  # what the file of --labels defines
     _entries: dict[str, tuple[Entry, ...]] = field(default_factory=dict, compare=False, repr=False)
-    _is_binary_given: bool = field(default=False, compare=False, repr=False)
+    is_binary_given: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def from_options(
@@ -76,7 +76,7 @@ class LabelSpec:
             defined_values=frozenset(() if instances else (str(value) for values in regions for value in values)),
             defined=defined,
             _entries={"label": chosen, "alias": aliases, "ignore_label": left_out, "label_tolerance": tolerances},
-            _is_binary_given=binary,
+            is_binary_given=binary,
         )
 
     @classmethod
@@ -87,7 +87,7 @@ class LabelSpec:
 
     def stored(self) -> dict[str, Any]:
         """The options as a result folder holds them, in the user's own words. They need no file of --labels."""
-        stored: dict[str, Any] = {"binary": self._is_binary_given, "instances": self.instances}
+        stored: dict[str, Any] = {"binary": self.is_binary_given, "instances": self.instances}
         for name in ("label", "alias", "ignore_label", "label_tolerance"):
             stored[name] = list(map(str, self._entries.get(name, ())))
         if self.defined:

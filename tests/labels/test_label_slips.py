@@ -233,3 +233,9 @@ def test_a_label_that_takes_the_background_is_refused_until_it_is_confirmed(tmp_
     assert dices(ref, pred, label="lesion=2") == pytest.approx([BOTH])
     rest = ref.size - 128
     assert dices(ref, pred, label="rest=1:1") == pytest.approx([2 * rest / (2 * rest + 48)])
+
+
+def test_the_remedy_for_instances_keeps_them_and_speaks_of_no_binary():
+    with pytest.raises(segeval.SegevalError, match=r"1=1,2:2,3\W*\. If"):
+        segeval.score(REF, PRED + 1, instances=True)
+    assert dices(REF, PRED + 1, instances=True, label="1=1,2:2,3") == pytest.approx([BOTH])
