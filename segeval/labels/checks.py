@@ -7,13 +7,12 @@ from functools import cached_property
 from typing import TypedDict
 
 from segeval.errors import CohortError, format_list
-from segeval.labels.names import FULL_SCALE_VALUES, is_number, is_typo, label_order
+from segeval.labels.names import FULL_SCALE_VALUES, WHITE_VALUES, is_number, is_typo, label_order
 from segeval.labels.spec import LabelSpec
 
 CASES_TO_TRUST_AN_ABSENCE = 5
 _CASES_TO_TRUST_A_PATTERN = 3
 _MOST_LABELS_IN_A_REMEDY = 12
-_WHITE = FULL_SCALE_VALUES - {"1"}
 _BY_SIDE = "--label NAME=REF_VALUES:PRED_VALUES"
 
 
@@ -71,17 +70,19 @@ def check_overlap(one: Side, other: Side, scored_cases: int) -> CohortError | No
     return CohortError("labels", ", but ".join(held), remedy)
 
 
-def check_values(spec: LabelSpec, sides: Sequence[Side]) -> CohortError | None:
+def check_values(spec: LabelSpec, sides: Sequence[Side], *, may_differ: bool) -> CohortError | None:
+    """With `may_differ`, the sides need not share a value."""
+    sides = [side for side in sides if side.masks]
     if spec.defined_values:
         return _check_defined(spec, sides)
     if spec.binary:
         return None
-    for other in sides[1:]:
+    for other in () if may_differ else sides[1:]:
         if failure := _check_renumbering(spec, sides[0].shared_with(other), other.shared_with(sides[0])):
             return failure
     masks = {tuple(mask) for side in sides for mask in side.masks.values()}
     if spec.named:
-        return _check_named(spec, masks, cases=max(len(side.masks) for side in sides))
+        return _check_named(spec, masks, cases=max((len(side.masks) for side in sides), default=0))
     return _check_scales(masks)
 
 
@@ -183,7 +184,7 @@ def check_ignored(spec: LabelSpec, unused: Iterable[str], sides: Sequence[Side])
     for name in unused:
         for other in sorted(candidates, key=label_order):
             are_values = is_number(name) and is_number(other)
-            is_likely = (has_many_cases or other in _WHITE) if are_values else is_typo(name, other)
+            is_likely = (has_many_cases or other in WHITE_VALUES) if are_values else is_typo(name, other)
             if is_likely and name not in spec.defined_values:
                 cause = f"no reference has {name}, but they hold {other}, which no prediction has"
                 return CohortError("--ignore-label", cause, "Correct or remove it")
@@ -239,7 +240,7 @@ def _false_structures(spec: LabelSpec, side: Side, ref: Side) -> dict[str, Backd
             return True
         if not backdrop["is_suspect"] or (spec.named and value not in spec.values):
             return False
-        is_foreign_white = value in _WHITE and not backdrop["has_zero"] and value not in ref.value_counts
+        is_foreign_white = value in WHITE_VALUES and not backdrop["has_zero"] and value not in ref.value_counts
         return is_usual or int(value) < 0 or is_foreign_white
 
     return {case: backdrop for case, backdrop in side.backdrops.items() if is_background(backdrop)}

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-FULL_SCALE_VALUES = {"1", "255", "65535"}
+WHITE_VALUES = {"255", "65535"}
+FULL_SCALE_VALUES = {"1", *WHITE_VALUES}
 _NUMBER = re.compile(r"-?[0-9]{1,19}")
 _SIGNS = "+<>"  # "PTV+5" is not "PTV-5"
 

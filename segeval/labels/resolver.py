@@ -18,7 +18,7 @@ from segeval.labels.checks import (
     check_overlap,
     check_values,
 )
-from segeval.labels.names import is_number, is_typo, label_order, name_key, name_keys, shared_name
+from segeval.labels.names import WHITE_VALUES, is_number, is_typo, label_order, name_key, name_keys, shared_name
 from segeval.labels.spec import LabelSpec
 from segeval.notes import Note
 
@@ -117,8 +117,10 @@ def resolve_labels(
     """
     masks = {role: {case.name: case.structures[role] for case in cases if role in case.structures} for role in roles}
     labels = _chosen_labels(spec, masks, predictions) if spec.is_explicit else _found_labels(masks)
+    # In a part of a cohort, a model may have taken one class for another. But 255 is no other class.
+    may_differ = is_part and WHITE_VALUES.isdisjoint(labels.names)
     if not spec.is_explicit and labels.joined is None:
-        _compare_roles(labels, cases, masks, predictions, ref_only)
+        _compare_roles(labels, cases, masks, predictions, ref_only, may_differ=may_differ)
 
     found = {name for case in cases for name in case.ignored}
     unused = [name for name in spec.ignored if not spec.find([name], found)]
@@ -131,7 +133,7 @@ def resolve_labels(
     if checked:
         labels.failure = _check_backgrounds(spec, sides) or labels.failure
         if labels.joined is None:
-            labels.failure = labels.failure or check_values(spec, [side for side in sides if side.masks])
+            labels.failure = labels.failure or check_values(spec, sides, may_differ=may_differ and not spec.named)
         labels.failure = labels.failure or check_ignored(spec, unused, sides)
     _check_tolerances(labels, spec, len(cases), has_structures=any(side.structures for side in sides))
     return labels
@@ -192,6 +194,8 @@ def _compare_roles(
     masks: Mapping[str, Mapping[str, Structures]],
     predictions: Collection[str],
     ref_only: Collection[str],
+    *,
+    may_differ: bool,
 ) -> None:
     """Note the labels that only one role has, or fail if two roles' labels do not belong together."""
     shown = {name: labels.name_of(name) for name in labels.key_of}
@@ -212,7 +216,7 @@ def _compare_roles(
         if ref_only:
             kept = {case: set(mask).difference(ref_only) for case, mask in expected.masks.items()}
             expected = replace(expected, masks=kept)
-        if failure := check_overlap(expected, other.shared_with(first), scored):
+        if not may_differ and (failure := check_overlap(expected, other.shared_with(first), scored)):
             labels.failure = failure
             return
         for side, rest in ((first, other), (other, first)):
