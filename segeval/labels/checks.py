@@ -1,13 +1,13 @@
 """Voxel values that cannot mean what the labels take them for. Each check returns its error, or None."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypedDict
 
-from segeval.errors import CohortError, format_list
-from segeval.labels.names import FULL_SCALE_VALUES, WHITE_VALUES, is_number, is_typo, label_order
+from segeval.errors import CohortError, format_list, nearest_spelling
+from segeval.labels.names import FULL_SCALE_VALUES, WHITE_VALUES, is_number, is_typo, label_order, name_key
 from segeval.labels.spec import LabelSpec
 
 CASES_TO_TRUST_AN_ABSENCE = 5
@@ -170,6 +170,30 @@ def _check_named(spec: LabelSpec, masks: Collection[Collection[str]], cases: int
         remedy = f"Correct the values. If the structure is absent from all cases, confirm its values with {_BY_SIDE}"
         return CohortError("--label", f"no mask has any of its values; they hold {format_list(held, 30)}", remedy)
     return None
+
+
+def absent_parts(spec: LabelSpec, sides: Sequence[Side]) -> Iterator[tuple[str, str, str | None]]:
+    """Each label with a listed name that no mask has, that name, and a similar one that is not used.
+
+    A label that is absent as a whole is left to --missing and --missing-ref.
+    """
+    unions = [label for label in spec.named if max(len(label.ref), len(label.pred)) > 1]
+    if not unions or all(is_number(name) for side in sides for name in side.structures):
+        return
+    wanted = [*spec.values, *spec.ignored]
+    for label in unions:
+        for parts in dict.fromkeys((label.ref, label.pred)):
+            own = [side for side in sides if parts == (label.pred if side.is_prediction else label.ref)]
+            names = sorted({name for side in own for name in side.structures if not is_number(name)})
+            # Name by name, since these are of different masks.
+            found = [name for name in names if spec.find(parts, [name])]
+            if not found:
+                continue
+            for part in parts:
+                is_region_name = spec.defined and name_key(part) == name_key(label.name)  # it stands for all parts
+                if not (is_number(part) or is_region_name or any(spec.find([part], [name]) for name in found)):
+                    unused = [name for name in names if not spec.find(wanted, [name])]
+                    yield label.name, part, nearest_spelling(part, unused)
 
 
 def check_ignored(spec: LabelSpec, unused: Iterable[str], sides: Sequence[Side]) -> CohortError | None:

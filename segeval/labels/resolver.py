@@ -3,6 +3,7 @@
 A role is of the reference kind (a reference, a rater) or of the predicted kind. `predictions` names the latter.
 """
 
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -13,6 +14,7 @@ from segeval.labels.checks import (
     CASES_TO_TRUST_AN_ABSENCE,
     Backdrop,
     Side,
+    absent_parts,
     check_backgrounds,
     check_ignored,
     check_overlap,
@@ -135,6 +137,7 @@ def resolve_labels(
         if labels.joined is None:
             labels.failure = labels.failure or check_values(spec, sides, may_differ=may_differ and not spec.named)
         labels.failure = labels.failure or check_ignored(spec, unused, sides)
+        _check_parts(labels, spec, checked, roles, predictions, is_part=is_part)
     _check_tolerances(labels, spec, len(cases), has_structures=any(side.structures for side in sides))
     return labels
 
@@ -249,6 +252,33 @@ def _check_backgrounds(spec: LabelSpec, sides: Sequence[Side]) -> CohortError | 
             remedy = "Save all masks with 0 as the background. If it is a structure, name each label with --label"
             return failure if len(backgrounds) == 1 else CohortError("labels", failure.cause, remedy)
     return None
+
+
+def _check_parts(
+    labels: CohortLabels,
+    spec: LabelSpec,
+    cases: Sequence[CaseStructures],
+    roles: Sequence[str],
+    predictions: Collection[str],
+    *,
+    is_part: bool,
+) -> None:
+    """A mistyped part of a union would be taken as empty."""
+    if not spec.named:
+        return
+    # Empty segments count too, since their names are right.
+    sides = [
+        Side(role, role in predictions, {case.name: case.structures.get(role, {}) for case in cases}) for role in roles
+    ]
+    for label, part, similar in absent_parts(spec, sides):
+        if similar and not is_part:
+            cause = f"no mask has {part}, which is a part of {label}, but {similar} is not used"
+            alias = shlex.quote(f"{part}={similar}")
+            remedy = f"If they are the same structure, pass --alias {alias}. If not, remove {part} from the label"
+            labels.failure = labels.failure or CohortError("--label", cause, remedy)
+        else:
+            wording = "no mask has {part}, so {label} was scored without it"
+            labels.notes.append(Note("absent_part", wording, data={"part": part, "label": label}))
 
 
 def _check_tolerances(labels: CohortLabels, spec: LabelSpec, cases: int, *, has_structures: bool) -> None:

@@ -130,6 +130,11 @@ class LabelSpec:
                 return tuple(group)
         return ()
 
+    def lacking_name(self, label: str, structures: Collection[str], *, is_prediction: bool) -> str:
+        """The name that an --alias must supply, so that a mask with these structures has the whole label."""
+        parts = [part for own in self.named if own.name == label for part in (own.pred if is_prediction else own.ref)]
+        return next((part for part in parts if not is_number(part) and not self.find([part], structures)), label)
+
     def ignored_structures(self, ref: Collection[str]) -> tuple[str, ...]:
         return self.find(self.ignored, ref)
 

@@ -1,5 +1,7 @@
 """The resolver on plain data, for any roles."""
 
+import pytest
+
 from segeval.labels.resolver import CaseStructures, case_labels, resolve_labels
 from segeval.labels.spec import LabelSpec
 
@@ -36,3 +38,20 @@ def test_one_case_of_a_cohort_may_have_the_wrong_class_but_not_another_scale():
     assert (labels.names, labels.failure) == (["1", "2"], None)
     assert [note.code for note in labels.notes] == ["one_sided_label"] * 2
     assert resolve({"ref": ["1", "2"], "pred": ["255"]}, is_part=True).failure
+
+
+@pytest.mark.parametrize(
+    ("predicted", "label"), [(["Lung_L", "Lung_Rt"], "lungs=Lung_L,Lung_R"), (["Lungs"], "lungs=Lung_L,Lung_R:Lungs")]
+)
+def test_a_misnamed_part_of_a_union_is_refused_and_the_remedy_finds_it(predicted, label):
+    case = {"ref": ["Lung_L", "Lung_Rt"], "pred": predicted}
+    assert "--alias Lung_R=Lung_Rt" in resolve(case, label=label).failure.remedy
+    labels = resolve(case, label=label, alias="Lung_R=Lung_Rt")
+    assert (labels.failure, labels.notes) == (None, [])
+
+
+def test_a_part_that_no_mask_has_is_noted_if_no_name_is_like_it():
+    labels = resolve({"ref": ["Lung_L", "Heart"], "pred": ["Lung_L"]}, label="lungs=Lung_L,Lung_R")
+    assert (labels.failure, [note.code for note in labels.notes]) == (None, ["absent_part"])
+    spec = LabelSpec.from_options(label="lungs=Lung_L,Lung_R")
+    assert spec.lacking_name("lungs", ["Lung_L"], is_prediction=False) == "Lung_R"
