@@ -1,13 +1,24 @@
-"""Voxel values that cannot mean what the labels take them for. Each check returns its error, or None."""
+"""Values and names that cannot mean what the labels take them for. A check of a cohort returns its error, or None."""
 
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import permutations
 from typing import TypedDict
 
-from segeval.errors import CohortError, format_list, nearest_spelling
-from segeval.labels.names import FULL_SCALE_VALUES, WHITE_VALUES, is_number, is_typo, label_order, name_key
+from segeval.errors import CohortError, InputError, format_list, nearest_spelling
+from segeval.labels.names import (
+    FULL_SCALE_VALUES,
+    WHITE_VALUES,
+    is_number,
+    is_typo,
+    label_order,
+    may_be_minus,
+    name_key,
+    name_keys,
+)
 from segeval.labels.spec import LabelSpec
 
 CASES_TO_TRUST_AN_ABSENCE = 5
@@ -51,6 +62,36 @@ class Side:
         return Side(
             self.noun, self.is_prediction, {case: self.masks[case] for case in self.masks if case in other.masks}
         )
+
+
+def check_names(spec: LabelSpec, masks: Sequence[tuple[str, Collection[str]]]) -> None:
+    """Raises if one case's names are ambiguous. Each mask has its file's name and the structures with voxels."""
+    for source_name, structures in masks:
+        if twins := spec.namesakes(structures):
+            is_by_alias = len(set(map(name_key, twins))) > 1
+            raise InputError(
+                source_name,
+                f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
+                f"To score one of them, {'remove the --alias and ' if is_by_alias else ''}pass "
+                "--label NAME=REF_NAME:PRED_NAME with the exact names. To score their union, list both on this "
+                "file's side",
+            )
+    named = [(source_name, [name for name in names if not is_number(name)]) for source_name, names in masks]
+    if spec.binary or sum(bool(names) for _, names in named) < 2:
+        return
+    key_of = name_keys(names for _, names in named)
+    sources: dict[str, dict[str, str]] = {}  # by key, then by spelling
+    for source_name, names in named:
+        for name in names:
+            sources.setdefault(key_of[name], {}).setdefault(name, source_name)
+    for spellings in sources.values():
+        for name, other in permutations(spellings, 2):
+            is_scored = not spec.named or spec.find(spec.values, [name])
+            if may_be_minus(name, other) and is_scored and not (spec.lists(name) and spec.lists(other)):
+                cause = f"it has {name!r} where another mask has {other!r}, and the hyphen may mean minus"
+                alias = shlex.quote(f"{name}={other}")
+                remedy = f"If they are the same structure, pass --alias {alias}. If not, rename one of them"
+                raise InputError(spellings[name], cause, remedy)
 
 
 def check_overlap(one: Side, other: Side, scored_cases: int) -> CohortError | None:

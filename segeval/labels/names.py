@@ -62,6 +62,12 @@ def shared_name(ref_name: str, pred_name: str) -> str | None:
     return None
 
 
+def may_be_minus(name: str, other: str) -> bool:
+    """Whether two names of one key differ by a hyphen before a number: PTV-5 may be PTV5, or the PTV less 5 mm."""
+    attached = [len(re.findall(r"[^\W\d_]\d", text)) for text in (name, other)]
+    return attached[0] < attached[1] and re.search(r"[-\N{MINUS SIGN}]\s*\d", name) is not None
+
+
 def is_typo(name: str, known: str) -> bool:
     """Whether letters were swapped, or one was added or dropped. "Parotid_L" and "Parotid_R" are two structures."""
     one, other = Counter(name_key(name)), Counter(name_key(known))

@@ -125,8 +125,9 @@ class LabelSpec:
         for name in names:
             groups.setdefault(key_of[shown[name]], []).append(name)
         for group in (group for group in groups.values() if len(group) > 1):
-            sides = [side for label in self.named for side in (label.ref, label.pred) if self.find(side, group)]
-            if not self.named or any(not set(group) <= set(side) for side in sides):
+            sides = [(label, side) for label in self.named for side in (label.ref, label.pred)]
+            taken = [(self._members(label, side, group), side) for label, side in sides]
+            if not self.named or any(len(found) > 1 and not set(found) <= set(side) for found, side in taken):
                 return tuple(group)
         return ()
 
@@ -143,7 +144,10 @@ class LabelSpec:
         if self.binary:
             return [Label("1", tuple(ref), tuple(pred))]
         if self.named:
-            return [Label(it.name, self.find(it.ref, ref), self.find(it.pred, pred)) for it in self.named]
+            return [
+                Label(label.name, self._members(label, label.ref, ref), self._members(label, label.pred, pred))
+                for label in self.named
+            ]
         sides = [{name: self._alias(name) for name in side} for side in (ref, pred)]
         key_of = name_keys(side.values() for side in sides)
         members: dict[str, tuple[str, list[str], list[str]]] = {}
@@ -153,6 +157,19 @@ class LabelSpec:
                 (entry[2] if is_pred else entry[1]).append(name)
         labels = [Label(name, tuple(in_ref), tuple(in_pred)) for name, in_ref, in_pred in members.values()]
         return sorted(labels, key=lambda label: label_order(label.name))
+
+    def _members(self, label: Label, values: Sequence[str], structures: Collection[str]) -> tuple[str, ...]:
+        """A label with both sides written can choose between GTV and gtv, by its letter case."""
+        found = self.find(values, structures)
+        exact = {spelling(name) for name in found if name in values} if label.has_sides else ()
+        return tuple(name for name in found if name in values or spelling(name) not in exact)
+
+    def lists(self, name: str) -> bool:
+        """Whether an option gives this very spelling as a value or an alias."""
+        words = [*self.values]
+        for entry in self._entries.get("alias", ()):
+            words += [entry.title, *entry.sides[0]]
+        return spelling(name) in map(spelling, words)
 
     def _alias(self, name: str) -> str:
         return next((shown for key, shown in self.aliases if key == name_key(name)), name)

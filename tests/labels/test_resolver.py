@@ -2,6 +2,8 @@
 
 import pytest
 
+from segeval.errors import InputError
+from segeval.labels.checks import check_names
 from segeval.labels.resolver import CaseStructures, case_labels, resolve_labels
 from segeval.labels.spec import LabelSpec
 
@@ -55,3 +57,24 @@ def test_a_part_that_no_mask_has_is_noted_if_no_name_is_like_it():
     assert (labels.failure, [note.code for note in labels.notes]) == (None, ["absent_part"])
     spec = LabelSpec.from_options(label="lungs=Lung_L,Lung_R")
     assert spec.lacking_name("lungs", ["Lung_L"], is_prediction=False) == "Lung_R"
+
+
+def test_a_hyphen_that_may_be_a_minus_needs_an_alias():
+    masks = [("a.dcm", ["PTV-5", "Heart"]), ("b.dcm", ["PTV5", "Heart"])]
+    for options in ({}, {"label": "PTV5"}):
+        with pytest.raises(InputError, match="--alias PTV-5=PTV5"):
+            check_names(LabelSpec.from_options(**options), masks)
+    for options in ({"alias": "PTV-5=PTV5"}, {"label": "x=PTV-5:PTV5"}, {"label": "Heart"}, {"binary": True}):
+        check_names(LabelSpec.from_options(**options), masks)
+    check_names(LabelSpec(), [("a.dcm", ["GTV-1"]), ("b.nii", ["gtv_1"])])
+
+
+def test_a_label_with_both_sides_chooses_between_names_that_differ_in_letter_case():
+    structures = {"ref": ["GTV", "gtv"], "pred": ["Gtv"]}
+    for options in ({}, {"label": "GTV"}):
+        with pytest.raises(InputError, match="one of them, pass --label NAME=REF_NAME:PRED_NAME"):
+            check_names(LabelSpec.from_options(**options), list(structures.items()))
+    for side in ("GTV", "gtv", "GTV,gtv"):
+        spec = LabelSpec.from_options(label=f"x={side}:GTV")
+        check_names(spec, list(structures.items()))
+        assert case_labels(spec, structures, ["pred"]) == {"x": {"ref": tuple(side.split(",")), "pred": ("Gtv",)}}
