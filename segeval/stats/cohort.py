@@ -104,7 +104,9 @@ def absence_failure(
             remedies.append(_ABSENT_FROM_PREDICTION if role in predictions else _ABSENT_FROM_REFERENCE)
     if not causes:
         return None
-    example = shlex.quote(f"{next(label for by_label in refused.values() for label in by_label)}=OTHER_NAME")
+    role, label, case = next((role, label, cases[0]) for role in refused for label, cases in refused[role].items())
+    structures = next(record.structures(role) for record in records if record.case == case)
+    example = shlex.quote(f"{spec.lacking_name(label, structures, is_prediction=role in predictions)}=OTHER_NAME")
     first = [f"If a structure has another name there, pass --alias {example}"]
     if not spec.is_explicit:
         first.append("To score only some structures, name them with --label")

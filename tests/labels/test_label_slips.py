@@ -10,7 +10,7 @@ import pytest
 import segeval
 from segeval.labels.names import is_typo, name_key
 from tests.labels.test_label_files import segments
-from tests.support import boxes, save_cohort
+from tests.support import boxes, read_csv, save_cohort
 
 s = np.s_
 # Two boxes of 64 voxels. The prediction finds 48 of the first and 32 of the second.
@@ -239,3 +239,12 @@ def test_the_remedy_for_instances_keeps_them_and_speaks_of_no_binary():
     with pytest.raises(segeval.SegevalError, match=r"1=1,2:2,3\W*\. If"):
         segeval.score(REF, PRED + 1, instances=True)
     assert dices(REF, PRED + 1, instances=True, label="1=1,2:2,3") == pytest.approx([BOTH])
+
+
+def test_the_remedy_for_an_absent_part_names_that_part(tmp_path, cli):
+    ref = segments(tmp_path / "ref.seg.nrrd", REF, ["Lung_L", "Lung_Rt"])
+    pred = segments(tmp_path / "pred.seg.nrrd", PRED, ["Lung_L", "Lung_R"])
+    command = ("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--label", "lungs=Lung_L,Lung_R")
+    assert "--alias Lung_R=OTHER_NAME" in cli(*command).stderr
+    assert cli(*command, "--alias", "Lung_R=Lung_Rt").status == 0
+    assert float(read_csv(tmp_path / "out/cases.csv")[0]["dice"]) == pytest.approx(BOTH)
