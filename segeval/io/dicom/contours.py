@@ -18,18 +18,18 @@ from segeval.core.region import Region, Spans
 
 # Vertices are snapped to this many parts of a pixel, so that rounding in the file cannot move an edge off a centre.
 _PARTS = 1000
-_SAME_OUTLINE = 0.05 * _PARTS  # the distance within which an outline is a copy of another
+_THINNEST_WALL_MM = 0.5  # an outline that is closer than this to another everywhere was drawn twice
 _MAX_OUTSIDE = 0.02  # of a hole's area: smoothing may push a hole's edge through the outer contour
 
 
-def fill_nested(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
+def fill_nested(outlines: Sequence[Floats], slices: Sequence[int], pixel_mm: float = 1.0) -> Region:
     """As `fill`, but only a contour that lies within another is a hole. Contours that overlap in part are joined."""
     on_slice = defaultdict(list)
     for outline, index in zip(outlines, slices, strict=True):
         on_slice[index].append(outline)
     parts: list[Region] = []
     for index, group in list(on_slice.items()):
-        if len(group) > 1 and (within := _nesting_if_overlapping(group)) is not None:
+        if len(group) > 1 and (within := _nesting_if_overlapping(group, pixel_mm)) is not None:
             parts += _without_holes(on_slice.pop(index), index, within)
     plain = [number for number, index in enumerate(slices) if index in on_slice]
     if plain:
@@ -37,7 +37,7 @@ def fill_nested(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
     return Region.union(parts)
 
 
-def _nesting_if_overlapping(outlines: Sequence[Floats]) -> list[set[int]] | None:
+def _nesting_if_overlapping(outlines: Sequence[Floats], pixel_mm: float) -> list[set[int]] | None:
     """For each outline, those that it lies within. None if any two are either nested or apart."""
     polygons = _polygons(outlines)[0]
     pairs = shapely.STRtree(polygons).query(polygons)
@@ -51,7 +51,10 @@ def _nesting_if_overlapping(outlines: Sequence[Floats]) -> list[set[int]] | None
         inner, outer = sorted(pair, key=lambda number: areas[number])
         if not (shared := shapely.intersection(shapes[inner], shapes[outer]).area):
             continue
-        is_copy = areas[inner] > 0.9 * areas[outer] and shapely.hausdorff_distance(*polygons[pair]) < _SAME_OUTLINE
+        is_copy = (
+            areas[inner] > 0.7 * areas[outer]
+            and shapely.hausdorff_distance(*polygons[pair]) / _PARTS * pixel_mm < _THINNEST_WALL_MM
+        )
         if shared >= (1 - _MAX_OUTSIDE) * areas[inner] and not is_copy:
             within[inner].add(outer)
         else:
@@ -137,9 +140,29 @@ def drawn_slices(region: Region) -> list[int]:
 def skipped_gaps(region: Region, slice_mm: float) -> list[Gap]:
     """The gaps that look like skipped slices, and not like the space between two lesions.
 
-    Their sign is a lone slice, with no drawn neighbour, whose outline goes on beyond the gaps.
+    Their sign is an outline that goes on beyond the gaps, around a lone slice or in a regular pattern.
     """
     drawn = drawn_slices(region)
+    return sorted({*_gaps_around_lone_slices(region, drawn, slice_mm), *_regular_gaps(region, drawn, slice_mm)})
+
+
+def _regular_gaps(region: Region, drawn: list[int], slice_mm: float) -> Iterator[Gap]:
+    """Narrow gaps of one width, with one or two drawn slices between them."""
+    chains: list[list[Gap]] = []
+    for low, high in pairwise(drawn):
+        if high - low > 1 and (high - low) * slice_mm <= _WIDEST_SINGLE_GAP_MM and and_(*_ends(region, (low, high))):
+            last_low, last_high = chains[-1][-1] if chains else (0, 0)
+            if last_high - last_low == high - low and low - last_high <= 1:
+                chains[-1].append((low, high))
+            else:
+                chains.append([(low, high)])
+    for chain in chains:
+        if len(chain) > 2 or (len(chain) == 2 and all(_are_alike(*_ends(region, gap)) for gap in chain)):
+            yield from chain
+
+
+def _gaps_around_lone_slices(region: Region, drawn: list[int], slice_mm: float) -> list[Gap]:
+    """A lone slice has no drawn neighbour."""
     lone = {index for index in drawn if index - 1 not in drawn and index + 1 not in drawn}
     gaps = [
         (low, high)
@@ -167,9 +190,16 @@ def interpolated(region: Region, gaps: list[Gap], grid: Grid) -> Region:
 def _between(region: Region, gap: Gap, grid: Grid) -> Iterator[Region]:
     low, high = gap
     ends = _ends(region, gap)
-    box = Region.union(ends).box.grown(1)
-    below, above = (_depth_mm(end, box, grid) for end in ends)
+    # A thin structure that slants moves as a whole. Without this step, only the part that both ends share is filled.
+    first, last = (np.average(end.centres(), axis=1, weights=end.lengths) for end in ends)
+    drift = np.zeros(3) if _are_alike(*ends) else last - first
+    box = Region.union(ends).box.grown((1, *(int(abs(step)) + 2 for step in drift[1:])))
     for index in range(low + 1, high):
+        part = (index - low) / (high - low)
+        below, above = (
+            _depth_mm(end.shifted(tuple((drift * way).round().astype(int).tolist())), box, grid)
+            for end, way in zip(ends, (part, part - 1), strict=True)
+        )
         depth_mm = (high - index) * below + (index - low) * above
         yield Region.from_array(depth_mm[None] > 0, (index, *box.low[1:]))
 

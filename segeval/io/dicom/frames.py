@@ -45,7 +45,7 @@ _UNDECODABLE = "its pixels cannot be decoded: they are damaged, or the header de
 def stored_shape(header: Header) -> Index:
     """Frames, rows and columns, checked against what the file holds."""
     if header.pixels is None:
-        raise DamagedFile(header.path, "it holds no pixels: it is cut short, or was saved without them")
+        raise DamagedFile(header.path, "it holds no pixels: it is truncated, or was saved without them")
     if header.integer("SamplesPerPixel") not in (None, 1):
         raise InputError(header.path, "its pixels are colours", "Save it as a label map")
     sizes = {"NumberOfFrames": header.integer("NumberOfFrames") or 1}
@@ -56,7 +56,7 @@ def stored_shape(header: Header) -> Index:
     frames, rows, columns, bits = sizes.values()
     if header.pixels.length == UNDEFINED_LENGTH:
         if rows * columns > MAX_COMPRESSED_FRAME_PIXELS:
-            cause = f"its header claims compressed frames of {columns}x{rows} pixels, past the limit of 2^27"
+            cause = f"its header claims compressed frames of {columns}x{rows} pixels, which is above the limit of 2^27"
             raise InputError(header.path, cause, "Export it again, uncompressed")
         return frames, rows, columns
     expected = math.ceil(frames * rows * columns * bits / 8)
@@ -79,7 +79,7 @@ def frames_of(header: Header) -> Iterator[Array]:
         if header.pixels.length == UNDEFINED_LENGTH:
             frames = (_decompressed(stored, header, options) for stored in _compressed_frames(header, stream, count))
         else:
-            _refuse_cut(header, stream)
+            _check_complete(header, stream)
             is_little_endian = header.dataset.original_encoding[1]
             decoder = get_decoder(uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian)
             frames = (frame for frame, _ in decoder.iter_array(stream, pixel_vr=header.pixels.vr or "OW", **options))
@@ -102,7 +102,7 @@ def _runs_of_bits(header: Header, shape: Index) -> Runs:
     box, toggles, carry = Box.of_shape(shape), [], np.zeros(1, "<u8")
     is_swapped = header.pixels.vr == "OW" and not header.dataset.original_encoding[1]
     with header.open_pixels() as stream:
-        _refuse_cut(header, stream)
+        _check_complete(header, stream)
         for first_byte in range(0, header.pixels.length, CHUNK_BYTES):
             stored = stream.read(min(CHUNK_BYTES, header.pixels.length - first_byte))
             words = np.frombuffer(stored + bytes(-len(stored) % 8), "<u8")
@@ -117,7 +117,7 @@ def _runs_of_bits(header: Header, shape: Index) -> Runs:
     return Runs.from_changes(positions, (np.arange(1, len(positions) + 1) & 1).astype(np.uint8), box)
 
 
-def _refuse_cut(header: Header, stream: BinaryIO) -> None:
+def _check_complete(header: Header, stream: BinaryIO) -> None:
     assert header.pixels is not None
     if stream.seek(0, 2) < header.pixels.offset + header.pixels.length:
         raise DamagedFile(header.path, "it is truncated: the pixels end before the header says they do")

@@ -36,7 +36,7 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def parsing(path: Path, cause: str = "it is cut short, or its DICOM header is damaged") -> Iterator[None]:
+def parsing(path: Path, cause: str = "it is truncated, or its DICOM header is damaged") -> Iterator[None]:
     """pydicom meets damage with errors of every kind. Their text is dropped, since it may quote a patient's name."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""The grid on which an RTSTRUCT's contours are filled, since it has none of its own."""
+"""DICOM RTSTRUCT: contours in the patient's coordinates, which are filled on a grid from elsewhere."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from segeval.core import keys
 from segeval.core.grid import LPS_TO_RAS, Box, Floats, Grid, check_shape, transform
 from segeval.core.mask import Mask
 from segeval.core.region import EMPTY, Region
@@ -37,6 +38,7 @@ from segeval.io.dicom.header import (
 )
 from segeval.io.dicom.series import source_stack
 from segeval.io.source import ReadRequest, Source, Undecided
+from segeval.notes import Note
 
 ON_SLICE = 0.1  # of the distance between slices
 SAME_PLANE = 0.02  # likewise
@@ -57,12 +59,12 @@ class Contours:
 
 def contour_grid(
     header: Header, contours: Contours, source: Source, request: ReadRequest
-) -> tuple[Grid, tuple[str, ...]] | None:
+) -> tuple[Grid, tuple[Note, ...]] | None:
     """A grid whose slices are parallel to the contours, with notes on it. None if there is none to be had."""
     referred = referred_series(header)
     uids, listed = series_uids(referred), {len(item.items("ContourImageSequence")) for item in referred} - {0}
 
-    def fitted(grid: Grid, notes: tuple[str, ...], *, is_scan: bool) -> tuple[Grid, tuple[str, ...]]:
+    def fitted(grid: Grid, notes: tuple[Note, ...], *, is_scan: bool) -> tuple[Grid, tuple[Note, ...]]:
         """The grid, with the contours' own planes for its slices if they were drawn on thicker or thinner ones."""
         planes = levels(contours.heights(grid)[0], SAME_PLANE)[0]
         is_whole_scan = is_scan and grid.shape[0] > 1 and (grid.series_uid in uids or not listed)
@@ -73,7 +75,7 @@ def contour_grid(
         step_mm = _own_step_mm(planes * grid.spacing_mm[0])
         # A scan keeps its slices for contours that are closer, or that tell no thickness.
         if step_mm and not (is_whole_scan and step_mm < grid.spacing_mm[0]):
-            notes += (f"with slices {step_mm:.4g} mm apart, as its contours are",)
+            notes += (Note("own_slices", "with slices {mm:.4g} mm apart, as its contours are", data={"mm": step_mm}),)
             return _respaced(grid, planes[0], step_mm), notes
         if is_scan:
             return grid, notes
@@ -93,7 +95,7 @@ def contour_grid(
                 raise InputError(source.path, cause, "Copy or export the whole series again")
             return fitted(grid, (), is_scan=True)
         if grid and is_on_slices:
-            note = "filled on a series that it does not name, in the same frame of reference"
+            note = Note("unnamed_series", "filled on a series that it does not name, in the same frame of reference")
             return fitted(grid, (note,), is_scan=True)
     other = request.other_grid()
     if other is None or not other.positioned:
@@ -101,7 +103,8 @@ def contour_grid(
     grid = _facing(other, contours)
     if grid is None:
         raise Undecided(source.path, "its contours are not parallel to the slices of the other mask", GIVE_SERIES)
-    return fitted(grid, ("filled on the other mask's grid",), is_scan=other.series_uid in uids)
+    note = Note("borrowed_grid", "filled on the other mask's grid")
+    return fitted(grid, (note,), is_scan=other.series_uid in uids)
 
 
 def _is_on_slices(heights: Floats) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
@@ -145,6 +148,16 @@ def _respaced(grid: Grid, plane: float, step_mm: float) -> Grid:
     return replace(grid, shape=shape, affine=grid.affine @ to_old, series_uid=None)
 
 
+# The notes on single structures, by code.
+_REMARKS = {
+    "open_contours": "points and open contours were ignored ({names})",
+    "other_frame": "structures in another frame of reference were ignored ({names})",
+    "contours_moved": "contours between slices were moved to the nearest slice ({names})",
+    "below_one_voxel": "a structure that holds no voxel's centre was given the nearest voxel ({names})",
+    "interpolated": "skipped slices were interpolated ({names})",
+    "empty_slices": "slices without a contour were left empty ({names})",
+    "namesakes_joined": "structures of one name were joined ({names})",
+}
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")  # the last is not in the standard
 
 
@@ -180,34 +193,34 @@ def read(source: Source, request: ReadRequest) -> Mask:
     skipping = []
     for roi in rois:
         if roi.has_others:
-            remarks["points and open contours were ignored"].append(roi.name)
+            remarks["open_contours"].append(roi.name)
         if roi.closed and roi.is_elsewhere:
-            remarks["structures in another frame of reference were ignored"].append(roi.name)
+            remarks["other_frame"].append(roi.name)
         elif roi.closed or not roi.has_others:
             region, oddities = _filled(roi, grid) if roi.closed else (EMPTY, [])
             gaps = [] if request.keep_contour_gaps else skipped_gaps(region, grid.spacing_mm[0])
             if gaps and request.interpolate_contours:
                 region = interpolated(region, gaps, grid)
-                oddities.append("skipped slices were interpolated")
+                oddities.append("interpolated")
             elif gaps and request.is_scored(roi.name):
                 skipping.append(roi.name)
             if region and region.box.shape[0] > len(drawn_slices(region)):
-                oddities.append("slices without a contour were left empty")
+                oddities.append("empty_slices")
             parts[roi.name].append(region)
             for oddity in oddities:
                 remarks[oddity].append(roi.name)
     structures = {}
     for name, regions in parts.items():
         if sum(map(bool, regions)) > 1:
-            remarks["structures of one name were joined"].append(name)
+            remarks["namesakes_joined"].append(name)
         structures[name] = join_namesakes(name, regions, source.path, request)
     if skipping:
-        raise Undecided(
-            source.path,
-            f"its contours skip slices, so a part of the volume is missing ({format_list(skipping, 3)})",
-            "Pass --interpolate-contours to fill those slices, or --keep-contour-gaps if they are truly empty",
-        )
-    notes += tuple(f"{remark} ({format_list(names, 3)})" for remark, names in remarks.items())
+        cause = f"its contours skip slices, so a part of the volume is missing ({format_list(skipping, 3)})"
+        remedy = "Pass --interpolate-contours to fill those slices, or --keep-contour-gaps if they are truly empty"
+        if any(note.code == "borrowed_grid" for note in notes):
+            remedy = f"These are the other mask's slices, so first check its spacing, or give --images. {remedy}"
+        raise Undecided(source.path, cause, remedy)
+    notes += tuple(Note(code, _REMARKS[code], data={"names": format_list(names, 3)}) for code, names in remarks.items())
     # Contours may reach beyond a cropped grid.
     box = reduce(Box.hull, (region.box for region in structures.values() if region), grid.box)
     grid, shift = extended(_own(grid, header), box)
@@ -291,10 +304,14 @@ def _filled(roi: Roi, grid: Grid) -> tuple[Region, list[str]]:
     vertices = transform(np.linalg.inv(grid.affine), contours.points_mm)[1:].T
     outlines = np.split(vertices, contours.firsts[1:])
     kept = np.isin(plane_of_contour, list(nearest.values())).nonzero()[0]
-    fill_outlines = fill if roi.is_xor else fill_nested
-    region = fill_outlines([outlines[number] for number in kept], slices[plane_of_contour[kept]].tolist())
-    oddities = {
-        "contours between slices went to the nearest": distances.max() > ON_SLICE or len(nearest) < len(planes),
-        "too small to hold a voxel's centre": not region,
-    }
-    return region, [text for text, applies in oddities.items() if applies]
+    outlines, indices = [outlines[number] for number in kept], slices[plane_of_contour[kept]].tolist()
+    region = fill(outlines, indices) if roi.is_xor else fill_nested(outlines, indices, grid.spacing_mm[1:].max())
+    remarks = []
+    if distances.max() > ON_SLICE or len(nearest) < len(planes):
+        remarks.append("contours_moved")
+    if not region and not any(fill([outline], [0]) for outline in outlines):
+        # It was drawn, so it must not make its image lesion-free or clean.
+        voxel = keys.pack(np.array([indices[0], *outlines[0].mean(axis=0).round()])[:, None])
+        region = Region(voxel, voxel + 1)
+        remarks.append("below_one_voxel")
+    return region, remarks

@@ -30,6 +30,7 @@ from segeval.io.dicom.header import Header, join_namesakes, quietly, read_header
 from segeval.io.dicom.series import SAME_PLANE_MM, source_stack
 from segeval.io.source import ReadRequest, Source, Undecided
 from segeval.io.values import thresholded
+from segeval.notes import Note
 
 _SNAP_VOXELS = 0.05  # positions are decimal text, often with few digits
 
@@ -39,7 +40,7 @@ class Placement:
     corners: Keys  # each frame's first voxel on the frames' own grid, as the columns of a (3, frames) array
     grid: Grid
     onto_grid: Alignment  # from the frames' own grid
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placement:
@@ -48,13 +49,13 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
     if planes is None:
         return _place_picture(file, request)
     heights_mm = levels(planes.heights_mm, SAME_PLANE_MM)[0]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     hosts = []
     if source.series:
         try:
             hosts.append(source_stack(source).grid)
         except InputError:
-            notes = ("its source series is damaged or unevenly spaced, and was ignored",)
+            notes = (Note("series_ignored", "its source series is damaged or unevenly spaced, and was ignored"),)
     if hosts and (placement := _on_host(planes, heights_mm, hosts[0])):
         return placement
     with suppress(InputError):  # the other mask reports its own faults
@@ -66,7 +67,7 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
             return replace(placement, notes=notes)
     steps = [*stated.items(), *(("", step) for host in hosts for step in _host_steps(planes, heights_mm, host))]
     if not steps:
-        cause = "the distance between its slices is unknown: it states none that fits the positions of its frames"
+        cause = "the distance between its slices is unknown: no stated distance fits the positions of its frames"
         raise Undecided(source.path, cause, GIVE_SERIES)
     keyword, step_mm = steps[0]
     if keyword != "SpacingBetweenSlices":
@@ -76,8 +77,9 @@ def place_frames(file: Frames, source: Source, request: ReadRequest) -> Placemen
         if 1.5 * step_mm < nearest_mm <= THICKEST_SLICE_MM and np.median(gaps_mm) < nearest_mm + step_mm / 4:
             cause = f"the distance between its slices is unknown: it may be {step_mm:.4g} mm or {nearest_mm:.4g} mm"
             raise Undecided(source.path, cause, GIVE_SERIES)
-        whence = "its slice thickness" if keyword else "that of the image"
-        notes += (f"the distance between slices is taken to be {whence}, {step_mm:.4g} mm",)
+        basis = "its slice thickness" if keyword else "the image"
+        wording = "the distance between slices is taken from {source}: {mm:.4g} mm"
+        notes += (Note("slice_distance", wording, data={"source": basis, "mm": step_mm}),)
     for step in _step_vectors(planes, step_mm):
         if placement := _on_own_grid(planes, step):
             return replace(placement, notes=notes)
@@ -202,7 +204,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
         if request.threshold is not None or (runs.values != full).any():
             threshold = DEFAULT_THRESHOLD if request.threshold is None else request.threshold
             if request.threshold is None:
-                notes += (f"fractions above {threshold:g} are foreground",)
+                notes += (Note("fractions_cut", "fractions above {limit:g} are foreground", data={"limit": threshold}),)
             fields = {name: _field(Runs.joined(group), full, placement) for name, group in parts.items()}
             return thresholded(origin, placement.grid, fields, threshold, notes, request.threshold_flag)
     regions = {

@@ -27,6 +27,7 @@ from segeval.io.dicom.frames import (
 from segeval.io.dicom.header import quietly, read_header
 from segeval.io.source import ReadRequest, Source
 from segeval.io.values import MANY_VALUES, Volume, decode
+from segeval.notes import Note
 
 SAME_PLANE_MM = 0.005
 
@@ -36,7 +37,7 @@ class Stack:
     grid: Grid
     files: list[Frames]
     slices: NDArray[np.intp]  # for each frame of one file after another
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @quietly()
@@ -90,7 +91,7 @@ def is_one_stack(paths: Sequence[Path]) -> bool:
     with suppress(InputError, GridError, OSError):
         # Two slices settle it for most folders of unrelated images.
         stacks = (_stack(_read_headers(some), paths[0], None) for some in (paths[:2], paths))
-        return len(paths) > 2 and all(it.grid.shape[0] == len(it.files) for it in stacks)
+        return len(paths) > 2 and all(stack.grid.shape[0] == len(stack.files) for stack in stacks)
     return False
 
 
@@ -123,21 +124,21 @@ def _stack(files: list[Frames], origin: Path, spacing_mm: tuple[float, ...] | No
         return Stack(picture_grid(files[0], spacing_mm), files, np.zeros(1, np.intp))
     heights_mm, slices = levels(planes.heights_mm, SAME_PLANE_MM)
     first_mm, last_mm = planes.origins_mm[[slices.argmin(), slices.argmax()]]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     if len(heights_mm) > 1:
-        _refuse_uneven(heights_mm, slices, files, origin)
+        _check_even_steps(heights_mm, slices, files, origin)
         step_mm = (last_mm - first_mm) / (len(heights_mm) - 1)  # under a tilted gantry, not along the normal
     else:
         thickness_mm = files[0].stated_mm("SpacingBetweenSlices") or files[0].stated_mm("SliceThickness")
-        notes = () if thickness_mm else ("the only slice has no thickness: 1 mm was used",)
+        notes = () if thickness_mm else (Note("no_thickness", "the only slice has no thickness: 1 mm was used"),)
         step_mm = planes.normal * (thickness_mm or 1)
     series_uid = files[0].header.code("SeriesInstanceUID") or None
     grid = replace(planes.grid(len(heights_mm), step_mm, first_mm), series_uid=series_uid)
-    _refuse_strays(planes, grid, slices, files, origin)
+    _check_in_line(planes, grid, slices, files, origin)
     return Stack(grid, files, slices, notes)
 
 
-def _refuse_uneven(heights_mm: Floats, slices: NDArray[np.intp], files: list[Frames], origin: Path) -> None:
+def _check_even_steps(heights_mm: Floats, slices: NDArray[np.intp], files: list[Frames], origin: Path) -> None:
     gaps_mm = np.diff(heights_mm)
     usual_mm = float(np.sort(gaps_mm)[(len(gaps_mm) - 1) // 2])
     worst = int(np.abs(gaps_mm - usual_mm).argmax())
@@ -153,11 +154,11 @@ def _refuse_uneven(heights_mm: Floats, slices: NDArray[np.intp], files: list[Fra
     raise InputError(origin, f"its slices are unevenly spaced: {where}", "Resample it to one slice spacing")
 
 
-def _refuse_strays(planes: Planes, grid: Grid, slices: NDArray[np.intp], files: list[Frames], origin: Path) -> None:
+def _check_in_line(planes: Planes, grid: Grid, slices: NDArray[np.intp], files: list[Frames], origin: Path) -> None:
     offsets_mm = planes.origins_mm - grid.affine[:3, 3] - np.outer(slices, grid.axes_mm[:, 0])
     offsets = np.abs(np.linalg.solve(grid.axes_mm, offsets_mm.T)).max(axis=0)
     if offsets.max() > 0.1:
-        cause = f"its slices form no regular stack: {_frame_names(files)[offsets.argmax()]} lies out of line"
+        cause = f"its slices are not a regular stack: {_frame_names(files)[offsets.argmax()]} lies out of line"
         raise InputError(origin, cause, "Resample it to a regular grid")
 
 

@@ -262,3 +262,38 @@ def test_a_prediction_that_skips_slices_is_not_a_missing_one(ref, pred, evaluate
     save_set(ref, a=column(range(5)))
     save_set(pred, a=column([0, 2, 4]))
     assert "--interpolate-contours" in evaluate("--missing", "empty")
+
+
+def test_a_regular_pattern_of_empty_slices_is_refused_and_filled(ref, pred, evaluate):
+    save_set(ref, a=column([0, 1, 3, 4, 6, 7]))
+    save_set(pred, a=column(range(8)))
+    assert "--interpolate-contours" in evaluate()
+    assert evaluate("--interpolate-contours")["dice"] == "1"
+
+
+def test_a_slanting_tube_on_every_second_slice_is_refused_and_filled(ref, pred, evaluate):
+    def tube(slices):
+        return np.any([column([index], columns=slice(2 * index, 2 * index + 6)) for index in slices], axis=0)
+
+    save_set(ref, a=tube([0, 2, 4, 6]))
+    save_set(pred, a=tube(range(7)))
+    assert "--interpolate-contours" in evaluate()
+    assert evaluate("--interpolate-contours")["dice"] == "1"
+
+
+@pytest.mark.parametrize(("pixel_mm", "count"), [(0.5, 121), (2, 121 - 81)])
+def test_an_outline_drawn_twice_is_no_hole_but_a_wall_is(pixel_mm, count):
+    """The squares are 0.3 pixels apart. The outer one holds 11 x 11 centres, and the inner one 9 x 9."""
+    outer = np.array([[0, 0], [0, 10], [10, 10], [10, 0]]) * 1.02 - 0.1
+    inner = (outer - 5) * (4.8 / 5.1) + 5
+    assert fill_nested([outer, inner], [0, 0], pixel_mm).voxels == count
+
+
+def test_a_structure_between_the_voxels_centres_is_not_lesion_free(ref, pred, evaluate):
+    with edited(save_set(ref, a=column([4], slice(3, 5), slice(4, 6)))) as rtstruct:
+        (contour,) = rtstruct.ROIContourSequence[0].ContourSequence
+        points = np.reshape(contour.ContourData, (-1, 3)).astype(float)
+        contour.ContourData = (points.mean(axis=0) + (points - points.mean(axis=0)) / 10).round(4).ravel().tolist()
+    save(pred.with_suffix(".nii.gz"), column([]).T.astype(np.uint8), GRID.xyz_affine)
+    row = evaluate("--binary")
+    assert (row["lesioned"], row["dice"], float(row["ref_volume_ml"])) == ("1", "0", pytest.approx(VOXEL_ML))
