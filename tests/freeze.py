@@ -71,8 +71,18 @@ def comparable_lines(path, folder, ignore_wording):
         return ["(no such file)"]
     text = path.read_bytes().decode("utf-8", "backslashreplace").replace(str(folder), "")
     if path.name == "run.json":
-        left_out = ("versions", "scored_with", "shard", *(("notes", "failures") if ignore_wording else ()))
-        text = json.dumps({key: value for key, value in json.loads(text).items() if key not in left_out}, indent=1)
+        left_out = (
+            "versions",
+            "scored_with",
+            "shard",
+            "coded_notes",
+            "case_settings",
+            "roles",
+            *(("notes", "failures") if ignore_wording else ()),
+        )
+        text = json.dumps(
+            {key: value for key, value in json.loads(text).items() if key not in left_out}, indent=1, sort_keys=True
+        )
         return re.sub(r'"[0-9a-f]{64}"', '"digest"', text).splitlines()
     if ignore_wording and path.suffix == ".csv":
         return [str(row | {"note": None}) for row in csv.DictReader(io.StringIO(text))]

@@ -97,7 +97,7 @@ def test_two_planes_in_one_slice_do_not_cancel(path):
         move(contours_of(rtstruct)[-1], [1, 0, 0.6])
     mask = read(path, other=GRID)
     assert (voxels(mask, "a") == BLOCK).all()
-    assert "contours between slices went to the nearest (a)" in mask.notes
+    assert "contours between slices were moved to the nearest slice (a)" in map(str, mask.notes)
 
 
 def test_a_contour_that_is_stored_twice_is_no_hole(path):
@@ -123,7 +123,7 @@ def test_points_are_no_structure(path):
             contour.ContourGeometricType = "POINT"
     mask = read(path, other=GRID)
     assert list(mask.structures) == ["a"]
-    assert "points and open contours were ignored (isocentre)" in mask.notes
+    assert "points and open contours were ignored (isocentre)" in map(str, mask.notes)
 
 
 def test_a_file_of_empty_structures_is_a_lesion_free_mask(path):

@@ -84,8 +84,8 @@ def test_fractions_are_cut_at_a_half_or_at_the_threshold(path, scan):
     save_by_highdicom(path, scan, fractions, ["a"], "FRACTIONAL")
     mask = read(path, images=scan)
     assert (voxels(mask, "a", OBLIQUE) == (fractions > 0.5)).all()
-    assert mask.fields["a"].to_array(OBLIQUE.box) == pytest.approx(fractions)
-    assert mask.notes == ("fractions above 0.5 are foreground",)
+    assert mask.probability_maps["a"].to_array(OBLIQUE.box) == pytest.approx(fractions)
+    assert list(map(str, mask.notes)) == ["fractions above 0.5 are foreground"]
     for threshold in (0.2, 0.3, 0.6):
         assert (voxels(read(path, threshold=threshold), "a", OBLIQUE) == (fractions > threshold)).all()
 
@@ -166,7 +166,7 @@ def test_slice_thickness_stands_in_for_the_spacing(path, slices):
     mask = read(path)
     assert mask.grid.voxel_ml == pytest.approx(0.003)
     assert mask.grid.flat_axis is None
-    assert "slice thickness" in mask.notes[0]
+    assert "slice thickness" in str(mask.notes[0])
 
 
 def test_without_a_spacing_it_needs_the_series_or_the_other_mask(path, scan):

@@ -1,3 +1,0 @@
-from segeval.io.headers import unplaced_grid
-
-__all__ = ["unplaced_grid"]
