@@ -345,7 +345,7 @@ def _run(name: str, options: Mapping[str, Any], **arguments: Any) -> "Result":
 @contextmanager
 def _python_call(name: str, given: Mapping[str, Any]) -> Iterator[Callable[[str], str]]:
     """Check the keywords, and make errors name arguments. Gives the function that rewords a message."""
-    from segeval.pipeline.pool import one_thread
+    from segeval.pipeline.workers import one_thread
 
     offered = {declared.name: declared for declared in declarations(_options_of(name))}
     for key in given.keys() - offered.keys():

@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from segeval.errors import CohortError, UsageError
-from segeval.pipeline.pool import Outcome, Task
-from segeval.report import console
+from segeval.notes import LOGGER
+from segeval.pipeline.workers import Outcome, Task
 from segeval.results.fingerprint import code_digest
 
 _POLL_INTERVAL_S = 2.0
@@ -93,7 +93,9 @@ def _next_finished(finished: SimpleQueue[Any], client: Any) -> Any:
             raise ConnectionError
         if not client.nthreads(callback_timeout=_ANSWER_TIME_S) and not has_told:
             address, has_told = client.scheduler.address, True
-            console.note(f"the Dask cluster has no workers. Waiting for one: `dask worker {address}`", quiet=False)
+            LOGGER.warning(
+                "note: %s", f"the Dask cluster has no workers. Waiting for one: `dask worker {address}`"
+            )  # also when quiet
 
 
 class _AbsolutePaths(pickle.Pickler):

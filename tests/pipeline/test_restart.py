@@ -11,8 +11,8 @@ import time
 import numpy as np
 import pytest
 
-from segeval.pipeline import runner as cohort_module
-from segeval.pipeline.scoring import score_case
+from segeval.commands.evaluate import evaluation
+from segeval.pipeline.scoring import score_masks
 from segeval.results.store import read_records
 from tests.support import SEGEVAL, boxes, csv_files, read_csv, run_process, save
 
@@ -20,9 +20,9 @@ from tests.support import SEGEVAL, boxes, csv_files, read_csv, run_process, save
 STALLING = """
 import time
 from segeval.cli.main import main
-from segeval.pipeline import runner as cohort
-score_case = cohort.score_case
-cohort.score_case = lambda case, **rest: time.sleep(60) if case.name == "020" else score_case(case, **rest)
+from segeval.commands.evaluate import evaluation
+score_masks = evaluation.score_masks
+evaluation.score_masks = lambda case, settings: time.sleep(60) if case.name == "020" else score_masks(case, settings)
 main()
 """
 
@@ -59,7 +59,7 @@ def test_an_unchanged_rerun_scores_nothing_and_renews_the_summary(cohort, cli, t
     cli(*cohort)
     os.utime(tmp_path / "out/summary.csv", (0, 0))
     os.utime(tmp_path / "pred/003.nii.gz")
-    monkeypatch.setattr(cohort_module, "score_case", pytest.fail)
+    monkeypatch.setattr(evaluation, "score_masks", pytest.fail)
     assert "reused 30 of 30 cases" in cli(*cohort).stderr
     assert csv_files(tmp_path / "out") == expected_csvs
     newest = max(path.stat().st_mtime_ns for path in (tmp_path / "out").glob("*.*") if path.name[0] != ".")
@@ -175,15 +175,15 @@ def test_a_spoilt_record_is_scored_again(cohort, cli, tmp_path, expected_csvs):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expected_csvs, monkeypatch, jobs):
-    def crash_on_some(case, **rest):
+    def crash_on_some(case, settings):
         if case.name in ("011", "012"):
             os.kill(os.getpid(), signal.SIGKILL)
         if case.name == "013":
             raise MemoryError
-        return score_case(case, **rest)
+        return score_masks(case, settings)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cohort_module, "score_case", crash_on_some)
+        patch.setattr(evaluation, "score_masks", crash_on_some)
         outcome = cli(*cohort, "--jobs", jobs)
     assert (outcome.status, outcome.stderr.count("the worker died"), outcome.stderr.count("not enough memory")) == (
         1,

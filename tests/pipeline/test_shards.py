@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from segeval.results.store import read_records
-from tests.support import boxes, csv_files, read_csv, save_cohort
+from tests.support import blobs, boxes, csv_files, read_csv, save, save_cohort
 
 
 @pytest.fixture
@@ -167,3 +167,36 @@ def test_a_case_left_out_of_a_join_does_not_come_back(cli, out, tmp_path, cohort
     cli("summarize", out / "002", "-o", out)
     cli("summarize", out, "-o", tmp_path / "regrouped")
     assert list(read_records(tmp_path / "regrouped")) == ["002"]
+
+
+def test_a_new_shard_removes_the_summary_of_the_earlier_ones(cohort, cli, tmp_path):
+    out = tmp_path / "out"
+    for shard in ("1/2", "2/2"):
+        cli(*cohort, "--shard", shard, "-j", 1)
+    assert cli("summarize", out, "-o", out).status == 0
+    for path in (tmp_path / "ref").iterdir():  # another model
+        shutil.copy(path, tmp_path / "pred")
+    assert cli(*cohort, "--shard", "1/2", "-j", 1).status == 0
+    assert not (out / "summary.csv").exists()
+    assert cli("summarize", out, "-o", out).status == 2
+    cli(*cohort, "--shard", "2/2", "-j", 1)
+    assert cli("summarize", out, "-o", out).status == 0
+    assert (out / "summary.csv").exists()
+
+
+def test_summarize_says_which_command_takes_the_options_that_it_advises(cli, tmp_path):
+    for role in ("ref", "pred"):
+        for name in ("a/liver", "a/tumour", "b/liver"):
+            save(tmp_path / role / f"{name}.nii.gz", blobs(1, (12, 12, 8), 0.05))
+    masks = ("-r", tmp_path / "ref/{case}/{label}.nii.gz", "-p", tmp_path / "pred/{case}/{label}.nii.gz")
+
+    def joined(*options):
+        for case in "ab":
+            assert cli("evaluate", *masks, "--case", case, "-o", tmp_path / "jobs" / case, *options).status == 0
+        return cli("summarize", tmp_path / "jobs", "-o", tmp_path / "out")
+
+    refused = joined()
+    assert refused.status == 1
+    assert "--missing-ref empty" in refused.stderr
+    assert "These are options of `segeval evaluate`: run it again with them" in refused.stderr
+    assert joined("--missing-ref", "empty", "--missing", "empty").status == 0
