@@ -2,18 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from segeval.dataset.metadata import Metadata
 from segeval.errors import format_list
 from segeval.labels.names import spelling
 from segeval.metrics.registry import headline_metrics
 from segeval.notes import Note
-from segeval.options.settings import Settings, StatisticsOptions
+from segeval.options.settings import StatisticsOptions
 from segeval.stats import change, findings, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
 from segeval.stats.images import Images, label_images, too_few
@@ -150,20 +149,3 @@ def _sample_remarks(images: Images) -> Iterator[_Remark]:
         yield "constant_score", "Dice is the same in all images, and a constant score has no interval"
     elif constant:
         yield "constant_score", f"a constant score has no interval ({format_list(constant)})"
-
-
-class Analysis:
-    """For callers that do not yet read the metadata themselves."""
-
-    def __init__(self, cases: Sequence[str], settings: Settings, options: Any) -> None:
-        self._options = options = getattr(getattr(options, "summary", options), "statistics", options)
-        metadata = Metadata(cases, options.subjects, [*options.group_by, *filter(None, [options.visit])])
-        groups = {column: metadata.column(column) for column in options.group_by}
-        visits = None
-        if options.visit:
-            visits = change.visits_by_subject(metadata.identifiers(options.visit), metadata.subjects or {}, options)
-        self._grouping, self._notes = Grouping(metadata.subjects, groups, visits), metadata.notes
-
-    def tables(self, cohort: Cohort) -> tuple[dict[str, Table], list[Any]]:
-        tables, notes = cohort_tables(cohort, self._options, self._grouping)
-        return tables, [str(note) for note in (*self._notes, *notes)]

@@ -145,10 +145,10 @@ def _confusion(records: list[CaseRecord], cohort: Cohort) -> Table:
         for ref, voxels in confusion.ref_voxels.items():
             totals[place[key_of[ref]]] += voxels
     rows = []
-    for (ref, pred), found in sorted(cells.items()):
+    for (row, column), found in sorted(cells.items()):
         voxels = sum(count for count, _ in found)
         volumes = [count * voxel_ml for count, voxel_ml in found if voxel_ml is not None]
         volume_ml = sum(volumes) if len(volumes) == len(found) else None
-        rows.append((names[ref], names[pred], voxels, volume_ml, voxels / totals[ref], len(found)))
+        rows.append((names[row], names[column], voxels, volume_ml, voxels / totals[row], len(found)))
     columns = ("ref_label", "pred_label", "voxels", "volume_ml", "share_of_ref", "cases")
     return Table.from_rows(columns, (dict(zip(columns, row, strict=True)) for row in rows))

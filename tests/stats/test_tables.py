@@ -164,14 +164,14 @@ def test_default_statistics_import_nothing_slow(folders):
     slow = "{'scipy', 'numpy.random', 'numpy.ma', 'pandas'}"
     script = f"""if True:
         import sys, segeval
-        from segeval.stats.analysis import Analysis
-        tables = Analysis.tables
+        from segeval.stats import analysis
+        tables = analysis.cohort_tables
         def watched(*arguments):
             before = set(sys.modules)
             made = tables(*arguments)
             print(sorted({slow} & (set(sys.modules) - before)), 'scipy.stats' in sys.modules)
             return made
-        Analysis.tables = watched
+        analysis.cohort_tables = watched
         segeval.evaluate(*sys.argv[1:], jobs=1)"""
     done = subprocess.run([sys.executable, "-c", script, *folders], capture_output=True, text=True, check=True)
     assert done.stdout == "[] False\n"

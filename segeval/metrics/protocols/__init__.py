@@ -70,12 +70,9 @@ class Protocol:
         """How protocol_summary.csv is to be read."""
         return "Totals over all cases." if self.totals else "Means over all cases that define them, lesion-free or not."
 
-    def labels(self, case: AlignedCase) -> list[Label]:
-        return case.labels if case.plan.named else self.own_labels(case)
-
     def score_case(self, case: AlignedCase) -> tuple[dict[str, Values], list[str]]:
         """Each label's values, and the labels that the reference lacks. May raise Misfit."""
-        labels = self.labels(case)
+        labels = case.labels if case.plan.named else self.own_labels(case)
         # Regions that unite the same structures are scored once.
         distinct = {(label.ref, label.pred): label for label in labels}
         scores = {key: self.score(case, label) for key, label in distinct.items()}
