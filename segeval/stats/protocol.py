@@ -8,7 +8,7 @@ import numpy as np
 
 from segeval.errors import CohortError, format_list
 from segeval.labels.names import name_keys
-from segeval.metrics.confusion import BACKGROUND
+from segeval.metrics.families.overlap import BACKGROUND
 from segeval.metrics.protocols import ABSENT, Protocol, ProtocolResults, Values, protocol_named
 from segeval.results.records import CaseRecord, Confusion, ProtocolScores
 from segeval.stats.bootstrap import quantiles

@@ -1,12 +1,18 @@
-"""Metrics that count voxels: overlap, background and volume."""
+"""Metrics that count voxels: overlap, background, volume, and the confusion between labels."""
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+
+from segeval.core.region import Region, valued_runs
+from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, amount, describes, in_words, metric
 from segeval.options.settings import Settings
 
+BACKGROUND = "0"
 _STANDARD_LOAD = 0.001  # the proportion of lesion voxels at which normalised Dice equals Dice
 _VOLUME_ERROR = "Volume error was the predicted minus the reference volume."
 
@@ -159,3 +165,29 @@ def abs_volume_error_ml(pair: MaskPair) -> float:
 def abs_volume_error_pct(pair: MaskPair) -> float:
     """The percentage volume error without its sign."""
     return abs(volume_error_pct(pair))
+
+
+def case_confusion(case: AlignedCase) -> dict[str, Any]:
+    """Which labels were taken for which.
+
+    Each cell has the reference's label, the prediction's, and the voxels with both. Labels may overlap.
+    """
+    labels = [case.select(label) for label in case.labels]
+    refs, preds = [label.ref for label in labels], [label.pred for label in labels]
+    any_ref, any_pred = Region.union(refs), Region.union(preds)
+    names = [BACKGROUND, *(label.name for label in labels)]
+    refs, preds = [any_pred - any_ref, *refs], [any_ref - any_pred, *preds]
+    ref, pred = valued_runs(enumerate(refs)), valued_runs(enumerate(preds))
+    # Only the runs that are searched must be free of overlap.
+    layers = [pred.select(pred.values == number) for number in range(len(names))] if pred.has_overlap else [pred]
+    grid = case.ref.grid
+    neither = case.area.image_voxels - (any_ref | any_pred).clipped(grid.box).voxels
+    cells = [[BACKGROUND, BACKGROUND, neither]] if neither else []
+    for layer in layers:
+        here, there, shared = ref.overlaps(layer)
+        codes, which = np.unique(ref.values[here] * len(names) + layer.values[there], return_inverse=True)
+        for code, voxels in zip(codes.tolist(), np.bincount(which, shared.lengths).tolist(), strict=True):
+            cells.append([names[code // len(names)], names[code % len(names)], int(voxels)])
+    sizes = {name: region.voxels for name, region in zip(names, refs, strict=True)}
+    sizes[BACKGROUND] += neither
+    return {"cells": cells, "ref_voxels": sizes, "voxel_ml": grid.voxel_ml if grid.physical else None}
