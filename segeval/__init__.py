@@ -1,4 +1,4 @@
-"""Evaluate medical image segmentation, with lesioned and lesion-free images reported apart."""
+"""Evaluate medical image segmentation, with separate results for lesioned and lesion-free images."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

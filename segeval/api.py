@@ -34,12 +34,13 @@ def _list_options(function: _Function) -> _Function:
     signature = inspect.signature(function)
     *parameters, _ = signature.parameters.values()
     lines = []
-    for declared in declarations(_options_of(function.__name__)):
+    offered = declarations(_options_of(function.__name__))
+    for declared in offered:
         if declared.name not in signature.parameters:
             parameters.append(
                 inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=declared.default)
             )
-            lines += [declared.name, f"    {flags_as_arguments(declared.about.help, declarations(ScoreOptions))}"]
+            lines += [declared.name, f"    {flags_as_arguments(declared.about.help, offered)}"]
     function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Other Parameters", "-" * 16, *lines])
     cast(Any, function).__signature__ = signature.replace(parameters=parameters)
     return function

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class SegevalError(Exception):
-    """A problem that the user can mend: what it concerns, its cause and the remedy."""
+    """A problem that the user can fix: what it concerns, its cause and the remedy."""
 
     exit_status = 1
     result: Any = None  # the tables that were made all the same

@@ -41,7 +41,7 @@ def main() -> NoReturn:
     try:
         status = run(sys.argv[1:])
     except _Stopped as stopped:
-        console.error("stopped. Run the same command again: evaluate keeps the cases that it has finished.")
+        console.error("stopped. Run the same command again to continue.")
         status = 128 + stopped.args[0]
     gc.freeze()  # or Python searches everything for garbage once more as it exits
     sys.exit(status)
@@ -118,7 +118,7 @@ def _segeval(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Evaluate medical image segmentation, with lesioned and lesion-free images reported apart.
+    """Evaluate medical image segmentation, with separate results for lesioned and lesion-free images.
 
     Start with: segeval evaluate -r REFERENCES -p PREDICTIONS -o RESULTS
     """

@@ -70,7 +70,7 @@ def _read_section(
             tables += label_tables(value, path)
         elif key not in known:
             nearest = suggestion(key, [*known, *shared_with] if isinstance(value, dict) else known)
-            raise UsageError(place, f"{key} is no option{nearest}", "Correct or remove it")
+            raise UsageError(place, f"{key} is not an option{nearest}", "Correct or remove it")
         elif key in own:
             try:
                 values[key] = _value(own[key], value, path)
@@ -86,7 +86,7 @@ def _value(declared: Declaration, value: Any, path: Path) -> Any:
         raise UsageError(declared.flag, "it is a table", f"Write {declared.name} = VALUE")
     if declared.kind is float and any("," in str(item) for item in (value if isinstance(value, list) else [value])):
         remedy = "Write decimals with a point, and several numbers as [1, 5]"
-        raise UsageError(declared.flag, f"{value!r} is not valid: its comma may be a decimal one", remedy)
+        raise UsageError(declared.flag, f"{value!r} is not valid: the comma could be a decimal comma", remedy)
     value = declared.checked(value)
     if declared.kind is not Path:
         return value

@@ -14,14 +14,18 @@ class FileOptions(Options):
     """Finding files."""
 
     pairs: FilePath | None = option(
-        None, "A CSV with the columns case, ref, pred and perhaps roi, in place of the masks.", metavar="FILE.csv"
+        None, "A CSV file that lists the masks, in the columns case, ref, pred and optionally roi.", metavar="FILE.csv"
     )
-    case: str | None = option(None, "The name of a single pair of files, or the one case to take.", metavar="NAME")
+    case: str | None = option(
+        None, "Process only this case. For single files, the name to give the case.", metavar="NAME"
+    )
     images: FilePath | None = option(
-        None, "The scans: DICOM series give an RTSTRUCT or SEG its grid, and reports draw on them.", metavar="DIR"
+        None,
+        "The folder of scans. Reports draw on them. A DICOM series also gives an RTSTRUCT or SEG its grid.",
+        metavar="DIR",
     )
     roi: FilePath | None = option(
-        None, "Score only inside these masks: a folder, a pattern or one file for all.", metavar="MASKS"
+        None, "Use only the voxels inside these masks: a folder, a pattern, or one file for all cases.", metavar="MASKS"
     )
 
 
@@ -30,18 +34,20 @@ class RunOptions(Options):
     """Running."""
 
     out: FilePath | None = option(None, "The result folder.", metavar="OUT", short="-o")
-    config: FilePath | None = option(None, "A TOML file of options. Those given directly win.", metavar="segeval.toml")
-    overwrite: bool = option(False, "Delete the stored results of cases that this run lacks.")
-    quiet: bool = option(False, "Print no table, progress or notes; only errors.", short="-q")
+    config: FilePath | None = option(
+        None, "Read options from this TOML file. Options that you give directly override it.", metavar="segeval.toml"
+    )
+    overwrite: bool = option(False, "Allow deleting the stored results of cases that are not in this run.")
+    quiet: bool = option(False, "Print only errors.", short="-q")
     jobs: int | None = option(
         None,
-        "Worker processes. By default, one for each CPU really available.",
+        "The number of worker processes. By default, one for each available CPU.",
         metavar="N",
         short="-j",
         within=(1, 4096),
     )
     scheduler: str | None = option(None, "Run the cases on this Dask cluster.", metavar="ADDRESS")
-    shard: str | None = option(None, "Score only part I of N, into OUT/shards/I-of-N.", metavar="I/N")
+    shard: str | None = option(None, "Process only part I of N, and write it to OUT/shards/I-of-N.", metavar="I/N")
 
     @property
     def shard_numbers(self) -> tuple[int, int] | None:
@@ -49,8 +55,8 @@ class RunOptions(Options):
             return None
         match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,5})\s*", self.shard)
         if not match or not 1 <= int(match[1]) <= int(match[2]):
-            remedy = "Give I/N with I from 1 to N and N below 100,000, as in 3/8"
-            raise UsageError("--shard", f"{self.shard!r} is no shard", remedy)
+            remedy = "Give I/N with I from 1 to N and N below 100,000, such as 3/8"
+            raise UsageError("--shard", f"{self.shard!r} is not a valid shard", remedy)
         return int(match[1]), int(match[2])
 
 
@@ -58,29 +64,31 @@ class RunOptions(Options):
 class PageOptions(Options):
     """Report."""
 
-    report: bool = option(False, "Also write report.html, and figures, tables and methods in paper/.")
+    report: bool = option(False, "Also write report.html, and the figures, tables and methods paragraph in paper/.")
     overlay: Sequence[str] = option(
-        (), "In a report on evaluate or summarize, also draw this case. Repeatable.", metavar="CASE"
+        (), "Also draw this case, in a report on evaluate or summarize. Repeatable.", metavar="CASE"
     )
     plot_label: Sequence[str] = option(
-        (), "Among very many labels, also give this one its own plots. Repeatable.", metavar="LABEL"
+        (), "Give this label its own plots when there are too many labels to plot. Repeatable.", metavar="LABEL"
     )
-    hide_names: bool = option(False, "Number the cases in the report, for names that could identify a patient.")
+    hide_names: bool = option(
+        False, "Replace case names with numbers in the report, if names could identify a patient."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.overlay or self.plot_label) and not self.report:
-            raise UsageError("--overlay" if self.overlay else "--plot-label", "it needs a report", "Add --report")
+            raise UsageError("--overlay" if self.overlay else "--plot-label", "it requires --report", "Add --report")
 
     def refuse_report_without(self, out: FilePath | None) -> None:
         if self.report and out is None:
-            raise UsageError("--report", "it needs a result folder", "Give one with -o")
+            raise UsageError("--report", "it requires a result folder", "Give one with -o")
 
     def refuse_unknown_overlays(self, cases: Collection[str]) -> None:
         for name in self.overlay:
             if name not in cases:
                 cause = f"there is no case {name}{suggestion(name, cases)}"
-                raise UsageError("--overlay", cause, "Name it as the case column of cases.csv does")
+                raise UsageError("--overlay", cause, "Use a name from the case column of cases.csv")
 
     def shown_names(self, cases: Iterable[str]) -> dict[str, str]:
         """Hidden, each case is its place in the order of the CSV files."""
@@ -97,10 +105,10 @@ class SummaryOptions(Options):
     case_files: bool = option(False, "Also write each case's rows to cases/<case>.csv.")
     require: Sequence[str] = option(
         (),
-        "Exit with 3 unless this holds: 'dice>=0.7', 'core:hd95_mm.median<=5'. Repeatable.",
+        "Fail, with exit status 3, unless this limit is met: 'dice>=0.7' or 'core:hd95_mm.median<=5'. Repeatable.",
         metavar="LIMIT",
     )
-    json: bool = option(False, "Print the summary as JSON, in place of the table.")
+    json: bool = option(False, "Print JSON instead of a table.")
 
 
 # TEMPORARY: the former base classes.

@@ -80,7 +80,7 @@ class Declaration(NamedTuple):
         if value is None and self.default is None:
             return None
         if isinstance(value, Mapping) and "=" not in (self.about.metavar or ""):
-            raise UsageError(self.flag, "it takes no mapping", f"Give {_EXPECTED[self.kind]}")
+            raise UsageError(self.flag, "it does not accept a mapping", f"Give {_EXPECTED[self.kind]}")
         if self.kind is Entry:
             value = parse_entries(value, self.flag)
         if not self.is_list:

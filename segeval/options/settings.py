@@ -19,25 +19,27 @@ from segeval.options.schema import FilePath, Options, declarations, group, optio
 class LabelOptions(Options):
     """Labels and values."""
 
-    binary: bool = option(False, "Join all non-zero values into label 1.")
+    binary: bool = option(False, "Treat all non-zero values as label 1.")
     label: Sequence[Entry] = option(
         (),
-        "Score this label: 2, core=1,3 or tumour=2,3:1 (reference:prediction). Repeatable.",
+        "Use this label: 2, core=1,3 or tumour=2,3:1 (reference values:predicted values). Repeatable.",
         metavar="NAME=VALUES",
     )
     labels: FilePath | None = option(
         None,
-        "Take labels, regions and the ignore label from nnU-Net's file.",
+        "Read the labels, regions and ignore label from nnU-Net's dataset.json.",
         metavar="dataset.json",
         setting=False,
     )
     alias: Sequence[Entry] = option(
-        (), "Other names for a structure: GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES"
+        (), "Other names for a structure, such as GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES"
     )
     ignore_label: Sequence[Entry] = option(
-        (), "Leave out the voxels where the reference has this value. Repeatable.", metavar="VALUE"
+        (), "Ignore the voxels where the reference has this value. Repeatable.", metavar="VALUE"
     )
-    instances: bool = option(False, "Values number objects, not classes: each is one lesion, of label 1 or a --label.")
+    instances: bool = option(
+        False, "Each value is one lesion, not a class. The lesions belong to label 1, or to a --label."
+    )
     # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
     defined_labels: str = field(default="", repr=False)
 
@@ -48,13 +50,13 @@ class ReadingOptions(Options):
 
     threshold: float | None = option(None, "Predicted values above this are foreground.", metavar="T")
     ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
-    interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips.")
-    keep_contour_gaps: bool = option(False, "Leave the slices that an RTSTRUCT structure skips empty.")
+    interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips, by interpolation.")
+    keep_contour_gaps: bool = option(False, "Keep the slices that an RTSTRUCT structure skips empty.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.interpolate_contours and self.keep_contour_gaps:
-            raise UsageError("--keep-contour-gaps", "it cannot be combined with --interpolate-contours", "Drop one")
+            raise UsageError("--keep-contour-gaps", "it cannot be combined with --interpolate-contours", "Use only one")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,15 +64,17 @@ class GeometryOptions(Options):
     """Geometry."""
 
     outside: Literal["count", "ignore"] = option(
-        "count", "Predicted voxels beyond the reference's field of view count as false positives, or not."
+        "count", "Count predicted voxels outside the reference's field of view as false positives, or ignore them."
     )
-    ignore_geometry: bool = option(False, "Compare voxels by index, on the reference's grid.")
+    ignore_geometry: bool = option(
+        False, "Ignore the prediction's geometry, and compare voxels by index on the reference's grid."
+    )
     ignore_frame_of_reference: bool = option(
-        False, "Compare DICOM masks whose frames of reference or Patient IDs differ."
+        False, "Compare DICOM masks even if their frames of reference or Patient IDs differ."
     )
     spacing: Sequence[float] | None = option(
         None,
-        "The voxel size in mm of files with none, or with an identity affine.",
+        "The voxel size in mm, for files that have none or that have an identity affine.",
         metavar="X,Y[,Z]",
         within=(1e-6, 1e6),
     )
@@ -100,46 +104,49 @@ class MetricOptions(Options):
 
     metrics: Sequence[str] = option(
         ("overlap", "volume", "surface", "lesion"),
-        "Families or single metrics, between commas, or all. Any percentile works, as in hd99_mm.",
+        "Metrics or families of metrics, separated by commas, or all. Any percentile works, such as hd99_mm.",
         metavar="NAMES",
     )
     surface: Literal["surfel", "voxel", "voxel-pooled"] = option(
-        "surfel", "Surfaces as in DeepMind's surface-distance (surfel), MONAI (voxel) or MedPy (voxel-pooled)."
+        "surfel", "Define surfaces as DeepMind's surface-distance (surfel), MONAI (voxel) or MedPy (voxel-pooled) does."
     )
     surface_connectivity: Literal[6, 18, 26] = option(
-        6, "For voxel surfaces: the neighbours among which a surface voxel has background."
+        6, "For voxel surfaces: a voxel is on the surface if one of this many neighbours is background."
     )
     tolerance: Sequence[float] = option(
         (1.0,),
-        "The distance in mm that nsd accepts. Several, between commas, add columns such as nsd_2mm.",
+        "The tolerance of nsd in mm. Further values, separated by commas, add columns such as nsd_2mm.",
         metavar="MM",
         within=_NOT_NEGATIVE,
     )
-    label_tolerance: Sequence[Entry] = option((), "One label's own tolerance. Repeatable.", metavar="LABEL=MM")
+    label_tolerance: Sequence[Entry] = option((), "The tolerance of nsd for one label. Repeatable.", metavar="LABEL=MM")
     apl_tolerance: float = option(
-        0.0, "The distance in mm within which apl_mm accepts a contour.", metavar="MM", within=_NOT_NEGATIVE
+        0.0, "apl_mm accepts a contour within this distance in mm.", metavar="MM", within=_NOT_NEGATIVE
     )
     miss_distance: float | None = option(
-        None, "The distance in mm for a missed image, in place of its diagonal.", metavar="MM", within=_NOT_NEGATIVE
+        None,
+        "The distance in mm to report when nothing is predicted. By default, the image's diagonal.",
+        metavar="MM",
+        within=_NOT_NEGATIVE,
     )
-    connectivity: Literal[6, 18, 26] = option(26, "The neighbours that join voxels into a lesion.")
+    connectivity: Literal[6, 18, 26] = option(26, "The number of neighbours that connect a voxel to a lesion.")
     match_iou: float | None = option(
         None,
-        "Match lesions one to one, at this IoU or more. Without it, any overlap detects.",
+        "Match lesions one to one if their IoU is at least this. By default, any overlap is a detection.",
         metavar="T",
         within=(0, 1),
     )
     min_lesion_ml: float = option(
         0.0,
-        "Leave smaller reference lesions and false positives out of the lesion metrics.",
+        "The lesion metrics ignore reference lesions and false positives smaller than this.",
         metavar="ML",
         within=_NOT_NEGATIVE,
     )
     lesion_distances: bool = option(False, "Add each lesion's surface distances to lesions.csv.")
-    confusion: bool = option(False, "Write confusion.csv: which labels were taken for which.")
+    confusion: bool = option(False, "Write confusion.csv, which shows how each label was predicted.")
     protocol: ProtocolName | None = option(
         None,
-        f"Also score by a challenge's or a tool's own rules, into protocol.csv: {', '.join(get_args(ProtocolName))}.",
+        f"Also score by the rules of a challenge or tool, in protocol.csv: {', '.join(get_args(ProtocolName))}.",
         metavar="NAME",
     )
 
@@ -174,14 +181,18 @@ def words_of(texts: tuple[str, ...]) -> frozenset[str]:
 class SubjectOptions(Options):
     """Statistics."""
 
-    metadata: FilePath | None = option(None, "A CSV with a row for each case.", metavar="FILE.csv")
+    metadata: FilePath | None = option(None, "A CSV file with a row for each case.", metavar="FILE.csv")
     case_column: str = option(
-        "case", "Its column that names the case, or a template: '{patient_id}_{study_id}'.", metavar="COLUMN"
+        "case",
+        "The column of --metadata with the case names, or a template such as '{patient_id}_{study_id}'.",
+        metavar="COLUMN",
     )
     subject: str | None = option(
-        None, "Its column of subjects: their images are averaged, and resampled together.", metavar="COLUMN"
+        None,
+        "The column of --metadata with the subjects. A subject's images are averaged, and resampled together.",
+        metavar="COLUMN",
     )
-    seed: int = option(0, "The seed of the bootstrap.", metavar="N", within=(0, math.inf))
+    seed: int = option(0, "The random seed of the bootstrap.", metavar="N", within=(0, math.inf))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -192,7 +203,7 @@ class SubjectOptions(Options):
 
     def require_metadata(self, flag: str) -> None:
         if self.metadata is None:
-            raise UsageError(flag, "it names a column, but no file was given", "Add --metadata FILE.csv")
+            raise UsageError(flag, "it requires --metadata", "Add --metadata FILE.csv")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,20 +212,22 @@ class StatisticsOptions(Options):
 
     subjects: SubjectOptions = group(SubjectOptions())
     size_bins: Sequence[float] = option(
-        (1.0, 10.0), "The volumes in mL that part the size strata.", metavar="ML,ML", within=(0, math.inf)
+        (1.0, 10.0), "The volumes in mL that separate the size groups.", metavar="ML,ML", within=(0, math.inf)
     )
     prevalence: float | None = option(
-        None, "Give predictive values for this share of lesioned images.", metavar="SHARE", within=(0, 1)
+        None, "Report predictive values for this proportion of lesioned images.", metavar="P", within=(0, 1)
     )
-    average_labels: bool = option(False, "Also average each image's scores over the labels that its reference has.")
+    average_labels: bool = option(False, "Also average each image's scores over the labels in its reference.")
     group_by: Sequence[str] = option(
         (), "Also summarise each group in this column of --metadata. Repeatable.", metavar="COLUMN"
     )
     visit: str | None = option(
-        None, "The column of visits in --metadata: compare the changes in volume between them.", metavar="COLUMN"
+        None,
+        "The column of --metadata with the visits. Changes in volume between visits are compared.",
+        metavar="COLUMN",
     )
     visit_order: str | None = option(
-        None, "The visits from first to last, if they are neither numbered nor ISO dates.", metavar="NAME,NAME"
+        None, "The visits from first to last. Needed unless they are numbers or ISO dates.", metavar="NAME,NAME"
     )
 
     def __post_init__(self) -> None:
@@ -223,51 +236,51 @@ class StatisticsOptions(Options):
             remedy = "Use a point for decimals, for example 0.5,5"
             raise UsageError("--size-bins", "the volumes must be positive and increasing", remedy)
         if self.prevalence in (0, 1):
-            raise UsageError("--prevalence", "it leaves nothing to predict", "Give a share between 0 and 1, as 0.05")
+            raise UsageError("--prevalence", "it cannot be 0 or 1", "Give a proportion between them, such as 0.05")
         if self.group_by:
             self.subjects.require_metadata("--group-by")
         if self.visit is not None and self.subjects.subject is None:
-            raise UsageError("--visit", "it does not say whose visits they are", "Add --subject COLUMN")
+            raise UsageError("--visit", "it requires --subject", "Add --subject COLUMN")
         if self.visit_order is not None and self.visit is None:
-            raise UsageError("--visit-order", "there are no visits to order", "Add --visit COLUMN")
+            raise UsageError("--visit-order", "it requires --visit", "Add --visit COLUMN")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Options):
-    """Finding files.
+    """Cases.
 
-    With the files' contents, these decide a case's stored record.
+    With the files' contents, these settings decide a case's stored record.
     """
 
     missing: Literal["refuse", "empty", "worst", "skip"] = option(
         "refuse",
-        "For a prediction, or a named structure in one, that is absent: stop, score it as empty or as the worst "
-        "result, or skip it.",
+        "If a prediction, or a named structure in it, is missing: stop, treat it as empty, give it the worst "
+        "score, or skip it.",
     )
     missing_ref: Literal["refuse", "empty", "skip"] = option(
         "refuse",
-        "For a named structure that a reference lacks: stop, take it as empty, or skip it. "
-        "With empty, predictions without a reference file are scored too.",
+        "If a reference lacks a named structure: stop, treat it as empty, or skip it. With empty, predictions "
+        "that have no reference file are also scored.",
     )
     label_options: LabelOptions = group(LabelOptions())
     reading: ReadingOptions = group(ReadingOptions())
     geometry: GeometryOptions = group(GeometryOptions())
     metrics: MetricOptions = group(MetricOptions())
     slices: Literal["axial", "coronal", "sagittal"] | None = option(
-        None, "Score each slice as an image of its own, with its scan as the subject."
+        None, "Score each slice as a separate image. Its scan is its subject."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         chosen = self.label_options
         if chosen.ignore_label and self.reading.ref_threshold is not None:
-            raise UsageError("--ignore-label", "a thresholded reference has no labels to ignore", "Use --roi")
+            raise UsageError("--ignore-label", "it cannot be combined with --ref-threshold", "Use --roi instead")
         if self.metrics.protocol == "picai" and not (chosen.label or chosen.labels or chosen.instances):
             # Its references hold grades, and its predictions confidences.
             object.__setattr__(self, "label_options", replace(chosen, binary=True))
         if self.slices and (self.metrics.protocol or self.metrics.confusion):
             flag = "--protocol" if self.metrics.protocol else "--confusion"
-            raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Drop one of them")
+            raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Use only one")
 
     @cached_property
     def labels(self) -> LabelSpec:

@@ -104,7 +104,7 @@ def test_written_masks_open_elsewhere_with_their_geometry(tmp_path, extension):
     [
         (["--shape", "10,10"], 2, "X,Y,Z"),
         (["--shape", "30000,30000,30000"], 2, "limit"),
-        (["--lesions", "5,2"], 2, "no range"),
+        (["--lesions", "5,2"], 2, "not a valid range"),
         (["--relabel", "0.5"], 2, "--labels"),
         (["--miss", "0.7", "--split", "0.7"], 2, "more than 1"),
         (["--shape", "8,8,8", "--lesion-ml", "50", "--cases", "1"], 1, "no room"),

@@ -154,7 +154,7 @@ def test_another_organ_is_no_typo():
 
 def test_a_mapping_keeps_its_values():
     assert dices(REF, PRED, label={"whole": np.array([1, 2]), "core": 2}) == pytest.approx([SECOND, BOTH])
-    with pytest.raises(segeval.UsageError, match="no mapping"):
+    with pytest.raises(segeval.UsageError, match="not accept a mapping"):
         segeval.score(REF, PRED, ignore_label={1: 2})
     with pytest.raises(segeval.CohortError, match="NAME=VALUES"):
         segeval.score(REF, PRED, label={1: "liver"})

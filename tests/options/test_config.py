@@ -103,9 +103,9 @@ def test_each_commands_table_has_the_commands_name(options):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("tolerence = 2", r"tolerence is no option \(nearest: tolerance\)"),
+        ("tolerence = 2", r"tolerence is not an option \(nearest: tolerance\)"),
         ("[evalute]\nseed = 1", r"nearest: evaluate"),
-        ("[summarize]\ntolerance = 2", r"\[summarize\]: tolerance is no option"),
+        ("[summarize]\ntolerance = 2", r"\[summarize\]: tolerance is not an option"),
         ("[label.a]\nvalue = 1", r"label a: value is no setting of a label \(nearest: values\)"),
         ("[label.a]\nvalues = 1\njobs = 2", "go above the first table"),
         ("[label.a]\nvalues = []", "is not valid"),
@@ -116,7 +116,7 @@ def test_each_commands_table_has_the_commands_name(options):
         ("labels = 3", "labels: 3 is not valid"),
         ("[metrics]\ndice = true", "it is a table"),
         ("case-files = true\ncase_files = false", "given twice"),
-        ('config = "other.toml"', "config is no option"),
+        ('config = "other.toml"', "config is not an option"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(options, text, cause):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class ApplyRulesOptions(Options):
     """Inputs."""
 
-    rules: FilePath = option(REQUIRED, "A rules.toml, as `segeval edits` proposes.", argument=True)
+    rules: FilePath = option(REQUIRED, "A rules.toml, as `segeval edits` writes it.", argument=True)
     masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
     run: RunOptions = group(RunOptions(), without=("shard",))
     files: FileOptions = group(FileOptions(), only=("images",))
@@ -32,9 +32,9 @@ def _show(result: "Result", options: ApplyRulesOptions) -> None:
 command = Subcommand(
     ApplyRulesOptions,
     "segeval.commands.apply_rules.applying:run_apply_rules",
-    help="""Delete the lesions that rules describe, into a new folder.
+    help="""Delete the lesions that rules describe, and write new masks.
 
-    OUT gets the new masks and changes.csv, a row for each deleted lesion. MASKS are never altered.
+    OUT gets the new masks and changes.csv, with a row for each deleted lesion. MASKS are never changed.
     """,
     show=_show,
     examples=(

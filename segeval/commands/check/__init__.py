@@ -39,10 +39,11 @@ def _print(result: "Result", options: CheckOptions) -> None:
 command = Subcommand(
     CheckOptions,
     "segeval.commands.check.survey:run_check",
-    help="""Show the pairs, grids, labels and every problem that evaluate would meet.
+    help="""Show the pairs, grids, labels and all problems that evaluate would find.
 
-    It takes evaluate's options, reads every mask to its end, scores nothing and writes nothing.
-    Exit status: 0 if evaluate would go through, else the 1 or 2 that evaluate would end with.
+    It takes the options of evaluate and reads every mask completely. Nothing is scored or written.
+
+    Exit status: 0 if evaluate would succeed. Otherwise 1 or 2, as for evaluate.
     """,
     show=_print,
     shows_despite=SegevalError,

@@ -19,12 +19,12 @@ class CompareOptions(Options):
     """Inputs."""
 
     results: Collection[FilePath] = option(  # or a mapping from names to folders
-        REQUIRED, "Two or more result folders. NAME=RESULT names a method.", argument=True
+        REQUIRED, "Two or more result folders. Write NAME=FOLDER to name a method.", argument=True
     )
     metrics: Sequence[str] = option(
         (),
-        "Families or single metrics, between commas, or all, in place of the headline ones. "
-        "The fewer the tests, the less Holm's correction costs.",
+        "Metrics or families of metrics, separated by commas, or all. By default, the main metrics. Fewer metrics"
+        " make Holm's correction less strict.",
         metavar="NAMES",
     )
     run: RunOptions = group(RunOptions(), only=("out", "config", "quiet"))
@@ -50,7 +50,7 @@ command = Subcommand(
     help="""Compare methods that were scored on the same references.
 
     OUT gets comparison.csv (paired differences, intervals and tests), ranks.csv and scores.csv. No image is read.
-    Results whose references, cases or metric settings differ are refused.
+    The results must have the same references, cases and metric settings.
     """,
     show=_show,
     examples=(

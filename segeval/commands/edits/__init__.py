@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 class GroupEditOptions(Options):
     """Group edits."""
 
-    groups: bool = option(False, "Also cluster the edits by their features, into groups.csv.")
+    groups: bool = option(False, "Also cluster the edits by their features, and write groups.csv.")
     loss_weight: float = option(
-        3.0, "A rule must fix more than this many errors for each true lesion lost.", metavar="N", within=(0, math.inf)
+        3.0,
+        "A rule must fix more than this many errors for each true lesion that it deletes.",
+        metavar="N",
+        within=(0, math.inf),
     )
 
 
@@ -29,7 +32,9 @@ class EditsOptions(Options):
 
     auto: FilePath | None = option(None, "The automatic masks: a folder, a file or a pattern.", metavar="MASKS")
     corrected: FilePath | None = option(None, "The same masks after a person's corrections.", metavar="MASKS")
-    audited: FilePath | None = option(None, "All or some of those after a supervisor's second pass.", metavar="MASKS")
+    audited: FilePath | None = option(
+        None, "Some or all of the corrected masks after a supervisor's review.", metavar="MASKS"
+    )
     run: RunOptions = group(RunOptions())
     files: FileOptions = group(FileOptions())
     settings: Settings = group(
@@ -53,7 +58,8 @@ command = Subcommand(
     "segeval.commands.edits.effort:run_edits",
     help="""Validate a method by the corrections that people made to its masks.
 
-    OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed group edits).
+    OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed rules).
+    In the file of --pairs, ref is the corrected mask and pred is the automatic mask.
     """,
     show=_show,
     examples=(

@@ -56,7 +56,8 @@ command = Subcommand(
     "segeval.commands.evaluate.evaluation:run_evaluate",
     help="""Score predicted masks against reference masks.
 
-    Files pair by name. OUT gets cases.csv, lesions.csv and summary.csv; a rerun scores only what changed.
+    Files are paired by name. OUT gets cases.csv, lesions.csv and summary.csv. A second run scores only what changed.
+
     Exit status: 0 done, 1 a case failed, 2 refused before any work, 3 a --require limit was not met.
     """,
     show=show_summary,

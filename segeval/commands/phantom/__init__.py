@@ -13,14 +13,14 @@ from segeval.options.schema import Options, group, option
 if TYPE_CHECKING:
     from segeval.pipeline.result import Result
 
-_SHARE = (0, 1)
+_PROPORTION = (0, 1)
 _MM = (0, 50)
 _ML = (1e-12, 1e4)
 
 
 def _check_range(flag: str, values: Sequence[float]) -> None:
     if len(values) not in (1, 2) or values[0] > values[-1]:
-        raise UsageError(flag, "this is no range", "Give one value, or the least and the most, as in 1,4")
+        raise UsageError(flag, "this is not a valid range", "Give one value, or a minimum and a maximum such as 1,4")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,16 +28,24 @@ class CohortDesign(Options):
     """References."""
 
     cases: int = option(20, "The number of cases.", metavar="N", within=(1, 1e6))
-    lesion_free: float = option(0.25, "The share of them without a lesion.", metavar="SHARE", within=_SHARE)
-    shape: Sequence[int] = option((192, 224, 30), "Voxels along each axis.", metavar="X,Y,Z", within=(1, 32767))
+    lesion_free: float = option(0.25, "The proportion of cases without a lesion.", metavar="P", within=_PROPORTION)
+    shape: Sequence[int] = option(
+        (192, 224, 30), "The number of voxels along each axis.", metavar="X,Y,Z", within=(1, 32767)
+    )
     spacing: Sequence[float] = option((0.9, 0.9, 5.0), "The voxel size in mm.", metavar="X,Y,Z", within=(1e-3, 1e3))
-    lesions: Sequence[int] = option((1, 4), "Lesions in a lesioned case.", metavar="LEAST[,MOST]", within=(1, 1000))
+    lesions: Sequence[int] = option(
+        (1, 4), "The number of lesions in a lesioned case.", metavar="MIN[,MAX]", within=(1, 1000)
+    )
     lesion_ml: Sequence[float] = option(
-        (0.05, 30.0), "Their volumes, spread evenly on a log scale.", metavar="LEAST[,MOST]", within=_ML
+        (0.05, 30.0), "The lesions' volumes in mL, uniform on a log scale.", metavar="MIN[,MAX]", within=_ML
     )
     labels: int = option(1, "The lesions take the values 1 to N in turn.", metavar="N", within=(1, 1000))
-    irregularity: float = option(0.5, "From 0 for balls to 1 for deeply lobed lesions.", metavar="X", within=_SHARE)
-    seed: int = option(0, "The same seed and design give the same references.", metavar="N", within=(0, math.inf))
+    irregularity: float = option(
+        0.5, "The lesions' shape, from 0 (spheres) to 1 (deep lobes).", metavar="X", within=_PROPORTION
+    )
+    seed: int = option(
+        0, "The random seed. The same seed and options give the same references.", metavar="N", within=(0, math.inf)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,28 +58,37 @@ class CohortDesign(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Perturbations(Options):
-    """Errors of the predictions."""
+    """Errors in the predictions."""
 
     shift: float = option(0.0, "Move each lesion this far within its slices.", metavar="MM", within=_MM)
-    grow: float = option(0.0, "Dilate each lesion by a ball of this radius.", metavar="MM", within=_MM)
-    shrink: float = option(0.0, "Erode each lesion by a ball of this radius.", metavar="MM", within=_MM)
-    ragged: float = option(0.0, "Move patches of each edge this far in or out.", metavar="MM", within=_MM)
-    reshaped: float = option(1.0, "The share of lesions that those four apply to.", metavar="SHARE", within=_SHARE)
-    miss: float = option(0.0, "Leave out this share of the lesions.", metavar="SHARE", within=_SHARE)
-    miss_below: float = option(0.0, "Leave out every lesion smaller than this.", metavar="ML", within=(0, math.inf))
-    split: float = option(0.0, "Cut this share of the lesions in two.", metavar="SHARE", within=_SHARE)
-    merge: float = option(0.0, "Join this share of the lesions to a neighbour.", metavar="SHARE", within=_SHARE)
-    relabel: float = option(0.0, "Give this share of the lesions the next label.", metavar="SHARE", within=_SHARE)
+    grow: float = option(0.0, "Dilate each lesion by a sphere of this radius.", metavar="MM", within=_MM)
+    shrink: float = option(0.0, "Erode each lesion by a sphere of this radius.", metavar="MM", within=_MM)
+    ragged: float = option(0.0, "Move parts of each lesion's edge this far in or out.", metavar="MM", within=_MM)
+    reshaped: float = option(
+        1.0,
+        "The proportion of lesions that --shift, --grow, --shrink and --ragged change.",
+        metavar="P",
+        within=_PROPORTION,
+    )
+    miss: float = option(0.0, "Omit this proportion of the lesions.", metavar="P", within=_PROPORTION)
+    miss_below: float = option(0.0, "Omit every lesion smaller than this.", metavar="ML", within=(0, math.inf))
+    split: float = option(0.0, "Cut this proportion of the lesions in two.", metavar="P", within=_PROPORTION)
+    merge: float = option(0.0, "Join this proportion of the lesions to a neighbour.", metavar="P", within=_PROPORTION)
+    relabel: float = option(0.0, "Give this proportion of the lesions the next label.", metavar="P", within=_PROPORTION)
     false_positives: float = option(0.0, "The mean number of false lesions in a case.", metavar="N", within=(0, 1000))
-    false_ml: Sequence[float] = option((0.02, 1.0), "Their volumes.", metavar="LEAST[,MOST]", within=_ML)
-    method: int = option(0, "Another number draws other errors for the same references.", metavar="N", within=(0, 1e9))
+    false_ml: Sequence[float] = option(
+        (0.02, 1.0), "The false lesions' volumes in mL.", metavar="MIN[,MAX]", within=_ML
+    )
+    method: int = option(
+        0, "Change this number to get different errors for the same references.", metavar="N", within=(0, 1e9)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_range("--false-ml", self.false_ml)
         if self.miss + self.split + self.merge + self.relabel > 1 + 1e-9:
             flags = "--miss, --split, --merge and --relabel"
-            raise UsageError(flags, "a lesion gets only one of them, and they add up to more than 1", "Lower them")
+            raise UsageError(flags, "they add up to more than 1, but a lesion gets only one of them", "Lower them")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +99,11 @@ class PhantomOptions(Options):
     design: CohortDesign = group(CohortDesign())
     errors: Perturbations = group(Perturbations())
     format: Literal["nii.gz", "nii", "nrrd", "mha", "png", "dicom", "seg", "rtstruct"] = option(
-        "nii.gz", "The masks' file format. seg and rtstruct come with scans, in images/."
+        "nii.gz", "The masks' file format. With seg and rtstruct, scans are written to images/."
     )
-    probabilities: bool = option(False, "Also write probabilities/: maps that are above 0.5 where pred/ is set.")
+    probabilities: bool = option(
+        False, "Also write probability maps to probabilities/. They are above 0.5 inside the predicted masks."
+    )
     sweep: bool = option(False, "Also write sweep.csv: each metric for each error, grade and lesion size.")
 
     def __post_init__(self) -> None:
@@ -92,10 +111,12 @@ class PhantomOptions(Options):
         if self.errors.relabel and self.design.labels < 2:
             raise UsageError("--relabel", "there is no other label", "Pass --labels 2 or more")
         if self.format == "png" and self.design.shape[2] > 1:
-            raise UsageError("--format png", "a picture has one slice", "Pass --shape X,Y,1")
+            raise UsageError("--format png", "a 2D image has one slice", "Pass --shape X,Y,1")
         if self.probabilities and (self.design.labels > 1 or self.format not in ("nii.gz", "nii", "nrrd", "mha")):
             raise UsageError(
-                "--probabilities", "a map has one label, and is NIfTI, NRRD or MetaImage", "Drop --labels or --format"
+                "--probabilities",
+                "it requires one label, and NIfTI, NRRD or MetaImage files",
+                "Remove --labels or --format",
             )
 
 
@@ -112,7 +133,7 @@ command = Subcommand(
     "segeval.commands.phantom.generation:run_phantom",
     help="""Make a synthetic cohort with known answers.
 
-    OUT gets ref/, pred/ and truth.csv. The predictions equal the references, but for the errors asked for.
+    OUT gets ref/, pred/ and truth.csv. The predictions equal the references, except for the errors that you ask for.
     """,
     show=_show,
     examples=(

@@ -18,10 +18,10 @@ class ConsensusOptions(Options):
     """Consensus."""
 
     consensus: Literal["majority", "staple", "union", "intersection"] = option(
-        "majority", "How the raters' masks become one."
+        "majority", "How to combine the raters' masks."
     )
     ties: Literal["background", "foreground"] = option(
-        "background", "What the majority makes of a voxel that exactly half of the raters marked."
+        "background", "In a majority vote, the result for a voxel that exactly half of the raters marked."
     )
 
 
@@ -29,12 +29,16 @@ class ConsensusOptions(Options):
 class RatersOptions(Options):
     """Inputs."""
 
-    masks: Sequence[FilePath] = option(REQUIRED, "Each rater's folder, file or pattern.", argument=True)
-    names: Sequence[str] = option((), "The raters' names, between commas. By default, their folders'.", metavar="NAMES")
-    pred: FilePath | None = option(None, "A method's masks, to set against the raters.", metavar="MASKS", short="-p")
+    masks: Sequence[FilePath] = option(REQUIRED, "A folder, a file or a pattern for each rater.", argument=True)
+    names: Sequence[str] = option(
+        (), "The raters' names, separated by commas. By default, the names of their folders.", metavar="NAMES"
+    )
+    pred: FilePath | None = option(
+        None, "A method's masks, to compare with the raters' masks.", metavar="MASKS", short="-p"
+    )
     margin: float | None = option(
         None,
-        "The Dice by which the method may fall short of the raters. By default, their own standard deviation.",
+        "How much lower the method's Dice may be than the raters'. By default, the raters' standard deviation.",
         metavar="DICE",
         within=(0, 1),
     )

@@ -22,8 +22,9 @@ command = Subcommand(
     "segeval.commands.report.reporting:run_report",
     help="""Write one offline page that shows where a model fails.
 
-    RESULT gets report.html, and paper/ with the figures, the tables and a methods paragraph. It may come from
-    evaluate, summarize, compare, raters, edits or volumes, and its own files stay as they are.
+    RESULT is a folder from evaluate, summarize, compare, raters, edits or volumes. Its files are not changed.
+    The report is report.html, and paper/ with the figures, the tables and a methods paragraph.
+    It is written to RESULT, unless you give -o. By default, it draws on the scans that evaluate was given.
     """,
     examples=(
         "segeval report results",

@@ -13,8 +13,8 @@ from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 class SummarizeOptions(Options):
     """Inputs."""
 
-    results: Sequence[FilePath] = option(REQUIRED, "Result folders, or folders that hold them.", argument=True)
-    expect: FilePath | None = option(None, "Refuse unless each of these references has a result.", metavar="MASKS")
+    results: Sequence[FilePath] = option(REQUIRED, "Result folders, or folders that contain them.", argument=True)
+    expect: FilePath | None = option(None, "Stop unless each of these reference masks has a result.", metavar="MASKS")
     run: RunOptions = group(RunOptions(), without=("jobs", "scheduler", "shard"))
     summary: SummaryOptions = group(SummaryOptions())
     page: PageOptions = group(PageOptions())
@@ -25,7 +25,7 @@ command = Subcommand(
     "segeval.commands.summarize.summarizing:run_summarize",
     help="""Join shards or single-case results, or regroup a result.
 
-    No image is read. Gaps, duplicates and differing settings are refused.
+    No image is read. Missing shards, duplicate cases and different settings are errors.
     """,
     show=show_summary,
     examples=(

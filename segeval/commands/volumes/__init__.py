@@ -20,7 +20,7 @@ class VolumesOptions(Options):
     masks: FilePath = option(REQUIRED, "A folder, a file or a pattern.", argument=True)
     outlier_score: float = option(
         3.5,
-        "Review what lies this many robust standard deviations from its label's median.",
+        "List values for review if they are this many robust standard deviations from their label's median.",
         metavar="Z",
         within=(0, math.inf),
     )
@@ -41,7 +41,7 @@ def _show(result: "Result", options: VolumesOptions) -> None:
 command = Subcommand(
     VolumesOptions,
     "segeval.commands.volumes.measurement:run_volumes",
-    help="""Measure masks and find outliers, with no reference.
+    help="""Measure masks and find outliers, without a reference.
 
     OUT gets volumes.csv, lesions.csv, review.csv (what to look at first, and why) and summary.csv.
     """,
