@@ -26,7 +26,7 @@ class _Stopped(BaseException):
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        console._say(record.getMessage())
+        console.say(record.getMessage())
 
 
 def main() -> NoReturn:

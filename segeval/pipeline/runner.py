@@ -298,7 +298,8 @@ def conclude(
     }
     outputs.facts = shared | outputs.facts | facts
     page = PageOptions() if is_shard else group_of(run.options, PageOptions)
-    return publish(command.name, outputs, folder, page, command.target, [RECORDS_FILE] if command.resumes else [])
+    kept = [RECORDS_FILE] if command.resumes else []
+    return publish(command.name, outputs, folder, page, command.target, kept, group_of(run.options, RunOptions))
 
 
 def publish(
@@ -308,6 +309,7 @@ def publish(
     page: PageOptions,
     target: str = "summary",
     kept: Sequence[str] = (),
+    workers: RunOptions | None = None,
 ) -> Result:
     """Write the files, run.json and any report, then the table `target`, which says that all is there.
 
@@ -334,7 +336,7 @@ def publish(
         if page.report and (last or outputs.reports_failures):
             from segeval.commands.report.reporting import write_report
 
-            write_report(folder, tables, page)
+            write_report(folder, tables, page, workers or RunOptions())
         for file, content in last.items():
             folder.write(file, content)
     result = Result(tables, list(map(str, notes)), None if folder is None else folder.path, run)
@@ -369,7 +371,7 @@ def finish_folder(
     if report is not None:
         from segeval.commands.report.reporting import write_report
 
-        write_report(folder, tables, report)
+        write_report(folder, tables, report.page, report.run)  # type: ignore[attr-defined]
     for file, content in final.items():
         folder.write(file, content)
 

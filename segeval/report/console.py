@@ -16,19 +16,21 @@ _REDRAW_INTERVAL_S = 0.1
 
 def printable(text: str) -> str:
     """A user's text without control characters, which a terminal would obey."""
-    return text if text.isprintable() else "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def error(message: object) -> None:
-    _say(f"error: {message}")
+    say(f"error: {message}")
 
 
 def note(message: str, *, quiet: bool) -> None:
     if not quiet:
-        _say(f"note: {message}")
+        say(f"note: {message}")
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
     with suppress(OSError):  # a full or closed log must not end the run
         _write(printable(line), sys.stderr)
 
@@ -84,7 +86,7 @@ def _counter(interval_s: float, show: Callable[[int, str, float], None], total: 
 
 def _log_line(total: int, done: int, failures: str, elapsed_s: float) -> None:
     minutes, seconds = divmod(round(elapsed_s / done * (total - done)), 60)
-    _say(f"{done:,} of {total:,} cases done{failures}, about {minutes}:{seconds:02} left")
+    say(f"{done:,} of {total:,} cases done{failures}, about {minutes}:{seconds:02} left")
 
 
 def _bar(total: int) -> Iterator[Advance]:

@@ -8,18 +8,17 @@ from importlib.resources import files
 
 import jinja2
 
-from segeval.commands.report.overlays import LEGEND
-from segeval.report.charts import Drawn
 from segeval.report.console import printable
-from segeval.report.display import NONE, Cell, Page, Sheet
-from segeval.report.planes import COLOURS
+from segeval.report.display import NONE, Page, Sheet
+from segeval.report.figures import Drawn
+from segeval.report.planes import COLOURS, LEGEND
 from segeval.version import __version__
 
 FIRST_ROWS = 25  # of the listing; these are there without JavaScript too
 
 
-def page_html(page: Page, svgs: Mapping[str, bytes]) -> bytes:
-    """`svgs` has each plot's picture by name."""
+def page_html(page: Page, drawn: Mapping[str, Drawn]) -> bytes:
+    """`drawn` has each plot's picture by name."""
     templates = files(__package__) / "templates"
     style, script = ((templates / name).read_text("utf-8") for name in ("report.css", "report.js"))
     style += "".join(f".swatch.{kind} {{ background: {colour}; }}\n" for kind, colour in COLOURS.items())
@@ -35,7 +34,7 @@ def page_html(page: Page, svgs: Mapping[str, bytes]) -> bytes:
     html = environment.get_template("report.html").render(
         page=page,
         panel_numbers={panel.label: number for number, panel in enumerate(page.panels)},
-        svgs=svgs,
+        drawn=drawn,
         legend=LEGEND,
         none_mark=NONE,
         first_rows=FIRST_ROWS,
@@ -67,7 +66,7 @@ def paper_files(page: Page, drawn: Mapping[str, Drawn]) -> dict[str, bytes]:
     if not page.methods:
         return {}
     texts = {"methods.md": f"## Evaluation\n\n{markdown_text(page.methods)}\n"}
-    captions = (f"**{it.name}**: {markdown_text(f'{it.title}. {it.caption}')}" for it in page.plots)
+    captions = (f"**{plot.name}**: {markdown_text(f'{plot.title}. {plot.caption}')}" for plot in page.plots)
     texts["captions.md"] = "\n\n".join(("## Figure captions", *captions)) + "\n"
     for sheet in page.sheets:
         if sheet.name:
@@ -78,22 +77,12 @@ def paper_files(page: Page, drawn: Mapping[str, Drawn]) -> dict[str, bytes]:
     return files
 
 
-def file_names(labels: Iterable[str]) -> dict[str, str]:
-    """For each label, an ending for its files' names that is safe in any file system and in LaTeX."""
-    plain = {label: re.sub(r"[^a-z0-9]+", "-", label.lower())[:40].strip("-") for label in labels}
-    if len(plain) == 1:
-        return dict.fromkeys(plain, "")
-    if all(plain.values()) and len(set(plain.values())) == len(plain):
-        return {label: f"-{name}" for label, name in plain.items()}
-    return {label: f"-{number}-{name}".rstrip("-") for number, (label, name) in enumerate(plain.items(), 1)}
-
-
 def markdown_text(text: str) -> str:
     return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text)).replace("<", "&lt;")
 
 
 def markdown_table(sheet: Sheet) -> str:
-    rows = [[markdown_text(_joined(cell)) for cell in row] for row in (sheet.header, *sheet.rows)]
+    rows = [[markdown_text(str(cell)) for cell in row] for row in (sheet.header, *sheet.rows)]
     rows.insert(1, ["---"] * len(sheet.header))
     lines = [f"**{markdown_text(sheet.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows)]
     return "\n".join([*lines, "", markdown_text(sheet.note)]).rstrip() + "\n"
@@ -111,7 +100,7 @@ def latex_table(sheet: Sheet) -> str:
     caption = rf"\caption{{{escaped(f'{sheet.title}. {sheet.note}'.strip())}}}"
     asides = [line(cell.aside for cell in sheet.header)] if any(cell.aside for cell in sheet.header) else []
     head = [r"\toprule", line(cell.text for cell in sheet.header), *asides, r"\midrule"]
-    body = [*(line(map(_joined, row)) for row in sheet.rows), r"\bottomrule"]
+    body = [*(line(map(str, row)) for row in sheet.rows), r"\bottomrule"]
     if len(sheet.rows) > _MOST_ROWS_ON_A_PAGE:
         packages = "booktabs,longtable"
         lines = [r"{\footnotesize", rf"\begin{{longtable}}{{{columns}}}", rf"{caption} \\"]
@@ -123,7 +112,3 @@ def latex_table(sheet: Sheet) -> str:
         lines += [*head, *body, r"\end{tabular}}", r"\end{table}"]
     needs = rf"% Needs \usepackage{{{packages}}}. Names in other scripts than Latin need XeLaTeX or LuaLaTeX."
     return "\n".join([needs, *lines]) + "\n"
-
-
-def _joined(cell: Cell) -> str:
-    return f"{cell.text} {cell.aside}".strip()

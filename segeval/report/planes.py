@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ Bytes = NDArray[np.uint8]
 
 PIXELS = 320
 COLOURS = {"agreed": BLUE, "missed": YELLOW, "extra": VERMILION}
+LEGEND = {"agreed": "Agreed", "missed": "Missed (reference only)", "extra": "Extra (prediction only)"}
 _MARGIN = 0.15  # of a picture may lie beyond the image, so that no side mark hides a lesion at its edge
 _FIELD_OF_VIEW = "#2c2c2c"  # where there is no scan
 _OPACITIES = bytes((0, 0, 90, 255, 140, 255, 140, 255))  # of the background, then each colour's inside and outline
@@ -40,6 +42,15 @@ class Plane:
     bar: str  # the scale bar's length, in words
     bar_share: float  # and as a share of the picture's width
     crossing: tuple[float, float]  # where the other planes cut this one, as shares from the left and the top
+
+
+@dataclass(frozen=True)
+class Overlay:
+    case: str
+    reason: str  # why this case is shown
+    scores: str
+    remark: str
+    planes: Sequence[Plane] = ()  # none if the case could not be drawn, and then `remark` says why
 
 
 class Scan(NamedTuple):
@@ -101,7 +112,7 @@ def _focus(masks: AlignedLabel) -> tuple[Floats, Box, str]:
     if not whole:
         return np.array(grid.shape) // 2.0, grid.box, "Both masks are empty on the reference grid."
     errors = {"missed": _largest(masks.ref - masks.pred, grid), "extra": _largest(masks.pred - masks.ref, grid)}
-    kind, error = max(errors.items(), key=lambda it: it[1].voxels)
+    kind, error = max(errors.items(), key=lambda item: item[1].voxels)
     voxel = _central_voxel(error or _largest(whole, grid), grid)
     lesions = components(whole)
     number = lesions.values[lesions.stops.searchsorted(keys.pack(voxel), "right")]
@@ -138,7 +149,7 @@ def _display_basis(grid: Grid) -> Floats:
     axes, signs = np.linalg.qr(grid.axes_mm[:, in_slice_first])
     if not grid.positioned:  # as a picture: columns to the right, rows downward
         return np.asarray(-(axes * np.sign(signs.diagonal())).T)
-    order = max(itertools.permutations(range(3)), key=lambda it: np.abs(axes[:, it].diagonal()).sum())
+    order = max(itertools.permutations(range(3)), key=lambda order: np.abs(axes[:, order].diagonal()).sum())
     return np.asarray((axes[:, order] * np.where(axes[:, order].diagonal() < 0, -1, 1)).T)
 
 
@@ -184,7 +195,7 @@ def _masks_png(kinds: Bytes, in_view: NDArray[np.bool_], *, over_scan: bool) -> 
     """Over a scan, each kind is a tint with a solid outline, so that the tissue shows."""
     padded = np.pad(kinds, 1, mode="edge")
     neighbours = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
-    is_outline = np.any([kinds != it for it in neighbours], axis=0)
+    is_outline = np.any([kinds != neighbour for neighbour in neighbours], axis=0)
     picture = Image.fromarray(2 * kinds + np.where(kinds > 0, is_outline, in_view))
     colours = ["black", _FIELD_OF_VIEW, *(colour for colour in COLOURS.values() for _ in ("inside", "outline"))]
     picture.putpalette([part for colour in colours for part in ImageColor.getrgb(colour)])

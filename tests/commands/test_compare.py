@@ -35,8 +35,9 @@ def test_each_of_two_models_that_pool_alike_wins_one_column(cli, two_models, tmp
         it["group"]: it["method"] for it in read_csv(tmp_path / "ranks.csv") if it["rank"] + it["metric"] == "1dice"
     }
     assert firsts == {"lesioned": "eager", "lesion_free": "cautious"}
-    assert "eager is better in:\n    Dice" in done.stdout and "cautious is better in:\n    Share clean" in done.stdout
-    assert "cannot be told apart in:" in done.stdout and max(map(len, done.stdout.splitlines())) <= 80
+    assert "eager is better than cautious in: Dice" in done.stdout
+    assert "cautious is better than eager in: Share clean" in done.stdout
+    assert "these pairs cannot be told apart" in done.stdout and max(map(len, done.stdout.splitlines())) <= 80
 
 
 def test_names_order_and_reruns(cli, two_models, tmp_path):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from segeval import report as python_report
 from segeval.cli.main import run
-from segeval.commands.report.reporting import report as python_report
 from tests.report_support import Report, graded_cohort, text_of
 from tests.support import ROOT, boxes, save, save_cohort
 

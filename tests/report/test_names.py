@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from segeval.cli.main import run
-from segeval.report.display import Cell, Sheet, within_limit
-from segeval.report.documents import file_names, latex_table
+from segeval.report.display import Cell, Sheet
+from segeval.report.documents import latex_table
+from segeval.report.page import file_endings, within_limit
 from tests.report_support import AWKWARD_CASES, AWKWARD_GROUPS, AWKWARD_LABELS, Report, awkward_arguments, svg_texts
 from tests.support import boxes, save_cohort
 
@@ -69,8 +70,8 @@ def test_latex_prints_the_names_as_they_are(tmp_path, repeats):
 
 
 def test_labels_never_share_a_file_or_leave_the_folder():
-    assert file_names(["Liver", "../Left kidney"]) == {"Liver": "-liver", "../Left kidney": "-left-kidney"}
-    assert file_names(["PTV+5", "ptv-5", "肝"]) == {"PTV+5": "-1-ptv-5", "ptv-5": "-2-ptv-5", "肝": "-3"}
+    assert file_endings(["Liver", "../Left kidney"]) == {"Liver": "-liver", "../Left kidney": "-left-kidney"}
+    assert file_endings(["PTV+5", "ptv-5", "肝"]) == {"PTV+5": "-1-ptv-5", "ptv-5": "-2-ptv-5", "肝": "-3"}
 
 
 def test_a_table_too_long_for_the_page_keeps_the_first_rows_of_every_label():

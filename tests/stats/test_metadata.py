@@ -159,7 +159,7 @@ def test_evaluate_and_summarize_write_the_same_files(cli, scored, tmp_path):
     shown = cli("evaluate", "-r", scored.parent / "ref", "-p", scored.parent / "pred", "-o", tmp_path / "a", *options)
     assert cli("summarize", scored, "-o", tmp_path / "b", *options).stdout == shown.stdout
     assert csv_files(tmp_path / "a") == csv_files(tmp_path / "b")
-    assert "By site" in shown.stdout and read_csv(tmp_path / "a/change.csv")[0]["subject"] == "007"
+    assert "\nsite " in shown.stdout and read_csv(tmp_path / "a/change.csv")[0]["subject"] == "007"
 
 
 def test_a_sheet_without_a_case_column_points_to_the_option(tmp_path):

@@ -156,7 +156,7 @@ def test_bad_options_are_refused(cli, folders, tmp_path, options):
 
 def test_the_terminal_fits_and_says_that_the_group_is_small(cli, folders, tmp_path):
     shown = cli("evaluate", "-r", folders[0], "-p", folders[1], "-o", tmp_path, "--prevalence", 0.1).stdout
-    assert "Small group: with n = 7" in shown and "PPV at prevalence 0.1" in shown
+    assert "A small sample of 7" in shown and "PPV at prevalence 0.1" in shown
     assert max(map(len, shown.splitlines())) <= 80
 
 

@@ -22,11 +22,11 @@ class ApplyRulesOptions(Options):
 
 
 def _show(result: "Result", options: ApplyRulesOptions) -> None:
-    from segeval.report.console import show
-    from segeval.report.study_text import apply_rules_text
+    from segeval.commands.apply_rules.apply_rules_page import PRESENTATION
+    from segeval.report.terminal import show_summary
 
     if not options.run.quiet:
-        show(apply_rules_text(result.tables))
+        show_summary(PRESENTATION, result)
 
 
 command = Subcommand(

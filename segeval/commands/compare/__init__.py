@@ -8,7 +8,6 @@ from segeval.commands import Subcommand
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import SubjectOptions
-from segeval.report import console
 
 if TYPE_CHECKING:
     from segeval.pipeline.result import Result
@@ -38,10 +37,11 @@ class CompareOptions(Options):
 
 
 def _show(result: "Result", options: CompareOptions) -> None:
-    from segeval.commands.compare.comparison_page import comparison_text
+    from segeval.commands.compare.comparison_page import PRESENTATION
+    from segeval.report.terminal import show_summary
 
     if not options.run.quiet:
-        console.show(comparison_text(result.tables))
+        show_summary(PRESENTATION, result)
 
 
 command = Subcommand(

@@ -46,11 +46,11 @@ class EditsOptions(Options):
 
 
 def _show(result: "Result", options: EditsOptions) -> None:
-    from segeval.report.console import show
-    from segeval.report.study_text import edits_text
+    from segeval.commands.edits.edits_page import PRESENTATION
+    from segeval.report.terminal import show_summary
 
     if not options.run.quiet:
-        show(edits_text(result.tables))
+        show_summary(PRESENTATION, result)
 
 
 command = Subcommand(

@@ -1,109 +1,155 @@
-"""The corrections that automatic masks needed."""
+"""What `edits` shows: the corrections that automatic masks needed."""
 
 from collections import Counter
-from functools import partial
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from segeval.errors import pluralize
-from segeval.report.charts import BLUE, ORANGE, VERMILION, BarChart, Scale, Stack, scatter, size_chart
+from segeval.metrics.families.lesion import lesion_words
+from segeval.metrics.registry import metric_sentences
+from segeval.report.charts import (
+    BLUE,
+    ORANGE,
+    VERMILION,
+    BarChart,
+    Plot,
+    Scale,
+    Stack,
+    scatter,
+    size_chart,
+)
 from segeval.report.display import (
+    Block,
     Cell,
     Notice,
     Page,
     Panel,
-    Plot,
+    Presentation,
     Sheet,
     count_cell,
-    estimate,
-    header,
+    estimate_cell,
     small_sample,
+    text_cells,
     value_cell,
 )
-from segeval.report.label_results import LabelResults
-from segeval.report.sentences import lesion_words, metric_sentences
-from segeval.report.study_page import Study, in_order
-from segeval.report.study_text import EFFORT
+from segeval.report.methods import (
+    input_sentences,
+    interval_sentences,
+    treatment_sentences,
+    version,
+)
+from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
 from segeval.stats.summary import GROUPS
 
-_EFFORT = {name: it for name, it in EFFORT.items() if name != "images"}
+_EFFORT = {
+    "untouched": ("Share left untouched", ""),
+    "edits": ("Edits per image", "edits"),
+    "added_ml": ("Added, mL", "mL"),
+    "removed_ml": ("Removed, mL", "mL"),
+    "apl_mm": ("Added path length, mm", "mm"),
+    "dice": ("Dice", ""),
+}
 _OPTIMISTIC = "A corrected mask favours the mask that it started from, so these scores are optimistic."
+_MOST_GROUPS = 10
 
 
-def edits_page(study: Study) -> Page:
-    cases = study.tables["cases"]
-    study.notices.insert(0, Notice("caution", _OPTIMISTIC))
+def edits_summary(results: Results) -> Iterator[Block]:
+    is_many = len(results.labels) > FEW_LABELS
+    for panel in [_overview(results)] if is_many else map(_panel, results.labels):
+        yield from panel.blocks
+    if all(results.tables["rules"]["withdrawn"]):
+        yield Notice("info", "No deletion rule helps.")
+    yield Notice("caution", _OPTIMISTIC)
+
+
+def edits_page(results: Results) -> Page:
+    cases = results.tables["cases"]
     columns = {"edits": ("Edits", ""), "corrected_ml": ("Corrected, mL", "mL")}
-    columns |= {it: _EFFORT[it] for it in ("added_ml", "removed_ml", "apl_mm", "dice")}
-    columns |= {f"{kind}_edits": (kind.capitalize(), "") for kind in dict.fromkeys(study.tables["kinds"]["edit"])}
-    return study.page(
-        "Edits to automatic masks",
-        [study.case_count, pluralize(len(study.tables["edits"]["edit"]), "edit")],
-        partial(_panel, study),
-        lambda label: [_kinds(label), _sizes(label), _effort(label)],
-        partial(_overview, study),
-        partial(_methods, study),
-        study.listing(
-            "Cases", in_order(cases, [-(it or 0) for it in cases["edits"]]), columns, "The most edited is first."
-        ),
-    )
+    columns |= {name: _EFFORT[name] for name in ("added_ml", "removed_ml", "apl_mm", "dice")}
+    columns |= {f"{kind}_edits": (kind.capitalize(), "") for kind in dict.fromkeys(results.tables["kinds"]["edit"])}
+    listing = case_listing(cases, [-(count or 0) for count in cases["edits"]], columns, "The most edited is first.")
+    facts = [results.case_count, pluralize(results.tables["edits"].row_count, "edit")]
+    page = Page("Edits to automatic masks", facts, listing, [Notice("caution", _OPTIMISTIC)])
+    return fill_page(page, results, overview=_overview, panel=_panel, plots=[_kinds, _sizes, _effort], methods=_methods)
+
+
+PRESENTATION = Presentation(edits_summary, edits_page)
 
 
 def _cell(label: LabelResults, metric: str, group: str) -> Cell:
-    row = label.summary[metric]
-    return estimate(row[group], row[f"{group}_ci_low"], row[f"{group}_ci_high"], _EFFORT[metric][1])
+    return estimate_cell(label.summary[metric], _EFFORT[metric][1], group, f"{group}_")
 
 
-def _panel(study: Study, label: LabelResults) -> Panel:
-    sizes = [label.summary["images"][group] for group in GROUPS]
-    titles = [
-        Cell("Mean"),
-        Cell("Lesioned images", f"n = {sizes[0]:,}"),
-        Cell("Lesion-free images", f"n = {sizes[1]:,}"),
-    ]
+def _panel(label: LabelResults) -> Panel:
+    lesioned, free = (label.summary["images"][group] for group in GROUPS)
+    header = [Cell("Mean"), Cell("Lesioned images", f"n = {lesioned:,}"), Cell("Lesion-free images", f"n = {free:,}")]
     rows = [[Cell(text), *(_cell(label, metric, group) for group in GROUPS)] for metric, (text, _) in _EFFORT.items()]
-    note = "Mean [95% interval]. An image is lesioned if its corrected mask has the label." + label.averaging
-    sheets = [Sheet(study.heading("Effort", label), titles, rows, note, "table"), _kinds_sheet(study, label)]
-    if rules := label.rows("rules"):
-        rows = [
-            header(
-                it["delete_if"] + (" (withdrawn)" if it.get("withdrawn") else ""),
-                f"{it['errors_fixed']:,} of {it['errors_seen']:,}",
-                f"{it['true_lesions_lost']:,} of {it['true_lesions_seen']:,}",
-            )
-            for it in rules
-        ]
-        titles = header("Delete a lesion if", "False lesions fixed", "True lesions lost")
-        note = "Counted on subjects that had no part in learning or choosing the rule."
-        sheets.append(Sheet("Proposed rules", titles, rows, note, "table-rules"))
-    return Panel(label.name, sheets, small_sample(sizes[0], "lesioned image"))
+    note = "Mean [95% interval]. An image is lesioned if its corrected mask has the label." + label.results.averaging
+    sheets = [Sheet(label.heading("Effort"), header, rows, note, "table"), *_edit_sheets(label.results, label)]
+    return Panel(label.name, sheets, small_sample(lesioned, "lesioned image"))
 
 
-def _kinds_sheet(study: Study, label: LabelResults) -> Sheet:
-    audited = Counter((it["edit"], it["audit"]) for it in label.rows("audit"))
-    verdicts = ("kept", "amended", "undone", "added") if "audit" in study.tables else ()
-    rows = [
-        [Cell(it["edit"]), count_cell(it["edits"]), count_cell(it["cases"]), value_cell(it["changed_ml"], "mL")]
-        + [count_cell(audited[it["edit"], verdict]) for verdict in verdicts]
-        for it in label.rows("kinds")
-    ]
-    titles = [
-        *header("Edit", "Count", "Cases", "Changed, mL"),
-        *(Cell(it.capitalize(), "by the audit") for it in verdicts),
-    ]
-    return Sheet("Kinds of edit", titles, rows, name="table-kinds")
-
-
-def _overview(study: Study) -> Sheet:
-    titles, rows = [Cell("Label")], [[Cell(label.name)] for label in study.labels]
+def _overview(results: Results) -> Panel:
+    header, rows = [Cell("Label")], [[Cell(label.name)] for label in results.labels]
     for group in GROUPS:
-        titles += [Cell(text, group.replace("_", "-")) for text in ("n", "Edits", "Untouched")]
-        for row, label in zip(rows, study.labels, strict=True):
-            row += [
-                count_cell(label.summary["images"][group]),
-                *(_cell(label, it, group) for it in ("edits", "untouched")),
+        header += [Cell(text, group.replace("_", "-")) for text in ("n", "Edits", "Untouched")]
+        for row, label in zip(rows, results.labels, strict=True):
+            row.append(count_cell(label.summary["images"][group]))
+            row += [_cell(label, metric, group) for metric in ("edits", "untouched")]
+    note = "Mean for an image [95% interval]." + results.averaging
+    effort = Sheet("Effort by label", header, rows, note, "table", is_overview=True)
+    return Panel(None, [effort, *_edit_sheets(results, results)])
+
+
+def _edit_sheets(results: Results, part: Results | LabelResults) -> Iterator[Sheet]:
+    """The kinds of edit, their groups and the rules, of one label or of all."""
+    is_one_label = isinstance(part, LabelResults)
+    audited = Counter((row["edit"], row["audit"]) for row in part.table("audit").rows())
+    verdicts = ("kept", "amended", "undone", "added") if "audit" in results.tables else ()
+    # A case may have edits of several labels, so the labels' counts of cases do not add up.
+    counts = {"edits": "Count", "cases": "Cases"} if is_one_label else {"edits": "Count"}
+    rows = [
+        [
+            Cell(kind),
+            *(count_cell(sum(table[column])) for column in counts),
+            value_cell(None if None in table["changed_ml"] else sum(table["changed_ml"]), "mL"),
+            *(count_cell(audited[kind, verdict]) for verdict in verdicts),
+        ]
+        for kind, table in part.table("kinds").group_by("edit").items()
+    ]
+    header = text_cells("Edit", *counts.values(), "Changed, mL", *map(str.capitalize, verdicts))
+    note = "The last four columns are the audit's verdicts." if verdicts else ""
+    yield Sheet("Kinds of edit", header, rows, note, "table-kinds")
+    if groups := list(islice(part.table("groups").rows(), _MOST_GROUPS)):
+        medians = ("median_volume_ml", "median_elongation", "median_off_centre_mm")
+        rows = [
+            [
+                *text_cells(str(row["group"]), row["label"], row["edit"]),
+                *(count_cell(row[column]) for column in ("edits", "cases")),
+                *(value_cell(row[column], "amount") for column in medians),
             ]
-    return Sheet("Effort by label", titles, rows, "Mean for an image [95% interval]." + study.labels[0].averaging)
+            for row in groups
+        ]
+        header = text_cells("Group", "Label", "Edit", "Edits", "Cases", "Median, mL", "Elongation", "Off centre, mm")
+        yield Sheet("Groups of similar edits", header, rows, text_columns=3)
+    if rules := list(part.table("rules").rows()):
+        rows = [
+            text_cells(
+                str(row["rule"]),
+                row["label"],
+                row["delete_if"] + (" (withdrawn)" if row.get("withdrawn") else ""),
+                f"{row['errors_fixed']:,} of {row['errors_seen']:,}",
+                f"{row['true_lesions_lost']:,} of {row['true_lesions_seen']:,}",
+            )
+            for row in rules
+        ]
+        header = text_cells("Rule", "Label", "Delete a lesion if", "False lesions fixed", "True lesions lost")
+        note = "Counted on subjects that had no part in learning or choosing the rule."
+        if any(row.get("withdrawn") for row in rules):
+            note += " A rule is withdrawn if it loses too many true lesions."
+        yield Sheet("Proposed rules", header, rows, note, "table-rules", text_columns=3)
 
 
 def _kinds(label: LabelResults) -> Plot:
@@ -113,17 +159,17 @@ def _kinds(label: LabelResults) -> Plot:
         "Edits",
         f"n = {pluralize(int(counts.sum()), 'edit')}",
         [Stack(counts)],
-        names=label.tables["kinds"]["edit"],
+        names=label.table("kinds")["edit"],
         tops=[f"{count:,.0f}" for count in counts],
     )
-    return Plot("edit-kinds", "Kinds of edit", "An add mends a missed lesion, and a delete a false one.", chart)
+    return Plot("edit-kinds", "Kinds of edit", "An add fixes a missed lesion, and a delete a false one.", chart)
 
 
 def _sizes(label: LabelResults) -> Plot | None:
     volume = label.column("changed_ml", "edits")
     if not (volume > 0).any():
         return None
-    kinds = np.array(label.tables["edits"]["edit"])
+    kinds = np.array(label.table("edits")["edit"])
     parts = [(kinds == "add", "Add", ORANGE), (kinds == "delete", "Delete", VERMILION)]
     chart = size_chart("Changed volume", "Edits", volume, [*parts, (~np.isin(kinds, ("add", "delete")), "Other", BLUE)])
     return Plot("edit-sizes", "Sizes of the edits", "The volume that each edit added or removed.", chart)
@@ -136,17 +182,20 @@ def _effort(label: LabelResults) -> Plot | None:
     return scatter("edits-by-volume", "Edits against lesion volume", caption, "lesioned image", x, y)
 
 
-def _methods(study: Study) -> list[str]:
-    measured = {name for name in ("dice", "apl_mm") if any(it is not None for it in study.tables["cases"][name])}
+def _methods(results: Results) -> list[str]:
+    measured = {
+        name for name in ("dice", "apl_mm") if any(value is not None for value in results.tables["cases"][name])
+    }
     return [
-        f"The automatic masks of {study.case_count} were compared with their corrected versions using {study.version}.",
-        *study.inputs(),
-        *study.treatments("that of the corrected mask", "the study"),
-        f"Lesions were {lesion_words(study.settings)}.",
+        f"The automatic masks of {results.case_count} were compared with their corrected versions "
+        f"using {version(results)}.",
+        *input_sentences(results),
+        *treatment_sentences(results, "that of the corrected mask", "the study"),
+        f"Lesions were {lesion_words(results.settings)}.",
         "Edits (add, delete, split, merge, relabel and reshape) were inferred from how the two masks' lesions overlap.",
         "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",
         "The corrected mask was the reference, and the automatic one the prediction.",
-        *metric_sentences(study.settings, measured),
-        *study.intervals(),
+        *metric_sentences(results.settings, measured),
+        *interval_sentences(results),
         _OPTIMISTIC,
     ]

@@ -36,15 +36,16 @@ class ScoreOptions(Options):
 
 
 def show_summary(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
-    from segeval.report.terminal import summary_json, summary_text
+    from segeval.commands.evaluate.cohort_page import PRESENTATION
+    from segeval.report import terminal
 
     if "summary" not in result.tables:  # a shard has none
         return
     try:
         if options.summary.json:
-            console.show(summary_json(result.tables["summary"]))
+            console.show(terminal.summary_json(result.tables["summary"]))
         elif not options.run.quiet:
-            console.show(summary_text(result.tables))
+            terminal.show_summary(PRESENTATION, result)
     except OutputError:
         if result.folder is not None:  # the file exists only after a run that exits with 0
             (result.folder / "summary.csv").unlink(missing_ok=True)

@@ -121,11 +121,11 @@ class PhantomOptions(Options):
 
 
 def _show(result: "Result", options: PhantomOptions) -> None:
-    from segeval.report.console import show
-    from segeval.report.study_text import phantom_text
+    from segeval.commands.phantom.phantom_page import PRESENTATION
+    from segeval.report.terminal import show_summary
 
     if not options.run.quiet:
-        show(phantom_text(result.tables))
+        show_summary(PRESENTATION, result)
 
 
 command = Subcommand(

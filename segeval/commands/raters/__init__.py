@@ -51,11 +51,11 @@ class RatersOptions(Options):
 
 
 def _show(result: "Result", options: RatersOptions) -> None:
-    from segeval.report.console import show
-    from segeval.report.study_text import raters_text
+    from segeval.commands.raters.raters_page import PRESENTATION
+    from segeval.report.terminal import show_summary
 
     if not options.run.quiet:
-        show(raters_text(result.tables))
+        show_summary(PRESENTATION, result)
 
 
 command = Subcommand(

@@ -1,28 +1,48 @@
-"""Agreement between raters, and a method beside them."""
+"""What `raters` shows: agreement between raters, and a method beside them."""
 
-from functools import partial
+from collections.abc import Iterator
+
+import numpy as np
 
 from segeval.errors import pluralize
-from segeval.report.charts import MOST_ROWS, Estimates, IntervalChart, Scale, scatter, shortened
+from segeval.metrics.registry import in_words
+from segeval.report.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, scatter, shortened
 from segeval.report.display import (
-    NONE,
+    Block,
     Cell,
     Notice,
     Page,
     Panel,
-    Plot,
+    Presentation,
     Row,
     Sheet,
     count_cell,
-    header,
-    in_words,
-    row_estimate,
+    estimate_cell,
     small_sample,
+    text_cells,
 )
-from segeval.report.label_results import LabelResults
-from segeval.report.study_page import Study, in_order
-from segeval.report.study_text import AGREEMENT, VERDICTS
+from segeval.report.methods import input_sentences, interval_sentences, treatment_sentences, version
+from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
 
+_AGREEMENT = {
+    "marked_by_all": ("Cases marked by all raters", ""),
+    "marked_by_some": ("Cases marked by some", ""),
+    "marked_by_none": ("Cases marked by none", ""),
+    "dice": ("Dice between raters", ""),
+    "presence_kappa": ("Kappa of lesion presence", ""),
+    "volume_icc": ("ICC of volumes", ""),
+    "suggested_tolerance_mm": ("Suggested NSD tolerance, mm", "mm"),
+    "rater_weighted_dice": ("Method: rater-weighted Dice", ""),
+    "method_clean": ("Method: share clean where none marked", ""),
+    "left_out_rater_dice": ("Dice with the others' consensus: a rater", ""),
+    "method_dice": ("Dice with the same consensus: the method", ""),
+    "dice_difference": ("Method minus rater", ""),
+}
+_VERDICTS = {
+    1: "The method lies within the raters' own variation",
+    0: "The method falls short of the raters",
+    None: "These cases do not show whether the method lies within the raters' own variation",
+}
 _COLUMNS = {
     "raters": ("Raters", ""),
     "marked_by": ("Marked by", ""),
@@ -35,70 +55,69 @@ _COLUMNS = {
 }
 
 
-def raters_page(study: Study) -> Page:
-    cases = study.tables["cases"]
-    worst_first = in_order(cases, [2 if dice is None else dice for dice in cases["dice"]])
-    return study.page(
-        "Agreement between raters",
-        [pluralize(len(study.names), "rater"), study.case_count],
-        partial(_panel, study),
-        lambda label: [_pairs(label), _dice_by_volume(label), _method(label)],
-        partial(_overview, study),
-        partial(_methods, study),
-        study.listing("Cases", worst_first, _COLUMNS, "The least agreement is first."),
-    )
+def raters_summary(results: Results) -> list[Block]:
+    panels = [_overview(results)] if len(results.labels) > FEW_LABELS else map(_panel, results.labels)
+    return [block for panel in panels for block in panel.blocks]
 
 
-def _statistics(label: LabelResults) -> dict[str, Row]:
-    return {row["statistic"]: row for row in label.rows("summary")}
+def raters_page(results: Results) -> Page:
+    cases, facts = results.tables["cases"], [pluralize(len(results.names), "rater"), results.case_count]
+    keys = [np.inf if dice is None else dice for dice in cases["dice"]]
+    page = Page("Agreement between raters", facts, case_listing(cases, keys, _COLUMNS, "The least agreement is first."))
+    plots = [_pairs, _dice_by_volume, _method]
+    return fill_page(page, results, overview=_overview, panel=_panel, plots=plots, methods=_methods)
+
+
+PRESENTATION = Presentation(raters_summary, raters_page)
 
 
 def _cell(row: Row) -> Cell:
     if row["statistic"].startswith("marked_by"):
         return count_cell(row["value"])
-    return row_estimate(row, AGREEMENT[row["statistic"]][1])
+    return estimate_cell(row, _AGREEMENT[row["statistic"]][1])
 
 
-def _panel(study: Study, label: LabelResults) -> Panel:
-    found = _statistics(label)
+def _panel(label: LabelResults) -> Panel:
+    summary = label.summary
     rows = [
-        [Cell(text), _cell(found[it]), count_cell(found[it]["n"])] for it, (text, _) in AGREEMENT.items() if it in found
+        [Cell(text), _cell(summary[name]), count_cell(summary[name]["n"])]
+        for name, (text, _) in _AGREEMENT.items()
+        if name in summary
     ]
-    titles = header("Statistic", "Value [95% interval]", "Cases")
-    sheet = Sheet(study.heading("Agreement", label), titles, rows, label.averaging.strip(), "table")
-    notices = small_sample(found["dice"]["n"], "marked case")
-    if "within_rater_variation" in found:
-        verdict, margin = found["within_rater_variation"]["value"], found["dice_margin"]["value"]
-        text = f"{VERDICTS[verdict]} (margin: {margin:.3f} Dice)."
+    header = text_cells("Statistic", "Value [95% interval]", "Cases")
+    sheet = Sheet(label.heading("Agreement"), header, rows, label.results.averaging.strip(), "table")
+    notices = small_sample(summary["dice"]["n"], "marked case")
+    if "within_rater_variation" in summary:
+        verdict, margin = summary["within_rater_variation"]["value"], summary["dice_margin"]["value"]
+        text = f"{_VERDICTS[verdict]} (margin: {margin:.3f} Dice)."
         notices.insert(0, Notice("info" if verdict == 1 else "caution", text))
     return Panel(label.name, [sheet], notices)
 
 
-def _overview(study: Study) -> Sheet:
-    shown = [
-        it for it in ("dice", "presence_kappa", "volume_icc", "dice_difference") if it in _statistics(study.labels[0])
+def _overview(results: Results) -> Panel:
+    wanted = ("dice", "presence_kappa", "volume_icc", "suggested_tolerance_mm", "dice_difference")
+    shown = [name for name in wanted if name in results.labels[0].summary]
+    rows = [
+        [Cell(label.name), count_cell(label.summary["dice"]["n"]), *(_cell(label.summary[name]) for name in shown)]
+        for label in results.labels
     ]
-    rows = []
-    for label in study.labels:
-        found = _statistics(label)
-        rows.append([Cell(label.name), count_cell(found["dice"]["n"]), *(_cell(found[it]) for it in shown)])
-    titles = header("Label", "n", *(AGREEMENT[it][0] for it in shown))
-    return Sheet("Agreement by label", titles, rows, f"Value [95% interval]. {NONE}: undefined.")
+    header = text_cells("Label", "n", *(_AGREEMENT[name][0] for name in shown))
+    return Panel(None, [Sheet("Agreement by label", header, rows, "Value [95% interval].", "table", is_overview=True)])
 
 
 def _pairs(label: LabelResults) -> Plot | None:
-    rows = [it for it in label.rows("pairwise") if it["metric"] == "dice" and it["lesioned"] is not None][:MOST_ROWS]
-    if not rows:
+    rows = [row for row in label.rows("pairwise") if row["metric"] == "dice" and row["lesioned"] is not None]
+    if not (rows := rows[:MOST_ROWS]):
         return None
     chart = IntervalChart(
         Scale("Dice", "score"),
-        f"At the right, n: the {label.n_counts} that the first rater marked",
-        [f"{shortened(it['rater_a'], 26)}, {shortened(it['rater_b'], 26)}" for it in rows],
-        [f"{it['lesioned_n']:,}" for it in rows],
-        [Estimates.of(rows, ("lesioned", "lesioned_ci_low", "lesioned_ci_high"))],
+        f"At the right, n: the {label.results.n_counts} that the first rater marked",
+        [f"{shortened(row['rater_a'], 26)}, {shortened(row['rater_b'], 26)}" for row in rows],
+        [f"{row['lesioned_n']:,}" for row in rows],
+        [Estimates.of(rows, "lesioned", "lesioned_ci_")],
     )
     caption = "Mean and 95% interval, with the first rater as the reference."
-    return Plot("rater-pairs", "Each pair of raters", caption, chart, chart.inches)
+    return Plot("rater-pairs", "Each pair of raters", caption, chart)
 
 
 def _dice_by_volume(label: LabelResults) -> Plot | None:
@@ -115,26 +134,22 @@ def _method(label: LabelResults) -> Plot | None:
     return scatter("method-and-raters", "The method beside the raters", caption, "case", x, y, diagonal=True)
 
 
-def _methods(study: Study) -> list[str]:
-    options = study.run["settings"]
-    consensus = {
-        "majority": f"the majority vote, with a tie as {options['ties']}",
-        "staple": "estimated by STAPLE",
-    }.get(options["consensus"], f"the {options['consensus']} of the masks")
-    is_incomplete = min(study.tables["cases"]["raters"]) < len(study.names)
-    sentences = [
-        f"The raters {in_words(study.names)} were compared in {study.case_count} using {study.version}.",
-        *study.inputs(),
-        *study.treatments("that of the case's first rater", "the method's scores"),
-        *["A rater who had no mask of a case had no vote in it."] * is_incomplete,
-        "Dice = 2TP/(2TP+FP+FN) was averaged over each case's pairs of raters, leaving out pairs of empty masks.",
-        "Agreement on the presence of a lesion is Fleiss' kappa, and on volume ICC(A,1).",
-        f"The consensus was {consensus}.",
-    ]
+def _methods(results: Results) -> Iterator[str]:
+    options = results.run.options
+    yield f"The raters {in_words(results.names)} were compared in {results.case_count} using {version(results)}."
+    yield from input_sentences(results)
+    yield from treatment_sentences(results, "that of the case's first rater", "the method's scores")
+    if min(results.tables["cases"]["raters"]) < len(results.names):
+        yield "A rater who had no mask of a case had no vote in it."
+    yield "Dice = 2TP/(2TP+FP+FN) was averaged over each case's pairs of raters, leaving out pairs of empty masks."
+    yield "Agreement on the presence of a lesion is Fleiss' kappa, and on volume ICC(A,1)."
+    consensuses = {"majority": f"the majority vote, with a tie as {options['ties']}", "staple": "estimated by STAPLE"}
+    consensus = consensuses.get(options["consensus"], f"the {options['consensus']} of the masks")
+    yield f"The consensus was {consensus}."
     if options["pred"]:
         margin = "the raters' own standard deviation" if options["margin"] is None else f"{options['margin']:g}"
-        sentences.append(
+        yield (
             "The method and each left-out rater were scored against the same consensus of the other raters. The method "
             f"was within the raters' variation if the interval of that difference lay at or above minus {margin}."
         )
-    return [*sentences, *study.intervals(with_icc=True)]
+    yield from interval_sentences(results, with_icc=True)

@@ -1,177 +1,148 @@
-"""A result's CSV files as tables again."""
+"""From a result folder to report.html and paper/."""
 
+import math
+import pkgutil
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from segeval.commands.compare.comparison_page import comparison_page
-from segeval.commands.edits.edits_page import edits_page
-from segeval.commands.raters.raters_page import raters_page
+from segeval import commands
 from segeval.commands.report import ReportOptions
-from segeval.commands.report.overlays import choose_overlays, draw_overlays, find_scans, stale_cases
-from segeval.commands.volumes.volumes_page import volumes_page
+from segeval.commands.report.overlays import add_overlays
 from segeval.dataset.discovery import images_path
-from segeval.errors import OutputError, SegevalError, UsageError, format_list
-from segeval.io.source import Source
-from segeval.options.groups import ConsoleOptions, PageOptions, WorkerOptions
+from segeval.errors import OutputError, SegevalError, UsageError
+from segeval.notes import Note, log_note
+from segeval.options.groups import PageOptions, RunOptions
 from segeval.pipeline.workers import Executor, Failure
-from segeval.report import console
-from segeval.report.charts import Drawn, render
-from segeval.report.cohort_page import cohort_page, plotted_labels
-from segeval.report.display import Page
+from segeval.report.display import Page, Presentation
 from segeval.report.documents import page_html, paper_files
-from segeval.report.label_results import Results
-from segeval.report.study_page import Study
+from segeval.report.figures import Drawn, render
+from segeval.report.page import Results, case_names
 from segeval.results.folder import PAPER_FOLDER, REPORT_FILE, RUN_FILE, ResultFolder
-from segeval.results.store import SCORING_COMMANDS, load_result, read_run
+from segeval.results.records import RunDescription
+from segeval.results.store import SCORING_COMMANDS, load_result, read_run, read_tables
 from segeval.stats.cohort import reduce_records
 from segeval.table import Table
-
-# Whatever they look like, these stay text: a label may be 007, and a site 1e3.
-_TEXT_COLUMNS = {
-    *("case", "case_from", "case_to", "label", "group", "group_by", "subject", "visit_from", "visit_to", "stratum"),
-    *("method", "method_a", "method_b", "better", "require", "rater_a", "rater_b", "from_label"),
-}
-
-
-def read_tables(folder: Path, names: Iterable[str]) -> dict[str, Table]:
-    """By file name without .csv. The summary of a run that failed its gates is the summary too."""
-    return {name.partition(".")[0]: _read_table(folder / name) for name in names}
-
-
-def as_stored(table: Table) -> Table:
-    """As it would be read from its file, so that `--report` and `segeval report` make the same page."""
-    return Table.from_csv(table.to_csv(), _TEXT_COLUMNS)
-
-
-def _read_table(path: Path) -> Table:
-    try:
-        return Table.from_csv(path.read_bytes(), _TEXT_COLUMNS)
-    except (OSError, ValueError) as error:
-        cause = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else "it has been changed or cut"
-        raise UsageError(path, cause, "Run the command that made it again") from None
-
-
-_STUDY_PAGES = {"compare": comparison_page, "raters": raters_page, "edits": edits_page, "volumes": volumes_page}
 
 
 def run_report(options: ReportOptions) -> Path:
     """Write report.html and paper/ for a result of any command, and return the page's path."""
     result = Path(options.result)
-    _refuse_unfit(result)
-    images_path(options.images)  # refuses one that is not there
-    out = Path(options.out or result)
+    is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
+    if is_split or (run := read_run(result)).shard:
+        raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
+    _page_function(result, run)  # checked before anything is written
+    if images := images_path(options.files.images):
+        run = replace(run, images=str(images))
+    out = Path(options.run.out or result)
     if (out / RUN_FILE).exists() and not out.samefile(result):
-        raise UsageError(out, "it holds another result, which this report would seem to be of", "Choose another -o")
-    with ResultFolder(out, [REPORT_FILE]) as folder, _in_users_words(result):
-        run = read_run(result)
-        names = [
-            it for it in run["files"] if re.fullmatch(r"[\w.]+\.csv", it) and _is_needed(it.partition(".")[0], run)
-        ]
-        _write(folder, result, run, read_tables(result, names), options, is_fresh=False)
+        raise UsageError(out, "it holds another result", "Choose another folder with -o")
+    with ResultFolder(out, [REPORT_FILE]) as folder, _as_output_error(result):
+        names = [name for name in run.files if re.fullmatch(r"[\w.]+\.csv", name)]
+        tables = read_tables(result, [name for name in names if _is_needed(name.partition(".")[0], run)])
+        _write(folder, result, run, tables, options.page, options.run, is_just_scored=False)
         return folder.path / REPORT_FILE
 
 
-def write_report(folder: ResultFolder, tables: dict[str, Table], options: PageOptions) -> None:
-    """For `--report`: the command still holds the folder, and has written run.json."""
-    with _in_users_words(folder.path):
+def write_report(folder: ResultFolder, tables: dict[str, Table], page: PageOptions, workers: RunOptions) -> None:
+    """For --report: the command still holds the folder, and has written run.json."""
+    with _as_output_error(folder.path):
         run = read_run(folder.path)
-        needed = {name: as_stored(table) for name, table in tables.items() if _is_needed(name, run)}
-        _write(folder, folder.path, run, needed, options, is_fresh=True)
+        needed = {name: table for name, table in tables.items() if _is_needed(name, run)}
+        _write(folder, folder.path, run, needed, page, workers, is_just_scored=run.command == "evaluate")
 
 
-def _is_needed(table: str, run: dict[str, Any]) -> bool:
+def _page_function(result: Path, run: RunDescription) -> Callable[[Results], Page]:
+    folder = "evaluate" if run.command in SCORING_COMMANDS else run.command
+    pages = [
+        module.name
+        for module in pkgutil.iter_modules([f"{commands.__path__[0]}/{folder}"])
+        if module.name.endswith("_page")
+    ]
+    presentation: Presentation | None = (
+        import_module(f"{commands.__name__}.{folder}.{pages[0]}").PRESENTATION if pages else None
+    )
+    if presentation is None or presentation.page is None:
+        remedy = "Give a result of a command that has --report"
+        raise UsageError(result, f"there is no report on `segeval {run.command}`", remedy)
+    return presentation.page
+
+
+def _is_needed(table: str, run: RunDescription) -> bool:
     """A cohort's long tables come from its records, which are exact."""
-    return run["command"] not in SCORING_COMMANDS or table not in ("cases", "lesions", "protocol")
+    return run.command not in SCORING_COMMANDS or table not in ("cases", "lesions", "protocol")
 
 
-def _refuse_unfit(result: Path) -> None:
-    is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
-    if is_split or "shard" in (run := read_run(result)):
-        raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
-    if (command := run.get("command")) not in (known := (*SCORING_COMMANDS, *_STUDY_PAGES)):
-        raise UsageError(result, f"there is no report on `segeval {command}`", f"Give a result of {format_list(known)}")
+def _at_stored_precision(table: Table) -> Table:
+    """Equal for a table in memory and for its CSV file, so that --report and `segeval report` make the same page."""
+
+    def rounded(cell: Any) -> Any:
+        if cell is None or isinstance(cell, str):
+            return cell or None
+        value = float(f"{cell:.10g}")
+        return None if math.isnan(value) else int(value) if value.is_integer() else value
+
+    return Table({column: list(map(cache(rounded), cells)) for column, cells in table.items()})
 
 
 @contextmanager
-def _in_users_words(result: Path) -> Iterator[None]:
+def _as_output_error(result: Path) -> Iterator[None]:
     try:
         yield
     except SegevalError:
         raise
     except Exception as error:  # files edited by hand, or our own fault
-        remedy = "Run the command that made it again. If its files were not edited, please report this as a fault"
+        remedy = "Run the command that made it again. If its files were not edited, please report this as a bug"
         raise OutputError(result, f"no report could be made of it ({error!r})", remedy) from error
 
 
 def _write(
     folder: ResultFolder,
     result: Path,
-    run: dict[str, Any],
+    run: RunDescription,
     tables: dict[str, Table],
     options: PageOptions,
+    workers: RunOptions,
     *,
-    is_fresh: bool,
+    is_just_scored: bool,
 ) -> None:
-    quiet = isinstance(options, ConsoleOptions) and options.quiet
-    with Executor(options if isinstance(options, WorkerOptions) else WorkerOptions()) as executor:
-        if run["command"] in SCORING_COMMANDS:
-            just_scored = is_fresh and run["command"] == "evaluate"
-            page, problems = _cohort_page(result, tables, options, executor, just_scored=just_scored)
+    make_page = _page_function(result, run)
+    tables = {name: _at_stored_precision(table) for name, table in tables.items()}
+    with Executor(workers) as executor:
+        if run.command in SCORING_COMMANDS:
+            records = load_result(result).records
+            shown = options.shown_names(record.case for record in records)
+            options.refuse_unknown_overlays(shown)
+            cohort = reduce_records([replace(record, case=shown[record.case]) for record in records], run.settings)
+            tables |= {"cases": cohort.cases, "lesions": cohort.lesions}
+            results = Results(tables, run, cohort, options.plot_label)
+            page = make_page(results)
+            add_overlays(page, results, shown, options.overlay, executor, check_hashes=not is_just_scored)
         else:
-            page = _STUDY_PAGES[run["command"]](Study.of(run, tables, options))
-            problems = ["--overlay draws only on a result of evaluate or summarize"] * bool(options.overlay)
-        drawn = _draw(page, executor)
+            shown = options.shown_names([*run.inputs, *run.failures, *case_names(tables)])
+            page = make_page(Results(tables, run, plot_labels=options.plot_label).for_sharing(shown))
+            if options.overlay:
+                log_note(Note("unused_overlay", "--overlay draws only on a result of evaluate or summarize"))
+        drawn = _draw_plots(page, executor)
     if not options.hide_names:
         page.facts.insert(0, result.resolve().name)
     if any(picture.lacks_glyphs for picture in drawn.values()):
-        problems.append(
-            "no installed font has all the names' letters, so the PNG files lack some; the SVG files do not"
-        )
+        wording = "no installed font has all the names' letters, so the PNG files lack some; the SVG files do not"
+        log_note(Note("missing_font", wording))
     files = {PAPER_FOLDER + name: content for name, content in paper_files(page, drawn).items()}
-    files[REPORT_FILE] = page_html(page, {name: picture.svg for name, picture in drawn.items()})
+    files[REPORT_FILE] = page_html(page, drawn)
     folder.clear(keep=[name for name in folder.owned if name != REPORT_FILE and not name.startswith(PAPER_FOLDER)])
     for name, content in files.items():
         folder.write(name, content)
-    for note in (*problems, f"the report is {folder.path / REPORT_FILE}"):
-        console.note(note, quiet=quiet)
+    log_note(Note("report_written", "the report is {path}", data={"path": str(folder.path / REPORT_FILE)}))
 
 
-def _cohort_page(
-    result: Path, tables: dict[str, Table], options: PageOptions, executor: Executor, *, just_scored: bool
-) -> tuple[Page, list[str]]:
-    """The page, and the problems that only stderr may name."""
-    stored = load_result(result)
-    shown = options.shown_names(record.case for record in stored.records)
-    options.refuse_unknown_overlays(shown)
-    records = {shown[it.case]: replace(it, case=shown[it.case]) for it in stored.records}
-    results = Results(reduce_records(records.values(), stored.settings), stored.run, tables)
-    plotted, others = plotted_labels(results, options.plot_label)
-    key_of = results.cohort.key_of
-    choices = choose_overlays(results.cohort, plotted, others, [shown[it] for it in options.overlay])
-    spellings = {
-        label: frozenset(name for name, key in key_of.items() if key == key_of[label])
-        for label in {choice.label for choice in choices}
-    }
-    scans, problems = _scans(options, stored.run, list(shown))
-    scans = scans and {shown[case]: scan for case, scan in scans.items()}
-    stale = {} if just_scored else stale_cases(results.cohort.records)
-    revisit = draw_overlays(choices, records, spellings, stale, scans, stored.settings, executor)
-    return cohort_page(results, plotted, others, revisit), problems + revisit.problems
-
-
-def _scans(options: PageOptions, run: dict[str, Any], names: list[str]) -> tuple[dict[str, Source] | None, list[str]]:
-    images = (options.images if isinstance(options, ReportOptions) else None) or run.get("images")
-    try:
-        return None if images is None else find_scans(Path(images), names), []
-    except SegevalError as error:
-        return {}, [str(error)]
-
-
-def _draw(page: Page, executor: Executor) -> dict[str, Drawn]:
+def _draw_plots(page: Page, executor: Executor) -> dict[str, Drawn]:
     drawn = {}
     for plot, picture in executor.run(render, page.plots, lambda _: ()):
         if isinstance(picture, Failure):

@@ -31,11 +31,11 @@ class VolumesOptions(Options):
 
 
 def _show(result: "Result", options: VolumesOptions) -> None:
-    from segeval.report.console import show
-    from segeval.report.study_text import volumes_text
+    from segeval.commands.volumes.volumes_page import PRESENTATION
+    from segeval.report.terminal import show_summary
 
     if not options.run.quiet:
-        show(volumes_text(result.tables))
+        show_summary(PRESENTATION, result)
 
 
 command = Subcommand(

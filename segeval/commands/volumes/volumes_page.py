@@ -1,16 +1,41 @@
-"""Volumes and outliers, where there is no reference."""
+"""What `volumes` shows: volumes and outliers, where there is no reference."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from itertools import islice
 
 from segeval.errors import pluralize
-from segeval.report.charts import BLUE, VERMILION, Scale, Series, XYChart, floats, size_chart
-from segeval.report.display import NONE, Cell, Notice, Page, Panel, Plot, Sheet, count_cell, header, value_cell
-from segeval.report.label_results import LabelResults
-from segeval.report.sentences import lesion_words
-from segeval.report.study_page import Study, in_order
+from segeval.metrics.families.lesion import lesion_words
+from segeval.report.charts import (
+    BLUE,
+    VERMILION,
+    Plot,
+    Scale,
+    Series,
+    XYChart,
+    floats,
+    size_chart,
+)
+from segeval.report.display import (
+    Block,
+    Cell,
+    Notice,
+    Page,
+    Panel,
+    Presentation,
+    Sheet,
+    count_cell,
+    median_cell,
+    text_cells,
+    value_cell,
+)
+from segeval.report.methods import (
+    input_sentences,
+    version,
+)
+from segeval.report.page import LabelResults, Results, case_listing, fill_page
+from segeval.stats.summary import GROUPS
 
-_MOST_REVIEWS = 15
 _COLUMNS = {
     "status": ("Status", None),
     "volume_ml": ("Volume, mL", "mL"),
@@ -20,61 +45,70 @@ _COLUMNS = {
 }
 
 
-def volumes_page(study: Study) -> Page:
-    volumes, review = study.tables["volumes"], study.tables["review"]
-    study.notices.insert(0, Notice("info", "There is no reference, so nothing here says that a mask is right."))
-    if review["case"]:
+def volumes_summary(results: Results) -> list[Block]:
+    return [
+        _volumes_sheet("Volumes", results.labels),
+        *(_review(results, 5) or [Notice("info", "Nothing stands out for review.")]),
+    ]
+
+
+def volumes_page(results: Results) -> Page:
+    volumes, review = results.tables["volumes"], results.tables["review"]
+    notices = [Notice("info", "There is no reference, so nothing here says that a mask is right.")]
+    if review.row_count:
         cases = pluralize(len(set(review["case"])), "case")
-        study.notices.insert(
-            0, Notice("caution", f"To review: {pluralize(len(review['case']), 'outlier')} in {cases}.")
-        )
-    largest_first = in_order(
-        volumes, [-(it or 0) for it in volumes["voxels" if None in volumes["volume_ml"] else "volume_ml"]]
+        notices.insert(0, Notice("caution", f"To review: {pluralize(review.row_count, 'outlier')} in {cases}."))
+    sizes = volumes["voxels" if None in volumes["volume_ml"] else "volume_ml"]
+    listing = case_listing(volumes, [-(size or 0) for size in sizes], _COLUMNS, "The largest is first.")
+    page = fill_page(
+        Page("Volumes", [results.case_count], listing, notices),
+        results,
+        overview=lambda results: Panel(
+            None, [replace(_volumes_sheet("Volumes by label", results.labels), is_overview=True)]
+        ),
+        panel=lambda label: Panel(label.name, [_volumes_sheet(label.heading("Volumes"), [label])]),
+        plots=[
+            lambda label: _sizes(label, "volumes", "Cases"),
+            lambda label: _sizes(label, "lesions", "Lesions"),
+            _counts,
+        ],
+        methods=_methods,
     )
-    page = study.page(
-        "Volumes",
-        [study.case_count],
-        lambda label: Panel(label.name, [_summary(study.heading("Volumes", label), [label])]),
-        lambda label: [_sizes(label, "volumes", "Cases"), _sizes(label, "lesions", "Lesions"), _counts(label)],
-        partial(_summary, "Volumes by label", study.labels),
-        partial(_methods, study),
-        study.listing("Cases", largest_first, _COLUMNS, "The largest is first."),
-    )
-    page.panels[0].headline += [_review(study)] if review["case"] else []
+    page.panels[0].headline += _review(results, 15)
     return page
 
 
-def _summary(title: str, labels: Sequence[LabelResults]) -> Sheet:
-    rows = []
-    for it in (row for label in labels for row in label.rows("summary")):
-        median, q1, q3, least, most = (
-            value_cell(it[f"{name}_ml"], "mL") for name in ("median", "q1", "q3", "min", "max")
-        )
-        middle = Cell(median.text, f"({q1.text} to {q3.text})" if median.text != NONE and it["lesioned"] > 1 else "")
-        rows.append(
-            [
-                Cell(it["label"]),
-                *(count_cell(it[name]) for name in ("lesioned", "lesion_free", "lesions")),
-                middle,
-                least,
-                most,
-            ]
-        )
-    titles = header("Label", "Lesioned", "Lesion-free", "Lesions", "Median, mL", "Least", "Most")
+PRESENTATION = Presentation(volumes_summary, volumes_page)
+
+
+def _volumes_sheet(heading: str, labels: Sequence[LabelResults]) -> Sheet:
+    rows = [
+        [
+            Cell(label.name),
+            *(count_cell(row[column]) for column in (*GROUPS, "lesions")),
+            median_cell(row, "mL", "{}_ml", row["lesioned"]),
+            *(value_cell(row[column], "mL") for column in ("min_ml", "max_ml")),
+        ]
+        for label in labels
+        for row in label.rows("summary")
+    ]
+    header = text_cells("Label", "Lesioned", "Lesion-free", "Lesions", "Median, mL", "Least", "Most")
     return Sheet(
-        title, titles, rows, "The volumes are those of the cases that have the label: median (quartiles).", "table"
+        heading, header, rows, "The volumes are those of the cases that have the label: median (quartiles).", "table"
     )
 
 
-def _review(study: Study) -> Sheet:
-    review = study.tables["review"]
-    columns = (review[name][:_MOST_REVIEWS] for name in ("case", "label", "lesion", "reason", "score"))
+def _review(results: Results, most_rows: int) -> list[Sheet]:
+    review = results.tables["review"]
     rows = [
-        [Cell(case), Cell(label or "all"), Cell(str(lesion or "all")), Cell(reason), Cell(f"{score:.1f}")]
-        for case, label, lesion, reason, score in zip(*columns, strict=True)
+        text_cells(
+            row["case"], row["label"] or "all", str(row["lesion"] or "all"), row["reason"], f"{row['score']:.1f}"
+        )
+        for row in islice(review.rows(), most_rows)
     ]
-    note = f"The first {len(rows)} of the {len(review['case']):,} in review.csv." * (len(rows) < len(review["case"]))
-    return Sheet("To review", header("Case", "Label", "Lesion", "Reason", "Score"), rows, note, text_columns=4)
+    note = f"The first {len(rows)} of the {review.row_count:,} in review.csv." if len(rows) < review.row_count else ""
+    header = text_cells("Case", "Label", "Lesion", "Reason", "Score")
+    return [Sheet("To review", header, rows, note, text_columns=4)] if rows else []
 
 
 def _sizes(label: LabelResults, table: str, what: str) -> Plot | None:
@@ -91,7 +125,7 @@ def _counts(label: LabelResults) -> Plot | None:
     if not (known := volume > 0).any():
         return None
     reviewed = {row["case"] for row in label.rows("review")}
-    odd = floats(case in reviewed for case in label.tables["volumes"]["case"]) == 1
+    odd = floats(case in reviewed for case in label.table("volumes")["case"]) == 1
     series = [
         Series(volume[known & ~odd], lesions[known & ~odd]),
         Series(volume[known & odd], lesions[known & odd], "To review", VERMILION, "x"),
@@ -101,12 +135,12 @@ def _counts(label: LabelResults) -> Plot | None:
     return Plot("lesion-counts", "Lesions against volume", "A point for each case that has the label.", chart)
 
 
-def _methods(study: Study) -> list[str]:
+def _methods(results: Results) -> list[str]:
     return [
-        f"Volumes were measured in the masks of {study.case_count} using {study.version} by counting voxels.",
-        *study.inputs(),
-        f"Lesions were {lesion_words(study.settings)}.",
-        f"A case or lesion was listed for review from a score of {study.run['settings']['outlier_score']:g}: its "
+        f"Volumes were measured in the masks of {results.case_count} using {version(results)} by counting voxels.",
+        *input_sentences(results),
+        f"Lesions were {lesion_words(results.settings)}.",
+        f"A case or lesion was listed for review from a score of {results.run.options['outlier_score']:g}: its "
         "distance from its label's median in robust standard deviations, with sizes, counts and ratios on a log scale.",
         "A label whose absence or presence was unusual in the cohort had a score of its own.",
     ]

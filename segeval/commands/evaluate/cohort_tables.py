@@ -1,0 +1,270 @@
+"""The display tables of a cohort, and the terminal's choice among them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from segeval.errors import format_list, pluralize
+from segeval.metrics.protocols import protocol_named
+from segeval.metrics.registry import catalogue, chosen_metrics, headline_metrics
+from segeval.report.charts import MOST_ROWS
+from segeval.report.display import (
+    NONE,
+    Block,
+    Cell,
+    Listing,
+    Notice,
+    Row,
+    Sheet,
+    count_cell,
+    estimate_cell,
+    mean_title,
+    median_cell,
+    small_sample,
+    text_cells,
+    title,
+    unit_of,
+    value_cell,
+)
+from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing
+from segeval.stats.findings import HEADLINE_STATISTICS
+from segeval.stats.summary import GROUPS, UNSCORED
+from segeval.table import Table
+
+_LISTED = (
+    *("dice", "precision", "recall", "hd95_mm", "nsd", "ref_volume_ml", "pred_volume_ml"),
+    *("lesion_f1", "lesion_fn", "lesion_fp"),
+)
+_ABSENT = {"missing_predictions": "Without a prediction", "missing_references": "Without a reference"} | UNSCORED
+_COUNTS = ("images", "subjects", "missed_images", *_ABSENT)
+_HOW_TO_READ = "Mean [95% interval]; distances: median (quartiles). Clean: nothing predicted."
+_MOST_GROUPS_IN_THE_TERMINAL = 20
+
+
+def cohort_summary(results: Results) -> Iterator[Block]:
+    labels = results.labels
+    if len(labels) > FEW_LABELS:
+        yield overview_sheet(results)
+        yield from absence_notices(results)
+    else:
+        for label in labels:
+            yield from headline_sheets(label)
+            yield from _groups_sheet(label, _MOST_GROUPS_IN_THE_TERMINAL)
+        smallest = min(filter(None, map(sample_size, labels)), default=0)
+        yield from small_sample(smallest, f"lesioned {results.unit}")
+    yield from cohort_sheets(results, protocol_metrics=2 if len(labels) > FEW_LABELS else None)
+
+
+def measured_metrics(results: Results) -> list[str]:
+    """Those that have a value somewhere. 2D images without a pixel size have no distance or volume."""
+    cases, names = results.tables["cases"], (metric.name for metric in chosen_metrics(results.settings))
+    return [name for name in names if any(value is not None for value in cases[name])]
+
+
+def sample_size(label: LabelResults) -> int:
+    """The independent lesioned units."""
+    counts = label.summary.get("subjects") or label.summary.get("images")
+    return int(counts["lesioned"] if counts else label.lesioned.sum())
+
+
+def _shown_metrics(usual: Sequence[str], results: Results) -> list[str]:
+    """A short choice of metrics is shown whole, as are those that exist only because they were named."""
+    measured = measured_metrics(results)
+    is_short = len(measured) <= len(usual) + 1
+    others = [name for name in measured if name not in usual and (is_short or name not in catalogue())]
+    return [*(name for name in usual if name in measured), *others]
+
+
+def _summary_cell(row: Row, group: str) -> Cell:
+    """From a row of summary.csv. A distance is a median, since one miss swamps its mean."""
+    unit, count = unit_of(row["metric"]), row[f"{group}_n"]
+    if unit == "mm" and count > 1:
+        return median_cell(row, unit, f"{group}_{{}}", count)
+    return estimate_cell(row, unit, group, f"{group}_")
+
+
+def _metric_rows(label: LabelResults, titles: dict[str, str]) -> list[list[Cell]]:
+    """A metric that some images leave undefined says how many it rests on."""
+    rows = [[Cell(text)] for text in titles.values()]
+    noun = " subjects" if label.results.unit == "subject" else ""
+    for group in GROUPS:
+        sizes = {name: row[f"{group}_n"] or 0 for name, row in label.summary.items() if name not in _COUNTS}
+        for row, metric in zip(rows, titles, strict=True):
+            cell = _summary_cell(label.summary[metric], group)
+            if 0 < sizes[metric] < max(sizes.values()):
+                cell = Cell(cell.text, f"{cell.aside} n = {sizes[metric]:,.0f}{noun}".strip())
+            row.append(cell)
+    return rows
+
+
+def _group_header(label: LabelResults) -> list[Cell]:
+    header = [Cell("Metric")]
+    for name, group in zip(("Lesioned", "Lesion-free"), GROUPS, strict=True):
+        size = f"n = {label.summary['images'][group]:,.0f}"
+        if subjects := label.summary.get("subjects", {}).get(group):
+            size += f", from {pluralize(int(subjects), label.results.unit)}"
+        header.append(Cell(f"{name} {label.image}s", size))
+    return header
+
+
+def headline_sheets(label: LabelResults) -> list[Sheet]:
+    """Dice and the share clean are rows of their own, so that neither passes for the other."""
+    summary, rows = label.summary, []
+    if "dice" in summary:
+        rows.append([Cell("Dice"), _summary_cell(summary["dice"], "lesioned"), Cell(NONE)])
+        rows.append([Cell("Share clean"), Cell(NONE), _summary_cell(summary["dice"], "lesion_free")])
+    rows.append([Cell("Missed entirely"), count_cell(summary["missed_images"]["lesioned"]), Cell(NONE)])
+    for name, text in _ABSENT.items():
+        if name not in UNSCORED and _count(label, name):
+            rows.append([Cell(text), *(count_cell(summary[name][group]) for group in GROUPS)])
+    metrics = [name for name in _shown_metrics(list(headline_metrics()), label.results) if name != "dice"]
+    rows += _metric_rows(label, {name: mean_title(name).replace("image", label.image) for name in metrics})
+    # These belong to neither group, so they have no column.
+    unscored = "".join(f" {text}: {_count(label, name):,}." for name, text in UNSCORED.items() if name in summary)
+    note = _HOW_TO_READ + label.results.averaging + unscored
+    return [Sheet(label.heading("Result"), _group_header(label), rows, note, "table"), *_findings_sheet(label)]
+
+
+def _count(label: LabelResults, name: str) -> int:
+    return sum(int(label.summary.get(name, {}).get(group) or 0) for group in GROUPS)
+
+
+def _findings_sheet(label: LabelResults) -> list[Sheet]:
+    prevalence = label.statistics.get("prevalence", {}).get("value")
+    rows = [
+        [Cell(text.format(prevalence=prevalence)), estimate_cell(label.statistics[name], unit_of(name))]
+        for name, text in HEADLINE_STATISTICS.items()
+        if name in label.statistics
+    ]
+    header = text_cells("Statistic", "Value [95% interval]")
+    return [Sheet(label.heading("Detection and volume agreement"), header, rows)] if rows else []
+
+
+def overview_sheet(results: Results) -> Sheet:
+    """A line for each label. Nothing is averaged over them."""
+    metrics = _shown_metrics(("dice", "hd95_mm", "nsd"), results) or measured_metrics(results)[:3]
+    counts = {"images": Cell("n", "lesioned"), "missed_images": Cell("Missed", "entirely")}
+    columns = [(heading, name, "lesioned") for name, heading in counts.items()]
+    columns += [(Cell(mean_title(name)), name, "lesioned") for name in metrics]
+    if any(label.summary["images"]["lesion_free"] for label in results.labels):
+        columns.append((Cell("n", "lesion-free"), "images", "lesion_free"))
+        if "dice" in results.labels[0].summary:
+            columns.append((Cell("Share clean"), "dice", "lesion_free"))
+
+    def cell(row: Row, group: str) -> Cell:
+        return count_cell(row[group]) if row["metric"] in counts else _summary_cell(row, group)
+
+    rows = [
+        [Cell(label.name), *(cell(label.summary[name], group) for _, name, group in columns)]
+        for label in results.labels
+    ]
+    header, note = [Cell("Label"), *(heading for heading, _, _ in columns)], _HOW_TO_READ + results.averaging
+    return Sheet(f"Result for each of the {len(rows):,} labels", header, rows, note, "table", is_overview=True)
+
+
+def absence_notices(results: Results) -> Iterator[Notice]:
+    """The counts that the overview has no column for."""
+    for name, text in _ABSENT.items():
+        counts = {label.name: _count(label, name) for label in results.labels}
+        by_label = [f"{label} ({count:,})" for label, count in counts.items() if count]
+        if by_label:
+            is_even = len(set(counts.values())) == 1
+            yield Notice("caution", f"{text}: {f'{max(counts.values()):,}' if is_even else format_list(by_label)}.")
+
+
+def detail_sheets(label: LabelResults) -> list[Sheet]:
+    if not label.summary:
+        return []
+    sheets = [*_strata_sheet(label), *_groups_sheet(label, MOST_ROWS)]
+    if statistics := label.rows("cohort"):
+        rows = [[Cell(row["statistic"]), count_cell(row["n"]), _statistic_cell(row)] for row in statistics]
+        header = text_cells("Statistic", "n", "Value [95% interval]")
+        sheets.append(Sheet("Every statistic", header, rows, "Named as in cohort.csv."))
+    rows = _metric_rows(label, {name: name for name in label.summary if name not in _COUNTS})
+    note = f"Named as in summary.csv: for lesion-free {label.image}s, dice is the share clean. {_HOW_TO_READ}"
+    return [*sheets, Sheet("Every metric", _group_header(label), rows, note + label.results.averaging)]
+
+
+def _statistic_cell(row: Row) -> Cell:
+    name = row["statistic"]
+    return (
+        count_cell(row["value"]) if name.endswith(("_positives", "_negatives")) else estimate_cell(row, unit_of(name))
+    )
+
+
+def _strata_sheet(label: LabelResults) -> list[Sheet]:
+    strata, averaging = label.rows("strata"), label.results.averaging_and_n
+    if not any(row["n"] for row in strata):
+        return []
+    units = {"lesion_load": f"{label.image.capitalize()}s by reference volume", "lesion_size": "Lesions by volume"}
+    rows = [
+        [
+            *text_cells(units[row["by"]], row["stratum"].replace(">=", "≥"), title(row["metric"])),
+            count_cell(row["n"]),
+            estimate_cell(row),
+        ]
+        for row in strata
+    ]
+    header = text_cells("Of", "mL", "Metric", "n", "Value [95% interval]")
+    note = averaging and f"{averaging.strip()} Rows of lesions count each lesion."
+    return [Sheet("By lesion size", header, rows, note, "table-sizes", text_columns=3)]
+
+
+def dice_by_group(label: LabelResults) -> dict[str, Table]:
+    """The Dice rows of groups.csv, for each column of --group-by."""
+    return label.table("groups").group_by("metric").get("dice", Table()).group_by("group_by")
+
+
+def _groups_sheet(label: LabelResults, most_groups: int) -> list[Sheet]:
+    tables = dice_by_group(label)
+    rows = [
+        text_cells(column, row["group"] or "(none)")
+        + [cell for group in GROUPS for cell in (count_cell(row[f"{group}_n"]), _summary_cell(row, group))]
+        for column, table in tables.items()
+        for row in list(table.rows())[:most_groups]
+    ]
+    header = [*text_cells("By", "Group"), Cell("n", "lesioned"), Cell("Dice")]
+    header += [Cell("n", "lesion-free"), Cell("Share clean")]
+    note = f"Mean [95% interval]. Clean: nothing predicted.{label.results.averaging_and_n}"
+    if any(table.row_count > most_groups for table in tables.values()):
+        note += f" These are the first {most_groups} groups; groups.csv has all."
+    return [Sheet(label.heading("By subgroup"), header, rows, note, "table-groups", text_columns=2)] if rows else []
+
+
+def cohort_sheets(results: Results, protocol_metrics: int | None = None) -> Iterator[Sheet]:
+    """Those that belong to no one label. `protocol_metrics` keeps only a protocol's first metrics."""
+    if means := results.table("label_average").rows_by("metric"):
+        rows = [
+            [Cell(mean_title(name)), count_cell(row["n"]), estimate_cell(row, unit_of(name))]
+            for name, row in means.items()
+        ]
+        yield Sheet("Averaged over labels", text_cells("Metric", "n", "Mean [95% interval]"), rows)
+    if (scores := results.table("protocol_summary")).row_count:
+        name, metrics = scores["protocol"][0], list(dict.fromkeys(scores["metric"]))[:protocol_metrics]
+        rows = [
+            [Cell(row["label"] or "all"), Cell(row["metric"]), count_cell(row["n"]), value_cell(row["value"])]
+            for row in scores.rows()
+            if row["metric"] in metrics
+        ][: 4 * MOST_ROWS]
+        protocol, header = protocol_named(name), text_cells("Label", "Metric", "n", "Value")
+        note = f"By the rules of {protocol.definition} {protocol.pooling} These may differ from the result above."
+        yield Sheet(f"Protocol {name}", header, rows, note, "table-protocol", text_columns=2)
+
+
+def cohort_listing(results: Results) -> Listing:
+    """The worst first: failed cases, lesioned images by rising Dice, false alarms by falling size, then the clean."""
+    cases = results.tables["cases"]
+    lesioned, clean, dice, extra = (
+        np.array(cases.get(name, [None] * cases.row_count), np.float64) for name in ("lesioned", "clean", "dice", "fp")
+    )
+    group = np.select([lesioned == 1, clean == 0, clean == 1], [1, 2, 3], 0)
+    ranks = np.lexsort((np.nan_to_num(np.where(group == 1, dice, -extra)), group)).argsort().tolist()
+    outcomes = np.array(["failed", "lesioned", "false alarm", "clean"], object)[group]
+    outcomes[dice == 0] = "missed"
+    is_missing = np.array(cases["status"], object) == "missing"
+    outcomes[is_missing] = np.where(group[is_missing] == 1, "lesioned, no prediction", "lesion-free, no prediction")
+    outcomes[np.array(cases["alignment"], object) == "resampled"] += ", resampled"
+    columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
+    columns |= {name: (title(name), unit_of(name)) for name in _shown_metrics(_LISTED, results)}
+    note = "Worst first. Click a heading to sort by it. An empty cell is undefined, as Dice is without a lesion."
+    return case_listing(Table(cases, outcome=outcomes.tolist()), ranks, columns, note)
