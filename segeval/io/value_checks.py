@@ -229,7 +229,7 @@ def check_not_2d_channels(region: Region, graded: ProbabilityMap | None, grid: G
             sums = part.sum(axis=-1)
             if not ((abs(sums - 1) <= SUM_TOLERANCE) | (sums == 0)).all():
                 return
-        is_stack = np.count_nonzero(sums) > pixels / 2
+        is_stack = bool(np.count_nonzero(sums) > pixels / 2)
     if is_stack:
         raise GradedValues(
             source_name,

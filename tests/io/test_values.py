@@ -363,3 +363,9 @@ def test_the_file_of_a_structure_needs_a_background_of_0(tmp_path, values):
     assert "0 as the background" in refusal(segeval.evaluate, ref, pred).result.cases.note[0]
     save(tmp_path / "pred/a/liver.nii", CUBE)
     assert counts(segeval.evaluate(ref, pred).cases.iloc[0]) == (320, 0, 63)
+
+
+@pytest.mark.parametrize("pred", [LABELS * CUBE, CUBE * 100], ids=["labels", "percent"])
+def test_a_threshold_for_bytes_is_refused_if_no_prediction_has_that_scale(pred):
+    error = refusal(segeval.score, 0 * CUBE, pred, threshold=127, binary=True)
+    assert counts(segeval.score(CUBE, pred, binary=True, **advice(error))) == (320, 0, 0)
