@@ -97,7 +97,7 @@ class Grid:
         object.__setattr__(self, "affine", np.asarray(self.affine, np.float64))
         check_shape(self.shape)
         if not is_usable_affine(self.affine):
-            raise GridError("its voxel spacing is zero, absurd or not a number, or its axes coincide")
+            raise GridError("its voxel spacing is zero, out of range or not a number, or its axes coincide")
 
     @classmethod
     def from_xyz(cls, shape: Index, affine: ArrayLike, *, positioned: bool = True) -> "Grid":
@@ -170,13 +170,13 @@ def transform(affine: NDArray[np.floating], points: ArrayLike) -> Floats:
 
 
 def check_shape(shape: Index) -> None:
-    """Refuse a shape that is empty or past the limits, before any memory is taken for it."""
+    """Refuse a shape that is empty or above the limits, before any memory is taken for it."""
     size = "x".join(map(str, shape[::-1]))
     if min(shape) < 1:
         raise GridError(f"its header gives the impossible size {size}")
     if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_AXIS_VOXELS:
         raise GridError(
-            f"its header claims {size} voxels, past the limit of 2^33 in all and {MAX_AXIS_VOXELS:,} a side"
+            f"its header claims {size} voxels, above the limit of 2^33 in total and {MAX_AXIS_VOXELS:,} on one axis"
         )
 
 

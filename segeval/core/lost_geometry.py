@@ -109,7 +109,7 @@ def other_shape(source: Grid, target: Grid, *, ignore_geometry: bool) -> Fault:
 
 
 def other_spacing(source: Grid, target: Grid) -> Fault:
-    cause = "the two differ in spacing, and without a position in both headers their geometry is unknown"
+    cause = "the two masks differ in spacing, and without a position in both headers their geometry is unknown"
     return Fault(cause, _remedy(source, target, mend_reference=source.positioned))
 
 

@@ -91,7 +91,7 @@ def resample_linear(field: ProbabilityMap, image: Box, to_target: Floats, tie_sh
 def _target_box(source_box: Box, to_target: Floats) -> Box:
     box = Box.around(transform(to_target, source_box.corners()))
     if box.size > 2 * MAX_VOXELS or not keys.LATTICE.holds(box):
-        raise GridError("the reference grid, extended to cover it, would be past the limit of 2^34 voxels")
+        raise GridError("the reference grid, extended to cover it, would be above the limit of 2^34 voxels")
     return box
 
 

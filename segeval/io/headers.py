@@ -55,7 +55,7 @@ class Fields:
 
     def invalid(self, name: str) -> DamagedFile:
         if not self.get(name):
-            return DamagedFile(self.path, f"its header lacks the field {name!r}: it is cut short or damaged")
+            return DamagedFile(self.path, f"its header lacks the field {name!r}: it is truncated or damaged")
         return DamagedFile(self.path, f"its header gives the invalid {name} {self.get(name)[:80]!r}")
 
     def numbers(self, name: str, count: int | None = None) -> Floats:
@@ -99,7 +99,7 @@ def named_files(header: Path, text: str, later_lines: Iterator[str]) -> tuple[Pa
         numbers = range(first, last + (1 if step > 0 else -1), step)
         names = [series[1] % number for number in numbers[:MAX_AXIS_VOXELS]]
     if not names or not all(name and "\0" not in name for name in names):
-        raise DamagedFile(header, "its header names no valid data file: it is cut short or damaged")
+        raise DamagedFile(header, "its header names no valid data file: it is truncated or damaged")
     return tuple(header.parent / name for name in names)
 
 

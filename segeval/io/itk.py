@@ -63,7 +63,7 @@ def _quietly(error: InputError) -> Iterator[None]:
 
 def _header(path: Path) -> Any:
     path.stat()  # a broken link gets the usual error
-    cause = "it holds no image that ITK can read: it is cut short, a mesh, or plain arrays without geometry"
+    cause = "it holds no image that ITK can read: it is truncated, a mesh, or plain arrays without geometry"
     reader = sitk.ImageFileReader()
     with _quietly(GradedValues(path, cause, _AS_NIFTI)):
         reader.SetImageIO(reader.GetImageIOFromFileName(str(path)))

@@ -83,7 +83,7 @@ def _image_chunks(header: Path, offset: int, dtype: np.dtype[Any], count: int) -
     if not files:
         raise DamagedFile(header, "its .img file, which holds the voxels, is missing", "Keep the two files together")
     if len(files) > 1:
-        raise InputError(header, f"both {files[0].name} and {files[1].name} lie beside it", "Keep one of them")
+        raise InputError(header, f"both {files[0].name} and {files[1].name} are in its folder", "Keep one of them")
     with open_stream(files[0]) as stream:
         yield from stream.chunks(offset, dtype, count)
 
@@ -148,7 +148,7 @@ def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing
     affine = next((form for form in (sform, qform) if form is not None), np.diag([*pixdim, 1]))
     if not is_usable_affine(affine):
         spacing = " x ".join(f"{step:g}" for step in pixdim)
-        cause = f"its voxel spacing ({spacing}) is zero, absurd or not a number"
+        cause = f"its voxel spacing ({spacing}) is zero, out of range or not a number"
         raise InputError(path, cause, "Save it again with the scan's geometry")
     unit, mm_per_unit = _UNITS.get(int(header["xyzt_units"]) & 7, ("", 1.0))
     other = None

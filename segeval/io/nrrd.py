@@ -107,7 +107,9 @@ def _read_header(path: Path) -> _Header:
             if line.startswith("#"):
                 continue
             if not (parts := _LINE.match(line)):
-                raise DamagedFile(path, f"line {number} of its NRRD header is no field: it is cut short or damaged")
+                raise DamagedFile(
+                    path, f"line {number} of its NRRD header is not a valid field: it is truncated or damaged"
+                )
             name, value = Fields.key(parts[1]), parts[3].strip()
             (keys if parts[2] == ":=" else fields).values[name] = value
             if name == "datafile" and parts[2] != ":=":

@@ -87,7 +87,9 @@ def read(source: Source, request: ReadRequest) -> Mask:
 def _needs_threshold(path: Path, request: ReadRequest) -> InputError:
     remedy = "Save the original mask as PNG"
     if flag := request.threshold_flag:
-        remedy = f"If it shows one structure in white on black, pass {flag} 127. Else save the original mask as PNG"
+        remedy = (
+            f"If it shows one structure in white on black, pass {flag} 127. Otherwise, save the original mask as PNG"
+        )
     return GradedValues(path, "it has JPEG or other lossy compression, which alters labels", remedy)
 
 

@@ -76,7 +76,7 @@ def not_this_format(path: Path, format_name: str) -> DamagedFile:
         return DamagedFile(path, "it is a git-annex pointer, not the image", "Fetch the image with `datalad get`")
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return DamagedFile(path, "it is a web page, not an image", "Download the file again")
-    return DamagedFile(path, f"it has no valid {format_name} header: it is cut short, damaged or another format")
+    return DamagedFile(path, f"it has no valid {format_name} header: it is truncated, damaged or another format")
 
 
 class Undecided(InputError):

@@ -93,7 +93,7 @@ class Storage:
             yield from self._chunks(voxels * count, 1)
             return
         if count > MAX_LABELS:
-            raise DamagedFile(self.header, f"its header claims {count:,} channels, past the limit of {MAX_LABELS:,}")
+            raise DamagedFile(self.header, f"its header claims {count:,} channels, above the limit of {MAX_LABELS:,}")
         # Kept as runs of equal voxels, so that the file is read once and the volume is never in memory.
         all_starts, all_values, filled = [], [], 0
         for chunk in self._chunks(voxels, count):
@@ -167,7 +167,7 @@ def _written_out(file: BinaryIO, path: Path, dtype: np.dtype[Any], count: int, v
     try:
         values = np.array(file.read().replace(b",", b" ").split(), np.float64 if dtype.kind == "f" else np.int64)
     except (ValueError, OverflowError):
-        raise DamagedFile(path, "it is corrupt: its voxels are stored as text, and one is no number") from None
+        raise DamagedFile(path, "it is corrupt: its voxels are stored as text, and one is not a number") from None
     if len(values) != count:
         state = "truncated" if len(values) < count else "damaged"
         raise DamagedFile(path, f"it is {state}: it holds {len(values):,} values, and its header says {count:,}")

@@ -70,7 +70,7 @@ class _Stack:
             if len(stored) > 1 and not self._planes_are_slices:
                 if not (stored[1:3] == stored[0]).all():
                     cause = "its planes may be colours, classes or slices"
-                    raise InputError(self._path, cause, f"{_NAME_THE_AXES}. Else save one label map")
+                    raise InputError(self._path, cause, f"{_NAME_THE_AXES}. Otherwise, save one label map")
                 stored = stored.swapaxes(0, -1)
             palette = None
             if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
@@ -116,7 +116,7 @@ class _Stack:
         if sum(size > 1 for size in axes) > 1:
             raise InputError(self._path, "it has a fourth axis, not only slices", "Save one label map for each case")
         if self._channels == 1 and max(channels, default=1) > 1:
-            remedy = 'If they are slices, save it with the axes "ZYX". Else save one label map for each case'
+            remedy = 'If they are slices, save it with the axes "ZYX". Otherwise, save one label map for each case'
             raise InputError(self._path, "its header says that its pages are channels", remedy)
         if max(axes, default=0) > self.sizes[2]:
             cause = f"it is truncated, or not a plain TIFF: it describes {max(axes)} slices, and lists {self.sizes[2]}"

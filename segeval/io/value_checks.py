@@ -41,7 +41,7 @@ def advised_threshold(highest: float) -> str:
 
 def threshold_remedy(flag: str | None, value: str) -> str:
     """A threshold makes one structure, so it is no remedy for several labels."""
-    for_labels = "save it without loss, and resize it only by nearest neighbour"
+    for_labels = "save it in a lossless format, and resize it only by nearest neighbour"
     if not flag:
         return f"Give a mask of whole labels: {for_labels}"
     return f"If it shows one structure, pass {flag} {value}. If it holds several labels, {for_labels}"

@@ -108,7 +108,7 @@ def _scaled(volume: Volume, stored: Array) -> Array:
     if stored.dtype.kind not in "biuf":
         raise InputError(
             volume.source_name,
-            f"its voxels are no real numbers but colours, complex numbers or objects ({stored.dtype})",
+            f"its voxels are not real numbers but colours, complex numbers or objects ({stored.dtype})",
             "Save it as a label map",
         )
     if (volume.slope, volume.intercept) == (1, 0):
@@ -241,7 +241,7 @@ def _whole_numbers(values: Array, step: float, source_name: str, flag: str | Non
         if is_finite and step > 1:
             cause = "its header scales the values in steps of more than 1, so it is a scan or has lost its labels"
             raise InputError(source_name, cause, "Save the mask again as integers of 16 bits or more, without scaling")
-        kind = "values that are no integer labels" if is_finite else "infinite or huge values"
+        kind = "values that are not integer labels" if is_finite else "infinite or huge values"
         raise GradedValues(
             source_name,
             f"it holds {kind}: it is a probability map, an interpolated mask or a scan",

@@ -217,4 +217,4 @@ def test_other_shapes_cannot_be_compared_by_index(evaluate):
 
 
 def test_an_absurdly_large_prediction_is_refused(evaluate):
-    assert "past the limit" in refusal(evaluate, CUBE, (CUBE[1:], moved([0, 0, 0], 1000)))
+    assert "above the limit" in refusal(evaluate, CUBE, (CUBE[1:], moved([0, 0, 0], 1000)))

@@ -122,7 +122,7 @@ BAD = {
     "zero bytes": (b"", "0 bytes", "Copy"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS", "git lfs pull"),
     "web page": (b"<!DOCTYPE html><html>Sign in</html>", "web page", "Download"),
-    "terabytes": (gzip.compress(with_header(dim=[3, 30000, 30000, 30000, 1, 1, 1, 1])), "past the limit", "Save"),
+    "terabytes": (gzip.compress(with_header(dim=[3, 30000, 30000, 30000, 1, 1, 1, 1])), "above the limit", "Save"),
     "gigabytes": (gzip.compress(with_header(dim=[3, 2000, 2000, 2000, 1, 1, 1, 1])), "more than the file can", "Copy"),
     "negative size": (with_header(dim=[3, 20, -18, 12, 1, 1, 1, 1]), "impossible size", "Save"),
     "unknown type": (with_header(datatype=77), "unknown voxel type", "Copy"),

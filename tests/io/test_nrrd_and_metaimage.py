@@ -130,8 +130,8 @@ def test_a_changed_data_file_is_scored_again_and_a_lost_one_is_named(tmp_path, c
 @pytest.mark.parametrize(
     ("extension", "old", "new", "cause"),
     [
-        ("nrrd", b"13 11 7", b"90000 90000 90000", "past the limit"),
-        ("mha", b"13 11 7", b"90000 90000 90000", "past the limit"),
+        ("nrrd", b"13 11 7", b"90000 90000 90000", "above the limit"),
+        ("mha", b"13 11 7", b"90000 90000 90000", "above the limit"),
         ("nrrd", b"13 11 7", b"2000 2000 2000", "more than the file can hold"),
         ("mha", b"13 11 7", b"2000 2000 2000", "more than the file can hold"),
         ("mha", b"13 11 7", b"13 11 8", "truncated"),
