@@ -18,6 +18,7 @@ from segeval.errors import InputError
 TOLERANCE_VOXELS = 0.001
 _IDENTITY = np.eye(4)
 _CLEARLY_BETTER_DICE = 0.2
+_LEAST_GAIN_DICE = 0.05
 _GOOD_DICE = 0.5
 _FEW_VOXELS = 3
 
@@ -202,7 +203,7 @@ def _size_fault(mask: Mask, ref: Mask, alignment: Alignment) -> Fault | None:
     # Added or dropped slices are common, and a stretch along one axis helps a small lesion more often by chance.
     margin = _CLEARLY_BETTER_DICE * (2 if np.count_nonzero(added) == 1 else 1)
     if np.abs(added).max() > _FEW_VOXELS:  # a large organ overlaps well either way, so judge by the remaining error
-        margin *= np.clip(1.25 * (1 - dice), 0.25, 1)
+        margin = min(margin, max(_LEAST_GAIN_DICE, (1 - dice) * 2 / 3))
     return fault if other_dice > dice + margin else None
 
 
