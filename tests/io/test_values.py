@@ -23,7 +23,7 @@ SOFTMAX = 0.6 * ONE_HOT + 0.1
 
 def advice(error):
     """The first threshold that a remedy names, as a keyword argument."""
-    name, value = re.search(r"--((?:ref-)?threshold) (-?\d+(?:\.\d+)?)", error.remedy).groups()
+    name, value = re.search(r"((?:ref[-_])?threshold)[ =](-?\d+(?:\.\d+)?)", error.remedy).groups()
     return {name.replace("-", "_"): float(value)}
 
 
@@ -79,8 +79,8 @@ def test_rescaling_hides_neither_lost_labels_nor_probabilities(tmp_path):
 
 def test_faint_values_are_not_rounded_to_an_empty_mask():
     remedy = refusal(segeval.score, CUBE, CUBE / 255).remedy
-    assert "probability map, pass --threshold 0.5." in remedy
-    assert "scaled down, pass --threshold 0." in remedy
+    assert "probability map, pass threshold=0.5." in remedy
+    assert "scaled down, pass threshold=0." in remedy
     assert counts(segeval.score(CUBE, CUBE / 255, threshold=0)) == (320, 0, 0)
     assert counts(segeval.score(CUBE, CUBE / 255, threshold=0.5)) == (0, 0, 320)
 
