@@ -161,7 +161,7 @@ def _files_of(matches: list[Match], problems: list[UsageError]) -> list[Folder]:
     files: dict[Parts, dict[Path, None]] = defaultdict(dict)
     for match in matches:
         if match.is_folder:
-            for parts, found in walk(match.path, problems, match.parts):
+            for parts, found in walk(match.path, problems, match.parts, match.hidden):
                 files[parts] |= dict.fromkeys(found.paths)
         else:
             files[match.parts[:-1]][header_of(match.path)] = None

@@ -22,6 +22,7 @@ class Match:
     case: str | None = None
     label: str | None = None
     is_folder: bool = True
+    hidden: frozenset[str] = frozenset()  # as in Listing
 
 
 def is_pattern(path: Path) -> bool:
@@ -58,14 +59,14 @@ def find_matches(pattern: Path, flag: str, problems: list[UsageError]) -> list[M
 
 def _advance(match: Match, step: str, problems: list[UsageError]) -> Iterator[Match]:
     if step == "**":
-        for parts, listing in walk(match.path, problems):
-            yield replace(match, path=listing.folder, parts=(*match.parts, *parts))
+        for parts, listing in walk(match.path, problems, hidden=match.hidden):
+            yield replace(match, path=listing.folder, parts=(*match.parts, *parts), hidden=listing.hidden)
         return
     if not _TOKEN.search(step) and (match.path / step).is_dir():
         yield replace(match, path=match.path / step, parts=(*match.parts, step))
         return
     try:
-        listing = list_folder(match.path)
+        listing = list_folder(match.path, match.hidden)
     except UsageError as error:
         problems.append(error)
         return
@@ -77,7 +78,8 @@ def _advance(match: Match, step: str, problems: list[UsageError]) -> Iterator[Ma
                 cause = f"its name fits {step} in more than one way: as {ways}"
                 problems.append(UsageError(match.path / name, cause, "Write more of the name into the pattern"))
             elif readings:
-                yield Match(match.path / name, (*match.parts, name), *readings.pop(), is_folder)
+                hidden = listing.hidden_below(name) if is_folder else listing.hidden
+                yield Match(match.path / name, (*match.parts, name), *readings.pop(), is_folder, hidden)
 
 
 def _readings(step: str, name: str, match: Match, *, is_folder: bool) -> set[tuple[str | None, str | None]]:

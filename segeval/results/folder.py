@@ -1,9 +1,6 @@
 """A folder of results: one writer at a time, whole files only, and no harm to other people's work.
 
-The folder's marker has a line of JSON for each event: "name" for a file that is about to be written,
-{"file": name, "sha256": digest} for its content, and ["name"] for a file that was removed.
-
-segeval deletes or replaces only what it wrote, and what is still as it wrote it.
+segeval deletes or replaces only what it wrote, and what is still as it wrote it. The folder's marker lists that.
 """
 
 import errno
@@ -16,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from segeval.dataset.folders import RESULT_MARKER, walk
+from segeval.dataset.folders import RESULT_MARKER, read_marker, walk
 from segeval.dataset.patterns import fixed_beginning, is_pattern
 from segeval.errors import OutputError, UsageError, format_list, pluralize
 from segeval.io.formats import is_dicom, split_extension
@@ -38,18 +35,7 @@ def read_owned(folder: Path) -> dict[str, set[str]]:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         files = format_v1.decode_files(json.loads((folder / RUN_FILE).read_bytes()))
         owned = {name: {digest} if digest else set() for name, digest in files.items()}
-    with suppress(FileNotFoundError):
-        for line in (folder / RESULT_MARKER).read_bytes().splitlines():
-            with suppress(ValueError, KeyError, TypeError):  # cut short by a full disk
-                entry = json.loads(line)
-                if isinstance(entry, str):
-                    owned.setdefault(entry, set())
-                elif isinstance(entry, dict):
-                    owned.setdefault(entry["file"], set()).add(entry["sha256"])
-                else:
-                    for name in entry:
-                        owned.pop(name, None)
-    return {name: digests for name, digests in owned.items() if isinstance(name, str) and is_plain_name(name)}
+    return {name: digests for name, digests in read_marker(folder, owned).items() if is_plain_name(name)}
 
 
 def marker_line(entry: object) -> bytes:
@@ -152,7 +138,7 @@ class ResultFolder:
             for name in names:
                 for path in (self.path / name, _partial(self.path / name)):
                     path.unlink(missing_ok=True)
-            for parent in sorted({it for name in names for it in Path(name).parents[:-1]}, reverse=True):
+            for parent in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
                 with suppress(OSError):  # someone else's files are in it
                     (self.path / parent).rmdir()
             # A file that someone later puts under one of these names is theirs.
@@ -259,10 +245,7 @@ def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Any]], ca
 
 
 def refuse_input_folder(out: Path, given: Collection[Path], found: Iterable[Path] = ()) -> None:
-    """`out` may be neither a path that the user gave, nor hold masks that a search of such a path finds.
-
-    Searches ignore result folders, so those masks would be left out of every later run.
-    """
+    """`out` may be neither a path that the user gave, nor hold masks that a search of such a path finds."""
     real = Path(os.path.realpath(out))
     holders = {Path(os.path.realpath(folder)) for folder in {path.parent for path in found if path not in given}}
     if real in holders or str(real) in map(os.path.realpath, given):
@@ -271,10 +254,7 @@ def refuse_input_folder(out: Path, given: Collection[Path], found: Iterable[Path
         root = fixed_beginning(path) if is_pattern(path) else path
         is_inside = Path(os.path.realpath(root)) in real.parents or root.absolute() in out.absolute().parents
         if is_inside and (any(real in folder.parents for folder in holders) or (root == path and _holds_masks(out))):
-            remedy = "Give -o a folder of its own"
-            if (out / RESULT_MARKER).exists():
-                remedy += f", and delete {out / RESULT_MARKER}, which hides these masks"
-            raise UsageError(out, f"it is an input folder, as it holds masks of {path}", remedy)
+            raise UsageError(out, f"it is an input folder, as it holds masks of {path}", "Give -o a folder of its own")
 
 
 def _holds_masks(folder: Path) -> bool:

@@ -2,12 +2,13 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from segeval.dataset.discovery import find_masks, is_single_mask, require_masks
 from segeval.dataset.matching import match_names
 from segeval.errors import UsageError
-from tests.support import boxes, save_cohort
+from tests.support import boxes, read_csv, save, save_cohort
 
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipes")
 
@@ -21,8 +22,32 @@ def touch(folder, *names):
 
 def test_a_case_is_its_path_without_the_extension(tmp_path):
     touch(tmp_path, "a.1.NII.GZ", "site/a.seg.nrrd", "site/deep/b.mha", "notes.txt", "README", "._a.nii", ".git/c.nii")
-    touch(tmp_path, "results/.segeval", "results/overlay.png")
+    touch(tmp_path, "results/overlay.png")
+    (tmp_path / "results/.segeval").write_text('"overlay.png"\n')
     assert sorted(find_masks(tmp_path, "--ref")) == ["a.1", "site/a", "site/deep/b"]
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "**/{case}.nii", "*/*/{case}.nii", "*/{case}"])
+def test_a_result_folder_hides_only_what_segeval_wrote(tmp_path, pattern):
+    touch(tmp_path, "s1/gt/a.nii", "s2/gt/b.nii", "s2/gt/written.nii", "s2/consensus/c.nii", "s2/plot.png")
+    (tmp_path / "s2/.segeval").write_text('"gt/b.nii"\n["gt/b.nii"]\n"gt/written.nii"\n"consensus/c.nii"\n"plot.png"')
+    problems = []  # with */{case}, both are case gt
+    found = [source.path for source in find_masks(tmp_path / pattern, "--ref", None, problems).values()]
+    assert sorted(map(str, found + [problem.subject for problem in problems])) == [
+        str(tmp_path / "s1/gt/a.nii"),
+        str(tmp_path / "s2/gt/b.nii"),
+    ]
+
+
+def test_results_saved_beside_a_sites_masks_do_not_hide_that_site(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cube = boxes(np.s_[:4, :4, :4])
+    for site, pred in (("s1", cube), ("s2", cube * 0)):
+        save(tmp_path / f"data/{site}/gt/{site}.nii", cube)
+        save(tmp_path / f"data/{site}/model/{site}.nii", pred)
+    cli("evaluate", "-r", "data/s2/gt", "-p", "data/s2/model", "-o", "data/s2", "-j1")
+    cli("evaluate", "-r", "data/*/gt/{case}.nii", "-p", "data/*/model/{case}.nii", "-o", "pooled", "-j1")
+    assert {row["case"]: row["dice"] for row in read_csv(tmp_path / "pooled/cases.csv")} == {"s1": "1", "s2": "0"}
 
 
 def test_a_headers_data_file_is_no_case_but_may_be_named(tmp_path):
