@@ -28,9 +28,16 @@ from segeval.options.schema import FilePath, Options, declarations
 from segeval.options.settings import Settings, SubjectOptions
 from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, Run
 from segeval.pipeline.result import Result
-from segeval.pipeline.workers import Executor, Failure, from_here
+from segeval.pipeline.workers import Executor, Failure
 from segeval.report import console
-from segeval.results.fingerprint import content_hashes, describe_inputs, same_contents, settings_hash
+from segeval.results.fingerprint import (
+    InputWatch,
+    content_hashes,
+    describe_inputs,
+    from_here,
+    same_contents,
+    settings_hash,
+)
 from segeval.results.folder import (
     RECORDS_FILE,
     ResultFolder,
@@ -38,7 +45,6 @@ from segeval.results.folder import (
     refuse_input_folder,
     refuse_other_command,
 )
-from segeval.results.format_v1 import _decode_shard
 from segeval.results.joining import cases_of_shard, refuse_other_split, shard_facts, shard_folder
 from segeval.results.records import CaseRecord, RunDescription
 from segeval.results.store import (
@@ -50,7 +56,6 @@ from segeval.results.store import (
     write_records,
     write_run,
 )
-from segeval.results.watching import InputWatch
 from segeval.table import Table
 
 Group = TypeVar("Group", bound=Options)
@@ -83,7 +88,7 @@ def run_command(command: Command[AnyOptions], options: AnyOptions) -> Result:
         if images := group_of(options, FileOptions).images:
             facts["images"] = str(Path(images).absolute())
         if shard:
-            facts["shard"] = _decode_shard(shard_facts(Path(running.out or ""), cohort, *shard, watch))
+            facts["shard"] = shard_facts(Path(running.out or ""), cohort, *shard, watch)
         return conclude(command, run, records, folder, facts)
 
 

@@ -3,7 +3,6 @@
 import math
 import multiprocessing
 import os
-import re
 import signal
 import sys
 import threading
@@ -17,10 +16,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, Self, TypeVar, cast
 
-from segeval.errors import InputError, SegevalError, as_unicode
+from segeval.errors import InputError, SegevalError
 from segeval.io.formats import preload
 from segeval.io.source import Source
 from segeval.options.groups import RunOptions
+from segeval.results.fingerprint import from_here
+from segeval.results.joining import stored_bytes
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -121,17 +122,6 @@ class Executor:
         if self._options.jobs == 1 or multiprocessing.current_process().daemon:
             return True
         return not _can_fork() and (workers == 1 or tasks < _FEWEST_TASKS_TO_SPAWN)
-
-
-def from_here(message: str) -> str:
-    """With paths below the working folder made relative, so that it reads the same wherever the case ran."""
-    return as_unicode(re.sub(rf"(?<!\S){re.escape(f'{Path.cwd()}{os.sep}')}", "", message))
-
-
-def stored_bytes(source: Source) -> int:
-    with suppress(OSError):
-        return sum(file.stat().st_size for file in source.files)
-    return 0
 
 
 def _guarded(work: Callable[[Task], Outcome], named: tuple[Task, str]) -> Outcome | Failure:

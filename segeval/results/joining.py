@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from segeval.dataset.cases import Case
+from segeval.dataset.cases import PRED, Case
 from segeval.errors import UsageError, format_list
 from segeval.io.source import Source
 from segeval.results.fingerprint import (
@@ -94,7 +94,7 @@ def cases_of_shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
 
     def reference_bytes(case: Case) -> int:
         role, source = next(iter(case.sources.items()))
-        return 0 if role == "pred" else stored_bytes(source)  # a control has no reference
+        return 0 if role == PRED else stored_bytes(source)  # a control has no reference
 
     by_size = sorted(cases, key=lambda case: (-reference_bytes(case), case.name))
     return [case for rank, case in enumerate(by_size) if rank % (2 * count) in (index - 1, 2 * count - index)]
@@ -135,7 +135,7 @@ def _result_folders(folder: Path) -> list[Path]:
             raise _rerun(folder, "are missing or unfinished", unfinished, count)
         return list(paths.values())
     if not (folder / RECORDS_FILE).exists():
-        return list(_scored_within(folder)) or [folder]
+        return _scored_within(folder) or [folder]
     run = read_run(folder)
     return _joined_again(folder, run) if run.joined_within else [folder]
 
@@ -188,19 +188,21 @@ def only_copies(out: Path) -> dict[str, CaseRecord]:
     return records
 
 
-def _is_scored(folder: Path) -> bool:
-    """Whether cases were scored there. An unfinished run counts, so that it is refused and not ignored."""
-    if not (folder / RECORDS_FILE).exists():
-        return False
-    return not (folder / RUN_FILE).exists() or read_run(folder).command == "evaluate"
+def _scored_within(folder: Path) -> list[Path]:
+    """The results of `evaluate` or, if there are none, those of the other commands that store records.
 
-
-def _scored_within(folder: Path) -> Iterator[Path]:
-    for parent, children, _ in os.walk(folder):
+    An unfinished run counts, so that it is refused and not ignored.
+    """
+    found: dict[Path, str | None] = {}  # each one's command
+    for parent, children, files in os.walk(folder):
         children.sort()
-        if Path(parent) != folder and _is_scored(Path(parent)):
-            children.clear()
-            yield Path(parent)
+        if Path(parent) != folder and RECORDS_FILE in files:
+            run = read_run(Path(parent)) if RUN_FILE in files else None
+            if run is None or not (run.command == "summarize" or run.scored_with):
+                children.clear()
+                found[Path(parent)] = run and run.command
+    has_evaluations = "evaluate" in found.values()
+    return [path for path, command in found.items() if command in ("evaluate", None) or not has_evaluations]
 
 
 def _check_same_settings(parts: Sequence[StoredResult]) -> None:

@@ -99,8 +99,6 @@ def _write_facts(
     kept: Sequence[str] = (),
     later: Mapping[str, bytes] | None = None,
 ) -> None:
-    if facts.get("shard"):
-        facts = facts | {"shard": format_v1._encode_shard(facts["shard"])}
     folder.refuse_if_removed([*folder.written, *kept])
     digests = folder.written | {name: hashlib.sha256(content).hexdigest() for name, content in (later or {}).items()}
     run = {
