@@ -16,7 +16,7 @@ from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import EMPTY, Array, Region, Runs, valued_runs
 from segeval.errors import InputError
-from segeval.labels.checks import Backdrop
+from segeval.labels.checks import Backdrop, check_names
 from segeval.labels.names import FULL_SCALE_VALUES, is_number
 from segeval.labels.resolver import case_labels
 from segeval.labels.spec import Label, LabelPlan
@@ -136,14 +136,8 @@ class AlignedCase:
             role: () if role in predictions else self.plan.ignored_structures(mask.structures)
             for role, mask in masks.items()
         }
-        for role, mask in masks.items():
-            if twins := self.plan.namesakes([name for name in self.structure_names(role) if mask.structures[name]]):
-                raise InputError(
-                    mask.source_name,
-                    f"{' and '.join(map(repr, twins))} would be joined into one label, but one may be a draft",
-                    "To score one of them, delete or rename the other, or drop the --alias and pass "
-                    "--label NAME=REF_NAME:PRED_NAME. To score their union, list both on this file's side",
-                )
+        filled = {role: [name for name in self.structure_names(role) if masks[role].structures[name]] for role in masks}
+        check_names(self.plan, [(masks[role].source_name, names) for role, names in filled.items()])
         inside = None
         if roi is not None:
             with _naming(roi):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from segeval.commands.check.survey import check, grid_differences
+from segeval.commands.check.survey import grid_differences
 from segeval.core.grid import Grid
 from segeval.errors import CohortError
 from tests.support import AFFINE, SHAPE, boxes, oblique, save, save_cohort

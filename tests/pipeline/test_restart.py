@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from segeval.commands.evaluate import evaluation
+from segeval.pipeline import workers
 from segeval.pipeline.scoring import score_masks
 from segeval.results.store import read_records
 from tests.support import SEGEVAL, boxes, csv_files, read_csv, run_process, save
@@ -173,8 +174,10 @@ def test_a_spoilt_record_is_scored_again(cohort, cli, tmp_path, expected_csvs):
     assert csv_files(tmp_path / "out") == expected_csvs
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expected_csvs, monkeypatch, jobs):
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expected_csvs, monkeypatch, cpus):
+    monkeypatch.setattr(workers, "available_cpus", lambda: cpus)
+
     def crash_on_some(case, settings):
         if case.name in ("011", "012"):
             os.kill(os.getpid(), signal.SIGKILL)
@@ -184,7 +187,7 @@ def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expec
 
     with monkeypatch.context() as patch:
         patch.setattr(evaluation, "score_masks", crash_on_some)
-        outcome = cli(*cohort, "--jobs", jobs)
+        outcome = cli(*cohort)
     assert (outcome.status, outcome.stderr.count("the worker died"), outcome.stderr.count("not enough memory")) == (
         1,
         1,
