@@ -17,7 +17,7 @@ from segeval.labels.names import is_number, shared_name
 from segeval.labels.resolver import CaseStructures, joined_label, resolve_labels
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, ScoredArea, case_backdrops, find_backdrop
-from segeval.metrics.confusion import case_confusion
+from segeval.metrics.families.overlap import case_confusion
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named

@@ -12,10 +12,8 @@ import numpy as np
 import pytest
 
 from segeval.commands.evaluate import evaluation
-from segeval.pipeline import workers
-from segeval.pipeline.scoring import score_masks
 from segeval.results.store import read_records
-from tests.support import SEGEVAL, boxes, csv_files, read_csv, run_process, save
+from tests.support import SEGEVAL, Outcome, boxes, csv_files, read_csv, run_process, save
 
 # The command, but with case 020 taking a minute.
 STALLING = """
@@ -24,6 +22,21 @@ from segeval.cli.main import main
 from segeval.commands.evaluate import evaluation
 score_masks = evaluation.score_masks
 evaluation.score_masks = lambda case, settings: time.sleep(60) if case.name == "020" else score_masks(case, settings)
+main()
+"""
+
+CRASHING = """
+import os, signal
+from segeval.cli.main import main
+from segeval.commands.evaluate import evaluation
+score_masks = evaluation.score_masks
+def crash_on_some(case, settings):
+    if case.name in ("011", "012"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    if case.name == "013":
+        raise MemoryError
+    return score_masks(case, settings)
+evaluation.score_masks = crash_on_some
 main()
 """
 
@@ -174,20 +187,11 @@ def test_a_spoilt_record_is_scored_again(cohort, cli, tmp_path, expected_csvs):
     assert csv_files(tmp_path / "out") == expected_csvs
 
 
-@pytest.mark.parametrize("cpus", [1, 2])
-def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expected_csvs, monkeypatch, cpus):
-    monkeypatch.setattr(workers, "available_cpus", lambda: cpus)
-
-    def crash_on_some(case, settings):
-        if case.name in ("011", "012"):
-            os.kill(os.getpid(), signal.SIGKILL)
-        if case.name == "013":
-            raise MemoryError
-        return score_masks(case, settings)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(evaluation, "score_masks", crash_on_some)
-        outcome = cli(*cohort)
+@pytest.mark.parametrize("cpus", ["1", "2"])
+def test_a_worker_that_dies_fails_its_own_case_only(cohort, cli, tmp_path, expected_csvs, cpus):
+    command, environment = [sys.executable, "-c", CRASHING, *cohort], os.environ | {"NCPUS": cpus}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    outcome = Outcome(done.returncode, done.stdout, done.stderr)
     assert (outcome.status, outcome.stderr.count("the worker died"), outcome.stderr.count("not enough memory")) == (
         1,
         1,

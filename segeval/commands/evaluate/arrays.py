@@ -10,8 +10,8 @@ from segeval.core.grid import Grid, GridError
 from segeval.core.region import Array
 from segeval.errors import InputError, UsageError, format_list
 from segeval.io.values import Volume, chunks_of, decode
-from segeval.labels.dataset_json import with_label_file
 from segeval.metrics.aligned import AlignedCase, with_value_zero
+from segeval.metrics.protocols import with_implied_settings
 from segeval.options.settings import Settings
 from segeval.pipeline.loading import as_prediction, read_requests
 from segeval.pipeline.result import Result
@@ -78,7 +78,7 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
     ref, pred = np.asarray(ref), np.asarray(pred)
     for name, array in (("ref", ref), ("pred", pred)):
         if not array.ndim:
-            raise InputError(name, "it is no array", "Give an image's voxels, or give files to segeval.evaluate")
+            raise InputError(name, "it is not an array", "Give an image's voxels, or give files to segeval.evaluate")
     if ref.shape != pred.shape:
         raise InputError("pred", f"its shape is {pred.shape}, and that of ref is {ref.shape}", "Give equal shapes")
     while ref.ndim > 3 and ref.shape[-1] == 1:
@@ -89,7 +89,7 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
             f"it has {ref.ndim} axes",
             "Give one 2D or 3D label map: drop a batch axis, and take the argmax over channels",
         )
-    settings = Settings(**with_label_file(settings).stored())
+    settings = with_implied_settings(settings)
     grid, arrays = _in_memory_order(ref, pred, settings)
     ref_mask, pred_mask = (
         decode(Volume(name, grid, chunks_of(array)), request)
@@ -105,7 +105,7 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
 
 def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid, list[Array]]:
     """The arrays' axes are x, y and z. They are turned to the reference's memory order, which saves a copy."""
-    spacing = list(settings.spacing or [1.0])
+    spacing = list(settings.geometry.spacing or [1.0])
     spacing *= ref.ndim if len(spacing) == 1 else 1
     if len(spacing) < ref.ndim:
         raise UsageError("spacing", f"it has {len(spacing)} values for {ref.ndim} axes", "Give one for each axis")
@@ -114,6 +114,8 @@ def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid,
     arrays = [np.ascontiguousarray(np.atleast_3d(array).transpose(order)) for array in (ref, pred)]
     affine = np.diag([*spacing, 1.0, 1.0][:4])[:, [*order, 3]]
     try:
-        return Grid(arrays[0].shape, affine, physical=settings.spacing is not None, slice_axis=order.index(2)), arrays
+        return Grid(
+            arrays[0].shape, affine, physical=settings.geometry.spacing is not None, slice_axis=order.index(2)
+        ), arrays
     except GridError as error:
         raise InputError("ref", str(error), "Check its shape and spacing") from None
