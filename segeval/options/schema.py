@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
-from functools import cache
 from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
@@ -224,10 +223,14 @@ def _nested(options: type[Options], defaults: object, values: Mapping[str, Any])
     return arguments | {name: getattr(defaults, name).with_flat(**inner) for name, inner in by_group.items()}
 
 
-@cache
+_DECLARATIONS: dict[type[Options], tuple[Declaration, ...]] = {}
+
+
 def declarations(options: type[Options]) -> tuple[Declaration, ...]:
     """The options that a class offers, with those of its groups, in the order of the fields."""
-    return tuple(_collect(options))
+    if options not in _DECLARATIONS:
+        _DECLARATIONS[options] = tuple(_collect(options))
+    return _DECLARATIONS[options]
 
 
 def _collect(options: type[Options]) -> Iterator[Declaration]:
