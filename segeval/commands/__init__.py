@@ -5,11 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from segeval.errors import GateError, SegevalError
 from segeval.options.groups import RunOptions
 from segeval.options.schema import Options
+
+if TYPE_CHECKING:
+    from segeval.pipeline.result import Result
+    from segeval.report.display import Presentation
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
@@ -22,6 +26,7 @@ class Subcommand(Generic[AnyOptions]):
     work: str  # "module:function", imported when it is needed. The function takes the options
     help: str
     examples: tuple[str, ...]
+    present: str | None = None  # "module:name" of its Presentation, which the terminal and the report draw
     show: Callable[[Any, AnyOptions], None] | None = None  # prints what `work` returned
     shows_despite: type[SegevalError] = GateError  # the errors whose `result` is printed too
     needs_out: bool = True  # on the command line
@@ -48,3 +53,22 @@ def subcommand_names() -> list[str]:
 def find_subcommand(name: str) -> Subcommand[Any]:
     command: Subcommand[Any] = import_module(f"{__name__}.{name.replace('-', '_')}").command
     return command
+
+
+def find_presentation(name: str) -> "Presentation | None":
+    """What a command shows, from its name in run.json."""
+    present = find_subcommand(name).present if name in subcommand_names() else None
+    return pkgutil.resolve_name(present) if present else None
+
+
+def show_summary(result: "Result", options: Any) -> None:
+    """Print the display tables of the command that the result is of. A shard has none."""
+    from segeval.report import console, terminal
+    from segeval.report.page import Results
+    from segeval.results.store import read_run
+
+    if options.run.quiet:
+        return
+    run = result.run or read_run(Path(result.folder or ""))
+    if not run.shard and (presentation := find_presentation(run.command)):
+        console.show(terminal.draw(presentation.summary(Results(result.tables, run))))

@@ -70,7 +70,6 @@ class Command(Generic[AnyOptions]):
     process_case: Callable[[Any, Run[AnyOptions]], CaseRecord | tuple[CaseRecord, Files]]
     # The records are in order of name, and include the failed ones.
     reduce: Callable[[Sequence[CaseRecord], Run[AnyOptions]], Outputs]
-    present: Any = None  # a report.display.Presentation
     roles: Callable[[AnyOptions], Sequence[Role]] = lambda options: ()
     result_type: object = None  # the class of `record.result`
     # Checks what it can before any work. `summarize` gives it no cases.

@@ -5,23 +5,15 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import Any
 
-from segeval.report.console import printable, show
-from segeval.report.display import NONE, Block, Cell, Presentation, Sheet
-from segeval.report.page import Results
+from segeval.report.console import printable
+from segeval.report.display import NONE, Block, Cell, Sheet
 from segeval.table import Table
 
 WIDTH = 80
 _NARROWEST_TEXT = 20  # letters of a column whose text is wrapped
 
 _Lines = list[str]  # of one cell
-
-
-def show_summary(presentation: Presentation, result: Any) -> None:
-    from segeval.results.store import read_run
-
-    show(draw(presentation.summary(Results(result.tables, result.run or read_run(result.folder)))))
 
 
 def summary_json(summary: Table) -> str:
@@ -61,7 +53,7 @@ def _table(sheet: Sheet) -> list[str]:
         header = _wrapped_header(sheet.header, body)
     if excess := _excess([header, *body], gap):
         for row in body:
-            row[longest] = wrapped(" ".join(row[longest]), max(widths[longest] - excess, _NARROWEST_TEXT))
+            row[longest] = wrapped(" ".join(row[longest]), max(widths[longest] - excess, _NARROWEST_TEXT), hanging=2)
     return columns([line for row in (header, *body) for line in zip_longest(*row, fillvalue="")], gap)
 
 
@@ -102,8 +94,10 @@ def columns(rows: Sequence[Sequence[str]], gap: int = 3) -> list[str]:
     return lines
 
 
-def wrapped(text: str, width: int = WIDTH) -> list[str]:
-    return textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+def wrapped(text: str, width: int = WIDTH, hanging: int = 0) -> list[str]:
+    return textwrap.wrap(
+        printable(text), width, subsequent_indent=" " * hanging, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _width(text: str) -> int:

@@ -1,14 +1,10 @@
 """`segeval apply-rules`: apply rules to new masks."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
-
-if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,14 +17,6 @@ class ApplyRulesOptions(Options):
     files: FileOptions = group(FileOptions(), only=("images",))
 
 
-def _show(result: "Result", options: ApplyRulesOptions) -> None:
-    from segeval.commands.apply_rules.apply_rules_page import PRESENTATION
-    from segeval.report.terminal import show_summary
-
-    if not options.run.quiet:
-        show_summary(PRESENTATION, result)
-
-
 command = Subcommand(
     ApplyRulesOptions,
     "segeval.commands.apply_rules.applying:run_apply_rules",
@@ -36,7 +24,8 @@ command = Subcommand(
 
     OUT gets the new masks and changes.csv, with a row for each deleted lesion. MASKS are never changed.
     """,
-    show=_show,
+    present="segeval.commands.apply_rules.apply_rules_page:PRESENTATION",
+    show=show_summary,
     examples=(
         "segeval apply-rules edits/rules.toml predictions -o cleaned",
         "segeval apply-rules edits/rules.toml case_001.nii.gz -o cleaned",

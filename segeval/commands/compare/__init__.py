@@ -2,15 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import SubjectOptions
-
-if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +32,6 @@ class CompareOptions(Options):
         super().__post_init__()
 
 
-def _show(result: "Result", options: CompareOptions) -> None:
-    from segeval.commands.compare.comparison_page import PRESENTATION
-    from segeval.report.terminal import show_summary
-
-    if not options.run.quiet:
-        show_summary(PRESENTATION, result)
-
-
 command = Subcommand(
     CompareOptions,
     "segeval.commands.compare.comparison:run_compare",
@@ -52,7 +40,8 @@ command = Subcommand(
     OUT gets comparison.csv (paired differences, intervals and tests), ranks.csv and scores.csv. No image is read.
     The results must have the same references, cases and metric settings.
     """,
-    show=_show,
+    present="segeval.commands.compare.comparison_page:PRESENTATION",
+    show=show_summary,
     examples=(
         "segeval compare results/unet results/transformer -o results/comparison",
         "segeval compare ours=results/run7 baseline=results/run1 -o comparison --metrics dice,hd95_mm",

@@ -2,15 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings, SubjectOptions
-
-if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +41,6 @@ class EditsOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def _show(result: "Result", options: EditsOptions) -> None:
-    from segeval.commands.edits.edits_page import PRESENTATION
-    from segeval.report.terminal import show_summary
-
-    if not options.run.quiet:
-        show_summary(PRESENTATION, result)
-
-
 command = Subcommand(
     EditsOptions,
     "segeval.commands.edits.effort:run_edits",
@@ -61,7 +49,8 @@ command = Subcommand(
     OUT gets edits.csv (a row for each edit), summary.csv (the effort) and rules.toml (proposed rules).
     In the file of --pairs, ref is the corrected mask and pred is the automatic mask.
     """,
-    show=_show,
+    present="segeval.commands.edits.edits_page:PRESENTATION",
+    show=show_summary,
     examples=(
         "segeval edits --auto predictions --corrected corrected -o edits",
         "segeval edits --auto predictions --corrected corrected --audited final --groups -o edits",

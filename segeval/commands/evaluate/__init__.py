@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.errors import OutputError
 from segeval.options.groups import FileOptions, PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import FilePath, Options, group, option
@@ -35,17 +35,16 @@ class ScoreOptions(Options):
     settings: Settings = group(Settings(), without=("missing", "missing_ref", "slices"))
 
 
-def show_summary(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
-    from segeval.commands.evaluate.cohort_page import PRESENTATION
-    from segeval.report import terminal
+def show_cohort(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
+    from segeval.report.terminal import summary_json
 
     if "summary" not in result.tables:  # a shard has none
         return
     try:
         if options.summary.json:
-            console.show(terminal.summary_json(result.tables["summary"]))
-        elif not options.run.quiet:
-            terminal.show_summary(PRESENTATION, result)
+            console.show(summary_json(result.tables["summary"]))
+        else:
+            show_summary(result, options)
     except OutputError:
         if result.folder is not None:  # the file exists only after a run that exits with 0
             (result.folder / "summary.csv").unlink(missing_ok=True)
@@ -61,7 +60,8 @@ command = Subcommand(
 
     Exit status: 0 done, 1 a case failed, 2 refused before any work, 3 a --require limit was not met.
     """,
-    show=show_summary,
+    present="segeval.commands.evaluate.cohort_page:PRESENTATION",
+    show=show_cohort,
     examples=(
         "segeval evaluate -r labels -p predictions -o results",
         "segeval evaluate -r labels -p predictions -o results --label core=1,3 --require 'dice>=0.7'",

@@ -3,15 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.errors import UsageError
 from segeval.options.groups import RunOptions
 from segeval.options.schema import Options, group, option
-
-if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
 
 _PROPORTION = (0, 1)
 _MM = (0, 50)
@@ -120,14 +117,6 @@ class PhantomOptions(Options):
             )
 
 
-def _show(result: "Result", options: PhantomOptions) -> None:
-    from segeval.commands.phantom.phantom_page import PRESENTATION
-    from segeval.report.terminal import show_summary
-
-    if not options.run.quiet:
-        show_summary(PRESENTATION, result)
-
-
 command = Subcommand(
     PhantomOptions,
     "segeval.commands.phantom.generation:run_phantom",
@@ -135,7 +124,8 @@ command = Subcommand(
 
     OUT gets ref/, pred/ and truth.csv. The predictions equal the references, except for the errors that you ask for.
     """,
-    show=_show,
+    present="segeval.commands.phantom.phantom_page:PRESENTATION",
+    show=show_summary,
     examples=(
         "segeval phantom -o phantom --shift 2 --miss 0.2 --false-positives 1",
         "segeval phantom -o ct --cases 4 --shape 512,512,600 --spacing 0.8,0.8,1 --lesion-ml 50,200 --ragged 2",

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import Settings, SubjectOptions
-
-if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,14 +47,6 @@ class RatersOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def _show(result: "Result", options: RatersOptions) -> None:
-    from segeval.commands.raters.raters_page import PRESENTATION
-    from segeval.report.terminal import show_summary
-
-    if not options.run.quiet:
-        show_summary(PRESENTATION, result)
-
-
 command = Subcommand(
     RatersOptions,
     "segeval.commands.raters.agreement:run_raters",
@@ -65,7 +54,8 @@ command = Subcommand(
 
     OUT gets pairwise.csv, summary.csv, consensus/ and agreement/. A rater may lack some cases.
     """,
-    show=_show,
+    present="segeval.commands.raters.raters_page:PRESENTATION",
+    show=show_summary,
     examples=(
         "segeval raters rater1 rater2 rater3 -o agreement",
         "segeval raters rater1 rater2 rater3 --pred predictions --consensus staple -o agreement",

@@ -1,17 +1,15 @@
 """From a result folder to report.html and paper/."""
 
 import math
-import pkgutil
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from segeval import commands
+from segeval.commands import find_presentation
 from segeval.commands.report import ReportOptions
 from segeval.commands.report.overlays import add_overlays
 from segeval.dataset.discovery import images_path
@@ -19,7 +17,7 @@ from segeval.errors import OutputError, SegevalError, UsageError
 from segeval.notes import Note, log_note
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.pipeline.workers import Executor, Failure
-from segeval.report.display import Page, Presentation
+from segeval.report.display import Page
 from segeval.report.documents import page_html, paper_files
 from segeval.report.figures import Drawn, render
 from segeval.report.page import Results, case_names
@@ -58,15 +56,7 @@ def write_report(folder: ResultFolder, tables: dict[str, Table], page: PageOptio
 
 
 def _page_function(result: Path, run: RunDescription) -> Callable[[Results], Page]:
-    folder = "evaluate" if run.command in SCORING_COMMANDS else run.command
-    pages = [
-        module.name
-        for module in pkgutil.iter_modules([f"{commands.__path__[0]}/{folder}"])
-        if module.name.endswith("_page")
-    ]
-    presentation: Presentation | None = (
-        import_module(f"{commands.__name__}.{folder}.{pages[0]}").PRESENTATION if pages else None
-    )
+    presentation = find_presentation(run.command)
     if presentation is None or presentation.page is None:
         remedy = "Give a result of a command that has --report"
         raise UsageError(result, f"there is no report on `segeval {run.command}`", remedy)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from segeval.commands import Subcommand
-from segeval.commands.evaluate import show_summary
+from segeval.commands.evaluate import show_cohort
 from segeval.options.groups import PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
@@ -27,7 +27,8 @@ command = Subcommand(
 
     No image is read. Missing shards, duplicate cases and different settings are errors.
     """,
-    show=show_summary,
+    present="segeval.commands.evaluate.cohort_page:PRESENTATION",
+    show=show_cohort,
     examples=(
         "segeval summarize results -o results",
         "segeval summarize per_case/* --expect labels -o results",

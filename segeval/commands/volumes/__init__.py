@@ -2,15 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from segeval.commands import Subcommand
+from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import Settings
-
-if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +26,6 @@ class VolumesOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-def _show(result: "Result", options: VolumesOptions) -> None:
-    from segeval.commands.volumes.volumes_page import PRESENTATION
-    from segeval.report.terminal import show_summary
-
-    if not options.run.quiet:
-        show_summary(PRESENTATION, result)
-
-
 command = Subcommand(
     VolumesOptions,
     "segeval.commands.volumes.measurement:run_volumes",
@@ -45,7 +33,8 @@ command = Subcommand(
 
     OUT gets volumes.csv, lesions.csv, review.csv (what to look at first, and why) and summary.csv.
     """,
-    show=_show,
+    present="segeval.commands.volumes.volumes_page:PRESENTATION",
+    show=show_summary,
     examples=(
         "segeval volumes predictions -o volumes",
         "segeval volumes 'organs/{case}/{label}.nii.gz' -o volumes",
