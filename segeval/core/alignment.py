@@ -14,6 +14,7 @@ from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.region import Region, Runs, regions_by_value, valued_runs
 from segeval.core.resample import reindex, reindex_field, resample_linear, resample_nearest
 from segeval.errors import InputError
+from segeval.notes import Note
 
 TOLERANCE_VOXELS = 0.001
 _IDENTITY = np.eye(4)
@@ -31,7 +32,7 @@ class Alignment:
     source: Grid
     to_target: Floats  # from source indices to target indices
     flat_axis: int | None  # the target's axis across the slice, if both grids are the same single slice
-    note: str = ""
+    note: Note | None = None
 
     def region(self, region: Region) -> Region:
         if self.kind == "resampled":
@@ -83,7 +84,7 @@ def align(
     def refusal(cause: str, remedy: str) -> InputError:
         return InputError(source_name, f"{cause} (it has {source}; {target_name} has {target})", remedy)
 
-    def by_index(note: str = "") -> Alignment:
+    def by_index(note: Note | None = None) -> Alignment:
         return Alignment("same", source, _IDENTITY, _shared_flat_axis(source, target), note)
 
     same_shape = source.shape == target.shape
@@ -94,7 +95,7 @@ def align(
             return by_index()
         if not np.allclose(source.spacing_mm, target.spacing_mm, rtol=1e-3):
             raise refusal(*lost_geometry.other_spacing(source, target))
-        return by_index("compared by index: a header gives no position")
+        return by_index(Note("compared_by_index", "compared by index: a header gives no position"))
     _check_same_scan(source, target, source_name, target_name)
     if same_shape and (source.affine == target.affine).all():
         return by_index()
@@ -111,29 +112,6 @@ def align(
     if not (may_lie_apart or _views_meet(source, target, alignment.to_target)):
         raise refusal(*lost_geometry.no_overlap(source, target))
     return alignment
-
-
-def check_not_resized(mask: Mask, ref: Mask) -> None:
-    """Refuse a mask that was resized to a network's input size, and saved with the scan's affine.
-
-    Its header is also that of a mask that was cropped or padded at the far end, so only the voxels can tell.
-    """
-    source, target = mask.grid, ref.grid
-    if sorted(source.shape) == sorted(target.shape) or not lost_geometry.has_same_affine(source, target):
-        return
-    region, ref_region = (Region.union(side.structures.values()) for side in (mask, ref))
-    if not (region and ref_region):
-        return
-    factors = np.divide(target.shape, source.shape)
-    stretch = np.diag([*factors, 1])
-    stretch[:3, 3] = (factors - 1) / 2
-    stretched = Alignment("resampled", source, stretch, None).region(region)
-    as_stored = _dice(region.clipped(target.box), ref_region.clipped(source.box))
-    # Added or dropped slices are common, and a stretch along one axis helps a small lesion more often by chance.
-    margin = _CLEARLY_BETTER_DICE * (2 if np.count_nonzero(factors != 1) == 1 else 1)
-    if _dice(stretched, ref_region) > as_stored + margin:
-        cause, remedy = lost_geometry.RESIZED
-        raise InputError(mask.source_name, f"{cause} (it has {source}; {ref.source_name} has {target})", remedy)
 
 
 def align_masks(mask: Mask, ref: Mask, *, ignore_geometry: bool = False) -> Alignment:
@@ -258,7 +236,9 @@ def _choose_form(by_sform: Alignment, target: Grid) -> tuple[Alignment, Grid] | 
     q_source, q_target = (grid if grid.qform is None else replace(grid, affine=grid.qform) for grid in (source, target))
     by_qform = _by_position(q_source, q_target)
     if fit(by_qform) > fit(by_sform):
-        return replace(by_qform, note="placed by the qform, which fits the other mask"), q_target
+        return replace(
+            by_qform, note=Note("placed_by_qform", "placed by the qform, which fits the other mask")
+        ), q_target
     apart = np.abs(transform(by_sform.to_target - by_qform.to_target, source.box.corners())).max()
     # A qform cannot store a shear, so beside a sheared sform it is only an approximation.
     if fit(by_sform) > fit(by_qform) or apart < 0.5 or is_sheared(source.axes_mm) or is_sheared(target.axes_mm):

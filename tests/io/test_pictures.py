@@ -124,7 +124,7 @@ def test_a_picture_scores_against_the_nifti_of_its_slice(tmp_path, cli):
 @pytest.mark.parametrize("extension", ["png", "tif"])
 def test_a_colour_scan_is_read_as_its_brightness(tmp_path, extension):
     path = saved(np.full((4, 5, 3), (200, 100, 0), np.uint8), tmp_path / f"a.{extension}")
-    (field,) = read(path, threshold=np.inf, is_scan=True).fields.values()
+    (field,) = read(path, threshold=np.inf, is_scan=True).probability_maps.values()
     np.testing.assert_allclose(field.values, np.full((1, 4, 5), 0.299 * 200 + 0.587 * 100), atol=0.51)
 
 
