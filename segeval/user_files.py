@@ -25,7 +25,9 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise UsageError(path, f"it cannot be read ({error.strerror})", "Check the path") from None
     if len(stored) > _MAX_BYTES:
-        raise UsageError(path, "it is past the limit of 256 MiB for a text file", "Check that it is the right file")
+        raise UsageError(
+            path, "it is larger than the limit of 256 MiB for a text file", "Check that it is the right file"
+        )
     try:
         return stored.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -39,7 +41,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(io.StringIO(read_text(path), newline=None).read())  # with any line ends
     except (ValueError, RecursionError) as error:
-        remedy = "Mend that line: text goes in quotes, decimals take a point, and paths take / in place of \\"
+        remedy = "Fix that line. Put text in quotes, use a point for decimals, and use / in paths in place of \\"
         raise UsageError(path, f"it is not valid TOML ({error})", remedy) from None
 
 
@@ -63,7 +65,7 @@ def rows_by_line(
                 raise UsageError(
                     path,
                     f"line {line} has {pluralize(len(cells), 'cell')}, but the header has {named}",
-                    f"Give every row one cell for each column, and quote cells that hold {header.delimiter!r}",
+                    f"Give every row one cell for each column, and quote cells that contain {header.delimiter!r}",
                 )
             found[line] = {name: "" if place is None else cells[place] for name, place in places.items()}
     except csv.Error as error:
@@ -89,15 +91,15 @@ class _Header:
 
 
 def _find_header(path: Path, text: str, columns: Sequence[str], remedy: str) -> _Header:
-    """The first row that names the columns. That settles the delimiter too, and passes over any title."""
+    """The first row that names the columns. That settles the delimiter too, and skips any title."""
     candidates = []
     for delimiter in _DELIMITERS:
         with suppress(csv.Error):  # quoted cells do not parse with the wrong delimiter
             for line, cells in islice(_rows(text, delimiter), _MOST_ROWS_ABOVE_HEADER):
                 candidates.append(_Header(line, cells, delimiter))
     if not candidates:
-        raise UsageError(path, "it holds no rows of CSV", remedy)
-    header = min(candidates, key=lambda it: (len(it.lacks(columns)), len(it.cells) == 1, it.line))
+        raise UsageError(path, "it has no rows of CSV", remedy)
+    header = min(candidates, key=lambda row: (len(row.lacks(columns)), len(row.cells) == 1, row.line))
     if absent := header.lacks(columns):
         wanted = format_list(name + suggestion(name, header.cells) for name in absent)
         held = format_list((cell[:40] for cell in header.cells), 30)

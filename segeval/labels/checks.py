@@ -196,7 +196,7 @@ def _check_named(spec: LabelSpec, masks: Collection[Collection[str]], cases: int
     has_alias = any(key in held for key, _ in spec.aliases)
     without_values = [label.name for label in spec.named if not any(map(is_number, label.ref + label.pred))]
     if without_values and not has_alias:
-        cause = f"{format_list(without_values)} names no value, but the masks hold only values ({format_list(held)})"
+        cause = f"{format_list(without_values)} has no value, but the masks hold only values ({format_list(held)})"
         return CohortError("--label", f"{cause} and no names", "Write NAME=VALUES, as in liver=1")
     unconfirmed = [label for label in spec.named if not label.has_sides]
     are_binary = FULL_SCALE_VALUES.issuperset(held) and all(len(mask) <= 1 for mask in masks)

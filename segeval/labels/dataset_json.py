@@ -77,9 +77,9 @@ def read_labels(path: Path) -> DefinedLabels:
             continue
         if 0 in values or name_key(name) == "background":
             remedy = "If the masks have another background, name each structure with --label NAME=VALUES instead"
-            raise UsageError(path, f"the label {name!r} is {stored!r}, but 0, alone, is the background", remedy)
+            raise UsageError(path, f"the label {name!r} is {stored!r}, but only 0 is the background", remedy)
         if "=" in name or name in labels:
-            fault = "is named twice" if name in labels else "holds an equals sign"
+            fault = "is named twice" if name in labels else "contains an equals sign"
             raise UsageError(path, f"the label {name!r} {fault}", "Rename it")
         numbers = [value for value in values if value is not None]
         labels[name] = numbers if type(stored) is list else numbers[0]
@@ -93,10 +93,10 @@ def _entries(path: Path) -> list[tuple[str, Any]]:
     try:
         document = json.loads(read_text(path), object_pairs_hook=tuple)
     except (ValueError, RecursionError) as error:
-        raise UsageError(path, f"it is not valid JSON ({error})", "Mend it, or give nnU-Net's dataset.json") from None
+        raise UsageError(path, f"it is not valid JSON ({error})", "Fix it, or give nnU-Net's dataset.json") from None
     found = [value for key, value in document if name_key(key) == "labels"] if isinstance(document, tuple) else []
     if len(found) != 1 or not isinstance(found[0], tuple):
-        raise UsageError(path, 'it does not hold exactly one object named "labels"', _AS_NNUNET)
+        raise UsageError(path, 'it must contain exactly one object named "labels"', _AS_NNUNET)
     return [(name.strip(), value) for name, value in found[0]]
 
 

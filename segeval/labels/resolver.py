@@ -127,7 +127,7 @@ def resolve_labels(
     found = {name for case in cases for name in case.ignored}
     unused = [name for name in spec.ignored if not spec.find([name], found)]
     if unused and set(roles) - set(predictions):
-        wording = "--ignore-label: no reference has {values}, so nothing was left out for it"
+        wording = "--ignore-label: no reference has {values}, so it had no effect"
         labels.notes.append(Note("unused_ignore_label", wording, data={"values": format_list(unused)}))
 
     checked = [case for case in cases if case.is_scored and case.backdrops is not None]

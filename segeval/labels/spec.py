@@ -61,7 +61,7 @@ class LabelSpec:
             chosen, left_out = apply_defined_labels(defined, chosen, left_out, scores_all=not (binary or instances))
         named = _parse_labels(chosen)
         if binary and named:
-            raise UsageError("--label", "it cannot be combined with --binary", "Drop one of them")
+            raise UsageError("--label", "it cannot be combined with --binary", "Remove one of them")
         ignored = tuple(value for entry in left_out for value in _parse_values(entry, "--ignore-label"))
         if "0" in ignored:
             raise UsageError("--ignore-label", "0 cannot be ignored", "Pass --roi to score only a part of the image")
@@ -193,10 +193,12 @@ def _parse_labels(entries: Iterable[Entry]) -> tuple[Label, ...]:
     for entry in entries:
         name = entry.title
         if not name or len(entry.sides) > 2:
-            raise UsageError(f"--label {entry}", "this is not a label", "Write NAME=1,3 or NAME=REF_VALUES:PRED_VALUES")
+            raise UsageError(
+                f"--label {entry}", "this is not a valid label", "Write NAME=1,3 or NAME=REF_VALUES:PRED_VALUES"
+            )
         ref, pred = _parse_values(entry, "--label"), _parse_values(entry, "--label", side=-1)
         if name_key(name) == "0" or (name_key(name) == "background" and "0" in ref):
-            remedy = "Leave it out. If 0 is a structure, give it that structure's name, as in --label cup=0"
+            remedy = "Remove this label. If 0 is a structure, give it that structure's name, as in --label cup=0"
             raise UsageError(f"--label {entry}", "the background is not scored", remedy)
         if spelling(name) in labels:
             raise UsageError("--label", f"{spelling(name)} is named twice", "List its values once, as in core=1,3")
@@ -211,7 +213,11 @@ def _parse_aliases(entries: Iterable[Entry]) -> tuple[tuple[str, str], ...]:
             raise UsageError(f"--alias {entry}", "a value is missing", "Write NAME=OTHER_NAME")
         for other in (entry.title, *_parse_values(entry, "--alias")):
             if names.setdefault(name_key(other), entry.title) != entry.title or not entry.title:
-                raise UsageError(f"--alias {entry}", f"{other!r} has no name or two", "Give it one name")
+                raise UsageError(
+                    f"--alias {entry}",
+                    f"{other!r} must have exactly one name",
+                    "Write NAME=OTHER_NAME, and list each other name once",
+                )
     return tuple(names.items())
 
 
@@ -226,5 +232,5 @@ def _parse_values(entry: Entry, flag: str, side: int = 0) -> tuple[str, ...]:
     """Numbers in one form, so that 2, 02 and 2.0 are equal."""
     values = [re.sub(r"^(-?[0-9]+)\.0*$", r"\1", word.strip()) for word in entry.sides[side]]
     if not all(values):
-        raise UsageError(f"{flag} {entry}", "a value is missing", "List values or segment names between commas")
+        raise UsageError(f"{flag} {entry}", "a value is missing", "List values or segment names, separated by commas")
     return tuple(str(int(value)) if is_number(value) else value for value in values)

@@ -156,11 +156,11 @@ def apply_label_tables(
 def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
     table = keyed(stored, place)
     if not name or "=" in name:
-        raise UsageError(place, "a label's name cannot be empty or hold an equals sign", "Rename it")
+        raise UsageError(place, "a label's name cannot be empty or contain an equals sign", "Rename it")
     for key in table:
         if key not in _KEYS:
             remedy = f"Use {format_list(_KEYS)}. Options for the whole run go above the first table"
-            raise UsageError(place, f"{key} is no setting of a label{suggestion(key, _KEYS)}", remedy)
+            raise UsageError(place, f"{key} is not a setting of a label{suggestion(key, _KEYS)}", remedy)
     sides = _sides(table["values"], "--label", f"{place}, values") if "values" in table else ()
     if "pred_values" in table:
         sides = (sides or ((plain(name),),)) + _sides(table["pred_values"], "--label", f"{place}, pred_values")
@@ -172,7 +172,7 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
         raise UsageError(place, f"the tolerance {tolerance!r} is not valid", "Give a number of mm, such as 2.5")
     limits = tuple(require) if isinstance(require, list) else (require,)
     if not all(isinstance(limit, str) for limit in limits):
-        raise UsageError(place, f"{require!r} is no limit", 'Write require = ["dice>=0.7", "hd95_mm<=5"]')
+        raise UsageError(place, f"{require!r} is not a valid limit", 'Write require = ["dice>=0.7", "hd95_mm<=5"]')
     return LabelTable(name, sides, aliases, tolerance, limits)
 
 

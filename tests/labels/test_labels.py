@@ -45,7 +45,7 @@ def test_ignored_voxels_count_for_neither_mask():
 
 def test_a_value_with_decimals_is_never_another_value():
     assert dice_by_label(labelled(9, 90, 15), labelled(9), label="a=9.0") == {"a": 1}
-    with pytest.raises(segeval.CohortError, match="b names no value"):
+    with pytest.raises(segeval.CohortError, match="b has no value"):
         dice_by_label(labelled(9, 90, 15), labelled(9), label="b=1.5")
 
 

@@ -106,7 +106,7 @@ def test_each_commands_table_has_the_commands_name(options):
         ("tolerence = 2", r"tolerence is not an option \(nearest: tolerance\)"),
         ("[evalute]\nseed = 1", r"nearest: evaluate"),
         ("[summarize]\ntolerance = 2", r"\[summarize\]: tolerance is not an option"),
-        ("[label.a]\nvalue = 1", r"label a: value is no setting of a label \(nearest: values\)"),
+        ("[label.a]\nvalue = 1", r"label a: value is not a setting of a label \(nearest: values\)"),
         ("[label.a]\nvalues = 1\njobs = 2", "go above the first table"),
         ("[label.a]\nvalues = []", "is not valid"),
         ("[label.a]\ntolerance = -1", "tolerance -1 is not valid"),
