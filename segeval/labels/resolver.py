@@ -93,16 +93,6 @@ class CohortLabels:
         shown = {self.key_of[label]: label for label in self.names}
         return {shown.get(self.key_of.get(name, ""), name): result for name, result in by_label.items()}
 
-    def scores(self, record: Any) -> list[Any]:
-        """The old form, until stats/cohort.py has moved."""
-        by_key: dict[str, Any] = {}
-        for name, scores in record.labels.items():
-            if self.key_of[name] not in by_key or scores.values["clean"] != 1:
-                by_key[self.key_of[name]] = scores
-        if self.joined is not None and record.joined is not None:
-            by_key[self.key_of[self.joined]] = record.joined
-        return [by_key.get(self.key_of[name], record.absent) for name in self.names]
-
 
 def resolve_labels(
     spec: LabelSpec,
@@ -326,27 +316,3 @@ class Naming:
 
     def found(self, case: Any) -> Any:
         return case.joined if self.is_joined and case.joined is not None else case.apart
-
-
-def cohort_labels(records: Sequence[Any], plan: LabelSpec, ref_only: Sequence[str] = ()) -> Any:
-    """The old form, until stats/cohort.py has moved."""
-    cases = [
-        CaseStructures(
-            r.case, {"ref": r.ref_structures, "pred": r.pred_structures}, r.backdrops, r.ignored, r.status == "ok"
-        )
-        for r in records
-    ]
-    labels: Any = resolve_labels(replace(plan, tolerances=()), cases, ref_only=ref_only)
-    labels.checked = any(
-        c.is_scored and c.backdrops is not None and any(map(_with_voxels, c.structures.values())) for c in cases
-    )
-    labels.notes = list(map(str, labels.notes))
-    return labels
-
-
-def check_tolerances(labels: Any, tolerances_mm: dict[str, float], plan: LabelSpec, cases: int) -> None:
-    """The old form, until stats/cohort.py has moved."""
-    _check_tolerances(
-        labels, replace(plan, tolerances=tuple(tolerances_mm.items())), cases, has_structures=labels.checked
-    )
-    labels.notes = list(map(str, labels.notes))

@@ -95,25 +95,12 @@ def keyed(table: dict[str, Any], place: str) -> dict[str, Any]:
     return spelled
 
 
-def named_entries(stored: Mapping[Any, Any], flag: str) -> list[str]:
-    return list(map(str, parse_entries(stored, flag)))
-
-
 def label_tables(stored: dict[str, Any], path: Path) -> list[LabelTable]:
     """`core = [1, 3]` is short for a table that has only values."""
     return [
         _table(name.strip(), table if isinstance(table, dict) else {"values": table}, f"{path}, label {name}")
         for name, table in stored.items()
     ]
-
-
-def with_label_tables(
-    tables: list[LabelTable], stored: dict[str, Any], given: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    stored, given = apply_label_tables(tables, stored, given)
-    names = ("label", "alias", "label_tolerance")
-    stored, given = ({k: tuple(map(str, v)) if k in names else v for k, v in d.items()} for d in (stored, given))
-    return stored, given
 
 
 def apply_label_tables(

@@ -93,7 +93,8 @@ def test_binary_and_named_labels_exclude_each_other():
 
 
 def members(ref, pred, labels=(), aliases=()):
-    return {it.name: (it.ref, it.pred) for it in LabelSpec.parse(labels, aliases, (), binary=False).labels(ref, pred)}
+    spec = LabelSpec.from_options(label=labels, alias=aliases)
+    return {label.name: (label.ref, label.pred) for label in spec.labels(ref, pred)}
 
 
 def test_names_match_without_case_spaces_or_punctuation():
