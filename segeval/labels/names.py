@@ -77,6 +77,6 @@ def is_typo(name: str, known: str) -> bool:
     return len(changed) <= 1 and min(one.total(), other.total()) >= 4 and digits[0] == digits[1] and not is_suffix
 
 
-def label_order(name: str) -> tuple[bool, int, str]:
+def label_order(name: str) -> tuple[bool, int, str, str]:
     """Numbers in order of size, then names."""
-    return (False, int(name), "") if is_number(name) else (True, 0, spelling(name))
+    return (False, int(name), "", name) if is_number(name) else (True, 0, spelling(name), name)
