@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from segeval.commands.edits.effort import edits
-from segeval.commands.phantom.generation import phantom
+from segeval import edits, phantom
 from tests.support import blobs, boxes, fixture_l, save
 
 s = np.s_
@@ -111,4 +110,4 @@ def test_a_corrected_mask_needs_its_source_and_labels_must_agree(cli, tmp_path):
     assert cli(*command, "--binary").status == 0
     save(tmp_path / "corrected/b.nii", boxes())
     outcome = cli(*command, "--binary")
-    assert (outcome.status, "no mask for 1 case: b" in outcome.stderr) == (2, True)
+    assert (outcome.status, "no prediction for 1 reference: b" in outcome.stderr) == (2, True)

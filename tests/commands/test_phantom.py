@@ -7,9 +7,8 @@ import pytest
 import SimpleITK as sitk
 from scipy import ndimage
 
-from segeval import evaluate
+from segeval import evaluate, phantom
 from segeval.commands.phantom import synthesis
-from segeval.commands.phantom.generation import phantom
 from segeval.core.grid import Grid
 from segeval.core.region import Region, Runs
 from segeval.io.writing import mask_bytes

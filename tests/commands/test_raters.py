@@ -7,9 +7,7 @@ import surface_distance
 from PIL import Image
 from statsmodels.stats.inter_rater import fleiss_kappa
 
-from segeval import evaluate
-from segeval.commands.phantom.generation import phantom
-from segeval.commands.raters.agreement import raters
+from segeval import evaluate, phantom, raters
 from segeval.io import nifti
 from segeval.pipeline import workers as executor
 from tests.support import AFFINE, ROOT, blobs, boxes, csv_files, oblique, save

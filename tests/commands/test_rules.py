@@ -3,11 +3,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from segeval import evaluate
-from segeval.commands.apply_rules.applying import apply_rules
-from segeval.commands.edits.effort import edits
-from segeval.commands.phantom.generation import phantom
-from segeval.commands.raters.agreement import raters
+from segeval import apply_rules, edits, evaluate, phantom, raters
 from tests.support import boxes, oblique, read_csv, save
 
 s = np.s_

@@ -41,7 +41,8 @@ def test_a_missing_automatic_mask_is_refused_empty_or_skipped(cli, tmp_path, fol
     assert scores.tolist() == pytest.approx([2 / 3, 0, 2 / 3])
     (auto / "z.nii").write_bytes(b"no mask")
     result = edits(auto, a, missing="skip", quiet=True)
-    assert (result.cases.case.tolist(), "skipped: y, z" in " ".join(result.notes)) == (["x"], True)
+    assert result.cases.case.tolist() == ["x"]
+    assert {"automatic: no mask, skipped: y", "automatic: unreadable mask, skipped: z"} <= set(result.notes)
     cases = raters([a, b], pred=auto, missing="skip", quiet=True).cases
     assert (cases.dice.tolist(), cases.rater_weighted_dice.isna().tolist()) == ([1] * 3, [False, True, True])
     (auto / "x.nii").write_bytes(b"no mask")
@@ -106,7 +107,7 @@ def test_options_that_would_do_nothing_are_named(cli, tmp_path, folders):
 def test_a_name_spelled_differently_in_each_case_is_found(tmp_path):
     for case, name in enumerate(("Spinal Cord", "SpinalCord")):
         save(tmp_path / f"{case}/{name}.nii", boxes(LEFT))
-    result = volumes(tmp_path / "{case}/{label}.nii", label=["cord=spinal_cord", "lung"], quiet=True)
+    result = volumes(tmp_path / "{case}/{label}.nii", label=["cord=spinal_cord", "lung"], missing="empty", quiet=True)
     assert result.volumes.voxels.tolist() == [32, 0, 32, 0]
     assert result.notes[0].startswith("no mask has the values of lung;")
 

@@ -6,8 +6,7 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 
-from segeval.commands.phantom.generation import phantom
-from segeval.commands.volumes.measurement import volumes
+from segeval import phantom, volumes
 from tests.support import blobs, boxes, csv_files, oblique, read_csv, save
 
 s = np.s_

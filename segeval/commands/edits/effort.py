@@ -1,12 +1,13 @@
-"""The cohort's tables of edits and effort."""
+"""The cohort's tables of edits, their groups, and the effort that they took."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -17,26 +18,31 @@ from segeval.commands.edits.inference import (
     CORRECTED,
     EDIT_COLUMNS,
     KINDS,
+    VERDICTS,
     Columns,
     Edited,
-    Row,
     edit_case,
 )
-from segeval.commands.edits.rules import RULES_FILE, Proposals, check_unedited, propose_rules, rules_bytes
+from segeval.commands.edits.rules import RULES_FILE, check_unedited, propose_rules, rules_bytes
 from segeval.core.region import Array
-from segeval.dataset.cases import AUTOMATIC, MaskSet, expecting_automatic, listed_sets, mask_sets, within_regions
-from segeval.errors import CohortError, UsageError, format_list, pluralize
-from segeval.labels.dataset_json import with_label_file
-from segeval.labels.resolver import Naming
-from segeval.metrics.features import as_table, stacked
-from segeval.pipeline.loading import mask_settings
+from segeval.dataset.cases import AUTOMATIC, Case, Role
+from segeval.errors import UsageError, pluralize
+from segeval.metrics.features import as_table, stacked, taken
+from segeval.notes import Note
+from segeval.pipeline.command import Command, Outputs, Run
 from segeval.pipeline.result import Result
-from segeval.pipeline.runner import Study, subjects_of
+from segeval.pipeline.runner import run_command
+from segeval.pipeline.scoring import StudyCohort
+from segeval.results.records import CaseRecord
 from segeval.stats.intervals import Estimate, mean_estimates, share_estimate, subject_numbers
 from segeval.stats.summary import GROUPS
 from segeval.table import Table
 
 _EFFORT = ("edits", *(f"{kind}_edits" for kind in KINDS), "added_ml", "removed_ml", "apl_mm", "dice")
+_CASE_COLUMNS = ("case", "label", "lesioned", "untouched", "auto_ml", "corrected_ml", *_EFFORT)
+# An empty mask is the worst in these. The other columns have no worst value, as a mask can hold any number of errors.
+_KNOWN_WHEN_WORST = ("case", "label", "lesioned", "corrected_ml", "add_edits", "added_ml", "apl_mm", "dice")
+
 _ON_LOG_SCALE = ("voxels", "elongation", "flatness")
 _ON_PLAIN_SCALE = ("off_centre_mm", "height_mm")
 _MEDIANS = ("volume_ml", "changed_ml", "elongation", "flatness", "off_centre_mm", "height_mm")
@@ -45,41 +51,90 @@ _EDITS_PER_GROUP = 10
 _LEAST_VARIANCE = 0.05  # of the standardised features; or lone voxels, which are all alike, would be a group
 
 
-def edit_tables(
-    cases: Mapping[str, Edited], naming: Naming, subject_of: Mapping[str, str], seed: int
-) -> dict[str, Table]:
-    edits = _joined({case: edited.edits for case, edited in cases.items()}, EDIT_COLUMNS, naming)
-    effort = _effort(cases, naming, edits)
+Row = dict[str, Any]
+
+
+def reduce_cases(records: Sequence[CaseRecord], run: Run[EditsOptions]) -> Outputs:
+    options, cohort = run.options, StudyCohort(records, run, Edited)
+
+    def counted(case: str, roles: Sequence[str], rules: Sequence[str] = ("skip", "refuse")) -> list[str]:
+        """The labels, without those that one of these roles lacks under one of these rules."""
+        excluding = {role for role in roles if run.rule(role) in rules}
+        return [label for label in cohort.names if excluding.isdisjoint(cohort.absent(case, label))]
+
+    first_pass = (CORRECTED, AUTOMATIC)
+    labels = {case: own for case in cohort.results if (own := counted(case, first_pass, ["skip"]))}
+    cases = {case: cohort.results[case] for case in labels}
+    edits = _joined(
+        {case: (found.edits, counted(case, first_pass)) for case, found in cases.items()}, EDIT_COLUMNS, cohort
+    )
+    effort = _effort(labels, edits, cohort, run)
     tables = {
         "edits": edits,
-        "cases": Table.from_rows(
-            ("case", "label", "lesioned", "untouched", "auto_ml", "corrected_ml", *_EFFORT), effort
-        ),
-        "kinds": _kinds(edits, naming.names),
-        "summary": _summary(effort, naming.names, subject_of, seed),
+        "cases": cohort.with_status(Table.from_rows(_CASE_COLUMNS, effort)),
+        "kinds": _kinds(edits, cohort.names),
+        "summary": _summary(effort, cohort.names, run.subjects, options.subjects.seed),
     }
-    if audits := {case: edited.audit for case, edited in cases.items() if edited.audit is not None}:
-        tables["audit"] = _joined(audits, AUDIT_COLUMNS, naming)
-    return tables
+    notes, facts = list(cohort.notes), {"labels": cohort.names}
+    audits = {
+        case: (found.audit, counted(case, (*first_pass, AUDITED))) for case, found in cases.items() if found.audit
+    }
+    if audits:
+        tables["audit"] = _joined(audits, AUDIT_COLUMNS, cohort)
+    if 0 < len(audits) < len(cases):
+        notes.append(Note("partly_audited", f"{len(audits):,} of {pluralize(len(cases), 'case')} audited"))
+    if options.group_edits.groups:
+        edits["group"], tables["groups"] = _group_edits(edits, options.subjects.seed)
+    if cohort.failure or cohort.failed:
+        return Outputs(tables, notes, facts, failures=cohort.failures)
+    lesions = {
+        case: {label: own for label, own in cohort.renamed(found.lesions).items() if label in labels[case]}
+        for case, found in cases.items()
+    }
+    proposals = propose_rules(
+        lesions, cohort.names, run.subjects, options.group_edits.loss_weight, options.subjects.seed
+    )
+    tables["rules"], rules = proposals.table(), proposals.rules
+    notes.append(Note("rules", proposals.remark))
+    if cohort.is_joined:  # the label has a name that the automatic masks do not use
+        rules = [proposal._replace(rule=replace(proposal.rule, label=None)) for proposal in rules]
+    return Outputs(tables, notes, facts, [(RULES_FILE, rules_bytes(rules, run.settings, proposals.remark))])
 
 
-def _joined(cases: Mapping[str, Columns], names: tuple[str, ...], naming: Naming) -> Table:
-    table = Table({"case": [case for case, columns in cases.items() for _ in columns["label"]]})
-    table |= as_table(stacked(list(cases.values()), names))
-    return Table(table | {name: list(map(naming.of, table[name])) for name in ("label", "from_label")})
+def _joined(
+    cases: Mapping[str, tuple[Columns, Collection[str]]], names: tuple[str, ...], cohort: StudyCohort[Edited]
+) -> Table:
+    """From each case's columns and the labels that count in it."""
+    parts = []
+    for case, (columns, counted) in cases.items():
+        labels = [cohort.of(label) for label in cohort.results[case].labels]
+        if skipped := [place for place, label in enumerate(labels) if label not in counted]:
+            columns = taken(columns, ~np.isin(columns["label"], skipped))
+        words = {"label": labels, "from_label": labels, "edit": KINDS, "audit": VERDICTS}
+        texts = {
+            name: np.array([*words[name], None], object)[columns[name].astype(int)] for name in words if name in names
+        }
+        parts.append(columns | texts | {"case": np.array([case], object).repeat(len(columns["label"]))})
+    return as_table(stacked(parts, ("case", *names)))
 
 
-def _effort(cases: Mapping[str, Edited], naming: Naming, edits: Table) -> list[Row]:
-    """A relabelling counts under the new label, but leaves neither label untouched."""
+def _effort(
+    labels: Mapping[str, Sequence[str]], edits: Table, cohort: StudyCohort[Edited], run: Run[EditsOptions]
+) -> list[Row]:
+    """A row for each case's labels. A relabelling counts under the new label, but leaves neither label untouched."""
     counts = Counter(zip(edits["case"], edits["label"], edits["edit"], strict=True))
-    touched = {key for name in ("label", "from_label") for key in zip(edits["case"], edits[name], strict=True)}
+    touched = {key[:2] for key in counts}.union(zip(edits["case"], edits["from_label"], strict=True))
     rows = []
-    for case, edited in cases.items():
-        effort = naming.renamed(edited.effort)
-        for label in naming.names:
+    for case, own in labels.items():
+        found = cohort.results[case]
+        effort = cohort.renamed(found.effort)
+        for label in own:
             by_kind = {f"{kind}_edits": counts[case, label, kind] for kind in KINDS}
-            known = {"case": case, "label": label, "untouched": int((case, label) not in touched)}
-            rows.append(effort.get(label, edited.no_effort) | known | by_kind | {"edits": sum(by_kind.values())})
+            row: Row = {"case": case, "label": label, **effort.get(label, found.no_effort), **by_kind}
+            row.update(untouched=int((case, label) not in touched), edits=sum(by_kind.values()))
+            if run.rule(AUTOMATIC) == "worst" and AUTOMATIC in cohort.absent(case, label):
+                row = {name: row.get(name) for name in _KNOWN_WHEN_WORST} | {"untouched": 0}
+            rows.append(row)
     return rows
 
 
@@ -106,11 +161,14 @@ def _kinds(edits: Table, labels: Sequence[str]) -> Table:
 def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, str], seed: int) -> Table:
     """Means for an image. An image is lesioned if its corrected mask has the label."""
     summary: list[Row] = []
-    for index, label in enumerate(labels):
+    by_group = defaultdict(list)
+    for row in effort:
+        by_group[row["label"], row["lesioned"]].append(row)
+    for label in labels:
         cells: dict[str, Row] = {name: {"label": label, "metric": name} for name in ("images", "untouched", *_EFFORT)}
         summary += cells.values()
         for group, lesioned in zip(GROUPS, (1, 0), strict=True):
-            rows = [row for row in effort[index :: len(labels)] if row["lesioned"] == lesioned]
+            rows = by_group[label, lesioned]
             subjects = subject_numbers(subject_of[row["case"]] for row in rows)
             samples = np.array([[row.get(name) for row in rows] for name in _EFFORT], np.float64)
             untouched = share_estimate([row["untouched"] for row in rows], subjects, seed)
@@ -164,7 +222,38 @@ def _clusters(tables: Iterable[Table], seed: int) -> Iterator[Array]:
             yield fitted[np.argmin([model.bic(values) for model in fitted])].predict(values)
 
 
-_FILES = ("edits.csv", "cases.csv", "kinds.csv", "rules.csv", RULES_FILE)
+def _roles(options: EditsOptions) -> list[Role]:
+    if options.files.pairs is not None and (options.auto or options.corrected):
+        raise UsageError("--pairs", "it takes the place of --auto and --corrected", "Drop it, or drop them")
+    if options.files.pairs is None and (options.auto is None or options.corrected is None):
+        raise UsageError("--auto and --corrected", "both are needed", "Give them, or --pairs FILE.csv")
+    roles = [
+        Role(CORRECTED, options.corrected, "--corrected"),
+        Role(AUTOMATIC, options.auto, "--auto", is_prediction=True),
+    ]
+    if options.audited is not None:
+        roles.append(Role(AUDITED, options.audited, "--audited", is_optional=True))
+    return roles
+
+
+def _check(run: Run[EditsOptions], cases: Sequence[Case]) -> None:
+    options = run.options
+    if options.audited and cases and not run.is_part and not any(AUDITED in case.sources for case in cases):
+        raise UsageError(options.audited, "none of its masks has a corrected one", "Name the files alike")
+    if options.run.out is not None:
+        check_unedited(Path(options.run.out, RULES_FILE))
+
+
+COMMAND = Command(
+    "edits",
+    EditsOptions,
+    edit_case,
+    reduce_cases,
+    roles=_roles,
+    result_type=Edited,
+    prepare=_check,
+    files=("edits.csv", "cases.csv", "kinds.csv", "rules.csv", RULES_FILE),
+)
 
 
 def run_edits(options: EditsOptions) -> Result:
@@ -172,64 +261,4 @@ def run_edits(options: EditsOptions) -> Result:
 
     The tables are `edits`, `cases`, `kinds`, `rules` and `summary` and, when asked for, `audit` and `groups`.
     """
-    settings = mask_settings(options)
-    found = _found(options)
-    cases = [case for case in found if CORRECTED in case.masks]
-    uncorrected = [case.name for case in found if CORRECTED not in case.masks]
-    cases = expecting_automatic(cases, options.missing, options.auto or options.pairs, uncorrected)
-    cases = within_regions(cases, options)
-    audited = sum(AUDITED in case.masks for case in cases)
-    if options.audited is not None and not audited:
-        raise UsageError(options.audited, "none of its masks has a corrected one", "Name the files alike")
-    subject_of = subjects_of(cases, options)
-    if options.out is not None:
-        check_unedited(Path(options.out, RULES_FILE))
-    inputs = [options.auto, options.corrected, options.audited, options.pairs, options.images, options.roi]
-    with Study("edits", options, "summary", [*inputs, options.metadata]).open(cases, _FILES) as study:
-        if uncorrected:
-            study.note(
-                f"{pluralize(len(uncorrected), 'case')} without a corrected mask, left out: {format_list(uncorrected)}"
-            )
-        if 0 < audited < len(cases):
-            study.note(f"{audited:,} of {pluralize(len(cases), 'case')} audited")
-        outcomes = study.by_name(partial(edit_case, settings), cases)
-        studied = {name: case for name, case in outcomes.items() if case is not None}
-        if skipped := sorted(outcomes.keys() - studied.keys()):
-            study.note(
-                f"{pluralize(len(skipped), 'case')} without a readable automatic mask, skipped: {format_list(skipped)}"
-            )
-        naming = Naming(list(studied.values()), [CORRECTED, AUTOMATIC, AUDITED], settings)
-        if not studied and not study.failures:
-            naming.failure = CohortError("--missing skip", "it left no case", "Drop it to see the causes")
-        study.note(*naming.notes)
-        study.note_cases({name: case.notes for name, case in studied.items()})
-        edited = {name: naming.found(case) for name, case in studied.items()}
-        tables = edit_tables(edited, naming, subject_of, options.seed)
-        tables["cases"] = study.with_status(tables["cases"], naming.names, {it: studied[it].notes for it in studied})
-        if options.groups:
-            tables["edits"]["group"], tables["groups"] = _group_edits(tables["edits"], options.seed)
-        if not study.failures and not naming.failure:
-            lesions = {name: naming.renamed(case.lesions) for name, case in edited.items()}
-            proposals = propose_rules(lesions, naming.names, subject_of, options.loss_weight, options.seed)
-            study.note(proposals.remark)
-            tables["rules"] = proposals.table()
-            study.write({RULES_FILE: _rules_file(proposals, naming, options)})
-        return study.finish(tables, {"labels": naming.names}, naming.failure)
-
-
-def _found(options: EditsOptions) -> list[MaskSet]:
-    audited = {} if options.audited is None else {AUDITED: (options.audited, "--audited")}
-    if options.pairs is not None:
-        if options.auto or options.corrected:
-            raise UsageError("--pairs", "it takes the place of --auto and --corrected", "Drop it, or drop them")
-        return mask_sets(audited, options, listed_sets(options.pairs, CORRECTED, options))
-    if options.auto is None or options.corrected is None:
-        raise UsageError("--auto and --corrected", "both are needed", "Give them, or --pairs FILE.csv")
-    paths = {CORRECTED: (options.corrected, "--corrected"), AUTOMATIC: (options.auto, "--auto")}
-    return mask_sets(paths | audited, options)
-
-
-def _rules_file(proposals: Proposals, naming: Naming, options: EditsOptions) -> bytes:
-    # A joined label has a name that the automatic masks do not use.
-    rules = [it._replace(rule=replace(it.rule, label=None)) if naming.is_joined else it for it in proposals.rules]
-    return rules_bytes(rules, with_label_file(options), proposals.remark)
+    return run_command(COMMAND, options)

@@ -1,23 +1,47 @@
 """Edits, inferred from how lesions overlap. In each pair, `ref` is the mask after the edits and `pred` before."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from segeval.commands.edits import EditsOptions
 from segeval.core.alignment import Alignment
 from segeval.core.region import EMPTY, Array, Region, Runs
-from segeval.dataset.cases import AUTOMATIC, MaskSet
+from segeval.dataset.cases import AUTOMATIC
 from segeval.labels.names import label_order
-from segeval.metrics.aligned import AlignedLabel
+from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members
 from segeval.metrics.families.editing import added_path_length_mm
-from segeval.metrics.features import FEATURES, Features, describe, in_order, stacked, taken
+from segeval.metrics.features import COMPARABLE, FEATURES, Features, describe, in_order, stacked, taken
 from segeval.metrics.pair import MaskPair
-from segeval.options.settings import Settings
-from segeval.pipeline.loading import LoadedCase, Masks, Studied, are_disjoint, paired
+from segeval.pipeline.command import Run
+from segeval.pipeline.loading import are_disjoint
+from segeval.pipeline.scoring import study_case
+from segeval.results.records import CaseRecord
 
+CORRECTED, AUDITED = "corrected", "audited"
 KINDS = ("add", "delete", "split", "merge", "relabel", "reshape")
+VERDICTS = ("undone", "amended", "kept", "added")
+EDIT_COLUMNS = ("label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
+AUDIT_COLUMNS = (*EDIT_COLUMNS[:2], "audit", "kept_share", *EDIT_COLUMNS[2:])
+# For a lesion before the edits, and for one after them: by whether it overlaps none, one or several of the others.
+_KIND_BY_LINKS = np.array(
+    [list(map(KINDS.index, kinds)) for kinds in (("delete", "reshape", "split"), ("add", "reshape", "merge"))], np.int8
+)
+
+Effort = dict[str, int | float | None]  # columns of cases.csv
+Columns = dict[str, Array]  # a word is given by its place in the case's labels, KINDS or VERDICTS; -1 is none
+
+
+@dataclass(frozen=True)
+class Edited:
+    labels: list[str]
+    edits: Columns
+    audit: Columns | None  # None if no supervisor saw the case
+    effort: dict[str, Effort]  # by label
+    no_effort: Effort  # for any label that no mask has
+    lesions: dict[str, Features]  # of the automatic mask, by label, with the column `deleted`
 
 
 class Change(NamedTuple):
@@ -33,24 +57,24 @@ class Edits:
     """Some edits of one label. Each has the features of the lesion that was edited; for an add or a merge, made."""
 
     label: str
-    kinds: Array
+    kinds: Array  # places in KINDS
     added: Array  # voxels
     removed: Array
     features: Features
     changes: list[Change]
     from_label: str | None = None
 
-    def share_in(self, masks: Mapping[str, Region]) -> Array:
-        """The share of each edit's changed voxels that these masks have as the edit left them; NaN if it has none."""
+    def proportion_in(self, masks: Mapping[str, Region]) -> Array:
+        """The proportion of each edit's changed voxels that these masks keep as it left them; NaN if it has none."""
         agreed, total = np.zeros((2, len(self.kinds)))
         for label, voxels, is_gain in self.changes:
             inside = voxels.within(masks.get(label, EMPTY))
-            sizes, held = (np.bincount(it.values, it.lengths, len(total)) for it in (voxels, inside))
+            sizes, held = (np.bincount(runs.values, runs.lengths, len(total)) for runs in (voxels, inside))
             total += sizes
             agreed += held if is_gain else sizes - held
         with np.errstate(invalid="ignore"):
-            shares: Array = agreed / total
-        return shares
+            proportions: Array = agreed / total
+        return proportions
 
 
 class Inferred(NamedTuple):
@@ -83,7 +107,7 @@ def _relabelled(pairs: Mapping[str, MaskPair], deleted: dict[str, Array]) -> Ite
     Those that vanished are struck from `deleted`. Labels that overlap do not compete, so they have no such edits.
     """
     if len(pairs) < 2 or not all(
-        are_disjoint([getattr(it, side) for it in pairs.values()]) for side in ("ref", "pred")
+        are_disjoint([getattr(pair, side) for pair in pairs.values()]) for side in ("ref", "pred")
     ):
         return
     done = EMPTY
@@ -118,7 +142,7 @@ def _relabel_edits(source: str, target: str, lesions: Runs, pairs: Mapping[str, 
         features[name] *= np.nan
     changes = [Change(source, indices, is_gain=False), Change(target, indices.within(pairs[target].ref), is_gain=True)]
     none = np.zeros(len(features["voxels"]))
-    return Edits(target, np.full(len(none), "relabel"), none, none, features, changes, source)
+    return Edits(target, np.full(len(none), KINDS.index("relabel"), np.int8), none, none, features, changes, source)
 
 
 def _edits_within(label: str, pair: MaskPair, original: MaskPair, before: Features) -> Edits:
@@ -134,7 +158,7 @@ def _edits_within(label: str, pair: MaskPair, original: MaskPair, before: Featur
     shared = np.bincount(np.concatenate((old, new)), np.tile(lesions.link_voxels, 2), len(nodes))
     unshared = np.concatenate((lesions.pred_voxels, lesions.ref_voxels)) - shared
     added, removed = (np.bincount(owners, unshared * side, len(nodes)) for side in (is_after, ~is_after))
-    kinds = np.array([["delete", "reshape", "split"], ["add", "", "merge"]])[is_after.astype(int), links.clip(max=2)]
+    kinds = _KIND_BY_LINKS[is_after.astype(int), links.clip(max=2)]
     rows = ((owners == nodes) & ((links != 1) | (added + removed > 0))).nonzero()[0]
     features = stacked([before, describe(lesions.ref, pair.grid)]) if is_after[rows].any() else before
     row_of = rows.searchsorted(owners)
@@ -148,51 +172,41 @@ def _edits_within(label: str, pair: MaskPair, original: MaskPair, before: Featur
     return Edits(label, kinds[rows], added[rows], removed[rows], taken(features, rows), changes)
 
 
-CORRECTED, AUDITED = "corrected", "audited"
-EDIT_COLUMNS = ("label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
-AUDIT_COLUMNS = (*EDIT_COLUMNS[:2], "audit", "kept_share", *EDIT_COLUMNS[2:])
-Row = dict[str, Any]
-Columns = dict[str, Array]
+def edit_case(case: AlignedCase, run: Run[EditsOptions]) -> CaseRecord:
+    voxel_ml = case.grid.voxel_ml if case.grid.physical else np.nan
+    no_effort = _effort(case.pair(CORRECTED, AUTOMATIC, Members()))
 
+    def pairs(labels: Mapping[str, Members], before: str, after: str) -> dict[str, MaskPair]:
+        """A label that is skipped takes no part in a relabelling either."""
+        skipping = [role for role in (before, after) if run.rule(role) == "skip"]
+        return {
+            name: case.pair(after, before, members)
+            for name, members in labels.items()
+            if not any(case.lacks(role, members) for role in skipping)
+        }
 
-@dataclass(frozen=True)
-class Edited:
-    edits: Columns
-    audit: Columns | None  # None if no supervisor saw the case
-    effort: dict[str, Row]  # by label
-    no_effort: Row  # for any label that no mask has
-    lesions: dict[str, Features]  # of the automatic mask, by label, with the column `deleted`
-
-
-def edit_case(settings: Settings, case: MaskSet) -> Studied[Edited] | None:
-    """None for a case that --missing skips."""
-    loaded = LoadedCase(case, settings)
-    if AUTOMATIC not in loaded.masks:
-        return None
-    voxel_ml = loaded.grid.voxel_ml if loaded.grid.physical else np.nan
-
-    def pairs(labels: dict[str, Masks], before: str, after: str) -> dict[str, MaskPair]:
-        return {name: MaskPair(paired(masks[after], masks[before]), settings) for name, masks in labels.items()}
-
-    no_effort = _effort(pairs({"": loaded.select("", {})}, AUTOMATIC, CORRECTED)[""])
-
-    def analyse(labels: dict[str, Masks]) -> Edited:
-        first_pass = pairs(labels, AUTOMATIC, CORRECTED)
+    def analyse(labels: Mapping[str, Members]) -> Edited:
+        names, first_pass = sorted(labels, key=label_order), pairs(labels, AUTOMATIC, CORRECTED)
         edits, lesions, deleted = infer_edits(first_pass)
-        parts, audit = [_columns(part, voxel_ml) for part in edits], None
+        parts, audit = [_columns(part, names, voxel_ml) for part in edits], None
         if AUDITED in case.masks:
-            audited, automatic = ({name: it[role].pred for name, it in labels.items()} for role in (AUDITED, AUTOMATIC))
-            judged = [columns | _verdicts(part.share_in(audited)) for columns, part in zip(parts, edits, strict=True)]
-            new = [_new_edits(it, automatic, voxel_ml) for it in infer_edits(pairs(labels, CORRECTED, AUDITED)).edits]
+            audited, automatic = (
+                {name: case.carried(role, members).pred for name, members in labels.items()}
+                for role in (AUDITED, AUTOMATIC)
+            )
+            judged = [own | _verdicts(part.proportion_in(audited)) for own, part in zip(parts, edits, strict=True)]
+            second_pass = infer_edits(pairs(labels, CORRECTED, AUDITED)).edits
+            new = [_new_edits(part, _columns(part, names, voxel_ml), automatic) for part in second_pass]
             audit = stacked([_in_order(judged, AUDIT_COLUMNS), _in_order(new, AUDIT_COLUMNS)], AUDIT_COLUMNS)
+        for name, pair in first_pass.items():
+            features = lesions[name] | {"deleted": deleted[name]}
+            if stored := case.as_stored(AUTOMATIC, labels[name]):
+                features = _as_rules_see(*stored, pair, deleted[name])
+            lesions[name] = {column: features[column] for column in (*COMPARABLE, "deleted")}
         effort = {name: _effort(pair) for name, pair in first_pass.items()}
-        for name, masks in labels.items():
-            lesions[name] = lesions[name] | {"deleted": deleted[name]}
-            if stored := loaded.as_stored(masks, AUTOMATIC):
-                lesions[name] = _as_rules_see(*stored, first_pass[name], deleted[name])
-        return Edited(_in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions)
+        return Edited(names, _in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions)
 
-    return loaded.study(analyse)
+    return study_case(case, analyse)
 
 
 def _as_rules_see(stored: AlignedLabel, alignment: Alignment, pair: MaskPair, deleted: Array) -> Features:
@@ -204,12 +218,13 @@ def _as_rules_see(stored: AlignedLabel, alignment: Alignment, pair: MaskPair, de
     return taken(features | {"deleted": ~is_kept}, np.isin(numbers, carried.within(compared).values))
 
 
-def _columns(edits: Edits, voxel_ml: float) -> Columns:
+def _columns(edits: Edits, labels: Sequence[str], voxel_ml: float) -> Columns:
     changed = edits.added + edits.removed if edits.from_label is None else edits.features["voxels"]
+    source = -1 if edits.from_label is None else labels.index(edits.from_label)
     return edits.features | {
-        "label": np.full(len(changed), edits.label, object),
-        "edit": edits.kinds.astype(object),
-        "from_label": np.full(len(changed), edits.from_label, object),
+        "label": np.full(len(changed), labels.index(edits.label), np.int32),
+        "edit": edits.kinds,
+        "from_label": np.full(len(changed), source, np.int32),
         "changed_ml": changed * voxel_ml,
         "added_ml": edits.added * voxel_ml,
         "removed_ml": edits.removed * voxel_ml,
@@ -220,30 +235,26 @@ def _in_order(parts: list[Columns], names: tuple[str, ...]) -> Columns:
     """By label and kind, then from large to small."""
     columns = stacked(parts, names)
     order = in_order(columns)
-    for name, values in (("edit", KINDS), ("label", sorted(set(columns["label"]), key=label_order))):
-        ranks = {value: rank for rank, value in enumerate(values)}
-        order = order[np.argsort([ranks[value] for value in columns[name][order]], kind="stable")]
-    return taken(columns, order)
+    return taken(columns, order[np.lexsort((columns["edit"][order], columns["label"][order]))])
 
 
-def _verdicts(kept_shares: Array) -> Columns:
+def _verdicts(kept: Array) -> Columns:
     """With --instances, a split or a merge may change no voxel. It then has no verdict."""
-    verdicts = np.full(len(kept_shares), None, object)
-    for verdict, holds in (("undone", kept_shares == 0), ("amended", kept_shares > 0), ("kept", kept_shares == 1)):
-        verdicts[holds] = verdict
-    return {"audit": verdicts, "kept_share": kept_shares}
+    holds = {"undone": kept == 0, "kept": kept == 1, "amended": kept > 0}
+    return {"audit": np.select(list(holds.values()), list(map(VERDICTS.index, holds)), -1), "kept_share": kept}
 
 
-def _new_edits(edits: Edits, automatic: dict[str, Region], voxel_ml: float) -> Columns:
+def _new_edits(edits: Edits, columns: Columns, automatic: dict[str, Region]) -> Columns:
     """One that only returns to the automatic mask is already listed, as an edit undone."""
     count = len(edits.kinds)
-    verdicts = {"audit": np.full(count, "added", object), "kept_share": np.full(count, np.nan)}
-    return taken(_columns(edits, voxel_ml) | verdicts, edits.share_in(automatic) != 1)
+    verdicts = {"audit": np.full(count, VERDICTS.index("added")), "kept_share": np.full(count, np.nan)}
+    return taken(columns | verdicts, edits.proportion_in(automatic) != 1)
 
 
-def _effort(pair: MaskPair) -> Row:
+def _effort(pair: MaskPair) -> Effort:
     corrected, automatic, shared = pair.ref.voxels, pair.pred.voxels, pair.shared_voxels
-    row: Row = {"lesioned": int(corrected > 0), "dice": 2 * shared / (corrected + automatic) if corrected else None}
+    dice = 2 * shared / (corrected + automatic) if corrected else None
+    row: Effort = {"lesioned": int(corrected > 0), "dice": dice}
     if pair.grid.physical:
         voxels = {"auto_ml": automatic, "corrected_ml": corrected}
         voxels |= {"added_ml": corrected - shared, "removed_ml": automatic - shared}

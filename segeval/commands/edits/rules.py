@@ -17,8 +17,7 @@ from segeval.core.region import Array
 from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.labels.names import name_key
 from segeval.metrics.features import COMPARABLE, FEATURES, Features, stacked, taken
-from segeval.options.groups import LesionOptions
-from segeval.options.schema import declarations
+from segeval.options.settings import Settings
 from segeval.table import Table
 from segeval.user_files import read_text, read_toml
 
@@ -216,14 +215,13 @@ def _roundest(low: float, high: float) -> float:
     return round(float(ends[2]), decimals)
 
 
-def rules_bytes(proposals: Iterable[Proposal], options: LesionOptions, remark: str) -> bytes:
+def rules_bytes(proposals: Iterable[Proposal], settings: Settings, remark: str) -> bytes:
     lines = [
         "# Rules for `segeval apply-rules`. A lesion is deleted when all conditions of any one rule hold.",
         f"# {remark[0].upper()}{remark[1:]}.",
     ]
-    for declared in declarations(LesionOptions):
-        if declared.name in _READING and (value := getattr(options, declared.name)) != declared.default:
-            lines.append(f"{declared.name} = {_toml(value)}")
+    given, defaults = settings.stored(), Settings().stored()
+    lines += [f"{name} = {_toml(given[name])}" for name in _READING if given[name] != defaults[name]]
     for rule, evidence, withdrawn in proposals:
         entries: dict[str, Any] = {"label": rule.label, "delete_if": list(map(str, rule.conditions))}
         entries |= zip(EVIDENCE, evidence, strict=True)
@@ -255,7 +253,7 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def read_rules(path: Path) -> tuple[list[Rule], LesionOptions]:
+def read_rules(path: Path) -> tuple[list[Rule], Settings]:
     stored = read_toml(path)
     if not stored and not read_text(path).strip():
         raise UsageError(path, "it is empty", "Give the rules.toml that `segeval edits` wrote, or write a [[rule]]")
@@ -264,7 +262,7 @@ def read_rules(path: Path) -> tuple[list[Rule], LesionOptions]:
     entries = entries if isinstance(entries, list) else [entries]
     rules = [_rule(f"{path}, rule {number}", entry) for number, entry in enumerate(entries, 1)]
     try:
-        return rules, LesionOptions(**stored)
+        return rules, Settings.from_flat(stored)
     except UsageError as error:
         raise UsageError(f"{path}, {error.subject.lstrip('-')}", error.cause, error.remedy) from None
 

@@ -2,9 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -25,13 +24,16 @@ from segeval.commands.phantom.synthesis import (
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.core.region import Region, Runs, regions_by_value
+from segeval.dataset.cases import Case
 from segeval.io.writing import WRITABLE, mask_bytes
 from segeval.metrics.aligned import AlignedLabel, ScoredArea
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import chosen_metrics
-from segeval.options.settings import MetricOptions
+from segeval.options.settings import MetricOptions, Settings
+from segeval.pipeline.command import Command, Outputs, Run
 from segeval.pipeline.result import Result
-from segeval.pipeline.runner import Step, Study
+from segeval.pipeline.runner import run_command
+from segeval.results.records import CaseRecord
 from segeval.table import Table
 
 # The sweep's errors and grades.
@@ -42,6 +44,7 @@ _GRADES: dict[str, tuple[float, ...]] = {
     **dict.fromkeys(("miss", "split"), _PROPORTIONS),
     "false_positives": (0, 1, 2, 4),
 }
+_SWEEP = "sweep"
 _SIZES = 4
 _CASES_PER_SIZE = 4
 _LESIONS_PER_CASE = 2
@@ -49,33 +52,43 @@ _KEYS = ("error", "grade", "lesion_ml")
 _SWEEP_CASES = _SIZES * _CASES_PER_SIZE
 
 
-def run_phantom(options: PhantomOptions) -> Result:
-    """Write a seeded cohort to OUT/ref and OUT/pred, and return its true values as the table `truth`."""
-    phantom_grid(options)  # refuses a shape past the limit
-    steps = [Step(name, index) for index, name in enumerate(case_names(options))]
-    files = [f"{role}/{step.name}.{options.format}" for step in steps for role in ("ref", "pred")]
-    with Study("phantom", options, "truth").open(steps, files) as study:
-        truth = {}
-        for step, (rows, masks) in study.run(partial(_make_case, options), steps):
-            truth[step.index] = rows
-            study.write(masks)
-        tables = {"truth": Table.from_rows(TRUTH_COLUMNS, (row for index in sorted(truth) for row in truth[index]))}
-        if options.sweep:
-            cases = [Step(f"sweep {index + 1}", index) for index in range(_SWEEP_CASES)]
-            tables["sweep"] = _sweep_table(
-                row for _, rows in study.run(partial(_sweep_case, options), cases) for row in rows
-            )
-        return study.finish(tables)
+def _find_cases(options: PhantomOptions) -> list[Case]:
+    """They have no files yet. Each name ends in the case's number."""
+    phantom_grid(options.design)  # refuses a shape past the limit
+    sweep = [f"{_SWEEP}_{number}" for number in range(1, _SWEEP_CASES + 1)] if options.sweep else []
+    return [Case(name, {}) for name in (*case_names(options.design), *sweep)]
 
 
-def _make_case(options: PhantomOptions, step: Step) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
-    grid = phantom_grid(options)
-    made = predict(reference(options, step.index, grid), grid, options, options, step.index)
-    masks = {"ref": painted(made.ref), "pred": painted(made.pred)} if options.out else {}
-    if options.out and options.probabilities:
-        masks["probabilities"] = probability_map(made, np.random.default_rng([options.seed, step.index]))
-    rows = [made.truth(label) | {"case": step.name} for label in range(1, options.labels + 1)]
-    return rows, _case_files(step.name, masks, grid, options.format) if masks else {}
+def _mask_files(run: Run[PhantomOptions]) -> list[str]:
+    return [
+        f"{role}/{case}.{run.options.format}" for case in case_names(run.options.design) for role in ("ref", "pred")
+    ]
+
+
+def _make_case(case: Case, run: Run[PhantomOptions]) -> tuple[CaseRecord, dict[str, bytes]]:
+    """Its result is its rows of truth.csv or of the sweep."""
+    options, design = run.options, run.options.design
+    kind, number = case.name.split("_")
+    index, grid = int(number) - 1, phantom_grid(design)
+    if kind == _SWEEP:
+        return CaseRecord(case.name, "ok", result=_sweep_case(design, index)), {}
+    made = predict(reference(design, index, grid), grid, design, options.errors, index)
+    rows = [made.truth(label) | {"case": case.name} for label in range(1, design.labels + 1)]
+    files = {}
+    if options.run.out is not None:
+        masks = {"ref": painted(made.ref), "pred": painted(made.pred)}
+        if options.probabilities:
+            masks["probabilities"] = probability_map(made, np.random.default_rng([design.seed, index]))
+        files = _case_files(case.name, masks, grid, options.format)
+    return CaseRecord(case.name, "ok", result=rows), files
+
+
+def _reduce_cases(records: Sequence[CaseRecord], run: Run[PhantomOptions]) -> Outputs:
+    rows = [row for record in records if record.status == "ok" for row in record.result]
+    tables = {"truth": Table.from_rows(TRUTH_COLUMNS, (row for row in rows if "case" in row))}
+    if run.options.sweep:
+        tables["sweep"] = _sweep_table(row for row in rows if "grade" in row)
+    return Outputs(tables)
 
 
 def _case_files(case: str, masks: Mapping[str, Runs], grid: Grid, format_name: str) -> dict[str, bytes]:
@@ -100,9 +113,8 @@ def _case_files(case: str, masks: Mapping[str, Runs], grid: Grid, format_name: s
         return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
 
 
-def _sweep_case(design: CohortDesign, step: Step) -> list[dict[str, Any]]:
+def _sweep_case(design: CohortDesign, index: int) -> list[dict[str, Any]]:
     """The metrics of one reference, whose lesions have one size, under every error."""
-    index = step.index
     lesion_ml = float(f"{np.geomspace(design.lesion_ml[0], design.lesion_ml[-1], _SIZES)[index % _SIZES]:.2g}")
     # An image with room to spare, so that its border cuts no error short.
     side_mm = 100 + 100 * math.cbrt(design.lesion_ml[-1])
@@ -111,7 +123,7 @@ def _sweep_case(design: CohortDesign, step: Step) -> list[dict[str, Any]]:
         for size, step in zip(design.shape, design.spacing, strict=True)
     ]
     design = replace(design, shape=shape, labels=1)
-    grid, options = phantom_grid(design), MetricOptions()
+    grid, settings = phantom_grid(design), Settings()
     lesions = scattered([lesion_ml] * _LESIONS_PER_CASE, design, grid, np.random.default_rng([design.seed, index]))
     ref = Region.union(lesion.region for lesion in lesions)
     rows = []
@@ -121,8 +133,8 @@ def _sweep_case(design: CohortDesign, step: Step) -> list[dict[str, Any]]:
             phantom = predict(lesions, grid, design, Perturbations(**planted), index)
             pred = Region.union(lesion.region for lesion in phantom.pred)
             masks = AlignedLabel("1", grid, ref, pred, ScoredArea(grid), grid.flat_axis, pred.voxels * grid.voxel_ml)
-            pair = MaskPair(masks, options)
-            values = {metric.name: metric.value(pair) for metric in chosen_metrics(options)}
+            pair = MaskPair(masks, settings)
+            values = {metric.name: metric.value(pair) for metric in chosen_metrics(settings.metrics)}
             rows.append({"error": error, "grade": grade, "lesion_ml": lesion_ml} | values)
     return rows
 
@@ -142,3 +154,20 @@ def _sweep_table(rows: Iterable[dict[str, Any]]) -> Table:
         group[0] | {"cases": len(group)} | {name: mean(group, name) for name in metrics} for group in groups.values()
     )
     return Table.from_rows((*_KEYS, "cases", *metrics), means)
+
+
+COMMAND = Command(
+    "phantom",
+    PhantomOptions,
+    _make_case,
+    _reduce_cases,
+    find_cases=_find_cases,
+    files=_mask_files,
+    target="truth",
+    resumes=False,
+)
+
+
+def run_phantom(options: PhantomOptions) -> Result:
+    """Write a seeded cohort to OUT/ref and OUT/pred, and return its true values as the table `truth`."""
+    return run_command(COMMAND, options)

@@ -1,11 +1,9 @@
-"""The cohort's tables of agreement."""
+"""How raters agree, and how a method compares with them: in each case, then in the cohort."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import permutations
+from dataclasses import dataclass, field, replace
+from itertools import combinations, permutations
 from pathlib import Path
 from statistics import fmean, median, variance
 from typing import Any
@@ -13,24 +11,29 @@ from typing import Any
 import numpy as np
 
 from segeval.commands.raters import RatersOptions
-from segeval.commands.raters.consensus import MapSpool, Rated, RatedLabel, layout_notes, rate_case
-from segeval.core.grid import Floats
-from segeval.dataset.cases import AUTOMATIC, MaskSet, expecting_automatic, mask_sets, within_regions
+from segeval.commands.raters.consensus import Maps, Votes, pack
+from segeval.core.grid import Floats, Grid
+from segeval.core.region import Region
+from segeval.dataset.cases import AUTOMATIC, ROI, Case, Role
 from segeval.dataset.discovery import case_name
 from segeval.errors import UsageError, format_list, pluralize
 from segeval.io.formats import split_extension
-from segeval.labels.resolver import Naming
-from segeval.metrics.aligned import label_plan
-from segeval.metrics.registry import chosen_metrics
+from segeval.io.writing import default_extension, label_map, stored_axes
+from segeval.labels.names import is_number
+from segeval.metrics.aligned import AlignedCase, Members
+from segeval.metrics.registry import Value, chosen_metrics
+from segeval.metrics.surfaces import DirectedDistances
+from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.loading import mask_settings
+from segeval.pipeline.command import Command, Outputs, Run
+from segeval.pipeline.loading import are_disjoint
 from segeval.pipeline.result import Result
-from segeval.pipeline.runner import Study, subjects_of
+from segeval.pipeline.runner import run_command
+from segeval.pipeline.scoring import StudyCohort, score_pair, study_case
 from segeval.results.records import CaseRecord
 from segeval.stats.bootstrap import resampled_sums
-from segeval.stats.cohort import Cohort, Row
 from segeval.stats.findings import icc
-from segeval.stats.images import label_images
+from segeval.stats.images import plain_images
 from segeval.stats.intervals import (
     FEWEST_FOR_BOOTSTRAP,
     Estimate,
@@ -46,57 +49,147 @@ from segeval.table import Table
 
 _CASE_COLUMNS = ("case", "label", "raters", "marked_by", "mean_volume_ml", "consensus_ml", "dice", "distance_95_mm")
 _METHOD_COLUMNS = ("rater_weighted_dice", "left_out_rater_dice", "method_dice", "dice_difference", "method_clean")
+_ONLY_FOR_EVALUATE = ("protocol", "confusion", "lesion_distances")  # not refused, as one config file may serve both
 _Statistic = tuple[str, Estimate, int]  # with the number of cases behind it
+
+
+@dataclass
+class RatedLabel:
+    voxels: dict[str, int]  # by rater, of those who vote
+    pairs: dict[str, dict[str, dict[str, Value]]]  # by the rater who is the reference, then by the other
+    dice: list[float] = field(default_factory=list)  # of each pair in which either rater marked a voxel
+    distance_95_mm: float | None = None
+    consensus_voxels: int = 0
+    method_is_clean: bool | None = None
+    weighted_dice: float | None = None
+    left_out: list[tuple[float, float]] = field(default_factory=list)  # the rater's Dice and the method's
+
+
+@dataclass(frozen=True)
+class Rated:
+    labels: dict[str, RatedLabel]
+    unmarked: RatedLabel  # for any label that no mask has
+    maps: Maps
+
+
+def rate_case(case: AlignedCase, run: Run[RatersOptions]) -> CaseRecord:
+    raters = [role for role in case.masks if role != AUTOMATIC]
+    grid = replace(case.grid, frame_of_reference=None, patient_id=None, series_uid=None)  # these are never stored
+    axes = stored_axes(next(case.sources[role] for role in case.masks if role in case.sources), grid)
+
+    def voters(members: Members) -> list[str]:
+        return [rater for rater in raters if not (run.rule(rater) == "skip" and case.lacks(rater, members))]
+
+    unmarked = _rate_label(case, voters(Members()), Members(), run.settings)
+
+    def rate(labels: Mapping[str, Members]) -> Rated:
+        def regions(role: str, names: Sequence[str]) -> list[Region]:
+            return [case.carried(role, labels[name]).pred for name in names]
+
+        rated = {name: _rate_label(case, voters(members), members, run.settings) for name, members in labels.items()}
+        is_label_map = all(is_number(name) and len(rated[name].voxels) == len(raters) for name in labels) and all(
+            are_disjoint(regions(rater, list(labels))) for rater in raters
+        )
+        maps = Maps(grid, axes, is_label_map, {}, {}, pack(case.area.ignored.numbered(1)))
+        for names in [list(labels)] if is_label_map else [[name] for name in labels]:
+            if not names or not (voting := list(rated[names[0]].voxels)):
+                continue
+            marks = [label_map(enumerate(regions(rater, names), 1)) for rater in voting]
+            votes = Votes.of(marks, case.area.image_voxels)
+            maps.support[names[0]] = pack(votes.support())
+            for name, region in votes.consensus(names, run.options.voting).items():
+                maps.consensus[name], rated[name].consensus_voxels = pack(region.numbered(1)), region.voxels
+            if AUTOMATIC in case.masks and len(voting) > 1:
+                for index, rater in enumerate(voting):
+                    for name, others in votes.without(index).consensus(names, run.options.voting).items():
+                        own, method = (_dice(others, *regions(role, [name])) for role in (rater, AUTOMATIC))
+                        rated[name].left_out.append((own, method))
+        return Rated(rated, unmarked, maps)
+
+    return study_case(case, rate)
+
+
+def _dice(one: Region, other: Region) -> float:
+    return 2 * (one & other).voxels / (one.voxels + other.voxels)
+
+
+def _rate_label(case: AlignedCase, raters: Sequence[str], members: Members, settings: Settings) -> RatedLabel:
+    regions = {rater: case.carried(rater, members).pred for rater in raters}
+    rated = RatedLabel({rater: regions[rater].voxels for rater in raters}, {rater: {} for rater in raters})
+    distances: list[DirectedDistances] = []
+    for one, other in combinations(raters, 2):
+        forth, back = case.pair(one, other, members), case.pair(other, one, members)
+        if forth.ref and forth.pred and forth.grid.physical:
+            measured = forth.surface_distances
+            distances += (measured.there, measured.back)
+            # Measured once for both orders.
+            vars(back)["surface_distances"] = measured._replace(there=measured.back, back=measured.there)
+        rated.pairs[one][other], rated.pairs[other][one] = score_pair(forth, settings), score_pair(back, settings)
+        if forth.ref or forth.pred:
+            rated.dice.append(2 * forth.shared_voxels / (forth.ref.voxels + forth.pred.voxels))
+    if distances:
+        distances_mm = np.concatenate([part.distances_mm for part in distances])
+        weights = np.concatenate([part.weights for part in distances])
+        rated.distance_95_mm = DirectedDistances(distances_mm, weights).percentile(95)
+    if AUTOMATIC in case.masks:
+        method = case.carried(AUTOMATIC, members)
+        rated.method_is_clean = not method.has_prediction
+        if marked := sum(rated.voxels.values()):
+            shared = sum((region & method.pred).voxels for region in regions.values())
+            rated.weighted_dice = 2 * shared / (marked + len(raters) * method.pred.voxels)
+    return rated
 
 
 @dataclass(frozen=True)
 class Agreement:
-    cases: Mapping[str, Rated]  # in order of name
+    rated: Mapping[tuple[str, str], RatedLabel]  # by case and label, in that order
+    grids: Mapping[str, Grid]  # by case
     raters: Sequence[str]
     labels: Sequence[str]
-    subject_of: Mapping[str, str]
-    settings: Settings
-    options: RatersOptions
+    run: Run[RatersOptions]
 
     def tables(self) -> dict[str, Table]:
-        rows = [self._case_row(case, label) for case in self.cases for label in self.labels]
+        rows = [self._case_row(case, label) for case, label in self.rated]
+        by_label: dict[str, list[dict[str, Any]]] = {label: [] for label in self.labels}
+        for row in rows:
+            by_label[row["label"]].append(row)
         summary = [
             {"label": label, "statistic": name, **estimate._asdict(), "n": count}
-            for index, label in enumerate(self.labels)
-            for name, estimate, count in self._statistics(label, rows[index :: len(self.labels)])
+            for label, own in by_label.items()
+            for name, estimate, count in self._statistics(label, own)
         ]
         return {
-            "cases": Table.from_rows((*_CASE_COLUMNS, *(_METHOD_COLUMNS if self.options.pred else ())), rows),
+            "cases": Table.from_rows((*_CASE_COLUMNS, *(_METHOD_COLUMNS if self.run.predictions else ())), rows),
             **self._pair_tables(),
             "summary": Table.from_rows(("label", "statistic", *Estimate._fields, "n"), summary),
         }
 
-    def _rated(self, case: str, label: str) -> RatedLabel:
-        return self.cases[case].labels.get(label, self.cases[case].absent)
-
     def _subjects(self, cases: Sequence[str]) -> Subjects:
-        return subject_numbers(self.subject_of[case] for case in cases)
+        return subject_numbers(self.run.subjects[case] for case in cases)
 
     def _pair_tables(self) -> dict[str, Table]:
         """For each ordered pair, what `evaluate` gives on the cases that both raters have."""
-        tables: dict[str, Table] = {"pair_cases": Table(), "pairwise": Table()}
-        for pair in permutations(self.raters, 2):
-            records = [CaseRecord(case, "ok") for case, rated in self.cases.items() if pair in rated.absent.pairs]
-            rows = [Row(it, label, self._rated(it.case, label).pairs[pair]) for it in records for label in self.labels]
-            cohort = Cohort(self.settings, records, list(self.labels), rows, [], [], None)
-            cases = {name: cells for name, cells in cohort.cases.items() if name not in ("status", "alignment", "note")}
-            subjects = self.subject_of if self.options.subject else None
-            images = (label_images(cohort, label, subjects, self.options.seed) for label in self.labels)
-            summary = (row for it in images for row in summary_rows(it, cohort.metrics, ()))
-            kept = (row for row in summary if row["metric"] != "missing_predictions")
-            for table, part in zip(tables.values(), (cases, Table.from_rows(COLUMNS, kept)), strict=True):
-                count = len(part["label"])
-                for name, cells in {"rater_a": [pair[0]] * count, "rater_b": [pair[1]] * count, **part}.items():
-                    table.setdefault(name, []).extend(cells)
-        return tables
+        metrics, options = chosen_metrics(self.run.settings.metrics), self.run.options.subjects
+        cases, summary = [], []
+        for one, other in permutations(self.raters, 2):
+            pair = {"rater_a": one, "rater_b": other}
+            by_label: dict[str, list[dict[str, Any]]] = {label: [] for label in self.labels}
+            for (case, label), rated in self.rated.items():
+                if scores := rated.pairs.get(one, {}).get(other):
+                    cases.append({**pair, "case": case, "label": label, **scores})
+                    by_label[label].append(cases[-1])
+            for label, rows in by_label.items():
+                subjects = self._subjects([row["case"] for row in rows]) if options.subject else None
+                described = summary_rows(plain_images(label, rows, metrics, subjects, options.seed), metrics, ())
+                summary += [pair | row for row in described if row["metric"] != "missing_predictions"]
+        columns = ("case", "label", "lesioned", "clean", "pred_outside_ml", *(metric.name for metric in metrics))
+        return {
+            "pair_cases": Table.from_rows(("rater_a", "rater_b", *columns), cases),
+            "pairwise": Table.from_rows(("rater_a", "rater_b", *COLUMNS), summary),
+        }
 
     def _case_row(self, case: str, label: str) -> dict[str, Any]:
-        rated, grid = self._rated(case, label), self.cases[case].grid
+        rated, grid = self.rated[case, label], self.grids[case]
         row: dict[str, Any] = {
             "case": case,
             "label": label,
@@ -109,15 +202,15 @@ class Agreement:
         if grid.physical:
             row["mean_volume_ml"] = fmean(rated.voxels.values()) * grid.voxel_ml
             row["consensus_ml"] = rated.consensus_voxels * grid.voxel_ml
-        if rated.method_is_empty is not None and not row["marked_by"]:
-            row["method_clean"] = int(rated.method_is_empty)
+        if rated.method_is_clean is not None and not row["marked_by"]:
+            row["method_clean"] = int(rated.method_is_clean)
         if rated.left_out:
             own, method = map(fmean, zip(*rated.left_out, strict=True))
             row.update(left_out_rater_dice=own, method_dice=method, dice_difference=method - own)
         return row
 
     def _statistics(self, label: str, rows: list[dict[str, Any]]) -> Iterator[_Statistic]:
-        seed, shared = self.options.seed, [row for row in rows if row["raters"] > 1]
+        seed, shared = self.run.options.subjects.seed, [row for row in rows if row["raters"] > 1]
         counts = {
             "marked_by_all": sum(row["marked_by"] == row["raters"] for row in shared),
             "marked_by_some": sum(0 < row["marked_by"] < row["raters"] for row in shared),
@@ -131,25 +224,25 @@ class Agreement:
         # Cases that are empty to all would flatter the agreement.
         complete = [row["case"] for row in rows if row["raters"] == len(self.raters) and row["marked_by"]]
         sizes = [
-            [voxels * self.cases[case].grid.voxel_ml for voxels in self._rated(case, label).voxels.values()]
+            [voxels * self.grids[case].voxel_ml for voxels in self.rated[case, label].voxels.values()]
             for case in complete
         ]
         yield "volume_icc", icc(sizes, self._subjects(complete), seed), len(complete)
         distances = [row["distance_95_mm"] for row in rows if row["distance_95_mm"] is not None]
         yield "suggested_tolerance_mm", Estimate(median(distances) if distances else None), len(distances)
-        if self.options.pred:
+        if self.run.predictions:
             yield from self._method_statistics(label, rows)
 
     def _method_statistics(self, label: str, rows: list[dict[str, Any]]) -> Iterator[_Statistic]:
         means = [self._mean(column, rows) for column in _METHOD_COLUMNS]
         yield from means
         _, difference, count = means[_METHOD_COLUMNS.index("dice_difference")]
-        scores = [[own for own, _ in self._rated(case, label).left_out] for case in self.cases]
+        scores = [[own for own, _ in self.rated[row["case"], label].left_out] for row in rows]
         variances = [variance(own) for own in scores if len(own) > 1]
-        margin = fmean(variances or [0]) ** 0.5 if self.options.margin is None else self.options.margin
+        margin = fmean(variances or [0]) ** 0.5 if self.run.options.margin is None else self.run.options.margin
         yield "dice_margin", Estimate(margin), count
         verdict = None
-        subjects = {self.subject_of[row["case"]] for row in rows if row.get("dice_difference") is not None}
+        subjects = {self.run.subjects[row["case"]] for row in rows if row.get("dice_difference") is not None}
         if difference.value is not None and len(subjects) >= FEWEST_FOR_BOOTSTRAP:
             # Enough subjects lack an interval only if they all have the same difference.
             low, high = (difference.value if bound is None else bound for bound in difference[1:])
@@ -160,7 +253,7 @@ class Agreement:
         rows = [row for row in rows if row.get(column) is not None]
         estimate = share_estimate if column == "method_clean" else mean_estimate
         subjects = self._subjects([row["case"] for row in rows])
-        return column, estimate([row[column] for row in rows], subjects, self.options.seed), len(rows)
+        return column, estimate([row[column] for row in rows], subjects, self.run.options.subjects.seed), len(rows)
 
 
 def fleiss_kappa(marked: Floats, raters: Floats, subjects: Subjects, seed: int) -> Estimate:
@@ -171,9 +264,9 @@ def fleiss_kappa(marked: Floats, raters: Floats, subjects: Subjects, seed: int) 
     moments = subject_sums(np.array([np.ones(len(marked)), marked / raters, disagreement]), subjects)
 
     def kappa(sums: Floats) -> Floats:
-        cases, shares, observed = sums
+        cases, proportions, observed = sums
         with np.errstate(invalid="ignore", divide="ignore"):
-            values: Floats = 1 - observed / (2 * shares * (1 - shares / cases))
+            values: Floats = 1 - observed / (2 * proportions * (1 - proportions / cases))
         return values
 
     value = float(kappa(moments.sum(axis=1)))
@@ -182,54 +275,86 @@ def fleiss_kappa(marked: Floats, raters: Floats, subjects: Subjects, seed: int) 
     return percentile_estimate(value, kappa(resampled_sums(moments, seed)))
 
 
-_FILES = ("cases.csv", "pair_cases.csv", "pairwise.csv")
-_ONLY_FOR_EVALUATE = ("protocol", "confusion", "lesion_distances")  # not refused, as one config file may serve both
+def reduce_cases(records: Sequence[CaseRecord], run: Run[RatersOptions]) -> Outputs:
+    cohort = StudyCohort(records, run, Rated)
+    raters = [role.name for role in run.roles if not role.is_prediction]
+    rated = dict(_counted_labels(cohort, run))
+    maps = {
+        case: replace(
+            found.maps, consensus=cohort.renamed(found.maps.consensus), support=cohort.renamed(found.maps.support)
+        )
+        for case, found in cohort.results.items()
+    }
+    tables = Agreement(rated, {case: own.grid for case, own in maps.items()}, raters, cohort.names, run).tables()
+    tables["cases"] = cohort.with_status(tables["cases"])
+    notes = [*_coverage_notes(records, raters, run.options), *cohort.notes]
+    facts = {"raters": raters, "labels": cohort.names}
+    if cohort.failure or run.options.run.out is None:
+        return Outputs(tables, notes, facts, failures=cohort.failures)
+    is_label_map = len(cohort.names) == 1 or (
+        all(map(is_number, cohort.names)) and all(own.is_label_map for own in maps.values())
+    )
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        for case, own in maps.items():
+            voters = {label: len(rated[case, label].voxels) for label in cohort.names if (case, label) in rated}
+            if not is_label_map:
+                yield from own.structure_files(case, voters)
+            elif voters:
+                yield from own.label_map_files(case, max(voters.values()), run.settings.labels.ignored)
+
+    return Outputs(tables, [*notes, *_layout_notes(maps, is_label_map=is_label_map)], facts, files())
 
 
-def run_raters(options: RatersOptions) -> Result:
-    """Measure how raters agree: the tables `summary`, `pairwise`, `pair_cases` and `cases`.
+def _counted_labels(
+    cohort: StudyCohort[Rated], run: Run[RatersOptions]
+) -> Iterator[tuple[tuple[str, str], RatedLabel]]:
+    """Each case and label that has a vote. A method without a mask keeps the raters' scores."""
+    for case, found in cohort.results.items():
+        labels = cohort.renamed(found.labels)
+        for label in cohort.names:
+            rated = labels.get(label, found.unmarked)
+            rules = {role: run.rule(role) for role in cohort.absent(case, label)}
+            if any(rules.get(rater) == "refuse" for rater in rated.voxels):
+                rated = replace(rated, pairs={})
+            if rules.get(AUTOMATIC) == "skip":
+                rated = replace(rated, method_is_clean=None, weighted_dice=None, left_out=[])
+            elif rules.get(AUTOMATIC) == "worst":
+                rated = replace(rated, method_is_clean=False)
+            # A rater who drew only some parts of a label has voted, and that vote cannot be taken back.
+            if rated.voxels and not any(rules.get(rater) == "skip" for rater in rated.voxels):
+                yield (case, label), rated
 
-    With `out`, also write their consensus and agreement maps.
-    """
-    idle = [f"--{name.replace('_', '-')}" for name in _ONLY_FOR_EVALUATE if getattr(options, name)]
-    settings, raters = replace(mask_settings(options), protocol=None, confusion=False), _rater_names(options)
-    chosen_metrics(settings)  # refuses unknown ones
-    paths = {rater: (path, "MASKS") for rater, path in zip(raters, options.masks, strict=True)}
-    paths |= {} if options.pred is None else {AUTOMATIC: (options.pred, "--pred")}
-    found = mask_sets(paths, options)
-    cases = [case for case in found if case.masks.keys() != {AUTOMATIC}]
-    unrated = [case.name for case in found if case.masks.keys() == {AUTOMATIC}]
-    _refuse_lone_raters(cases, raters, options)
+
+def _coverage_notes(records: Sequence[CaseRecord], raters: Sequence[str], options: RatersOptions) -> Iterator[Note]:
+    if unused := [
+        f"--{name.replace('_', '-')}" for name in _ONLY_FOR_EVALUATE if getattr(options.settings.metrics, name)
+    ]:
+        wording = "`raters` writes no table for {options}: use `evaluate` on two raters"
+        yield Note("unused_options", wording, data={"options": format_list(unused)})
+    for rater in raters:
+        if cases := tuple(record.case for record in records if rater not in record.inputs):
+            yield Note("rater_lacks_cases", "no mask by {rater}", cases, {"rater": rater})
+    if cases := tuple(record.case for record in records if len(record.inputs.keys() & raters) == 1):
+        yield Note("one_rater", "one rater only, whose mask is the consensus", cases)
+
+
+def _layout_notes(maps: Mapping[str, Maps], *, is_label_map: bool) -> Iterator[Note]:
+    if maps and not is_label_map:
+        pattern = f"OUT/consensus/{{case}}/{{label}}.{default_extension(next(iter(maps.values())).grid)}"
+        wording = "the labels have names or overlap, so each has its own file: give evaluate -r '{pattern}'"
+        yield Note("file_per_structure", wording, data={"pattern": pattern})
+    if cropped := tuple(case for case, own in maps.items() if own.grid.is_crop):
+        remedy = "pass --images here, or --miss-distance to evaluate"
+        yield Note("cropped_consensus", f"the masks store only a crop, and so does their consensus ({remedy})", cropped)
+
+
+def _roles(options: RatersOptions) -> list[Role]:
+    names = zip(_rater_names(options), options.masks, strict=True)
+    roles = [Role(name, path, "MASKS", is_optional=True) for name, path in names]
     if options.pred is not None:
-        cases = expecting_automatic(cases, options.missing, options.pred, unrated)
-    cases = within_regions(cases, options)
-    subject_of = subjects_of(cases, options)
-    inputs = [*options.masks, options.pred, options.images, options.roi, options.metadata]
-    with Study("raters", options, "summary", inputs).open(cases, _FILES) as study, closing(MapSpool()) as spool:
-        if idle:
-            study.note(f"`raters` writes no table for {format_list(idle)}: use `evaluate` on two raters")
-        if unrated:
-            study.note(
-                f"{pluralize(len(unrated), 'prediction')} without a rater's mask, not scored: {format_list(unrated)}"
-            )
-        study.note_cases({case.name: _gaps(case, raters) for case in cases})
-        studied = {}
-        for case, outcome in study.run(partial(rate_case, settings, options), cases):
-            studied[case.name] = outcome
-            spool.take(case.name, outcome)
-        naming = Naming([studied[name] for name in sorted(studied)], list(paths), settings)
-        naming.check_tolerances(settings, len(studied))
-        study.note(*naming.notes)
-        study.note_cases({name: case.notes for name, case in studied.items()})
-        rated = {name: naming.found(studied[name]) for name in sorted(studied)}
-        rated = {name: replace(it, labels=naming.renamed(it.labels)) for name, it in rated.items()}
-        if options.out is not None and not naming.failure:
-            for files in spool.files(rated, naming, label_plan(settings).ignored):
-                study.write(files)
-            study.note(*layout_notes(rated, naming.names))
-        tables = Agreement(rated, raters, naming.names, subject_of, settings, options).tables()
-        tables["cases"] = study.with_status(tables["cases"], naming.names, {it: studied[it].notes for it in studied})
-        return study.finish(tables, {"raters": raters, "labels": naming.names}, naming.failure)
+        roles.append(Role(AUTOMATIC, options.pred, "--pred", is_prediction=True))
+    return roles
 
 
 def _rater_names(options: RatersOptions) -> list[str]:
@@ -241,8 +366,8 @@ def _rater_names(options: RatersOptions) -> list[str]:
         raise UsageError("MASKS", "a rater's masks are given twice", "Give each once")
     if options.names:
         names = [name.strip() for text in options.names for name in text.split(",")]
-        if len(set(names) - {"", AUTOMATIC}) != len(names) or len(names) != len(paths):
-            cause = f"{pluralize(len(paths), 'rater')} need as many different names, other than {AUTOMATIC}"
+        if len(set(names) - {"", AUTOMATIC, ROI}) != len(names) or len(names) != len(paths):
+            cause = f"{pluralize(len(paths), 'rater')} need as many different names, other than {AUTOMATIC} and {ROI}"
             raise UsageError("--names", cause, "Give them in the order of the masks")
         return names
     parts = [Path(case_name(path)).parts for path in paths]
@@ -250,19 +375,43 @@ def _rater_names(options: RatersOptions) -> list[str]:
         parts = [own[:-1] for own in parts]
     for count in range(1, max(map(len, parts))):
         names = [split_extension("/".join(own[-count:]))[0] for own in parts]
-        if len(set(names) - {AUTOMATIC}) == len(names):
+        if len(set(names) - {AUTOMATIC, ROI}) == len(names):
             return names
     return list(map(case_name, paths))
 
 
-def _refuse_lone_raters(cases: Sequence[MaskSet], raters: Sequence[str], options: RatersOptions) -> None:
-    shared = {role for case in cases if len(case.masks.keys() - {AUTOMATIC}) > 1 for role in case.masks}
-    for rater, path in zip(raters, options.masks, strict=True):
-        if rater not in shared:
-            own = format_list((case.name for case in cases if rater in case.masks), 3)
+def _check_shared_cases(run: Run[RatersOptions], cases: Sequence[Case]) -> None:
+    raters = {role.name: role.path for role in run.roles if not role.is_prediction}
+    shared = {role for case in cases if len(case.sources.keys() & raters) > 1 for role in case.sources}
+    for rater, path in raters.items():
+        if cases and not run.is_part and rater not in shared:
+            own = format_list((case.name for case in cases if rater in case.sources), 3)
             raise UsageError(path, f"no other rater has any of its cases ({own})", "Name each case's files alike")
 
 
-def _gaps(case: MaskSet, raters: Sequence[str]) -> list[str]:
-    gaps = [f"no mask by {rater}" for rater in raters if rater not in case.masks]
-    return gaps if len(raters) - len(gaps) > 1 else [*gaps, "one rater only, whose mask is the consensus"]
+def _settings(options: RatersOptions) -> Settings:
+    settings = options.settings.with_flat(protocol=None, confusion=False)
+    chosen_metrics(settings.metrics)  # refuses unknown ones
+    return settings
+
+
+COMMAND = Command(
+    "raters",
+    RatersOptions,
+    rate_case,
+    reduce_cases,
+    roles=_roles,
+    result_type=Rated,
+    settings=_settings,
+    prepare=_check_shared_cases,
+    files=("cases.csv", "pair_cases.csv", "pairwise.csv"),
+    case_options=("consensus", "ties"),
+)
+
+
+def run_raters(options: RatersOptions) -> Result:
+    """Measure how raters agree: the tables `summary`, `pairwise`, `pair_cases` and `cases`.
+
+    With `out`, also write their consensus and agreement maps.
+    """
+    return run_command(COMMAND, options)
