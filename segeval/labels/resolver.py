@@ -24,7 +24,6 @@ from segeval.labels.names import WHITE_VALUES, is_number, is_typo, label_order, 
 from segeval.labels.spec import LabelSpec
 from segeval.notes import Note
 
-Members = dict[str, tuple[str, ...]]  # by role: the structures that make up one label
 Structures = Mapping[str, bool]  # a mask's values or names, and whether each has a voxel that counts
 _Result = TypeVar("_Result")
 _NOUNS = {"ref": "references", "pred": "predictions"}
@@ -32,8 +31,8 @@ _NOUNS = {"ref": "references", "pred": "predictions"}
 
 def case_labels(
     spec: LabelSpec, structures: Mapping[str, Collection[str]], predictions: Collection[str]
-) -> dict[str, Members]:
-    """A case's labels in order, from each role's structures. The first role's spelling names a label."""
+) -> dict[str, dict[str, tuple[str, ...]]]:
+    """A case's labels in order, each with its structures by role. The first role's spelling names a label."""
     by_role = {}
     for role, names in structures.items():
         if role in predictions:
@@ -43,7 +42,7 @@ def case_labels(
             by_role[role] = spec.labels([name for name in names if name not in ignored], ())
     key_of = name_keys([label.name for label in labels] for labels in by_role.values())
     shown: dict[str, str] = {}
-    members: dict[str, Members] = {}
+    members: dict[str, dict[str, tuple[str, ...]]] = {}
     for role, labels in by_role.items():
         for label in labels:
             name = shown.setdefault(key_of[label.name], label.name)
@@ -147,7 +146,7 @@ def _chosen_labels(
             if not any(spec.find(label.pred if is_prediction else label.ref, kind) for kind in kinds)
         ]
         if roles and unmatched:
-            held = format_list(sorted(set().union(*kinds), key=label_order), 30)
+            held = format_list(sorted({name for kind in kinds for name in kind}, key=label_order), 30)
             wording = (
                 f"no {'mask' if len(roles) == len(masks) else noun} has the values of {{labels}}; they hold {{held}}"
             )

@@ -248,3 +248,12 @@ def test_the_remedy_for_an_absent_part_names_that_part(tmp_path, cli):
     assert "--alias Lung_R=OTHER_NAME" in cli(*command).stderr
     assert cli(*command, "--alias", "Lung_R=Lung_Rt").status == 0
     assert float(read_csv(tmp_path / "out/cases.csv")[0]["dice"]) == pytest.approx(BOTH)
+
+
+def test_a_name_with_a_minus_is_not_scored_against_one_without(tmp_path, cli):
+    ref = segments(tmp_path / "ref.seg.nrrd", REF, ["PTV-5", "Heart"])
+    pred = segments(tmp_path / "pred.seg.nrrd", PRED, ["PTV5", "Heart"])
+    command = ("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out")
+    assert "--alias PTV-5=PTV5" in cli(*command).stderr
+    assert cli(*command, "--alias", "PTV-5=PTV5").status == 0
+    assert [float(row["dice"]) for row in read_csv(tmp_path / "out/cases.csv")] == pytest.approx([SECOND, FIRST])
