@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import segeval
-from segeval.commands.compare.comparison import compare
+from segeval import compare
 from tests.stats.cohorts import bar, rows_by, save_bars
 from tests.support import csv_files, read_csv
 

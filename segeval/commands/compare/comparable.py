@@ -6,10 +6,11 @@ from pathlib import Path
 
 from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.labels.names import name_keys, shared_name
-from segeval.metrics.registry import Better, Metric
+from segeval.metrics.registry import Better, Metric, headline_metrics
 from segeval.options.settings import words_of
+from segeval.results.format_v1 import encode_settings
+from segeval.results.records import RunDescription
 from segeval.stats.cohort import Cohort
-from segeval.stats.summary import HEADLINE
 
 # How a method's own files are read, and which metrics and tables were asked for.
 _FREE_SETTINGS = (
@@ -24,34 +25,42 @@ _AGAIN = "Run `segeval evaluate` for every method"
 class Method:
     name: str
     path: Path
+    run: RunDescription
     cohort: Cohort
 
+    @property
+    def has_maps(self) -> bool:
+        return self.cohort.settings.reading.threshold is not None
 
-def refuse_incomparable(methods: Sequence[Method]) -> None:
+
+def check_comparable(methods: Sequence[Method]) -> None:
     for method in methods:
         if failure := method.cohort.case_failure or method.cohort.label_failure:
             raise UsageError(method.path, f"it has no summary ({failure.subject}: {failure.cause})", failure.remedy)
     first = methods[0]
     for method in methods[1:]:
-        _refuse_other_cases(method, first)
-        _refuse_other_inputs(method, first)
+        _check_same_cases(method, first)
+        _check_same_inputs(method, first)
         own, expected = _metric_settings(method), _metric_settings(first)
-        _refuse_other_settings(method, first, [name for name in own if own[name] != expected.get(name)])
+        _check_same_settings(method, first, [name for name in own if own[name] != expected.get(name)])
     # A rule for what is absent must be the same only where it was used.
     for role, setting in (("pred", "missing"), ("ref", "missing_ref")):
-        lacking = [it for it in methods if any(role in row.absent for row in (*it.cohort.rows, *it.cohort.skipped))]
+        lacking = [method for method in methods if _lacks_any(method.cohort, role)]
         for method in lacking[1:]:
             if getattr(method.cohort.settings, setting) != getattr(lacking[0].cohort.settings, setting):
-                _refuse_other_settings(method, lacking[0], [setting])
+                _check_same_settings(method, lacking[0], [setting])
+
+
+def _lacks_any(cohort: Cohort, role: str) -> bool:
+    return any(role in row.absent for row in (*cohort.rows, *cohort.skipped))
 
 
 def shared_labels(methods: Sequence[Method]) -> tuple[list[list[str]], list[str]]:
     """Each shared label as each method spells it, and the labels that only some results have."""
     key_of = name_keys(method.cohort.labels for method in methods)
     first = methods[0].cohort.labels[0]
-    if all(len(it.cohort.labels) == 1 for it in methods) and all(
-        it == first or shared_name(first, it) for it in key_of
-    ):
+    have_one_label = all(len(method.cohort.labels) == 1 for method in methods)
+    if have_one_label and all(label == first or shared_name(first, label) for label in key_of):
         key_of = dict.fromkeys(key_of, first)  # the references' 255 is label 1 where a method writes 1
     by_key = [{key_of[label]: label for label in method.cohort.labels} for method in methods]
     keys = [key for key in by_key[0] if all(key in labels for labels in by_key)]
@@ -69,7 +78,7 @@ def shared_labels(methods: Sequence[Method]) -> tuple[list[list[str]], list[str]
                 cases = format_list(sorted({case for case, _, _ in set(own) ^ set(images[0])}))
                 cause = f"its images of label {spellings[0]} are not those of {methods[0].path}, in {cases}"
                 remedy = f"{_AGAIN} on the same grid (--images), with --outside ignore"
-                if any("pred" in row.absent for it in methods for row in it.cohort.skipped):
+                if any("pred" in row.absent for other in methods for row in other.cohort.skipped):
                     remedy = f"{_AGAIN} with --missing worst in place of skip"
                 raise UsageError(method.path, cause, remedy)
     return shared, sorted({label for label, key in key_of.items() if key not in keys})
@@ -80,7 +89,7 @@ def compared_metrics(methods: Sequence[Method], asked: Sequence[str]) -> tuple[l
     held = [{metric.name for metric in method.cohort.metrics} for method in methods]
     shared = [metric for metric in methods[0].cohort.metrics if all(metric.name in names for names in held)]
     directed = [metric for metric in shared if metric.better in (Better.HIGHER, Better.LOWER)]
-    has_maps = sum(method.cohort.settings.threshold is not None for method in methods) > 1
+    has_maps = sum(method.has_maps for method in methods) > 1
     words = words_of(tuple(asked))
     known = {"all", *(name for metric in directed for name in (metric.name, metric.family))}
     known |= {"auroc"} if has_maps else set()
@@ -92,19 +101,19 @@ def compared_metrics(methods: Sequence[Method], asked: Sequence[str]) -> tuple[l
         return chosen, has_maps and bool(words & {"all", "auroc"})
     if not directed:
         raise UsageError("RESULTS", "they share no metric with a better direction", f"{_AGAIN} with the same --metrics")
-    headline = [metric for metric in directed if metric.name in HEADLINE]
-    return headline if headline and len(shared) > len(HEADLINE) else directed, has_maps
+    headline = [metric for metric in directed if metric.headline]
+    return headline if headline and len(shared) > len(headline_metrics()) else directed, has_maps
 
 
 def _metric_settings(method: Method) -> dict[str, object]:
-    stored = method.cohort.settings.stored()
-    stored["label_tolerance"] = method.cohort.settings.label_tolerances_mm
+    stored = encode_settings(method.cohort.settings)
+    stored["label_tolerance"] = method.cohort.settings.labels.tolerances_mm
     stored |= {name: sorted(stored[name]) for name in _UNORDERED_SETTINGS}
     return {name: value for name, value in stored.items() if name not in _FREE_SETTINGS}
 
 
-def _refuse_other_cases(method: Method, first: Method) -> None:
-    own, expected = ({row.record.case for row in it.cohort.rows} for it in (method, first))
+def _check_same_cases(method: Method, first: Method) -> None:
+    own, expected = ({row.record.case for row in side.cohort.rows} for side in (method, first))
     parts = [
         f"{verb} {pluralize(len(cases), 'case')}: {format_list(sorted(cases))}"
         for verb, cases in (("lacks", expected - own), ("adds", own - expected))
@@ -112,14 +121,16 @@ def _refuse_other_cases(method: Method, first: Method) -> None:
     ]
     if parts:
         cause = f"its cases differ from those of {first.path}; it {'; it '.join(parts)}"
-        controls = {record.case for it in (method, first) for record in it.cohort.records if not record.has_reference}
+        controls = {
+            record.case for record in (*method.cohort.records, *first.cohort.records) if not record.has_reference
+        }
         remedy = f"{_AGAIN} on the same references, with --missing worst in place of skip"
         if own ^ expected <= controls:
             remedy = f"{_AGAIN} with --missing-ref empty, and with a prediction for each of these controls"
         raise UsageError(method.path, cause, remedy)
 
 
-def _refuse_other_inputs(method: Method, first: Method) -> None:
+def _check_same_inputs(method: Method, first: Method) -> None:
     for role, key, noun in (
         ("ref", "sha256", "references"),
         ("ref", "series_sha256", "reference images (--images)"),  # they give the references their grid
@@ -128,8 +139,8 @@ def _refuse_other_inputs(method: Method, first: Method) -> None:
         ("roi", "ordered_sha256", "regions of interest"),
     ):
         own, expected = (
-            {record.case: record.inputs.get(role, {}).get(key) for record in it.cohort.records}
-            for it in (method, first)
+            {record.case: getattr(record.inputs.get(role), key, None) for record in side.cohort.records}
+            for side in (method, first)
         )
         if key == "ordered_sha256":  # older results lack it
             own = {case: digest for case, digest in own.items() if digest and expected.get(case)}
@@ -138,10 +149,10 @@ def _refuse_other_inputs(method: Method, first: Method) -> None:
             raise UsageError(method.path, cause, f"{_AGAIN} with the same {noun}")
 
 
-def _refuse_other_settings(method: Method, first: Method, names: Sequence[str]) -> None:
-    own, expected = method.cohort.settings.stored(), first.cohort.settings.stored()
+def _check_same_settings(method: Method, first: Method, names: Sequence[str]) -> None:
+    own, expected = encode_settings(method.cohort.settings), encode_settings(first.cohort.settings)
     if changes := [
-        f"--{it.replace('_', '-')} {_setting_text(own[it])}, not {_setting_text(expected[it])}" for it in names
+        f"--{name.replace('_', '-')} {_setting_text(own[name])}, not {_setting_text(expected[name])}" for name in names
     ]:
         cause = f"its settings differ from those of {first.path}: {'; '.join(changes)}"
         raise UsageError(method.path, cause, f"{_AGAIN} with the same settings")

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -11,19 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.commands.compare import CompareOptions
-from segeval.commands.compare.comparable import Method, compared_metrics, refuse_incomparable, shared_labels
+from segeval.commands.compare.comparable import Method, check_comparable, compared_metrics, shared_labels
 from segeval.core.grid import Floats
 from segeval.dataset.metadata import Metadata
 from segeval.errors import UsageError, format_list, pluralize
+from segeval.metrics.probabilities import placements
 from segeval.metrics.registry import Better, Metric
-from segeval.options.schema import FilePath, declarations
+from segeval.notes import Note
+from segeval.options.schema import FilePath
 from segeval.options.settings import SubjectOptions
+from segeval.pipeline.command import Outputs
 from segeval.pipeline.result import Result
-from segeval.pipeline.runner import finish_folder
-from segeval.report import console
+from segeval.pipeline.runner import publish
 from segeval.results.folder import ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.results.joining import joined_records, load_parts
-from segeval.stats.cohort import Cohort, reduce_records
+from segeval.stats.cohort import reduce_records
 from segeval.stats.images import Images, label_images, too_few
 from segeval.stats.intervals import (
     FEWEST_FOR_BOOTSTRAP,
@@ -35,7 +38,7 @@ from segeval.stats.intervals import (
     two_sided_p,
 )
 from segeval.stats.paired import Difference, Rank, holm, paired_differences, rank_methods
-from segeval.stats.thresholds import delong_error, image_scores, placements
+from segeval.stats.thresholds import delong_error, image_scores
 from segeval.table import Table
 
 ALPHA = 0.05
@@ -44,6 +47,16 @@ _COMPARISON_COLUMNS = (
     *("test", "p", "p_holm", "better", "same_cases", "z", "p_z", "normality_p"),
 )
 _RANK_COLUMNS = ("label", "metric", "group", "method", "n", "value", "ci_low", "ci_high", *Rank._fields)
+# Each of these is followed by the labels or metrics that it concerns.
+_OWN_GRIDS = Note(
+    "own_grids", "the references were drawn on each method's own grid, and differ in volume; --images gives them one"
+)
+_NO_AUROC = Note("no_auroc", "AUROC needs both lesioned and lesion-free images")
+_UNEVEN = Note(
+    "uneven_images", "defined on different images for different methods, so not ranked, and tested on the shared ones"
+)
+_CONSTANT = Note("constant_difference", "a constant difference has no interval")
+_UNSHARED = Note("unshared_labels", "labels that only some results have are not compared")
 
 
 class _Measure(NamedTuple):
@@ -63,69 +76,73 @@ class _Group(NamedTuple):
 
 def compare_methods(
     methods: Sequence[Method], asked: Sequence[str], subjects: Mapping[str, str] | None, seed: int
-) -> tuple[dict[str, Table], list[str]]:
+) -> tuple[dict[str, Table], list[Note]]:
     """Tables by file name without .csv, and notes for the user."""
     labels, unshared = shared_labels(methods)
     metrics, with_auroc = compared_metrics(methods, asked)
     names = [method.name for method in methods]
     tests: list[dict[str, Any]] = []
     ranks: list[dict[str, Any]] = []
-    remarks: dict[str, list[str]] = defaultdict(list)
+    remarks: dict[Note, list[str]] = defaultdict(list)  # the labels or metrics that each concerns
     for spellings in labels:
-        scored = [label_images(it.cohort, label, subjects, seed) for it, label in zip(methods, spellings, strict=True)]
-        if _references_differ(scored):
-            remark = (
-                "the references were drawn on each method's own grid, and differ in volume; --images gives them one"
-            )
-            remarks[remark].append(f"label {spellings[0]}")
-        for group in _groups(scored, metrics):
+        label = f"label {spellings[0]}"
+        scored = {
+            method.name: label_images(method.cohort, spelling, subjects, seed)
+            for method, spelling in zip(methods, spellings, strict=True)
+        }
+        if _references_differ(scored.values()):
+            remarks[_OWN_GRIDS].append(label)
+        for group in _groups(scored.values(), metrics):
             if group.images.independent_units < FEWEST_FOR_BOOTSTRAP:
-                remarks[too_few(group.images, group.name)].append(f"label {spellings[0]}")
+                remarks[Note("too_few", too_few(group.images, group.name))].append(label)
             tests += _test_rows(group, names)
             ranks += _rank_rows(group, names)
         if with_auroc:
-            with_maps = (it.cohort.settings.threshold is not None for it in methods)
-            tests += _auroc_rows({name: it for name, it, kept in zip(names, scored, with_maps, strict=True) if kept})
-            if not (scored[0].lesioned and scored[0].lesion_free):
-                remarks["AUROC needs both lesioned and lesion-free images"].append(f"label {spellings[0]}")
+            tests += _auroc_rows({method.name: scored[method.name] for method in methods if method.has_maps})
+            if not (scored[names[0]].lesioned and scored[names[0]].lesion_free):
+                remarks[_NO_AUROC].append(label)
     for row, adjusted in zip(tests, holm([row["p"] for row in tests]), strict=True):
         row["p_holm"] = adjusted
         if adjusted is not None and adjusted < ALPHA and row["same_cases"]:
             row["better"] = row["method_a" if row["difference"] * row["sign"] > 0 else "method_b"]
-    uneven = sorted({row["metric"] for row in tests if not row["same_cases"]})
-    remarks["defined on different images for different methods, so not ranked, and tested on the shared ones"] = uneven
+    remarks[_UNEVEN] = sorted({row["metric"] for row in tests if not row["same_cases"]})
     constant = (row for row in tests if row["units"] >= FEWEST_FOR_BOOTSTRAP and row["ci_low"] is None)
-    remarks["a constant difference has no interval"] = sorted(
-        {it["metric"] for it in constant if it["test"] != "delong"}
-    )
-    remarks["labels that only some results have are not compared"] = unshared
+    remarks[_CONSTANT] = sorted({row["metric"] for row in constant if row["test"] != "delong"})
+    remarks[_UNSHARED] = unshared
+    notes = [
+        Note(remark.code, remark.wording + ": {items}", data={"items": format_list(items)})
+        for remark, items in remarks.items()
+        if items
+    ]
     tables = {
         "scores": _scores(methods, labels, metrics),
         "ranks": Table.from_rows(_RANK_COLUMNS, ranks),
         "comparison": Table.from_rows(_COMPARISON_COLUMNS, tests),
     }
-    return tables, [f"{remark}: {format_list(items)}" for remark, items in remarks.items() if items] + _power_note(
-        tests
-    )
+    return tables, notes + _power_note(tests)
 
 
-def _references_differ(scored: list[Images]) -> bool:
+def _references_differ(scored: Collection[Images]) -> bool:
     """Contours without their scan take the prediction's grid."""
     volumes_ml = np.array([images["ref_ml"] for images in scored])
     return bool((np.abs(volumes_ml - volumes_ml[0]) > 1e-4 * volumes_ml[0]).any())
 
 
-def _groups(scored: list[Images], metrics: Sequence[Metric]) -> Iterator[_Group]:
-    """As in summary.csv, the lesion-free images' `dice` is the share that is clean."""
-    lesioned = [_Measure(it.name, it.name, 1 if it.better is Better.HIGHER else -1) for it in metrics]
-    free = [_Measure("dice", "clean", 1) for it in metrics if it.name == "dice"]
-    free += [_Measure(it.name, it.name, -1) for it in metrics if it.lesion_free and it.better is Better.LOWER]
+def _groups(scored: Collection[Images], metrics: Sequence[Metric]) -> Iterator[_Group]:
+    """As in summary.csv, the lesion-free images' `dice` is the proportion that is clean."""
+    lesioned, free = [], []
+    if any(metric.name == "dice" for metric in metrics):
+        free.append(_Measure("dice", "clean", 1))
+    for metric in metrics:
+        lesioned.append(_Measure(metric.name, metric.name, 1 if metric.better is Better.HIGHER else -1))
+        if metric.lesion_free and metric.better is Better.LOWER:
+            free.append(lesioned[-1])
     for name, measures, parts in (
         ("lesioned", lesioned, [images.lesioned for images in scored]),
         ("lesion_free", free, [images.lesion_free for images in scored]),
     ):
         if measures:
-            values = np.stack([part.samples([it.column for it in measures]) for part in parts], axis=1)
+            values = np.stack([part.samples([measure.column for measure in measures]) for part in parts], axis=1)
             yield _Group(name, parts[0], measures, values)
 
 
@@ -216,59 +233,59 @@ def _scores(methods: Sequence[Method], labels: list[list[str]], metrics: Sequenc
     return Table(dict(table))
 
 
-def _power_note(tests: list[dict[str, Any]]) -> list[str]:
+def _power_note(tests: list[dict[str, Any]]) -> list[Note]:
     """With u subjects, no sign-flip test can give less than 2 / 2^u."""
     made = [row["units"] for row in tests if row["p"] is not None]
     if not made or any(row.get("better") for row in tests) or len(made) * 2.0 ** (1 - max(made)) < ALPHA:
         return []
-    remedy = "; fewer --metrics would help" if 2.0 ** (1 - max(made)) < ALPHA else ""
-    return [
-        f"with n = {max(made)} and {pluralize(len(made), 'test')}, no difference can reach p_holm < {ALPHA}{remedy}"
-    ]
+    wording = "with n = {units} and {tests}, no difference can reach p_holm < {alpha}"
+    if 2.0 ** (1 - max(made)) < ALPHA:
+        wording += "; fewer --metrics would help"
+    return [Note("no_power", wording, data={"units": max(made), "tests": pluralize(len(made), "test"), "alpha": ALPHA})]
 
 
 def run_compare(options: CompareOptions) -> Result:
-    """Compare methods case by case, from their result folders. `results` may also map names to folders.
-
-    Results whose references, cases or metric settings differ are refused.
-    """
+    """It reads records and no masks, so it uses only the end of the pipeline."""
     if len(options.results) < 2:
         raise UsageError("RESULTS", "there is nothing to compare", "Name at least two result folders")
-    options.refuse_report_without(options.out)
+    out = None if options.run.out is None else Path(options.run.out)
+    options.page.refuse_report_without(out)
     paths = _named(options.results)
-    if options.out is not None:
-        refuse_input_folder(Path(options.out), paths.values())
-        refuse_other_command(Path(options.out), ["compare"])
-    methods, runs = [], []
-    for name, path in paths.items():
-        parts = load_parts([path])
-        methods.append(Method(name, path, reduce_records(joined_records(parts), parts[0].settings)))
-        runs.append(parts[0].run)
-    refuse_incomparable(methods)
-    options = _with_subjects(options, methods, runs)
-    notes = _differences(methods, runs)
-    if options.subject is not None:
-        notes.append(f"images are averaged within each {options.subject} of {options.metadata}")
-    cases = list(dict.fromkeys(row.record.case for row in methods[0].cohort.rows))
-    options.refuse_unknown_overlays(cases)
-    metadata = Metadata(cases, options)
-    tables, remarks = compare_methods(methods, options.metrics, metadata.subjects, options.seed)
-    notes += metadata.notes + remarks
-    for note in notes:
-        console.note(note, quiet=options.quiet)
-    if options.out is not None:
-        facts = {
-            "methods": {name: path.absolute() for name, path in paths.items()},
-            "settings": methods[0].cohort.settings.stored(),
-            "with_roi": any("roi" in record.inputs for record in methods[0].cohort.records),
-            "thresholds": {method.name: method.cohort.settings.threshold for method in methods},
-            "statistics": {it.name: getattr(options, it.name) for it in declarations(SubjectOptions)},
-            "counts": {"cases": len(cases)},
-            "absent_references": _absent_references(methods[0].cohort),
-            "notes": notes,
-        }
-        _write(Path(options.out), tables, facts, options)
-    return Result(tables, notes, None if options.out is None else Path(options.out))
+    if out is not None:
+        refuse_input_folder(out, paths.values())
+        refuse_other_command(out, ["compare"])
+    methods = [_load_method(name, path) for name, path in paths.items()]
+    check_comparable(methods)
+    cohort, subject_options = methods[0].cohort, _subject_options(options.subjects, methods)
+    cases = list(dict.fromkeys(row.record.case for row in cohort.rows))
+    options.page.refuse_unknown_overlays(cases)
+    notes = list(_differences(methods))
+    if subject_options.subject is not None:
+        data = {"subject": subject_options.subject, "metadata": subject_options.metadata}
+        notes.append(Note("averaged_by_subject", "images are averaged within each {subject} of {metadata}", data=data))
+    metadata = Metadata(cases, subject_options)
+    tables, remarks = compare_methods(methods, options.metrics, metadata.subjects, subject_options.seed)
+    facts = {
+        "methods": {name: str(path.absolute()) for name, path in paths.items()},
+        "settings": cohort.settings,
+        "with_roi": any("roi" in record.inputs for record in cohort.records),
+        "thresholds": {method.name: method.cohort.settings.reading.threshold for method in methods},
+        "options": subject_options.flat(),
+        "counts": {"cases": len(cases)},
+        "structures_without_reference": sum(map(len, cohort.lacking("ref").values())),
+        "cases_without_reference": sum(not record.has_reference for record in cohort.records),
+    }
+    outputs = Outputs(tables, notes + metadata.notes + remarks, facts)
+    with nullcontext() if out is None else ResultFolder(out, [f"{name}.csv" for name in tables]) as folder:
+        if folder is not None:
+            folder.clear(first=["comparison.csv"])
+        return publish("compare", outputs, folder, options.page, target="comparison", workers=options.run)
+
+
+def _load_method(name: str, path: Path) -> Method:
+    parts = load_parts([path])
+    run = parts[0].run
+    return Method(name, path, run, reduce_records(joined_records(parts), run.settings))
 
 
 def _named(results: Collection[FilePath]) -> dict[str, Path]:
@@ -286,66 +303,47 @@ def _named(results: Collection[FilePath]) -> dict[str, Path]:
     return {name: path for name, (_, path) in zip(names, given, strict=True)}
 
 
-def _differences(methods: list[Method], runs: list[dict[str, Any]]) -> list[str]:
+def _differences(methods: list[Method]) -> Iterator[Note]:
     """Notes on how comparable results came about differently."""
-    notes = [
-        f"{method.name} has no prediction (--missing {method.cohort.settings.missing}) for {format_list(missing, 5)}"
-        for method in methods
-        if (missing := _without_prediction(method.cohort))
-    ]
-    notes += [
-        f"{method.name} has {pluralize(len(unpaired), 'prediction')} without a reference, not compared"
-        for method, run in zip(methods, runs, strict=True)
-        if (unpaired := run.get("unpaired_predictions"))
-    ]
+    for method in methods:
+        cohort = method.cohort
+        missing = [record.case for record in cohort.records if record.status == "missing"]
+        if missing := missing + _in_cases(cohort.lacking("pred")):
+            data = {"method": method.name, "rule": cohort.settings.missing, "missing": format_list(missing, 5)}
+            yield Note("method_missing", "{method} has no prediction (--missing {rule}) for {missing}", data=data)
+    for method in methods:
+        if unpaired := method.run.unpaired_predictions:
+            data = {"method": method.name, "predictions": pluralize(len(unpaired), "prediction")}
+            yield Note("method_unpaired", "{method} has {predictions} without a reference, not compared", data=data)
     cohort = methods[0].cohort
     if lacking := _in_cases(cohort.lacking("ref")):
-        notes.append(f"the references lack (--missing-ref {cohort.settings.missing_ref}) {format_list(lacking, 5)}")
-    for what, values in (
-        ("versions of segeval", [run.get("scored_with", run["versions"])["segeval"] for run in runs]),
-        ("thresholds", [method.cohort.settings.threshold for method in methods]),
-    ):
-        if len(set(values) - {None}) > 1:
-            own = (f"{method.name} {value}" for method, value in zip(methods, values, strict=True) if value is not None)
-            notes.append(f"scored with different {what}: {format_list(own)}")
-    by_index = [method.name for method in methods if method.cohort.settings.ignore_geometry]
+        data = {"rule": cohort.settings.missing_ref, "missing": format_list(lacking, 5)}
+        yield Note("references_lack", "the references lack (--missing-ref {rule}) {missing}", data=data)
+    versions = {method.name: method.run.scoring_version for method in methods}
+    thresholds = {method.name: method.cohort.settings.reading.threshold for method in methods if method.has_maps}
+    for code, what, values in (("versions", "versions of segeval", versions), ("thresholds", "thresholds", thresholds)):
+        if len(set(values.values())) > 1:
+            data = {"values": format_list(f"{name} {value}" for name, value in values.items())}
+            yield Note(f"different_{code}", f"scored with different {what}: {{values}}", data=data)
+    by_index = [method.name for method in methods if method.cohort.settings.geometry.ignore_geometry]
     if 0 < len(by_index) < len(methods):
-        notes.append(f"only some methods were scored with --ignore-geometry: {format_list(by_index)}")
-    return notes
-
-
-def _absent_references(cohort: Cohort) -> dict[str, int]:
-    """For the methods paragraph."""
-    return {
-        "structures": sum(map(len, cohort.lacking("ref").values())),
-        "cases": sum(not record.has_reference for record in cohort.records),
-    }
-
-
-def _without_prediction(cohort: Cohort) -> list[str]:
-    return [record.case for record in cohort.records if record.status == "missing"] + _in_cases(cohort.lacking("pred"))
+        wording = "only some methods were scored with --ignore-geometry: {methods}"
+        yield Note("geometry_partly_ignored", wording, data={"methods": format_list(by_index)})
 
 
 def _in_cases(labels_by_case: dict[str, list[str]]) -> list[str]:
     return [f"{label} in {case}" for case, labels in labels_by_case.items() for label in labels]
 
 
-def _with_subjects(options: CompareOptions, methods: list[Method], runs: list[dict[str, Any]]) -> CompareOptions:
+def _subject_options(given: SubjectOptions, methods: list[Method]) -> SubjectOptions:
     """Images that a result grouped into subjects must not be tested as independent ones."""
-    for method, run in zip(methods, runs, strict=True):
-        stored = run.get("statistics", {})
-        if options.subject is None and stored.get("subject"):
-            if options.metadata is not None:
-                return replace(options, subject=stored["subject"])
+    for method in methods:
+        stored = method.run.options
+        if given.subject is None and stored.get("subject"):
+            if given.metadata is not None:
+                return replace(given, subject=stored["subject"])
             if not Path(stored["metadata"]).is_file():
                 cause = f"it was summarised with --subject {stored['subject']}, but {stored['metadata']} is not there"
                 raise UsageError(method.path, cause, "Give that file with --metadata, and --subject")
-            return replace(options, **{name: stored[name] for name in ("metadata", "case_column", "subject")})
-    return options
-
-
-def _write(out: Path, tables: dict[str, Table], facts: dict[str, Any], options: CompareOptions) -> None:
-    with ResultFolder(out, [f"{name}.csv" for name in tables]) as folder:
-        folder.clear()
-        report = options if options.report else None
-        finish_folder(folder, "compare", facts, tables, last="comparison", report=report)
+            return replace(given, **{name: stored[name] for name in ("metadata", "case_column", "subject")})
+    return given
