@@ -37,6 +37,7 @@ from segeval.results.fingerprint import (
     from_here,
     same_contents,
     settings_hash,
+    with_earlier_paths,
 )
 from segeval.results.folder import (
     RECORDS_FILE,
@@ -188,6 +189,7 @@ def _records(
         pending = [case for case in cases if case.name not in records]
         for record, files in stack.enter_context(closing(process_cases(command, run, pending, executor, watch))):
             record.settings_hash = "" if record.status == "error" else digest
+            record.inputs = with_earlier_paths(record.inputs, stored.get(record.case))
             if folder is not None:
                 for name, content in files.items():
                     folder.write(name, content)
@@ -214,7 +216,7 @@ def _reusable(cases: Sequence[Case], stored: dict[str, CaseRecord], digest: str)
         if record is not None and record.settings_hash == digest and not _is_unreadable(record):
             inputs = describe_inputs(case)
             if same_contents(inputs, record.inputs):
-                kept[case.name] = replace(record, inputs=inputs)  # the files may have moved
+                kept[case.name] = replace(record, inputs=with_earlier_paths(inputs, record))  # they may have moved
     return kept
 
 

@@ -17,7 +17,7 @@ from segeval.errors import InputError, as_unicode
 from segeval.io.source import Source
 from segeval.options.settings import Settings
 from segeval.results.format_v1 import encode_settings
-from segeval.results.records import Input
+from segeval.results.records import CaseRecord, Input
 
 PACKAGE = Path(__file__).parents[1]
 # The code that only works on finished records. All other code counts as scoring code, so a new module is safe.
@@ -121,6 +121,16 @@ def same_contents(inputs: Mapping[str, Input], others: Mapping[str, Input]) -> b
         mask.sha256 and mask.hashes == others[role].hashes and mask.format == others[role].format
         for role, mask in inputs.items()
     )
+
+
+def with_earlier_paths(inputs: Mapping[str, Input], replaced: CaseRecord | None) -> dict[str, Input]:
+    """They show `summarize` that a new model's predictions have taken the place of another's."""
+    found = dict(inputs)
+    for role, earlier in replaced.inputs.items() if replaced else ():
+        if role in found:
+            paths = {*earlier.earlier_paths, earlier.path} - {found[role].path}
+            found[role] = replace(found[role], earlier_paths=tuple(sorted(paths)))
+    return found
 
 
 def _without_hashes(source: Source) -> Input:

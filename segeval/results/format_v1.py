@@ -387,6 +387,7 @@ def _encode_input(mask: Input, *, is_part: bool = False) -> Json:
         "files": None if mask.files == (mask.path,) else mask.files,
         "series": mask.series or None,
         "structures": [[name, _encode_input(part, is_part=True)] for name, part in mask.structures] or None,
+        "earlier_paths": mask.earlier_paths or None,
     }
     return _present(stored) if is_part else _present(stored) | _encode_hashes(mask)
 
@@ -407,6 +408,7 @@ def _decode_input(stored: Json) -> Input:
         sha256=stored.get("sha256"),
         ordered_sha256=stored.get("ordered_sha256"),
         series_sha256=stored.get("series_sha256"),
+        earlier_paths=tuple(stored.get("earlier_paths", ())),
     )
 
 

@@ -7,6 +7,7 @@ import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from segeval.dataset.cases import PRED, Case
@@ -16,6 +17,7 @@ from segeval.results.fingerprint import (
     InputWatch,
     describe_input,
     describe_inputs,
+    file_digest,
     file_states,
     same_contents,
     without_libraries,
@@ -106,7 +108,9 @@ def load_parts(folders: Sequence[Path], result_types: Mapping[str, object] = SCO
     _check_same_settings(parts)
     _check_same_code(parts)
     _check_shards([(part, part.run.shard) for part in parts if part.run.shard])
-    _check_not_outdated([part for part in parts if not part.run.shard])
+    whole = [part for part in parts if not part.run.shard]
+    _check_not_outdated(whole)
+    _check_not_superseded(whole)
     return parts
 
 
@@ -269,6 +273,46 @@ def _check_not_outdated(parts: Sequence[StoredResult]) -> None:
     if outdated:
         cause = "its masks were replaced before the other results were scored"
         raise UsageError(outdated[0], cause, f"Rerun {format_list(outdated)}")
+
+
+def _check_not_superseded(parts: Sequence[StoredResult]) -> None:
+    """As when most cases were scored again from a new model's folder, and the job of one case died.
+
+    Predictions may come from several folders, as those of folds do. So the evidence is a later result in which the
+    new folder took the place of the old one, and another mask for this case in the new folder.
+    """
+    moves: dict[tuple[tuple[str, ...], tuple[str, ...]], int] = {}  # the latest time of each, from old to new
+    for part in sorted(parts, key=_finished_ns):
+        for record in part.records:
+            for mask in record.inputs.values():
+                for earlier in mask.earlier_paths:
+                    moves[_around(record.case, earlier), _around(record.case, mask.path)] = _finished_ns(part)
+
+    def successors(part: StoredResult) -> Iterator[str]:
+        for record, ((old, new), moved_ns) in product(part.records, moves.items()):
+            for mask in record.inputs.values():
+                if mask.path == record.case.join(old) and _finished_ns(part) < moved_ns:
+                    successor = record.case.join(new)
+                    if len(new) > 1 and _holds_another_mask(Path(successor), mask):
+                        yield successor
+
+    if outdated := {part.path: successor for part in parts if (successor := next(successors(part), None))}:
+        first, successor = next(iter(outdated.items()))
+        cause = f"it did not score {successor}, but other cases were later scored again with the masks from there"
+        raise UsageError(first, cause, f"Rerun {format_list(outdated)}, so that no two models are mixed")
+
+
+def _around(case: str, path: str) -> tuple[str, ...]:
+    """The parts of a path before and after the case's name."""
+    return tuple(re.split(rf"(?<![^\W_]){re.escape(case)}(?![^\W_])", path))
+
+
+def _holds_another_mask(path: Path, scored: Input) -> bool:
+    with suppress(OSError):
+        if scored.files == (scored.path,):
+            return file_digest(path) != scored.sha256
+        return path.exists() and not path.samefile(scored.path)  # if the scored one is gone, it was only moved
+    return False
 
 
 def _check_shards(shards: Sequence[tuple[StoredResult, Shard]]) -> None:

@@ -99,6 +99,7 @@ class Input(_AsDict):
     sha256: str | None = None  # whatever the order of the files; for one file, what sha256sum prints. None if unread
     ordered_sha256: str | None = None  # where the order of the files places the slices
     series_sha256: str | None = None
+    earlier_paths: tuple[str, ...] = ()  # of the masks that earlier runs into this folder were given in its place
 
     @property
     def hashes(self) -> tuple[str | None, ...]:
