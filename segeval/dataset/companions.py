@@ -1,9 +1,12 @@
 """Which files only accompany a mask, and which look like masks that cannot be read."""
 
+import gzip
 import re
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path, PurePosixPath
 
@@ -34,12 +37,13 @@ _PREVIEW_WORDS = "preview|thumbnail|overlay|screenshot|snapshot|montage"
 _COMPANION_ENDING = re.compile(
     rf"[-_. ]({_PREVIEW_WORDS}|thumb|qc|image|img|scan|prob|probs|probabilities|softmax|logits|props)$", re.IGNORECASE
 )
+_TEXT_HEAD_BYTES = 65536  # more than the text header of any mask
 _NNUNET_SETTINGS = ("plans.pkl", "postprocessing.pkl")
 _AS_MASK = "Save each mask as NIfTI or NRRD with the scan's geometry, or as PNG if it is 2D"
 # The extensions of files that may hold masks, what each is, and how to make it readable.
 _UNREADABLE = (
     ("npy|npz", "a NumPy array, which has no geometry", _AS_MASK),
-    ("mat|pt|pkl|pickle|safetensors|hdf|he5|nc|rds", "a file of arrays, which have no geometry", _AS_MASK),
+    ("mat|pt|pkl|pickle|safetensors|hdf|he5|nc|rds|zarr|n5|b2nd", "a file of arrays, which have no geometry", _AS_MASK),
     ("stl|obj|ply|vtp|vtu|gii", "a surface mesh", "Export it as a label map on the scan's grid"),
     ("raw|zraw|img", "voxels without their header", "Put the .hdr, .mhd or .nhdr file beside it"),
     ("zip|7z|rar|tgz|tar|mrb", "an archive", "Unpack it"),
@@ -58,6 +62,9 @@ _ALTERED_EXTENSION = re.compile(
     r"(\.(gz|bz2|xz|zst|zip|\d{1,3}|part|partial|filepart|crdownload|download|tmp|bak|old|orig)|~| ?\(\d+\)(\.gz)?)$",
     re.IGNORECASE,
 )
+# What is left of an extension that lost its dot or its first half, as in case_nii.gz or case.gz.
+_BROKEN_EXTENSION = re.compile(r"(?<=.)([-_ ,](nii|nrrd|mha)(\.gz)?|\.gz)$", re.IGNORECASE)
+_OTHER_COMPRESSED = re.compile(r"\.[a-z]{1,7}\.gz$", re.IGNORECASE)  # such as cases.csv.gz
 _LAST_WORDS = re.compile(r"([-_. ][^\W\d_]+)+$")
 
 
@@ -77,6 +84,8 @@ def _classify(file_name: str) -> tuple[str, Rank | None]:
         volume_rank = Rank.RARE_VOLUME if format_name == "itk" else Rank.VOLUME
         return stem, _RANK_BY_SUFFIX.get(file_name[len(stem) :].lower(), volume_rank)
     if extension := _ALTERED_EXTENSION.search(file_name) or _UNREADABLE_EXTENSION.search(file_name):
+        return file_name[: extension.start()], Rank.UNREADABLE
+    if (extension := _BROKEN_EXTENSION.search(file_name)) and not _OTHER_COMPRESSED.search(file_name):
         return file_name[: extension.start()], Rank.UNREADABLE
     return stem, None
 
@@ -129,14 +138,25 @@ def _is_preview(file: Path) -> bool:
 
 
 def _lost_masks(unreadable: list[Path], files: Sequence[Path]) -> list[Path]:
-    """Without headers' data files, nnU-Net's settings, and archives that have been unpacked."""
+    """Without headers' data files, nnU-Net's settings, compressed text, and archives that have been unpacked."""
     data_files = {data for source in sources_among(files) for data in source.files}
     names = {file.name for file in files}
     return [
         file
         for file in unreadable
-        if file not in data_files and file.name not in _NNUNET_SETTINGS and not _is_unpacked(file, names)
+        if file not in data_files
+        and file.name not in _NNUNET_SETTINGS
+        and not (_is_unpacked(file, names) or _is_compressed_text(file))
     ]
+
+
+def _is_compressed_text(file: Path) -> bool:
+    """Such as a rotated log. Only a name that ends in nothing but .gz leaves that open."""
+    if file.name.lower() != f"{stem_of(file.name).lower()}.gz":
+        return False
+    with suppress(OSError, EOFError, zlib.error), gzip.open(file) as stream:
+        return b"\0" not in stream.read(_TEXT_HEAD_BYTES)
+    return False
 
 
 def _is_unpacked(file: Path, names: set[str]) -> bool:

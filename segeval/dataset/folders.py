@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from segeval.errors import UsageError
 
 RESULT_MARKER = ".segeval"  # a file in each folder that segeval writes
+_ARRAY_FOLDERS = (".zarr", ".n5")  # each is one array, so it is listed as a file
 
 Parts = tuple[str, ...]  # a path below the folder that the user gave
 
@@ -66,9 +67,9 @@ def list_folder(folder: Path, hidden: frozenset[str] = frozenset()) -> Listing:
                     is_folder, is_file = entry.is_dir(), entry.is_file()
                 else:
                     is_folder, is_file = os.path.isdir(entry), not is_special(Path(entry))  # noqa: PTH112
-                if is_folder:
+                if is_folder and not entry.name.lower().endswith(_ARRAY_FOLDERS):
                     subfolders.append(entry.name)
-                elif is_file:
+                elif is_file or is_folder:
                     files.append(entry.name)
     except OSError as error:
         raise UsageError(folder, f"it cannot be listed ({error.strerror})", "Check its permissions") from None

@@ -1,3 +1,4 @@
+import gzip
 import re
 import shlex
 import subprocess
@@ -38,11 +39,28 @@ def names(path):
     [
         *("b.npy", "b.NPZ", "b.mat", "b.pt", "b.pkl", "b.stl", "b.webp", "b.zip", "b.nii.gz.1"),
         *("b.nii.bz2", "b.nii.zip", "b.img", "b.raw.gz", "a_2.npy", "a_tumour.npy", "b.nrrd.gz", "b.dcm.gz"),
+        *("b_nii.gz", "b-nii", "b.gz", "1.2.3.gz"),
     ],
 )
 def test_an_unreadable_mask_is_named(tmp_path, name, pattern):
     with pytest.raises(UsageError, match=re.escape(name) + ": it looks like a mask"):
         names(touch(tmp_path, "a.nii.gz", name) / pattern)
+
+
+@pytest.mark.parametrize("pattern", ["", "{case}", "*"])
+def test_an_array_that_is_a_folder_is_named(tmp_path, pattern):
+    with pytest.raises(UsageError, match=r"d\.zarr: it looks like a mask"):
+        names(touch(tmp_path, "a.nii.gz", "d.zarr/.zarray", "d.zarr/0.0.0") / pattern)
+
+
+def test_compressed_text_is_ignored_and_a_compressed_mask_is_not(tmp_path):
+    save(tmp_path / "a.nii.gz", boxes())
+    for name in ("log.1.gz", "cases.csv.gz"):
+        (tmp_path / name).write_bytes(gzip.compress(b"some text"))
+    assert names(tmp_path) == ["a.nii.gz"]
+    (tmp_path / "b.gz").write_bytes((tmp_path / "a.nii.gz").read_bytes())
+    with pytest.raises(UsageError, match=r"b\.gz: it looks like a mask"):
+        names(tmp_path)
 
 
 def test_many_files_of_one_kind_are_one_problem(tmp_path):
