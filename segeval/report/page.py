@@ -192,7 +192,7 @@ class LabelResults:
         return table.rows_by("statistic" if "statistic" in table else "metric")
 
     @cached_property
-    def statistics(self) -> NamedRows:
+    def statistics(self) -> dict[str, Row]:
         """The rows of cohort.csv that have a value."""
         return {row["statistic"]: row for row in self.rows("cohort") if row["value"] is not None}
 

@@ -73,6 +73,15 @@ def test_raters_disclose_missing_and_resampled_masks(cli, tmp_path):
         assert words in Report(tmp_path).text("methods")
 
 
+def test_hidden_names_keep_a_note_and_number_its_cases(cli, tmp_path):
+    folders = [masks(tmp_path / name, lambda n: 4) for name in ("ann", "bob", "cy")]
+    (folders[2] / "patient6.nii.gz").unlink()
+    done = cli("raters", *folders, "-o", tmp_path / "out", "--report", "--hide-names", "-j", 1)
+    report = Report(tmp_path / "out")
+    assert "patient6" in done.stderr and "patient" not in report.html.replace("patient's", "")
+    assert any("cy" in notice and notice.endswith(": #7.") for notice in report.notices("caution"))
+
+
 def test_raters(cli, tmp_path):
     folders = [masks(tmp_path / name, lambda n, width=width: width) for name, width in (("ann", 4), ("007", 6))]
     assert cli("raters", *folders, "-p", folders[0], "-o", tmp_path / "out").status == 0

@@ -1,6 +1,6 @@
 """What `volumes` shows: volumes and outliers, where there is no reference."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -45,11 +45,11 @@ _COLUMNS = {
 }
 
 
-def volumes_summary(results: Results) -> list[Block]:
-    return [
-        _volumes_sheet("Volumes", results.labels),
-        *(_review(results, 5) or [Notice("info", "Nothing stands out for review.")]),
-    ]
+def volumes_summary(results: Results) -> Iterator[Block]:
+    yield _volumes_sheet("Volumes", results.labels)
+    yield from _review(results, most_rows=5)
+    if not results.tables["review"].row_count:
+        yield Notice("info", "Nothing stands out for review.")
 
 
 def volumes_page(results: Results) -> Page:
@@ -74,7 +74,7 @@ def volumes_page(results: Results) -> Page:
         ],
         methods=_methods,
     )
-    page.panels[0].headline += _review(results, 15)
+    page.panels[0].headline += _review(results, most_rows=15)
     return page
 
 
