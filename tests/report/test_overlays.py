@@ -121,7 +121,7 @@ def test_a_picture_has_one_plane_as_it_is_stored_and_no_sides(cli, tmp_path):
     assert plane.size(MISSED) == pytest.approx([12, 6], abs=0.3)
     assert all(a.mean() < b.mean() for a, b in zip(plane.where(MISSED), plane.where(AGREED), strict=True))
     assert "Dice against lesion volume" not in report.plots
-    assert "not met Add a spatial metric. It needs a physical size" in report.text("methods")
+    assert "not met Add a spatial metric. It requires a physical size" in report.text("methods")
 
 
 def test_a_colour_photograph_is_drawn_in_grey(cli, tmp_path):
