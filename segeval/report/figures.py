@@ -269,7 +269,7 @@ def _draw_plane(axes: Axes, plane: Plane, left: float, bottom: float, side: floa
     if plane.scan_jpeg is not None:
         picture = Image.alpha_composite(Image.open(io.BytesIO(plane.scan_jpeg)).convert("RGBA"), picture)
     axes.imshow(np.asarray(picture), extent=(left, left + side, bottom, bottom + side), interpolation="none")
-    bar = left + side * np.array([0.04, 0.04 + plane.bar_share])
+    bar = left + side * np.array([0.04, 0.04 + plane.bar_proportion])
     axes.plot(bar, [bottom + 0.04 * side] * 2, "w", solid_capstyle="butt")
     marks = [(*place, letter, "center") for place, letter in zip(_MARK_PLACES, plane.sides, strict=False)]
     backing = {"facecolor": "black", "alpha": 0.55, "pad": 0.6, "linewidth": 0}

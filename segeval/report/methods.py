@@ -73,7 +73,7 @@ def interval_sentences(results: Results, *, with_icc: bool = False) -> Iterator[
         f"seed {seed}; given from {FEWEST_FOR_BOOTSTRAP} {unit}s whose values differ, with Poisson weights from "
         f"{FEWEST_FOR_POISSON})."
     )
-    yield f"A share has Wilson's interval instead if no {unit} gave several observations, or if it is 0 or 1."
+    yield f"A proportion has Wilson's interval instead if no {unit} gave several observations, or if it is 0 or 1."
     if with_icc:
         condition = "" if unit == "image" else f" if no {unit} gave several"
         yield f"The ICC has McGraw and Wong's F interval{condition}."

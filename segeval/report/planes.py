@@ -40,8 +40,8 @@ class Plane:
     scan_jpeg: bytes | None  # beneath the masks, which JPEG would smear
     sides: str  # the letters at the left, right, top and bottom; none if the orientation is unknown
     bar: str  # the scale bar's length, in words
-    bar_share: float  # and as a share of the picture's width
-    crossing: tuple[float, float]  # where the other planes cut this one, as shares from the left and the top
+    bar_proportion: float  # and as a proportion of the width
+    crossing: tuple[float, float]  # where the other planes cut this one, as proportions from the left and the top
 
 
 @dataclass(frozen=True)
@@ -187,8 +187,8 @@ def _greys(scan: Scan, indices: Floats, in_masks: NDArray[np.bool_]) -> Bytes:
     is_ct = stored[::4, ::4, ::4].min() < -900 and (inside & in_masks).any()
     if is_ct and _SOFT_TISSUE_HU[0] < np.median(values[inside & in_masks]) < _SOFT_TISSUE_HU[1]:
         low, high = _SOFT_TISSUE_HU
-    shares = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1)
-    return np.asarray(shares * inside * 255 + 0.5).astype(np.uint8)
+    brightness = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1)
+    return np.asarray(brightness * inside * 255 + 0.5).astype(np.uint8)
 
 
 def _masks_png(kinds: Bytes, in_view: NDArray[np.bool_], *, over_scan: bool) -> bytes:

@@ -36,7 +36,7 @@ def test_each_of_two_models_that_pool_alike_wins_one_column(cli, two_models, tmp
     }
     assert firsts == {"lesioned": "eager", "lesion_free": "cautious"}
     assert "eager is better than cautious in: Dice" in done.stdout
-    assert "cautious is better than eager in: Share clean" in done.stdout
+    assert "cautious is better than eager in: Proportion clean" in done.stdout
     assert "these pairs cannot be told apart" in done.stdout and max(map(len, done.stdout.splitlines())) <= 80
 
 

@@ -36,7 +36,7 @@ def test_the_first_screen_keeps_the_groups_apart_and_names_what_went_wrong(grade
     table = report.table("Result")
     assert table["Metric"] == ["Lesioned images n = 5", "Lesion-free images n = 3"]
     assert table["Dice"][0].startswith(f"{(0.4 + 2 / 3 + 6 / 7 + 1) / 5:.3f} [")
-    assert table["Share clean"][1] == "0.667 [0.208, 0.939]"  # Wilson's interval for 2 of 3
+    assert table["Proportion clean"][1] == "0.667 [0.208, 0.939]"  # Wilson's interval for 2 of 3
     assert table["Precision"][0] == "1.000 n = 4"
     cautions = " ".join(report.notices("caution"))
     for words in ("1 of 5 lesioned images (found_0)", "1 of 3 lesion-free images (alarm)", "small sample of 5"):
@@ -71,7 +71,7 @@ def test_the_paper_files(graded):
     for name in ("dice-by-volume", "lesion-sizes", "precision-recall", "false-positives", "bland-altman", "overlays"):
         assert (paper / f"{name}.svg").read_text("utf-8").startswith("<?xml")
         assert Image.open(paper / f"{name}.png").info["dpi"] == pytest.approx((300, 300), abs=0.01)
-    assert "| Share clean | \N{EN DASH} | 0.667 \\[0.208, 0.939\\] |" in (paper / "table.md").read_text("utf-8")
+    assert "| Proportion clean | \N{EN DASH} | 0.667 \\[0.208, 0.939\\] |" in (paper / "table.md").read_text("utf-8")
     assert r"& 0.667 {[}0.208, 0.939{]} \\" in (paper / "table.tex").read_text("utf-8")
     methods = (paper / "methods.md").read_text("utf-8")
     for words in ("2TP/(2TP+FP+FN)", "26-connected", "any predicted voxel", "within 1 mm", "No case was excluded"):
@@ -155,7 +155,7 @@ def test_failed_cases_leave_a_page_without_means_paths_or_paper(cli, tmp_path):
     assert "could not be scored, so there is no summary: found_2" in report.notices("failed")[0]
     assert report.rows[0][:2] == ["found_2", "failed"]
     assert "Not drawn" in text_of(report.overlays["Requested found_2"])
-    assert "Share clean" not in report.html
+    assert "Proportion clean" not in report.html
     assert str(tmp_path) not in report.html
     assert not (tmp_path / "out" / "paper").exists()
 

@@ -99,7 +99,7 @@ def test_edits(cli, tmp_path):
     corrected = masks(tmp_path / "corrected", lambda n: 5, patient5=stray)
     assert cli("edits", "--auto", auto, "--corrected", corrected, "-o", tmp_path / "out", "--report").status == 0
     report = Report(tmp_path / "out")
-    assert report.table("Effort")["Share left untouched"][0].startswith("0.625 [")
+    assert report.table("Effort")["Proportion left untouched"][0].startswith("0.625 [")
     kinds = report.table("Kinds of edit")
     assert (kinds["add"], kinds["delete"]) == (["1", "1", "0.024"], ["2", "2", "0.048"])
     assert any("optimistic" in notice for notice in report.notices("caution"))

@@ -56,7 +56,7 @@ _MOST_TESTS_IN_THE_HEADLINE = 16
 _CAVEAT = Notice("info", "Methods that cannot be told apart may still differ: see the intervals.")
 _TESTS = {
     "sign_flip": "a two-sided sign-flip permutation test",
-    "mcnemar": "McNemar's exact test for the share of clean images",
+    "mcnemar": "McNemar's exact test for the proportion of clean images",
     "delong": "DeLong's test for AUROC",
 }
 
@@ -90,7 +90,7 @@ PRESENTATION = Presentation(comparison_summary, comparison_page)
 def _measure(row: Row, *, with_group: bool = True) -> str:
     if row["group"] != "lesion_free":
         return mean_title(row["metric"])
-    name = "Share clean" if row["metric"] == "dice" else mean_title(row["metric"])
+    name = "Proportion clean" if row["metric"] == "dice" else mean_title(row["metric"])
     return f"{name} (lesion-free)" if with_group else name
 
 
@@ -282,7 +282,7 @@ def _stability(ranking: list[Row]) -> Plot:
     first, rows = ranking[0], ranking[:MOST_ROWS]
     chart = IntervalChart(
         Scale("Rank (1 is best)", "count"),
-        f"n = {first['n']:,}. At the right, the share of first places",
+        f"n = {first['n']:,}. At the right, the proportion of first places",
         [row["method"] for row in rows],
         [f"{row['share_first']:.0%}" for row in rows],
         [Estimates.of(rows, "rank", "rank_")],

@@ -44,7 +44,7 @@ from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing,
 from segeval.stats.summary import GROUPS
 
 _EFFORT = {
-    "untouched": ("Share left untouched", ""),
+    "untouched": ("Proportion left untouched", ""),
     "edits": ("Edits per image", "edits"),
     "added_ml": ("Added, mL", "mL"),
     "removed_ml": ("Removed, mL", "mL"),
@@ -162,7 +162,7 @@ def _kinds(label: LabelResults) -> Plot:
         names=label.table("kinds")["edit"],
         tops=[f"{count:,.0f}" for count in counts],
     )
-    return Plot("edit-kinds", "Kinds of edit", "An add fixes a missed lesion, and a delete a false one.", chart)
+    return Plot("edit-kinds", "Kinds of edit", "Add: a lesion was missed. Delete: a lesion was false.", chart)
 
 
 def _sizes(label: LabelResults) -> Plot | None:

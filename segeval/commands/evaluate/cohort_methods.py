@@ -92,7 +92,8 @@ def _groups(results: Results) -> Iterator[str]:
     yield f"The unit of analysis was the {unit}{', for each label separately' if others else ''}."
     yield (
         f"Lesioned {image}s, whose reference holds the label{lesioned}, and lesion-free {image}s{free} were "
-        f"reported apart: overlap is undefined for the latter, which were scored by the share with nothing predicted."
+        "reported apart: overlap is undefined for the latter, which were scored by the proportion with nothing "
+        "predicted."
     )
 
 

@@ -23,7 +23,9 @@ from segeval.report.page import FEW_LABELS, LabelResults, Results, fill_page
 from segeval.stats.cohort import Cohort
 from segeval.stats.intervals import SMALL_SAMPLE
 
-_NO_SUMMARY = Sheet("No summary", [], [], "A mean over only the cases that could be scored might flatter the model.")
+_NO_SUMMARY = Sheet(
+    "No summary", [], [], "A mean over only the cases that could be scored could make the model look better than it is."
+)
 
 
 def cohort_page(results: Results) -> Page:

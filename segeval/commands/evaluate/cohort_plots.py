@@ -50,7 +50,7 @@ def _dice_by_volume(label: LabelResults) -> Plot | None:
     ]
     count = f"n = {pluralize(int(known.sum()), f'lesioned {label.image}')}"
     chart = XYChart(Scale("Reference volume, mL (log scale)", "log"), _DICE, count, series)
-    caption = f"A point for each lesioned {label.image}. Dice is harsher on small targets, so read it with the volume."
+    caption = f"A point for each lesioned {label.image}. Small lesions tend to get a lower Dice."
     return Plot("dice-by-volume", "Dice against lesion volume", caption, chart)
 
 
@@ -65,7 +65,7 @@ def _lesion_sizes(label: LabelResults) -> Plot | None:
     found, total = chart.stacks[0].heights, chart.stacks[0].heights + chart.stacks[1].heights
     count = f"n = {pluralize(int(total.sum()), 'lesion')}, {found.sum():,.0f} detected"
     chart = replace(chart, count=count, tops=list(map(_percent, found, total)))
-    caption = "The reference lesions by size. Above each bar is the share that was detected."
+    caption = "The reference lesions by size. Above each bar is the proportion that was detected."
     return Plot("lesion-sizes", "Lesion sizes and detection rate", caption, chart)
 
 
@@ -149,9 +149,12 @@ def _dice_intervals(name: str, title: str, rows: Sequence[Row], column: str, res
     caption, scale, counts = f"Mean Dice of the lesioned {results.image}s", _DICE, ["lesioned"]
     if any(row["lesion_free_n"] for row in shown):
         clean = Estimates.of(shown, "lesion_free", "lesion_free_ci_")
-        series = [series[0]._replace(label="Dice"), clean._replace(label="Share clean", color=VERMILION, marker="s")]
-        caption += " and the share of lesion-free ones that are clean"
-        scale, counts = Scale("Dice, or share clean", "score"), [*counts, "lesion_free"]
+        series = [
+            series[0]._replace(label="Dice"),
+            clean._replace(label="Proportion clean", color=VERMILION, marker="s"),
+        ]
+        caption += " and the proportion of lesion-free ones that are clean"
+        scale, counts = Scale("Dice, or proportion clean", "score"), [*counts, "lesion_free"]
     chart = IntervalChart(
         scale,
         f"At the right, n of {results.n_counts}: " + " / ".join(counts).replace("_", "-"),
@@ -180,7 +183,7 @@ def _roc(label: LabelResults) -> Plot | None:
         return None
     scales = Scale("1 \N{MINUS SIGN} specificity", "score"), Scale("Sensitivity", "score")
     series = [Series(np.r_[0, x, 1], np.r_[0, y, 1], style="line")]
-    caption = f"Whether the highest predicted value in each {label.image} tells lesioned from lesion-free."
+    caption = f"Whether the highest predicted value in each {label.image} separates lesioned from lesion-free."
     chart = XYChart(*scales, _both_groups(label), series, diagonal=True)
     return Plot("roc", "ROC curve", caption + _quoted(label, "auroc", "AUROC"), chart)
 
@@ -192,7 +195,7 @@ def _froc(label: LabelResults) -> Plot | None:
         return None
     scales = Scale(f"False-positive lesions per {label.image}"), Scale("Lesion sensitivity", "score")
     chart = XYChart(*scales, _both_groups(label), [Series(np.r_[0, x], np.r_[0, y], style="steps")])
-    caption = "Lesions found against false ones, as the confidence that a lesion needs is lowered."
+    caption = "Detected lesions against false ones, as the confidence threshold is lowered."
     caption += _quoted(label, "froc_mean_sensitivity", "Mean sensitivity at 1/8 to 8 false positives")
     return Plot("froc", "FROC curve", caption, chart)
 
@@ -203,7 +206,7 @@ def _calibration(label: LabelResults) -> Plot | None:
     known = np.isfinite(x + y)
     if not known.any():
         return None
-    scales = Scale("Mean predicted probability", "score"), Scale("Share in the reference", "score")
+    scales = Scale("Mean predicted probability", "score"), Scale("Proportion in the reference", "score")
     count = f"n = {pluralize(int(np.nansum(voxels)), 'voxel')}"
     chart = XYChart(*scales, count, [Series(x[known], y[known], style="dotted line")], diagonal=True)
     caption = "Voxels in bins of probability. Below the dotted line, the probabilities are too high."
@@ -217,11 +220,13 @@ def _thresholds(label: LabelResults) -> Plot | None:
     )
     series = [
         Series(x, dice, "Dice", style="line", band=(low, high)),
-        Series(x, clean, "Share clean", VERMILION, "line"),
+        Series(x, clean, "Proportion clean", VERMILION, "line"),
     ]
     if not (series := [line for line in series if np.isfinite(line.y).any()]):
         return None
-    chart = XYChart(Scale("Threshold", "score"), Scale("Dice, or share clean", "score"), _both_groups(label), series)
+    chart = XYChart(
+        Scale("Threshold", "score"), Scale("Dice, or proportion clean", "score"), _both_groups(label), series
+    )
     caption = "The band is the 95% interval. A threshold that is chosen here must be tested on other cases."
     return Plot("thresholds", "Dice against threshold", caption, chart)
 
@@ -242,7 +247,7 @@ def overview_plots(results: Results) -> list[Plot]:
     volumes = floats(label.summary.get("ref_volume_ml", {}).get("lesioned") for label in labels)
     x = Scale("Mean reference volume, mL (log scale)", "log"), volumes
     y = Scale("Mean Dice", "score"), floats(label.mean_dice for label in labels)
-    caption = "A point for each label. Dice is harsher on small structures, so a mean over labels says little."
+    caption = "A point for each label. Small structures tend to get a lower Dice, so a mean over labels says little."
     by_volume = scatter("labels-by-volume", "Dice against the size of the structure", caption, "label", x, y)
     if by_volume and np.isfinite(volumes).sum() > FEW_LABELS:
         plots.append(by_volume)

@@ -108,11 +108,11 @@ def _group_header(label: LabelResults) -> list[Cell]:
 
 
 def headline_sheets(label: LabelResults) -> list[Sheet]:
-    """Dice and the share clean are rows of their own, so that neither passes for the other."""
+    """Dice and the proportion clean are rows of their own, so that neither passes for the other."""
     summary, rows = label.summary, []
     if "dice" in summary:
         rows.append([Cell("Dice"), _summary_cell(summary["dice"], "lesioned"), Cell(NONE)])
-        rows.append([Cell("Share clean"), Cell(NONE), _summary_cell(summary["dice"], "lesion_free")])
+        rows.append([Cell("Proportion clean"), Cell(NONE), _summary_cell(summary["dice"], "lesion_free")])
     rows.append([Cell("Missed entirely"), count_cell(summary["missed_images"]["lesioned"]), Cell(NONE)])
     for name, text in _ABSENT.items():
         if name not in UNSCORED and _count(label, name):
@@ -149,7 +149,7 @@ def overview_sheet(results: Results) -> Sheet:
     if any(label.summary["images"]["lesion_free"] for label in results.labels):
         columns.append((Cell("n", "lesion-free"), "images", "lesion_free"))
         if "dice" in results.labels[0].summary:
-            columns.append((Cell("Share clean"), "dice", "lesion_free"))
+            columns.append((Cell("Proportion clean"), "dice", "lesion_free"))
 
     def cell(row: Row, group: str) -> Cell:
         return count_cell(row[group]) if row["metric"] in counts else _summary_cell(row, group)
@@ -181,7 +181,7 @@ def detail_sheets(label: LabelResults) -> list[Sheet]:
         header = text_cells("Statistic", "n", "Value [95% interval]")
         sheets.append(Sheet("Every statistic", header, rows, "Named as in cohort.csv."))
     rows = _metric_rows(label, {name: name for name in label.summary if name not in _COUNTS})
-    note = f"Named as in summary.csv: for lesion-free {label.image}s, dice is the share clean. {_HOW_TO_READ}"
+    note = f"Named as in summary.csv: for lesion-free {label.image}s, dice is the proportion clean. {_HOW_TO_READ}"
     return [*sheets, Sheet("Every metric", _group_header(label), rows, note + label.results.averaging)]
 
 
@@ -224,7 +224,7 @@ def _groups_sheet(label: LabelResults, most_groups: int) -> list[Sheet]:
         for row in list(table.rows())[:most_groups]
     ]
     header = [*text_cells("By", "Group"), Cell("n", "lesioned"), Cell("Dice")]
-    header += [Cell("n", "lesion-free"), Cell("Share clean")]
+    header += [Cell("n", "lesion-free"), Cell("Proportion clean")]
     note = f"Mean [95% interval]. Clean: nothing predicted.{label.results.averaging_and_n}"
     if any(table.row_count > most_groups for table in tables.values()):
         note += f" These are the first {most_groups} groups; groups.csv has all."

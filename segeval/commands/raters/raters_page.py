@@ -33,7 +33,7 @@ _AGREEMENT = {
     "volume_icc": ("ICC of volumes", ""),
     "suggested_tolerance_mm": ("Suggested NSD tolerance, mm", "mm"),
     "rater_weighted_dice": ("Method: rater-weighted Dice", ""),
-    "method_clean": ("Method: share clean where none marked", ""),
+    "method_clean": ("Method: proportion clean where none marked", ""),
     "left_out_rater_dice": ("Dice with the others' consensus: a rater", ""),
     "method_dice": ("Dice with the same consensus: the method", ""),
     "dice_difference": ("Method minus rater", ""),

@@ -122,7 +122,7 @@ def _write(
     if not options.hide_names:
         page.facts.insert(0, result.resolve().name)
     if any(picture.lacks_glyphs for picture in drawn.values()):
-        wording = "no installed font has all the names' letters, so the PNG files lack some; the SVG files do not"
+        wording = "no installed font has all the names' letters, so the PNG files lack some. The SVG files are complete"
         log_note(Note("missing_font", wording))
     files = {PAPER_FOLDER + name: content for name, content in paper_files(page, drawn).items()}
     files[REPORT_FILE] = page_html(page, drawn)
