@@ -99,7 +99,7 @@ def absence_failure(
             ]
             count = len(set().union(*cases_by_label.values()))
             verb = "lacks" if count == 1 else "lack"
-            noun = {"ref": "reference", "pred": "prediction"}.get(role, f"{role} mask")
+            noun = {"ref": "reference", "pred": "prediction"}.get(role, f"{role} mask" if len(rules) > 1 else "mask")
             causes.append(f"{pluralize(count, noun)} {verb} {format_list(lacks, _MOST_LABELS_SHOWN)}")
             remedies.append(_ABSENT_FROM_PREDICTION if role in predictions else _ABSENT_FROM_REFERENCE)
     if not causes:
@@ -278,13 +278,6 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
             yield map(values.get, names)
 
 
-class _TextNote(str):
-    """A Note that is also its text, for callers that still expect text."""
-
-    def __init__(self, note: Any) -> None:
-        vars(self).update(getattr(note, "__dict__", {}))
-
-
 def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: bool = False) -> Cohort:
     """`is_part` says that the records are only some of a cohort's, as under --case."""
     ordered = sorted(records, key=lambda record: record.case)
@@ -310,7 +303,7 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
                 skipped.append(row)
             else:
                 rows.append(_as_worst(row) if "pred" in row.absent and settings.missing == "worst" else row)
-    notes: list[Any] = list(map(_TextNote, [*labels.notes, *_case_notes(ordered, scans, settings)]))
+    notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
     failure = (
         threshold_failure((row.scores.details for row in rows), settings.reading.threshold, is_part)
         or labels.failure

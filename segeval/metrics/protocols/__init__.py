@@ -87,8 +87,7 @@ class Protocol:
 
 @cache
 def protocols() -> dict[str, Protocol]:
-    names = [module.name for module in pkgutil.iter_modules(__path__) if module.name != "catalogue"]
-    modules = [import_module(f"{__name__}.{name}") for name in names]
+    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     return {protocol.name: protocol for module in modules for protocol in module.PROTOCOLS}
 
 

@@ -25,7 +25,7 @@ def picai(case: AlignedCase, label: Label) -> Values:
     if field is not None and case.pred.threshold is None and case.alignment.kind == "resampled":
         # Interpolation would lower a thin candidate's confidence.
         field = case.alignment.nearest_field(
-            reduce(ProbabilityMap.maximum, (case.pred.fields[name] for name in label.pred))
+            reduce(ProbabilityMap.maximum, (case.pred.probability_maps[name] for name in label.pred))
         )
     confidences = np.ones(len(lesions.pred_voxels)) if field is None else lesions.confidences(field)[1]
     # A candidate that overlaps a lesion enough, but lost it to another, is neither right nor wrong.
@@ -43,7 +43,7 @@ def picai(case: AlignedCase, label: Label) -> Values:
 
 def _check_detection_map(case: AlignedCase, label: Label) -> None:
     """Unless a threshold says where its candidates end, a map needs one value for each."""
-    for field in (case.pred.fields[name] for name in label.pred if name in case.pred.fields):
+    for field in (case.pred.probability_maps[name] for name in label.pred if name in case.pred.probability_maps):
         if not case.pred.threshold:
             runs = Runs.from_array(field.values)
             if runs and (

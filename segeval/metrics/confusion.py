@@ -1,1 +1,0 @@
-from segeval.metrics.families.overlap import case_confusion as case_confusion
