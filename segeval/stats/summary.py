@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.core.grid import Floats
-from segeval.metrics.registry import Metric, headline_metrics
+from segeval.metrics.registry import Metric
 from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Row
 from segeval.stats.images import Flags, Images
@@ -25,7 +25,6 @@ from segeval.table import Table
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
 COLUMNS = ("label", "metric", *GROUPS, *(f"{group}_{name}" for group in GROUPS for name in STATISTICS))
-HEADLINE = {name: metric.mean_title for name, metric in headline_metrics().items()}
 # Counts of what has no reference, and so belongs to neither group. They stand in the first group's columns.
 UNSCORED = {
     "skipped_references": "Not annotated, left out",

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from segeval.core.grid import Floats
-from segeval.metrics.probabilities import CALIBRATION_BINS, THRESHOLDS, curve, summed_precision
-from segeval.metrics.probabilities import placements as placements
+from segeval.metrics.probabilities import CALIBRATION_BINS, THRESHOLDS, curve, placements, summed_precision
 from segeval.stats.bootstrap import resample_counts
 from segeval.stats.findings import Finding
 from segeval.stats.images import Flags, Images
