@@ -23,7 +23,6 @@ from segeval.io.formats import split_extension
 from segeval.io.source import Source
 from segeval.labels.names import spelling
 from segeval.notes import Note
-from segeval.options.groups import RegionOptions, ScanOptions
 from segeval.options.schema import FilePath
 from segeval.user_files import rows_by_line
 
@@ -77,7 +76,7 @@ class Layout:
     pairs: FilePath | None = None
     case: str | None = None
     missing: str = "refuse"
-    missing_ref: str | None = None
+    missing_ref: str = "refuse"
 
     @property
     def predictions(self) -> list[Role]:
@@ -100,12 +99,12 @@ class Pairing:
     is_listed: bool = False  # by --pairs, so that names played no part
 
 
-def listed_cases(
+def _listed_cases(
     sheet: Path,
     images: Path | None,
     problems: list[UsageError],
-    missing_ref: str | None = None,
-    roles: Sequence[Role] = PAIR,
+    missing_ref: str,
+    roles: Sequence[Role],
 ) -> Pairing:
     """A row that cannot be used is added to `problems`. An empty or absent prediction is a missing one.
 
@@ -129,7 +128,7 @@ def listed_cases(
                 raise UsageError(place, "the case cell is empty", "Fill it, or drop the row")
             if "ref" not in paths and not ("pred" in paths and missing_ref in ("empty", "skip")):
                 remedy = "Fill it, or drop the row"
-                if "pred" in paths and missing_ref:
+                if "pred" in paths:
                     remedy += ". For a healthy control, pass --missing-ref empty"
                 raise UsageError(place, "the ref cell is empty", remedy)
             if line_of.setdefault(name, line) != line:
@@ -215,7 +214,7 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
     if layout.pairs is not None:
         if any(role.path is not None for role in main):
             raise UsageError("--pairs", f"it takes the place of {flags}", "Drop it, or drop them")
-        pairing = listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main)
+        pairing = _listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main)
     elif any(role.path is None for role in main):
         raise UsageError(flags, "both are needed", "Give both, or give --pairs FILE.csv")
     else:
@@ -230,7 +229,7 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
         if missing and (layout.missing == "refuse" or pairing.seems_misnamed):
             problems.append(_missing_error(pairing, missing, role.path or layout.pairs))
     if layout.roi is not None:
-        pairing = replace(pairing, cases=with_regions(pairing.cases, Path(layout.roi), images, problems))
+        pairing = replace(pairing, cases=_with_regions(pairing.cases, Path(layout.roi), images, problems))
     return pairing
 
 
@@ -248,7 +247,7 @@ def _missing_error(pairing: Pairing, missing: list[str], pred: object) -> UsageE
     """Where a prediction may be misnamed, --missing is not advised: it would score that one as empty."""
     unused = [] if pairing.is_listed else pairing.unpaired
     cause = (
-        f"no prediction for {pluralize(len(missing), 'reference')}: {with_hints(missing, unused, pairing.why_missing)}"
+        f"no prediction for {pluralize(len(missing), 'reference')}: {_with_hints(missing, unused, pairing.why_missing)}"
     )
     if unused:
         cause += f"; no reference for {pluralize(len(unused), 'prediction')}: {format_list(unused)}"
@@ -373,7 +372,7 @@ def _only_case(pairing: Pairing, layout: Layout, problems: list[UsageError]) -> 
     return replace(pairing, cases=cases, unpaired=[] if is_paired else pairing.unpaired)
 
 
-def with_regions(cases: list[Case], path: Path, images: Path | None, problems: list[UsageError]) -> list[Case]:
+def _with_regions(cases: list[Case], path: Path, images: Path | None, problems: list[UsageError]) -> list[Case]:
     """One mask serves every case. A region that --pairs gives a case stays."""
     try:
         found = require_masks(path, "--roi", images, problems)
@@ -384,76 +383,15 @@ def with_regions(cases: list[Case], path: Path, images: Path | None, problems: l
     is_shared = len(found) == 1 and is_single_mask(path)
     matches = dict.fromkeys(names, next(iter(found))) if is_shared else match_names(names, found)
     if absent := [name for name in names if name not in matches]:
-        hinted = with_hints(absent, sorted(found.keys() - matches.values()), {})
+        hinted = _with_hints(absent, sorted(found.keys() - matches.values()), {})
         cause = f"no region of interest for {pluralize(len(absent), 'case')}: {hinted}"
         problems.append(UsageError(path, cause, "Add or rename the files, or give --roi a pattern with {case}"))
     return _with_matches(cases, ROI, found, matches)
 
 
-def with_hints(names: list[str], unused: Sequence[str], reasons: dict[str, str]) -> str:
+def _with_hints(names: list[str], unused: Sequence[str], reasons: dict[str, str]) -> str:
     hinted = (
         f"{name} ({reasons[name]})" if name in reasons else name + suggestion(name, unused)
         for name in names[:_MOST_SUGGESTIONS]
     )
     return format_list([*hinted, *names[_MOST_SUGGESTIONS:]], _MOST_SUGGESTIONS)
-
-
-@dataclass(frozen=True)
-class MaskSet:
-    name: str
-    masks: dict[str, Source]  # by role: a rater, or a stage of editing
-    roi: Source | None = None
-    lacks_automatic: bool = False  # True only where one was expected
-
-    @property
-    def sources(self) -> dict[str, Source]:
-        return self.masks if self.roi is None else self.masks | {"--roi": self.roi}
-
-
-def mask_sets(
-    paths: Mapping[str, tuple[FilePath, str]], options: ScanOptions, listed: Sequence[MaskSet] = ()
-) -> list[MaskSet]:
-    """The cases of any role, from each role's path and flag. A case has the name that its first role gives it."""
-    all_single = not listed and all(is_single_mask(Path(path)) for path, _ in paths.values())
-    cases = {case.name: case for case in listed}
-    for role, (path, flag) in paths.items():
-        found = require_masks(Path(path), flag, images_path(options.images))
-        known = dict(zip(found, cases, strict=False)) if all_single else match_names(found, cases)
-        for own_name, source in found.items():
-            name = known.get(own_name, own_name)
-            case = cases.get(name, MaskSet(name, {}))
-            cases[name] = replace(case, masks=case.masks | {role: source})
-    return [cases[name] for name in sorted(cases)]
-
-
-def listed_sets(sheet: FilePath, ref_role: str, options: ScanOptions) -> list[MaskSet]:
-    """The cases of --pairs, whose predictions are the automatic masks."""
-    problems: list[UsageError] = []
-    cases = listed_cases(Path(sheet), images_path(options.images), problems).cases
-    if problems:
-        raise problems[0]
-    return [
-        MaskSet(it.name, {ref_role: it.sources["ref"]} | ({AUTOMATIC: it.pred} if it.pred else {}), it.roi)
-        for it in cases
-    ]
-
-
-def within_regions(cases: Sequence[MaskSet], options: RegionOptions) -> list[MaskSet]:
-    if options.roi is None:
-        return list(cases)
-    problems: list[UsageError] = []
-    plain = [Case(it.name, {ROI: it.roi} if it.roi else {}) for it in cases]
-    found = with_regions(plain, Path(options.roi), images_path(options.images), problems)
-    if problems:
-        raise problems[0]
-    return [replace(case, roi=it.roi) for case, it in zip(cases, found, strict=True)]
-
-
-def expecting_automatic(cases: Sequence[MaskSet], missing: str, path: object, unpaired: Sequence[str]) -> list[MaskSet]:
-    """The cases, each marked if it lacks its automatic mask. `missing` is the option's value."""
-    gaps = [case.name for case in cases if AUTOMATIC not in case.masks]
-    if gaps and (missing == "refuse" or (missing == "skip" and len(gaps) == len(cases))):
-        names = with_hints(gaps, unpaired, {})
-        remedy = "Add or rename the files" + (", or pass --missing empty or skip" if missing == "refuse" else "")
-        raise UsageError(path, f"no mask for {pluralize(len(gaps), 'case')}: {names}", remedy)
-    return [replace(case, lacks_automatic=AUTOMATIC not in case.masks) for case in cases]

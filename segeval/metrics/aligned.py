@@ -1,6 +1,5 @@
 """The masks of one case on a common lattice, a label at a time."""
 
-import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,8 +18,8 @@ from segeval.errors import InputError
 from segeval.labels.checks import Backdrop, check_names
 from segeval.labels.names import FULL_SCALE_VALUES, is_number
 from segeval.labels.resolver import case_labels
-from segeval.labels.spec import Label, LabelPlan
-from segeval.options.settings import LabelOptions, Settings
+from segeval.labels.spec import Label
+from segeval.options.settings import Settings
 
 if TYPE_CHECKING:
     from segeval.metrics.pair import MaskPair
@@ -76,23 +75,6 @@ class AlignedLabel:
     def clean(self) -> int | None:
         """Whether nothing is predicted in a lesion-free image; None for a lesioned one."""
         return None if self.ref else int(not self.has_prediction)
-
-
-def label_plan(options: LabelOptions) -> LabelPlan:
-    binary = options.binary or (options.instances and not options.label)
-    plan = LabelPlan.parse(options.label, options.alias, options.ignore_label, binary=binary)
-    if not options.defined_labels or options.instances:
-        return plan
-    defined = json.loads(options.defined_labels).values()
-    return replace(plan, defined_values=frozenset(str(value) for values in defined for value in np.ravel(values)))
-
-
-def with_value_zero(mask: Mask, options: Settings) -> Mask:
-    """A mask that was read from a file, with its voxels of value 0 as a structure if a label names them."""
-    if not options.labels.names_zero or not all(map(is_number, mask.structures)):
-        return mask
-    zero = Region.of_box(mask.grid.box) - Region.union(mask.structures.values())
-    return replace(mask, structures={"0": zero} | mask.structures) if zero else mask
 
 
 class Members(dict[str, tuple[str, ...]]):

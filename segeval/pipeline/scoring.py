@@ -270,9 +270,9 @@ def study_case(case: AlignedCase, analyse: Callable[[dict[str, Members]], object
             record.role_structures[role] = {label.name: case.carried(role, label).has_prediction for label in own}
         if joined := joined_label(record.role_structures):
             name, lone = joined
-            record.joined_result = analyse(
-                {name: Members(name, {role: labels[own][role] for role, own in lone.items()})}
-            )
+            members = Members(name, {role: tuple(case.structure_names(role)) for role in present})  # even if empty
+            members.update((role, labels[own][role]) for role, own in lone.items())
+            record.joined_result = analyse({name: members})
     record.ignored = list(dict.fromkeys(name for names in case.ignored_names.values() for name in names))
     record.result, record.notes = analyse(labels), list(_study_notes(case, labels.values()))
     record.labels = {name: LabelScores({}) for name in labels}

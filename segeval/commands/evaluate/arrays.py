@@ -10,10 +10,10 @@ from segeval.core.grid import Grid, GridError
 from segeval.core.region import Array
 from segeval.errors import InputError, UsageError, format_list
 from segeval.io.values import Volume, chunks_of, decode
-from segeval.metrics.aligned import AlignedCase, with_value_zero
+from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.protocols import with_implied_settings
 from segeval.options.settings import Settings
-from segeval.pipeline.loading import as_prediction, read_requests
+from segeval.pipeline.loading import as_prediction, as_reference, read_requests
 from segeval.pipeline.result import Result
 from segeval.pipeline.scoring import score_masks
 from segeval.stats.cohort import Cohort, reduce_records
@@ -95,7 +95,7 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
         decode(Volume(name, grid, chunks_of(array)), request)
         for name, array, request in zip(("ref", "pred"), arrays, read_requests(settings), strict=True)
     )
-    masks = {"ref": with_value_zero(ref_mask, settings), "pred": as_prediction(pred_mask, settings)}
+    masks = {"ref": as_reference(ref_mask, settings), "pred": as_prediction(pred_mask, settings)}
     record = score_masks(AlignedCase("", masks, settings), settings)
     cohort = reduce_records([record], settings)
     if cohort.label_failure:
