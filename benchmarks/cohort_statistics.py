@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.measure import SEGEVAL, process_cost
 from segeval.results.folder import ResultFolder
+from segeval.results.records import RunDescription
 from segeval.results.store import load_result, write_records, write_run
 
 PEER = [sys.executable, Path(__file__).with_name("bootstrap_loop.py")]
@@ -64,7 +65,7 @@ def assemble(pool, out, *, cases, labels, seed):
     with ResultFolder(out) as folder:
         write_records(folder, records)
         inputs = {record.case: {} for record in records}
-        write_run(folder, "evaluate", {"settings": pool.settings.stored(), "inputs": inputs})
+        write_run(folder, RunDescription(command="evaluate", settings=pool.run.settings, inputs=inputs))
     return out
 
 

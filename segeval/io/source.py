@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from segeval.core.grid import Grid
-from segeval.errors import InputError, as_unicode
+from segeval.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -18,26 +17,6 @@ class Source:
     files: tuple[Path, ...]  # all that hold its voxels and header
     series: tuple[Path, ...] = ()  # DICOM images that supply only its geometry
     structures: tuple[tuple[str, "Source"], ...] = ()  # for a file per structure: each name and its file
-
-    def to_json(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"path": as_unicode(self.path.absolute()), "format": self.format}
-        if self.files != (self.path,):
-            stored["files"] = [as_unicode(file.absolute()) for file in self.files]
-        if self.series:
-            stored["series"] = [as_unicode(file.absolute()) for file in self.series]
-        if self.structures:
-            stored["structures"] = [[name, source.to_json()] for name, source in self.structures]
-        return stored
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Source":
-        return cls(
-            Path(stored["path"]),
-            stored["format"],
-            tuple(map(Path, stored.get("files", [stored["path"]]))),
-            tuple(map(Path, stored.get("series", []))),
-            tuple((name, cls.from_json(source)) for name, source in stored.get("structures", [])),
-        )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ PACKAGE = Path(__file__).parents[1]
 # The code that only works on finished records. All other code counts as scoring code, so a new module is safe.
 _NOT_SCORING = re.compile(
     r"(cli|report|stats|commands/(check|compare|report|summarize))/.*"
-    r"|(api|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_page)\.py"
+    r"|(api|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_(page|text))\.py"
 )
 # Those that decode or measure voxels, as their folders of metadata spell them.
 _NUMERIC_LIBRARY = re.compile(
@@ -48,9 +48,6 @@ def settings_hash(settings: Settings, extra: object = None) -> str:
     method = json.dumps([encode_settings(settings), extra, code_digest()], sort_keys=True)
     libraries = json.dumps(library_versions(), sort_keys=True)
     return f"{_text_digest(method)[:32]}-{_text_digest(libraries)[:16]}"
-
-
-method_digest = settings_hash
 
 
 def without_libraries(digest: str) -> str:

@@ -151,7 +151,7 @@ def decode_run(stored: Json) -> RunDescription:
         case: {role: _decode_input(mask) for role, mask in masks.items()}
         for case, masks in stored.get("inputs", {}).items()
     }
-    notes = map(_decode_note, stored["coded_notes"]) if "coded_notes" in stored else map(_early_note, stored["notes"])
+    notes = list(map(_decode_note, stored.get("coded_notes", ()))) or list(map(_early_note, stored.get("notes", ())))
     absent_references = stored.get("absent_references", {})
     return RunDescription(
         command=stored["command"],
@@ -166,7 +166,7 @@ def decode_run(stored: Json) -> RunDescription:
         unpaired_predictions=stored.get("unpaired_predictions", []),
         images=stored.get("images"),
         with_roi=bool(stored.get("with_roi") or options.get("roi")) or any("roi" in masks for masks in inputs.values()),
-        notes=list(notes),
+        notes=notes,
         shard=_decode_shard(stored["shard"]) if "shard" in stored else None,
         scored_with=stored.get("scored_with"),
         joined_within=stored.get("joined_within"),
@@ -296,7 +296,7 @@ def _present(stored: Json) -> Json:
 
 def _encode_scores(scores: LabelScores) -> Json:
     details = scores.details
-    stored = {
+    stored: Json = {
         "predicted": details.predicted,
         "ref_ml": details.ref_ml,
         "pred_ml": details.pred_ml,
@@ -306,16 +306,15 @@ def _encode_scores(scores: LabelScores) -> Json:
         "above_thresholds": details.above_thresholds,
         "exceeded_thresholds": details.exceeded_thresholds,
         "calibration": details.calibration,
-        "slices": details.slices and [{"at": part.indices, **_encode_scores(part.scores)} for part in details.slices],
     }
+    if details.slices is not None:
+        stored["slices"] = [{"at": part.indices, **_encode_scores(part.scores)} for part in details.slices]
     return {"values": scores.values, "lesions": scores.lesions, "details": _present(stored)}
 
 
-def _decode_scores(stored: Json) -> LabelScores:
-    return LabelScores(stored["values"], stored["lesions"], _decode_details(stored["details"]))
-
-
-def _decode_details(stored: Json) -> LabelDetails:
+def _decode_scores(scores: Json) -> LabelScores:
+    """It runs for every case and label, so it looks for the rarer keys only where they can be."""
+    stored = scores["details"]
     details = LabelDetails(stored.get("predicted"), stored.get("ref_ml"), stored.get("pred_ml"))
     if "highest" in stored:
         details.highest = stored["highest"]
@@ -324,10 +323,9 @@ def _decode_details(stored: Json) -> LabelDetails:
         details.above_thresholds = stored.get("above_thresholds")
         details.exceeded_thresholds = stored.get("exceeded_thresholds")
         details.calibration = stored.get("calibration")
-    details.ref_voxels = stored.get("ref_voxels")
     if "slices" in stored:
         details.slices = [SliceScores(part["at"], _decode_scores(part)) for part in stored["slices"]]
-    return details
+    return LabelScores(scores["values"], scores["lesions"], details)
 
 
 def _encode_case_details(record: CaseRecord) -> Json:
@@ -398,7 +396,7 @@ def _encode_hashes(mask: Input) -> Json:
 
 
 def _decode_input(stored: Json) -> Input:
-    stored_format = stored.get("format", "")  # run.json has only the path and the hashes
+    stored_format: str = stored.get("format", "")  # run.json has only the path and the hashes
     return Input(
         path=stored["path"],
         format=_FORMATS.get(stored_format, stored_format),
@@ -469,7 +467,6 @@ def decode_result(stored: Any, result_type: object) -> Any:
     return decode(stored)
 
 
-@cache
 def _field_names(kind: Any) -> tuple[str, ...]:
     """Of a dataclass or a named tuple. Other types have none."""
     if is_dataclass(kind):

@@ -204,7 +204,7 @@ def _scored_within(folder: Path) -> list[Path]:
             run = read_run(Path(parent)) if RUN_FILE in files else None
             if run is None or not (run.command == "summarize" or run.scored_with):
                 children.clear()
-                found[Path(parent)] = run and run.command
+                found[Path(parent)] = run.command if run else None
     has_evaluations = "evaluate" in found.values()
     return [path for path, command in found.items() if command in ("evaluate", None) or not has_evaluations]
 
@@ -286,14 +286,16 @@ def _check_not_superseded(parts: Sequence[StoredResult]) -> None:
         for record in part.records:
             for mask in record.inputs.values():
                 for earlier in mask.earlier_paths:
-                    moves[_around(record.case, earlier), _around(record.case, mask.path)] = _finished_ns(part)
+                    old, new = _around(record.case, earlier), _around(record.case, mask.path)
+                    if len(old) > 1 and len(new) > 1:
+                        moves[old, new] = _finished_ns(part)
 
     def successors(part: StoredResult) -> Iterator[str]:
         for record, ((old, new), moved_ns) in product(part.records, moves.items()):
             for mask in record.inputs.values():
                 if mask.path == record.case.join(old) and _finished_ns(part) < moved_ns:
                     successor = record.case.join(new)
-                    if len(new) > 1 and _holds_another_mask(Path(successor), mask):
+                    if _holds_another_mask(Path(successor), mask):
                         yield successor
 
     if outdated := {part.path: successor for part in parts if (successor := next(successors(part), None))}:

@@ -1,38 +1,19 @@
 """What is kept of a case, and of a run. A case's record depends only on its files and the settings."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from segeval.io.source import Source
-from segeval.metrics.aligned import Backdrop
+from segeval.labels.checks import Backdrop
 from segeval.metrics.registry import Value
 from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.version import __version__
 
 
-class _AsDict:
-    """For callers that still use stored keys."""
-
-    __slots__ = ()
-
-    def get(self, key: str, default: Any = None) -> Any:
-        value = getattr(self, key, None)
-        return default if value is None else value
-
-    def __getitem__(self, key: str) -> Any:
-        return getattr(self, key)
-
-    def __contains__(self, key: str) -> bool:
-        return self.get(key) is not None
-
-    def items(self) -> Any:
-        return [(each.name, self[each.name]) for each in fields(self) if each.name in self]  # type: ignore[arg-type]
-
-
 @dataclass(slots=True)
-class LabelDetails(_AsDict):
+class LabelDetails:
     """What the statistics need of one image and label, whatever --metrics says. None where it does not apply."""
 
     predicted: int | None = None  # 1 if any voxel was predicted, else 0
@@ -50,27 +31,16 @@ class LabelDetails(_AsDict):
     slices: "list[SliceScores] | None" = None
 
 
-@dataclass
+@dataclass(slots=True)
 class LabelScores:
     values: dict[str, Value]  # the numeric columns of cases.csv
     lesions: dict[str, list[Any]] = field(default_factory=dict)  # the columns of lesions.csv
     details: LabelDetails = field(default_factory=LabelDetails)
 
-    def __post_init__(self) -> None:
-        if type(self.details) is dict:
-            from segeval.results.format_v1 import _decode_details
-
-            self.details = _decode_details(self.details)
-
 
 class SliceScores(NamedTuple):
     indices: list[int]  # the slices that have these scores
     scores: LabelScores
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            return self.indices if key == "at" else getattr(self.scores, key)
-        return tuple.__getitem__(self, key)
 
 
 @dataclass
@@ -88,7 +58,7 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Input(_AsDict):
+class Input:
     """A mask as it was scored. Paths are absolute, and stay text until `source` is needed: a series has hundreds."""
 
     path: str
@@ -100,6 +70,11 @@ class Input(_AsDict):
     ordered_sha256: str | None = None  # where the order of the files places the slices
     series_sha256: str | None = None
     earlier_paths: tuple[str, ...] = ()  # of the masks that earlier runs into this folder were given in its place
+
+    def get(self, key: str) -> Any:  # TEMPORARY
+        return getattr(self, key)
+
+    __getitem__ = get
 
     @property
     def hashes(self) -> tuple[str | None, ...]:
@@ -147,33 +122,6 @@ class CaseRecord:
 
     def mark_missing(self, cause: str) -> None:
         self.status, self.alignment, self.note = "missing", None, cause
-
-    # For callers that still use the old names.
-    @property
-    def method(self) -> str:
-        return self.settings_hash
-
-    @method.setter
-    def method(self, value: str) -> None:
-        self.settings_hash = value
-
-    @property
-    def details(self) -> dict[str, Any]:
-        from segeval.results.format_v1 import _encode_case_details
-
-        record = self
-
-        class Details(dict[str, Any]):
-            def __setitem__(self, key: str, value: Any) -> None:
-                record.details = {**self, key: value}
-
-        return Details(_encode_case_details(self))
-
-    @details.setter
-    def details(self, stored: dict[str, Any]) -> None:
-        from segeval.results.format_v1 import _decode_case_details
-
-        _decode_case_details(stored, self)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from zlib import crc32
 import orjson
 
 from segeval.errors import UsageError, format_list
-from segeval.options.settings import Settings
 from segeval.results import format_v1
 from segeval.results.folder import BOOKKEEPING, RUN_FILE, ResultFolder
 from segeval.results.folder import RECORDS_FILE as RECORDS_FILE
@@ -34,13 +33,9 @@ class StoredResult:
     run: RunDescription
     records: list[CaseRecord]  # in order of name
 
-    @property
-    def settings(self) -> Settings:
-        return self.run.settings
-
 
 def read_records(folder: Path, result_type: object = None) -> dict[str, CaseRecord]:
-    """The last whole record of each case. A line that a kill, a full disk or an edit has spoilt is passed over."""
+    """The last whole record of each case. A line that a kill, a full disk or an edit has spoilt is ignored."""
     records = {}
     with suppress(FileNotFoundError, NotADirectoryError), (folder / RECORDS_FILE).open("rb") as file:
         for line in file:
@@ -172,8 +167,3 @@ def read_tables(folder: Path, names: Iterable[str]) -> dict[str, Table]:
             )
             raise UsageError(folder / name, cause, "Run the command that made it again") from None
     return tables
-
-
-def as_stored(table: Table) -> Table:
-    """As it would be read from its file, so that `--report` and `segeval report` make the same page."""
-    return Table.from_csv(table.to_csv(), format_v1.TEXT_COLUMNS)

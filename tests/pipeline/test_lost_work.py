@@ -223,7 +223,7 @@ def test_reordered_slice_files_are_scored_again(cli, tmp_path):
     cli(*arguments)
     assert dice(tmp_path / "res") == (pytest.approx(2 / 3), 1)
     # Results of earlier versions hold this digest, and compare must still accept them.
-    assert fingerprint.content_hashes(find_masks(tmp_path / "p", "-p")["x"])["sha256"] == stored
+    assert fingerprint.describe_input(find_masks(tmp_path / "p", "-p")["x"]).sha256 == stored
 
 
 @pytest.fixture

@@ -1,11 +1,22 @@
 """Folders that released versions wrote. Never write them anew: a change that breaks these tests needs a migration."""
 
+import json
 import shutil
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import segeval
+from segeval.notes import Note
+from segeval.options.settings import Settings
+from segeval.results import format_v1
+from segeval.results.folder import ResultFolder
+from segeval.results.records import CaseRecord, RunDescription
+from segeval.results.store import read_records, read_run, write_records
 from tests.support import ROOT, csv_files, read_csv
 
 STORED = sorted((Path(__file__).parent / "formats").glob("1/*"))
@@ -59,3 +70,73 @@ def test_stored_rules_give_the_stored_changes(tmp_path):
     stored = OTHER_COMMANDS / "apply-rules"
     segeval.apply_rules(stored / "rules.toml", ROOT / "sample_data/pred_sensitive", out=tmp_path)
     assert read_csv(tmp_path / "changes.csv") == read_csv(stored / "changes.csv") != []
+
+
+RESULTS = sorted(path.parent for path in (Path(__file__).parent / "formats").rglob("run.json"))
+each_result = pytest.mark.parametrize("folder", RESULTS, ids=lambda path: path.name)
+
+
+def through_json(value):
+    return json.loads(json.dumps(value))
+
+
+def is_within(old, new):
+    """Later versions may only add keys."""
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    return old == new
+
+
+@each_result
+def test_the_codec_keeps_every_released_key_and_value(folder):
+    run = json.loads((folder / "run.json").read_bytes())
+    assert is_within(run, through_json(format_v1.encode_run(format_v1.decode_run(run))))
+    for path in folder.glob("records.jsonl"):
+        for _, record in map(json.loads, path.read_bytes().splitlines()):
+            assert through_json(format_v1.encode_record(format_v1.decode_record(record))) == record
+
+
+def test_every_setting_is_stored():
+    """One that is not would neither be restored, nor make a rerun score again."""
+    assert Settings().stored().keys() <= set(format_v1.SETTINGS)
+
+
+def test_every_stored_format_has_a_reader():
+    assert all(find_spec(f"segeval.io.{name}") for name in format_v1.STORED_FORMATS)
+
+
+def test_released_notes_get_the_codes_that_a_report_needs():
+    missing, *others = read_run(OTHER_COMMANDS / "compare").notes
+    assert (missing.code, missing.data["method"], missing.data["rule"]) == ("method_missing", "sensitive", "worst")
+    assert {note.code for note in others} == {"text"}
+    assert [note.code for note in read_run(OTHER_COMMANDS / "raters").notes] == ["resampled"]
+
+
+def test_a_note_comes_back_with_its_code_cases_and_data():
+    note = Note("thin", "{name} has {size:g} mm", ("a", "{b}"), {"name": "{GTV}", "size": np.float32(0.5)})
+    stored = through_json(format_v1.encode_run(RunDescription(command="volumes", notes=[note])))
+    assert stored["notes"] == ["{GTV} has 0.5 mm: a, {b}"]
+    assert format_v1.decode_run(stored).notes == [note]
+
+
+class Place(NamedTuple):
+    row: int
+    mm: float
+
+
+@dataclass(frozen=True)
+class Found:
+    places: dict[tuple[str, str], list[Place | None]]
+    sizes: np.ndarray
+    packed: bytes
+
+
+def test_a_commands_own_result_comes_back_exactly(tmp_path):
+    sizes = np.array([[0.1, np.nan, 3], [-0.0, np.inf, 4]]).T
+    found = Found({("a", "float"): [Place(np.int64(2), -np.inf), None, Place(1, 0.1 + 0.2)]}, sizes, b"\0\xff")
+    with ResultFolder(tmp_path) as folder:
+        write_records(folder, [CaseRecord("a", "ok", result={"1": found})])
+    again = read_records(tmp_path, Found)["a"].result["1"]
+    assert (again.places, again.packed, again.places["a", "float"][0].row) == (found.places, b"\0\xff", 2)
+    assert (again.sizes.shape, again.sizes.tobytes()) == ((3, 2), sizes.tobytes())
+    assert read_records(tmp_path, Place) == {}  # it builds no class that was not asked for

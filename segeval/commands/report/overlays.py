@@ -31,7 +31,7 @@ from segeval.report.charts import OverlayChart, Plot
 from segeval.report.display import Notice, Page, millilitres, sentence, value_cell
 from segeval.report.page import FEW_LABELS, Results, file_endings
 from segeval.report.planes import Overlay, Scan, Views, cut_planes
-from segeval.results.fingerprint import content_hashes
+from segeval.results.fingerprint import describe_input
 from segeval.results.records import CaseRecord, Input
 from segeval.stats.cohort import Cohort
 
@@ -233,10 +233,9 @@ def _stale_cases(records: Sequence[CaseRecord]) -> dict[str, str]:
     stale = {}
     for record in records:
         for stored in _scored_inputs(record).values():
-            hashes = content_hashes(replace(stored.source, series=()))
-            is_reordered = stored.ordered_sha256 not in (None, hashes.get("ordered_sha256"))
-            if hashes["sha256"] != stored.sha256 or is_reordered:
-                stale[record.case] = "changed" if hashes["sha256"] else "moved"
+            now = describe_input(replace(stored.source, series=()))
+            if now.sha256 != stored.sha256 or stored.ordered_sha256 not in (None, now.ordered_sha256):
+                stale[record.case] = "changed" if now.sha256 else "moved"
     return stale
 
 

@@ -1,1 +1,0 @@
-from segeval.results.fingerprint import InputWatch as InputWatch
