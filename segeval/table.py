@@ -88,7 +88,8 @@ class _CellTexts(dict[Any, str]):
     """Each distinct value is formatted once: most columns have few."""
 
     def __missing__(self, cell: Any) -> str:
-        text = self[cell] = _format_cell(cell)
+        is_number = type(cell) is float and cell == cell  # most cells, so they are spared a call
+        text = self[cell] = f"{cell + 0:.10g}" if is_number else _format_cell(cell)
         return text
 
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import segeval
+from segeval.io import formats
 from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.results import format_v1
@@ -102,7 +102,8 @@ def test_every_setting_is_stored():
 
 
 def test_every_stored_format_has_a_reader():
-    assert all(find_spec(f"segeval.io.{name}") for name in format_v1.STORED_FORMATS)
+    for name in format_v1.STORED_FORMATS.keys() - {"structures"}:  # its parts have formats of their own
+        assert callable(formats._reader(name).read)
 
 
 def test_released_notes_get_the_codes_that_a_report_needs():
