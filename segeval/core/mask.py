@@ -94,9 +94,5 @@ class Mask:
         return foreground
 
     @property
-    def origin(self) -> str:
-        return self.source_name
-
-    @property
     def probability_maps(self) -> dict[str, ProbabilityMap]:
         return self.fields
