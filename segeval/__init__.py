@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         volumes,
     )
     from segeval.commands.evaluate.arrays import Scores
-    from segeval.pipeline.result import Result
+    from segeval.pipeline.command import Result
 
 __all__ = [
     "CohortError",
@@ -46,7 +46,7 @@ __all__ = [
     "volumes",
 ]
 
-_MODULE_OF = {"Scores": "segeval.commands.evaluate.arrays", "Result": "segeval.pipeline.result"}
+_MODULE_OF = {"Scores": "segeval.commands.evaluate.arrays", "Result": "segeval.pipeline.command"}
 
 if not TYPE_CHECKING:
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from segeval.commands.evaluate.arrays import Scores
-    from segeval.pipeline.result import Result
+    from segeval.pipeline.command import Result
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -12,7 +12,7 @@ from segeval.options.groups import RunOptions
 from segeval.options.schema import Options
 
 if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
+    from segeval.pipeline.command import Result
     from segeval.report.display import Presentation
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)

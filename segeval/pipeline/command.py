@@ -1,17 +1,21 @@
-"""What a command gives the runner, and what it gets from it."""
+"""What a command gives the runner, and what a run gives back."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from segeval.dataset.cases import Case, Role
-from segeval.errors import SegevalError
+from segeval.errors import SegevalError, format_list
 from segeval.notes import Note
 from segeval.options.schema import FilePath, Options
 from segeval.options.settings import Settings
 from segeval.pipeline.loading import load_case
-from segeval.results.records import CaseRecord
+from segeval.results.records import CaseRecord, RunDescription
 from segeval.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 Files = dict[str, bytes]  # by name within the result folder
@@ -84,3 +88,30 @@ class Command(Generic[AnyOptions]):
     find_cases: Callable[[AnyOptions], list[Case]] | None = None  # in place of pairing the roles' masks
     inputs: Callable[[AnyOptions], Sequence[FilePath]] = lambda options: ()  # beyond the masks and the shared options
     load: Callable[[Case, Run[AnyOptions]], Any] = load_masks
+
+
+@dataclass(frozen=True)
+class Result:
+    """Each CSV file of a command as a DataFrame: `result.cases`, `result.summary` or `result["cases"]`."""
+
+    tables: dict[str, Table]
+    notes: list[str] = field(default_factory=list)
+    folder: Path | None = None
+    run: RunDescription | None = field(default=None, compare=False)
+
+    def __getitem__(self, name: str) -> "pd.DataFrame":
+        return self.tables[name].to_pandas()
+
+    def __getattr__(self, name: str) -> "pd.DataFrame":
+        if name not in vars(self).get("tables", ()):
+            raise AttributeError(
+                f"there is no table {name!r}; there are {format_list(vars(self).get('tables', ()), 30)}"
+            )
+        frame = vars(self)[name] = self[name]
+        return frame
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.tables]
+
+    def __repr__(self) -> str:
+        return f"Result(tables: {format_list(self.tables, 30)})"

@@ -21,8 +21,7 @@ from segeval.options.groups import (
 )
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
-from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, Run
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, Result, Run
 from segeval.pipeline.workers import Executor, Failure
 from segeval.report import console
 from segeval.results.fingerprint import (

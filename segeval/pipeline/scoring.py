@@ -1,4 +1,4 @@
-"""Scoring one case, as a whole or slice by slice."""
+"""From an aligned case to its record: scores, as a whole or by slice, or a command's own result."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -230,7 +230,7 @@ def score_masks(
     if not explicit:
         record.absent = measure(case.select(Label("", (), ())), settings)
         refs, preds = (
-            [it for it, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
+            [name for name, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )
         preds = preds or [name for name in record.pred_structures if name in case.pred.probability_maps]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):

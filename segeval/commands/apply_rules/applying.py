@@ -20,9 +20,8 @@ from segeval.labels.names import is_number, label_order
 from segeval.metrics.aligned import AlignedCase, Members
 from segeval.metrics.features import FEATURES, as_table, describe, in_order, taken
 from segeval.notes import Note
-from segeval.pipeline.command import Command, Outputs, Run
+from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.loading import are_disjoint
-from segeval.pipeline.result import Result
 from segeval.pipeline.runner import run_command
 from segeval.results.records import CaseRecord
 from segeval.table import Table

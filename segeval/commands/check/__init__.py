@@ -11,7 +11,7 @@ from segeval.notes import log_error, log_note
 from segeval.report import console
 
 if TYPE_CHECKING:
-    from segeval.pipeline.result import Result
+    from segeval.pipeline.command import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +23,14 @@ class CheckOptions(EvaluateOptions):
 
 
 def _print(result: "Result", options: CheckOptions) -> None:
-    from segeval.commands.check.survey import check_text
+    from segeval.commands.check.survey import check_summary
+    from segeval.report.terminal import draw
 
     if options.summary.json:
         tables = {name: list(table.rows()) for name, table in result.tables.items()}
         console.show(json.dumps({**tables, "notes": result.notes}, indent=1))
     elif not options.run.quiet:
-        console.show(check_text(result.tables))
+        console.show(draw(check_summary(result.tables)))
     for note in result.notes:
         log_note(note)
     for problem in result.tables["problems"]["problem"]:

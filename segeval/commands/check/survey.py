@@ -1,8 +1,8 @@
-"""Reading and aligning one case as `evaluate` does, without measuring it."""
+"""Pairing, reading and aligning as `evaluate` does, without measuring, and with all problems at once."""
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,9 +22,8 @@ from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.pair import MaskPair
 from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.command import Run
+from segeval.pipeline.command import Result, Run
 from segeval.pipeline.loading import counts_as_missing, load_case, read_roi, read_role
-from segeval.pipeline.result import Result
 from segeval.pipeline.runner import layout_of, prepared, process_cases, result_folder, settings_of, stored_records
 from segeval.pipeline.scoring import (
     label_details,
@@ -32,8 +31,7 @@ from segeval.pipeline.scoring import (
     score_masks,
 )
 from segeval.pipeline.workers import Executor
-from segeval.report.console import printable
-from segeval.report.terminal import columns
+from segeval.report.display import Block, Cell, Notice, Sheet
 from segeval.results.records import CaseRecord, LabelScores
 from segeval.stats.cohort import reduce_records
 from segeval.stats.protocol import challenge_tables
@@ -263,13 +261,13 @@ def _pairs(cases: list[Case], records: dict[str, CaseRecord]) -> Table:
 
 def _labels(surveys: list[Survey], settings: Settings | None) -> Table:
     """How many masks of each side hold each value or segment and, if labels were named, those that take it."""
-    ref, pred = (Counter(name for it in surveys for name in it.structures.get(role, ())) for role in _ROLES)
+    ref, pred = (Counter(name for survey in surveys for name in survey.structures.get(role, ())) for role in _ROLES)
     names = sorted(ref | pred, key=label_order)
-    table = Table({"label": names, "references": [ref[it] for it in names], "predictions": [pred[it] for it in names]})
+    table = Table(label=names, references=[ref[name] for name in names], predictions=[pred[name] for name in names])
     if settings is not None and settings.labels.named:
-        plan, takers = settings.labels, defaultdict(set)
-        for held in {tuple(tuple(it.structures.get(role, ())) for role in _ROLES) for it in surveys}:
-            for label in plan.labels(*held):
+        takers = defaultdict(set)
+        for held in {tuple(tuple(survey.structures.get(role, ())) for role in _ROLES) for survey in surveys}:
+            for label in settings.labels.labels(*held):
                 for name in (*label.ref, *label.pred):
                     takers[name].add(label.name)
         table["scored_as"] = [", ".join(sorted(takers[name], key=label_order)) or None for name in names]
@@ -279,30 +277,34 @@ def _labels(surveys: list[Survey], settings: Settings | None) -> Table:
 _Row = dict[str, Any]
 
 
-def check_text(tables: dict[str, Table]) -> str:
+def check_summary(tables: dict[str, Table]) -> list[Block]:
     """The long list comes first, so that the short ones stay on the screen."""
     pairs = list(tables["pairs"].rows())
     if not pairs:
-        return "No case could be read."
+        return [Notice("failed", "No case could be read.")]
     states = Counter(row["alignment"] or row["status"] for row in pairs)
-    total = f"{pluralize(len(pairs), 'case')}: " + ", ".join(
-        f"{count:,} {state}" for state, count in states.most_common()
-    )
-    verdict = [] if tables["problems"]["problem"] else ["No problem found: evaluate would go through."]
-    blocks = [_pair_lines(pairs), _grids(pairs), _label_lines(tables["labels"], pairs), [total, *verdict]]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+    blocks: list[Block] = [_pair_sheet(pairs), *_grid_sheets(pairs), _label_sheet(tables["labels"], pairs)]
+    blocks.append(Notice("info", f"{pluralize(len(pairs), 'case')}: {counts}"))
+    if not tables["problems"]["problem"]:
+        blocks.append(Notice("info", "No problem found: evaluate would go through."))
+    return blocks
 
 
-def _pair_lines(pairs: list[_Row]) -> list[str]:
-    titles = {"ref": "Reference", "pred": "Prediction", "roi": "Region"}
-    lines, cells = [], [["Case", *(row["case"] for row in pairs)]]
-    for role, title in titles.items():
+def _sheet(title: str, lines: Sequence[Sequence[str]], text_columns: int, note: str = "") -> Sheet:
+    header, *rows = ([Cell(text) for text in line] for line in lines)
+    return Sheet(title, header, rows, note, text_columns=text_columns)
+
+
+def _pair_sheet(pairs: list[_Row]) -> Sheet:
+    folders, columns = [], [["Case", *(row["case"] for row in pairs)]]
+    for role, title in {REF: "Reference", PRED: "Prediction", ROI: "Region"}.items():
         if paths := [row[role] for row in pairs if row[role]]:
-            folder = _shared_folder(paths)
-            lines += [f"{title}s in {printable(folder)}"] if folder else []
-            cells.append([title, *((row[role] or "-").removeprefix(folder) for row in pairs)])
-    cells.append(["Grid", *(row["alignment"] or row["status"] for row in pairs)])
-    return [*lines, *columns(list(zip(*cells, strict=True)), gap=2)]
+            if folder := _shared_folder(paths):
+                folders.append(f"{title}s in {folder}")
+            columns.append([title, *((row[role] or "-").removeprefix(folder) for row in pairs)])
+    columns.append(["Grid", *(row["alignment"] or row["status"] for row in pairs)])
+    return _sheet("Pairs", list(zip(*columns, strict=True)), len(columns), "; ".join(folders))
 
 
 def _shared_folder(paths: list[str]) -> str:
@@ -312,22 +314,22 @@ def _shared_folder(paths: list[str]) -> str:
     return "" if folder == f".{os.sep}" else folder
 
 
-def _grids(pairs: list[_Row]) -> list[str]:
+def _grid_sheets(pairs: list[_Row]) -> Iterator[Sheet]:
+    """One for each way in which the two grids differ."""
     cases: dict[tuple[str, ...], list[str]] = {}
     for row in pairs:
         if row["difference"]:
             cases.setdefault((row["difference"], row["ref_grid"], row["pred_grid"]), []).append(row["case"])
-    lines = ["Grids that differ"] if cases else []
     for (difference, ref, pred), names in cases.items():
-        lines += [f"{printable(format_list(names, 5))}: {difference}", f"  reference   {ref}", f"  prediction  {pred}"]
-    return lines
+        lines = [("Mask", "Grid"), ("reference", ref), ("prediction", pred)]
+        yield _sheet(f"{format_list(names, 5)}: {difference}", lines, 2)
 
 
-def _label_lines(labels: Table, pairs: list[_Row]) -> list[str]:
+def _label_sheet(labels: Table, pairs: list[_Row]) -> Sheet:
     rows = [(row["label"], f"{row['references']:,}", f"{row['predictions']:,}") for row in labels.rows()]
     empty = (f"{sum(row[column] == '' for row in pairs):,}" for column in ("ref_labels", "pred_labels"))
     lines = [("Value or segment", "References", "Predictions"), *rows, ("(empty mask)", *empty)]
     if "scored_as" in labels:
         cells = ("Scored as", *(name or "-" for name in labels["scored_as"]), "")
         lines = [(*line, cell) for line, cell in zip(lines, cells, strict=True)]
-    return columns(lines)
+    return _sheet("Labels", lines, 1)

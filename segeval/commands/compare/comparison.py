@@ -21,8 +21,7 @@ from segeval.metrics.registry import Better, Metric
 from segeval.notes import Note
 from segeval.options.schema import FilePath
 from segeval.options.settings import SubjectOptions
-from segeval.pipeline.command import Outputs
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import Outputs, Result
 from segeval.pipeline.runner import publish
 from segeval.results.folder import ResultFolder, refuse_input_folder, refuse_other_command
 from segeval.results.joining import joined_records, load_parts

@@ -29,8 +29,7 @@ from segeval.dataset.cases import AUTOMATIC, Case, Role
 from segeval.errors import UsageError, pluralize
 from segeval.metrics.features import as_table, stacked, taken
 from segeval.notes import Note
-from segeval.pipeline.command import Command, Outputs, Run
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort
 from segeval.results.records import CaseRecord

@@ -12,7 +12,7 @@ from segeval.report import console
 
 if TYPE_CHECKING:
     from segeval.commands.summarize import SummarizeOptions
-    from segeval.pipeline.result import Result
+    from segeval.pipeline.command import Result
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,8 @@ from segeval.io.values import Volume, chunks_of, decode
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.protocols import with_implied_settings
 from segeval.options.settings import Settings
+from segeval.pipeline.command import Result
 from segeval.pipeline.loading import as_prediction, as_reference, read_requests
-from segeval.pipeline.result import Result
 from segeval.pipeline.scoring import score_masks
 from segeval.stats.cohort import Cohort, reduce_records
 from segeval.stats.protocol import challenge_tables

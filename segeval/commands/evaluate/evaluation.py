@@ -13,8 +13,7 @@ from segeval.dataset.metadata import Metadata
 from segeval.errors import SegevalError, UsageError
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.registry import chosen_metrics
-from segeval.pipeline.command import Command, Outputs, Run
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import score_masks
 from segeval.results.folder import is_plain_name

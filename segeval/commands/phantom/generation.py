@@ -30,8 +30,7 @@ from segeval.metrics.aligned import AlignedLabel, ScoredArea
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import chosen_metrics
 from segeval.options.settings import MetricOptions, Settings
-from segeval.pipeline.command import Command, Outputs, Run
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
 from segeval.results.records import CaseRecord
 from segeval.table import Table

@@ -25,9 +25,8 @@ from segeval.metrics.registry import Value, chosen_metrics
 from segeval.metrics.surfaces import DirectedDistances
 from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.command import Command, Outputs, Run
+from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.loading import are_disjoint
-from segeval.pipeline.result import Result
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort, score_pair, study_case
 from segeval.results.records import CaseRecord

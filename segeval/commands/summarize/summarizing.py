@@ -15,8 +15,7 @@ from segeval.dataset.discovery import require_masks
 from segeval.dataset.matching import match_names
 from segeval.errors import CohortError, UsageError, format_list, pluralize
 from segeval.options.schema import Declaration, declarations
-from segeval.pipeline.command import Command, Run
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import Command, Result, Run
 from segeval.pipeline.runner import conclude, folder_kinds, planned_files, prepared, report_problems
 from segeval.results.folder import (
     RUN_FILE,

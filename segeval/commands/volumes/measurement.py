@@ -14,8 +14,7 @@ from segeval.dataset.cases import Role
 from segeval.metrics.aligned import AlignedCase, Members
 from segeval.metrics.features import FEATURES, Features, as_table, describe, in_order, stacked, taken
 from segeval.notes import Note
-from segeval.pipeline.command import Command, Outputs, Run
-from segeval.pipeline.result import Result
+from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort, study_case
 from segeval.report.display import number
