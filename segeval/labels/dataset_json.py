@@ -2,30 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from segeval.errors import UsageError
 from segeval.labels.names import is_number, name_key, name_keys
-from segeval.labels.tables import Entry, parse_entries, plain
+from segeval.labels.tables import Entry, plain
 from segeval.user_files import read_text
 
 DefinedLabels = dict[str, int | list[int]]  # each label's value, or each region's values
 _AS_NNUNET = 'Write them as nnU-Net does: "labels": {"background": 0, "liver": 1, "liver and tumour": [1, 2]}'
-
-
-def with_label_file(options: Any) -> Any:
-    if (path := options.flat().get("labels")) is None:
-        return options
-    defined = read_labels(Path(path))
-    labels, ignored = parse_entries(options.label, "--label"), parse_entries(options.ignore_label, "--ignore-label")
-    labels, ignored = apply_defined_labels(
-        defined, labels, ignored, scores_all=not (options.binary or options.instances)
-    )
-    return replace(
-        options, label=list(map(str, labels)), ignore_label=list(map(str, ignored)), defined_labels=json.dumps(defined)
-    )
 
 
 def apply_defined_labels(

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from segeval.errors import CohortError, format_list, nearest_spelling, suggestion
 from segeval.labels.checks import (
@@ -295,23 +295,3 @@ def _is_pair(roles: Iterable[str]) -> bool:
 
 def _with_voxels(structures: Structures) -> list[str]:
     return [name for name, has_voxels in structures.items() if has_voxels]
-
-
-class Naming:
-    """The old form, until the studies have moved."""
-
-    def __init__(self, cases: Sequence[Any], roles: Sequence[str], settings: Any) -> None:
-        spec = getattr(settings, "labels", None)
-        if not isinstance(spec, LabelSpec):
-            names = ("binary", "label", "alias", "ignore_label", "instances", "label_tolerance", "defined_labels")
-            spec = LabelSpec.from_options(**{name: getattr(settings, name) for name in names})
-        given = [CaseStructures(str(n), case.structures, case.backdrops, spec.ignored) for n, case in enumerate(cases)]
-        labels = resolve_labels(spec, given, roles, ("automatic",))
-        self.names, self.is_joined, self.failure = labels.names, labels.joined is not None, labels.failure
-        self.notes, self.of, self.renamed = list(map(str, labels.notes)), labels.name_of, labels.renamed
-
-    def check_tolerances(self, settings: Any, cases: int) -> None:
-        pass
-
-    def found(self, case: Any) -> Any:
-        return case.joined if self.is_joined and case.joined is not None else case.apart

@@ -79,12 +79,6 @@ class LabelSpec:
             is_binary_given=binary,
         )
 
-    @classmethod
-    def parse(
-        cls, labels: Sequence[str], aliases: Sequence[str], ignored: Sequence[str], *, binary: bool
-    ) -> "LabelSpec":
-        return cls.from_options(label=labels, alias=aliases, ignore_label=ignored, binary=binary)
-
     def stored(self) -> dict[str, Any]:
         """The options as a result folder holds them, in the user's own words. They need no file of --labels."""
         stored: dict[str, Any] = {"binary": self.is_binary_given, "instances": self.instances}
@@ -183,9 +177,6 @@ class LabelSpec:
         key_of = name_keys([shown.values(), *([value] for value in values)])
         wanted = {key_of[value] for value in values}
         return tuple(name for name in structures if key_of[shown[name]] in wanted)
-
-
-LabelPlan = LabelSpec
 
 
 def _parse_labels(entries: Iterable[Entry]) -> tuple[Label, ...]:
