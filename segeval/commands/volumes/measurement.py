@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,6 @@ from segeval.table import Table
 _ROLE = "mask"
 _VOLUME_COLUMNS = ("case", "label", "volume_ml", "lesions", "largest_ml", "voxels", "voxel_ml")
 _LESION_COLUMNS = ("case", "label", "lesion", *FEATURES)
-_REVIEW_COLUMNS = ("rank", "case", "label", "lesion", "score", "reason")
 _QUANTILES = {"min_ml": 0, "q1_ml": 0.25, "median_ml": 0.5, "q3_ml": 0.75, "max_ml": 1}
 FEWEST_TO_JUDGE = 5
 _MAD_TO_SD = 1.4826
@@ -142,7 +142,7 @@ def _review(volumes: Table, lesions: Sequence[_Columns], least_score: float) -> 
                 reasons.setdefault((columns["case"][row], label, lesion), []).append((score, reason))
 
     # 2D images without a pixel size are judged by their pixels.
-    size = {} if any(volumes["voxel_ml"]) else {"column": "voxels", "unit": "pixels"}
+    size: dict[str, Any] = {} if any(volumes["voxel_ml"]) else {"column": "voxels", "unit": "pixels"}
 
     def judge(columns: _Columns, *traits: Trait) -> None:
         for trait in traits:
@@ -154,6 +154,7 @@ def _review(volumes: Table, lesions: Sequence[_Columns], least_score: float) -> 
     voxel_ml = dict(zip(volumes["case"], volumes["voxel_ml"], strict=True))
     judge({"case": np.array(list(voxel_ml), object), "voxel_ml": np.array(list(voxel_ml.values()))}, _VOXEL_SIZE)
     by_label, lesions_by_label = volumes.group_by("label"), defaultdict(list)
+    judged = ("case", "label", "lesion", "voxels", *(trait.column for trait in _LESION_TRAITS))
     for part in lesions:
         lesions_by_label[part["label"][0]].append(part)
     for label, table in by_label.items():
@@ -161,13 +162,18 @@ def _review(volumes: Table, lesions: Sequence[_Columns], least_score: float) -> 
         is_present = cases["voxels"] > 0
         add(cases, _rare_presence(is_present, several_labels=len(by_label) > 1))
         judge(taken(cases, is_present), *_CASE_TRAITS)
-        judge(stacked(lesions_by_label[label], _LESION_COLUMNS), *_LESION_TRAITS)
-    keys = sorted(reasons, key=lambda key: (-round(max(reasons[key])[0], 6), key[0], key[1] or "", key[2] or 0))
-    rows = []
-    for rank, key in enumerate(keys, 1):
-        scores, words = zip(*sorted(reasons[key], reverse=True), strict=True)
-        rows.append(dict(zip(_REVIEW_COLUMNS, (rank, *key, round(scores[0], 2), "; ".join(words)), strict=True)))
-    return Table.from_rows(_REVIEW_COLUMNS, rows)
+        judge(stacked(lesions_by_label[label], judged), *_LESION_TRAITS)
+    for found in reasons.values():
+        found.sort(reverse=True)
+    keys = sorted(reasons, key=lambda key: (-round(reasons[key][0][0], 6), key[0], key[1] or "", key[2] or 0))
+    return Table(
+        rank=list(range(1, len(keys) + 1)),
+        case=[case for case, _, _ in keys],
+        label=[label for _, label, _ in keys],
+        lesion=[lesion for _, _, lesion in keys],
+        score=[round(reasons[key][0][0], 2) for key in keys],
+        reason=["; ".join([words for _, words in reasons[key]]) for key in keys],
+    )
 
 
 def _outliers(columns: _Columns, trait: Trait, least_score: float) -> Iterator[_Finding]:
@@ -179,17 +185,22 @@ def _outliers(columns: _Columns, trait: Trait, least_score: float) -> Iterator[_
     scaled = np.log(values) if trait.is_ratio else values
     offsets = scaled - _median(scaled)
     scores = offsets / max(_MAD_TO_SD * _median(np.abs(offsets)), trait.least_sd)
-    usual = _median(values)
+    usual = _shown(_median(values))
     if "lesion" in columns and trait.column in ("volume_ml", "voxels"):
         # An organ dwarfs the specks around it in case after case. One that is too large stands out as a case.
         cases = columns["case"][rows]
         if 2 * len(set(cases[scores >= least_score])) > max(len(set(cases)), 2):
             scores = scores.clip(max=0)
-    for place in (np.abs(scores) >= least_score).nonzero()[0].tolist():
-        if words := trait.high if scores[place] > 0 else trait.low:
-            value, median = map(_shown, (float(values[place]), usual))
-            measure = f"{value} {trait.unit}".rstrip()
-            yield rows[place], abs(float(scores[place])), f"{words}: {measure}, against a median of {median}"
+    listed = np.abs(scores) >= least_score
+
+    @cache  # very many lesions share few values
+    def reason(value: float, is_high: bool) -> str:
+        measure = f"{_shown(value)} {trait.unit}".rstrip()
+        return f"{trait.high if is_high else trait.low}: {measure}, against a median of {usual}"
+
+    for row, score, value in zip(*(column[listed].tolist() for column in (rows, scores, values)), strict=True):
+        if score > 0 or trait.low:
+            yield row, abs(score), reason(value, score > 0)
 
 
 def _shown(value: float) -> str:
@@ -215,7 +226,7 @@ def _rare_presence(is_present: Array, *, several_labels: bool) -> Iterator[_Find
         if len(few) <= _RARE_PROPORTION * cases:
             # From the top score down to half of it, where a fifth of the cases are like this.
             score = _ABSENT_SCORE / (1 + (len(few) / cases / _RARE_PROPORTION) ** 0.5)
-            yield from ((row, score, reason) for row in few)
+            yield from ((row, score, reason) for row in few.tolist())
 
 
 def _roles(options: VolumesOptions) -> list[Role]:
