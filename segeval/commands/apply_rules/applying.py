@@ -51,9 +51,11 @@ def _apply_to_case(
         numbers = np.zeros(len(features["voxels"]), int)
         for number, rule in reversed(own.items()):
             if undefined := [name for name, _, _ in rule.conditions if np.isnan(features[name]).any()]:
-                remedy = "Write the rule with other features or, for pictures, add spacing = [X, Y] above the rules"
+                remedy = (
+                    "Use other features in the rule. For 2D images, you can also add spacing = [X, Y] above the rules"
+                )
                 raise InputError(
-                    mask.source_name, f"rule {number} needs {undefined[0]}, which it does not have", remedy
+                    mask.source_name, f"rule {number} needs {undefined[0]}, which is undefined for this mask", remedy
                 )
             numbers[rule.deletes(features)] = number
         order = in_order(features)
@@ -104,7 +106,11 @@ def _reduce_cases(rules: Sequence[Rule], records: Sequence[CaseRecord], run: Run
         if rule.label is not None and not any(map(rule.applies_to, labels)):
             data = {"rule": number, "label": rule.label, "held": format_list(labels, 30)}
             notes.append(
-                Note("unused_rule", "rule {rule} is for label {label}, which no mask has; they hold {held}", data=data)
+                Note(
+                    "unused_rule",
+                    "rule {rule} is for label {label}, which no mask has; the masks have {held}",
+                    data=data,
+                )
             )
     if names := tuple(case for case, applied in cases.items() if applied.has_structure_files):
         notes.append(Note("file_per_structure", "each structure has its own file, as {case}/{label}", names))

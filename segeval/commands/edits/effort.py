@@ -223,9 +223,9 @@ def _clusters(tables: Iterable[Table], seed: int) -> Iterator[Array]:
 
 def _roles(options: EditsOptions) -> list[Role]:
     if options.files.pairs is not None and (options.auto or options.corrected):
-        raise UsageError("--pairs", "it takes the place of --auto and --corrected", "Drop it, or drop them")
+        raise UsageError("--pairs", "it cannot be combined with --auto or --corrected", "Remove one of them")
     if options.files.pairs is None and (options.auto is None or options.corrected is None):
-        raise UsageError("--auto and --corrected", "both are needed", "Give them, or --pairs FILE.csv")
+        raise UsageError("--auto and --corrected", "both are required", "Give both, or give --pairs FILE.csv")
     roles = [
         Role(CORRECTED, options.corrected, "--corrected"),
         Role(AUTOMATIC, options.auto, "--auto", is_prediction=True),
@@ -238,7 +238,9 @@ def _roles(options: EditsOptions) -> list[Role]:
 def _check(run: Run[EditsOptions], cases: Sequence[Case]) -> None:
     options = run.options
     if options.audited and cases and not run.is_part and not any(AUDITED in case.sources for case in cases):
-        raise UsageError(options.audited, "none of its masks has a corrected one", "Name the files alike")
+        raise UsageError(
+            options.audited, "none of its masks matches a corrected mask", "Give a case's files the same name"
+        )
     if options.run.out is not None:
         check_unedited(Path(options.run.out, RULES_FILE))
 

@@ -98,7 +98,7 @@ def propose_rules(
     """
     subjects = sorted({subject_of[case] for case in cases})
     if len(subjects) < len(_PARTS):
-        return Proposals([], "no rule is proposed: it takes three subjects, to learn, choose and test on")
+        return Proposals([], "no rule is proposed: learning, choosing and testing rules requires three subjects")
     order = np.random.default_rng(seed).random(len(subjects)).argsort()
     part_of = {subjects[index]: _PARTS[place % len(_PARTS)] for place, index in enumerate(order)}
     found: dict[tuple[str, str], list[Features]] = defaultdict(list)
@@ -112,7 +112,7 @@ def propose_rules(
     sizes = Counter(part_of.values())
     learned, more = f"learned from {pluralize(sizes['learn'], 'subject')}", f"{sizes['choose']:,} more"
     if not rules:
-        return Proposals([], f"no rule helps, of those {learned} and tried on {more}")
+        return Proposals([], f"no rule helps: the candidates were {learned} and tried on {more}")
     return Proposals(rules, f"the rules were {learned}, chosen on {more} and tested on the other {sizes['test']:,}")
 
 
@@ -268,23 +268,25 @@ def read_rules(path: Path) -> tuple[list[Rule], Settings]:
 
 
 def _rule(where: str, entry: object) -> Rule:
-    example = 'Under [[rule]], write as in delete_if = ["volume_ml < 0.02"]'
+    example = 'Under [[rule]], write for example delete_if = ["volume_ml < 0.02"]'
     if not isinstance(entry, dict):
-        raise UsageError(where, "it is no table", example)
+        raise UsageError(where, "it is not a table", example)
     _check_keys(where, entry, ("label", "delete_if", *EVIDENCE))
     label, texts = entry.get("label"), entry.get("delete_if")
     texts = [texts] if isinstance(texts, str) else texts
     if not texts or not isinstance(texts, list):
         raise UsageError(where, "it has no condition", example)
     if type(label) not in (str, int, type(None)):
-        raise UsageError(where, f"{label!r} is no label", "Give one value or name, or none for every label")
+        raise UsageError(
+            where, f"{label!r} is not a valid label", "Give one value or name. For all labels, remove the key"
+        )
     conditions = []
     for text in re.split(r"\s+and\s+", " and ".join(map(str, texts))):
         if not (match := _CONDITION.fullmatch(text)):
-            remedy = "Write a feature, then <, <=, > or >=, then a number with a point for decimals and no unit"
-            raise UsageError(where, f"{text!r} is no condition", remedy)
+            remedy = "Write a feature, then <, <=, > or >=, then a number. Use a decimal point, and no unit"
+            raise UsageError(where, f"{text!r} is not a valid condition", remedy)
         if (feature := match[1].lower()) not in FEATURES:
-            cause = f"{match[1]} is no feature{suggestion(feature, FEATURES)}"
+            cause = f"{match[1]} is not a known feature{suggestion(feature, FEATURES)}"
             raise UsageError(where, cause, f"Choose from {format_list(COMPARABLE, 30)}")
         conditions.append(Condition(feature, match[2], float(match[3])))
     return Rule(None if label is None else str(label), tuple(conditions))
@@ -293,4 +295,6 @@ def _rule(where: str, entry: object) -> Rule:
 def _check_keys(where: object, table: dict[str, Any], known: Sequence[str]) -> None:
     for key in table:
         if key not in known:
-            raise UsageError(where, f"{key} is no key here{suggestion(key, known)}", f"Use only {format_list(known)}")
+            raise UsageError(
+                where, f"{key} is not a valid key here{suggestion(key, known)}", f"Use only {format_list(known)}"
+            )

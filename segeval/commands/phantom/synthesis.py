@@ -44,7 +44,7 @@ def phantom_grid(design: CohortDesign) -> Grid:
     try:
         return Grid.from_xyz(tuple(design.shape), affine)
     except GridError:
-        raise UsageError("--shape", "it is past the limit of 2^33 voxels", "Give a smaller one") from None
+        raise UsageError("--shape", "it exceeds the limit of 2^33 voxels", "Give a smaller shape") from None
 
 
 def case_names(design: CohortDesign) -> list[str]:

@@ -16,7 +16,7 @@ from segeval.core.grid import Floats, Grid
 from segeval.core.region import Region
 from segeval.dataset.cases import AUTOMATIC, ROI, Case, Role
 from segeval.dataset.discovery import case_name
-from segeval.errors import UsageError, format_list, pluralize
+from segeval.errors import UsageError, format_list
 from segeval.io.formats import split_extension
 from segeval.io.writing import default_extension, label_map, stored_axes
 from segeval.labels.names import is_number
@@ -329,13 +329,13 @@ def _coverage_notes(records: Sequence[CaseRecord], raters: Sequence[str], option
     if unused := [
         f"--{name.replace('_', '-')}" for name in _ONLY_FOR_EVALUATE if getattr(options.settings.metrics, name)
     ]:
-        wording = "`raters` writes no table for {options}: use `evaluate` on two raters"
+        wording = "`raters` writes no table for {options}. Use `evaluate` on two raters"
         yield Note("unused_options", wording, data={"options": format_list(unused)})
     for rater in raters:
         if cases := tuple(record.case for record in records if rater not in record.inputs):
             yield Note("rater_lacks_cases", "no mask by {rater}", cases, {"rater": rater})
     if cases := tuple(record.case for record in records if len(record.inputs.keys() & raters) == 1):
-        yield Note("one_rater", "one rater only, whose mask is the consensus", cases)
+        yield Note("one_rater", "one rater only, so that mask is the consensus", cases)
 
 
 def _layout_notes(maps: Mapping[str, Maps], *, is_label_map: bool) -> Iterator[Note]:
@@ -359,15 +359,15 @@ def _roles(options: RatersOptions) -> list[Role]:
 def _rater_names(options: RatersOptions) -> list[str]:
     """The shortest ends of the paths that tell them apart, unless names were given."""
     if len(options.masks) < 2:
-        raise UsageError("MASKS", "agreement takes two raters or more", "Give a folder for each")
+        raise UsageError("MASKS", "at least two raters are required", "Give a folder for each rater")
     paths = [os.path.abspath(path) for path in options.masks]  # noqa: PTH100 - a link keeps the name that it was given
     if len(set(map(os.path.realpath, paths))) < len(paths):
-        raise UsageError("MASKS", "a rater's masks are given twice", "Give each once")
+        raise UsageError("MASKS", "a rater's masks are given twice", "Give each rater once")
     if options.names:
         names = [name.strip() for text in options.names for name in text.split(",")]
         if len(set(names) - {"", AUTOMATIC, ROI}) != len(names) or len(names) != len(paths):
-            cause = f"{pluralize(len(paths), 'rater')} need as many different names, other than {AUTOMATIC} and {ROI}"
-            raise UsageError("--names", cause, "Give them in the order of the masks")
+            cause = f"it requires {len(paths)} different names, one for each rater"
+            raise UsageError("--names", cause, f"Give them in the order of the masks. Do not use {AUTOMATIC} or {ROI}")
         return names
     parts = [Path(case_name(path)).parts for path in paths]
     while len({own[-1] for own in parts}) == 1 and min(map(len, parts)) > 1:  # as in a/masks and b/masks
@@ -385,7 +385,7 @@ def _check_shared_cases(run: Run[RatersOptions], cases: Sequence[Case]) -> None:
     for rater, path in raters.items():
         if cases and not run.is_part and rater not in shared:
             own = format_list((case.name for case in cases if rater in case.sources), 3)
-            raise UsageError(path, f"no other rater has any of its cases ({own})", "Name each case's files alike")
+            raise UsageError(path, f"no other rater has any of its cases ({own})", "Give a case's files the same name")
 
 
 def _settings(options: RatersOptions) -> Settings:

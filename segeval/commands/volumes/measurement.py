@@ -103,7 +103,7 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[VolumesOptions]) -> Out
     notes = list(cohort.notes)
     if len(cohort.results) < FEWEST_TO_JUDGE:
         notes.append(
-            Note("too_few_cases", f"with fewer than {FEWEST_TO_JUDGE} cases, no case can be judged an outlier")
+            Note("too_few_cases", f"with fewer than {FEWEST_TO_JUDGE} cases, no case can be identified as an outlier")
         )
     return Outputs(tables, notes, {"labels": cohort.names}, failures=cohort.failures)
 
