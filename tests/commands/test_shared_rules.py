@@ -115,3 +115,48 @@ def test_a_name_spelled_differently_in_each_case_is_found(tmp_path):
 def test_the_reports_methods_name_the_region(tmp_path, folders):
     volumes(folders[2], roi=folders[0], out=tmp_path / "out", report=True, quiet=True)
     assert "inside a region of interest" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.fixture
+def structures(tmp_path):
+    """One case, in which every mask has a kidney and a cyst."""
+    for role in ("a", "b", "c", "auto"):
+        save(tmp_path / role / "x/kidney.nii", boxes(LEFT), np.eye(4))
+        save(tmp_path / role / "x/cyst.nii", boxes(RIGHT), np.eye(4))
+    return [tmp_path / role / "{case}/{label}.nii" for role in ("a", "b", "c", "auto")]
+
+
+@pytest.mark.parametrize(("rule", "voters", "agreement"), [("skip", 2, 1), ("empty", 3, 2 / 3)])
+def test_a_rater_who_did_not_draw_a_structure_may_have_no_vote(tmp_path, structures, rule, voters, agreement):
+    (tmp_path / "a/x/cyst.nii").unlink()
+    result = raters(structures[:3], missing_ref=rule, out=tmp_path / "out", quiet=True)
+    assert dict(zip(result.cases.label, result.cases.raters, strict=True)) == {"cyst": voters, "kidney": 3}
+    assert len(result.pair_cases.query("label == 'cyst'")) == voters * (voters - 1)
+    assert nib.load(tmp_path / "out/agreement/x/cyst.nii.gz").get_fdata().max() == pytest.approx(agreement)
+
+
+def test_a_withheld_structure_saves_no_edits(tmp_path, structures):
+    (tmp_path / "auto/x/cyst.nii").unlink()
+    cyst = edits(structures[3], structures[0], missing="worst", quiet=True).cases.iloc[0]
+    assert (cyst.status, cyst.untouched, cyst.dice, cyst.add_edits) == ("missing", 0, 0, 1)
+    assert cyst[["edits", "delete_edits", "removed_ml"]].isna().all()
+
+
+def test_a_skipped_structure_is_no_source_of_a_relabelling(tmp_path, structures):
+    (tmp_path / "a/x/cyst.nii").unlink()
+    save(tmp_path / "a/x/kidney.nii", boxes(LEFT, RIGHT), np.eye(4))
+    for rule, kind in (("empty", "relabel"), ("skip", "add")):
+        assert edits(structures[3], structures[0], missing_ref=rule, quiet=True).edits.edit.tolist() == [kind]
+
+
+def test_a_structure_that_was_not_audited_keeps_its_first_edits(tmp_path, structures):
+    save(tmp_path / "a/x/cyst.nii", boxes(), np.eye(4))
+    (tmp_path / "b/x/cyst.nii").unlink()
+    result = edits(structures[3], structures[0], audited=structures[1], missing_ref="skip", quiet=True)
+    assert (result.edits.edit.tolist(), len(result.audit)) == (["delete"], 0)
+
+
+def test_another_consensus_is_not_taken_from_the_stored_cases(tmp_path, folders):
+    for consensus, voxels in (("union", 64), ("intersection", 32)):
+        raters(folders[1:], consensus=consensus, out=tmp_path / "out", quiet=True)
+        assert nib.load(tmp_path / "out/consensus/x.nii.gz").get_fdata().sum() == voxels
