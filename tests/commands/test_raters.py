@@ -9,7 +9,6 @@ from statsmodels.stats.inter_rater import fleiss_kappa
 
 from segeval import evaluate, phantom, raters
 from segeval.io import nifti
-from segeval.pipeline import workers as executor
 from tests.support import AFFINE, ROOT, blobs, boxes, csv_files, oblique, save
 
 s = np.s_
@@ -168,7 +167,6 @@ def test_pictures_gain_no_size_by_way_of_their_consensus(tmp_path, pages):
 
 def test_each_file_is_read_once(tmp_path, monkeypatch):
     read, paths = nifti.read, []
-    monkeypatch.setattr(executor, "CAN_FORK", False)  # so that the work stays in this process
     monkeypatch.setattr(nifti, "read", lambda source, request: paths.append(source.path) or read(source, request))
     rated(tmp_path, noisy_raters(6), pred=save(tmp_path / "method/a.nii", blobs(0)).parent, jobs=1)
     assert len(paths) == len(set(paths)) == 7

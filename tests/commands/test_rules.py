@@ -96,7 +96,7 @@ def test_other_lesions_keep_their_values_and_geometry(tmp_path, text, left):
     ("text", "words"),
     [
         ('[[rule]]\ndelete_if = ["volume < 2"]', "nearest: volume_ml"),
-        ('[[rule]]\ndelete_if = ["volume_ml < 0,02"]', "point for decimals"),
+        ('[[rule]]\ndelete_if = ["volume_ml < 0,02"]', "decimal point"),
         ('[[rule]]\nlable = 1\ndelete_if = ["voxels < 2"]', "nearest: label"),
         ('[[rules]]\ndelete_if = ["voxels < 2"]', "nearest: rule"),
         ("[[rule]]\ndelete_if = []", "no condition"),
