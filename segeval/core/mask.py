@@ -64,13 +64,13 @@ class Mask:
     """A grid and its structures, which may overlap or be empty.
 
     A structure's name is its value ("2") or its segment's name. Where a structure was cut from graded
-    values at `threshold`, `fields` keeps those values under the same name.
+    values at `threshold`, `probability_maps` keeps those values under the same name.
     """
 
     source_name: str  # the file, for messages
     grid: Grid
     structures: dict[str, Region]
-    fields: dict[str, ProbabilityMap] = field(default_factory=dict)
+    probability_maps: dict[str, ProbabilityMap] = field(default_factory=dict)
     threshold: float | None = None
     notes: tuple[Note, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path
     colours: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of structures that are indices of a palette
@@ -94,5 +94,5 @@ class Mask:
         return foreground
 
     @property
-    def probability_maps(self) -> dict[str, ProbabilityMap]:
-        return self.fields
+    def fields(self) -> dict[str, ProbabilityMap]:
+        return self.probability_maps

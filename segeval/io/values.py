@@ -125,7 +125,7 @@ def _decode_map(volume: Volume, threshold: float, request: ReadRequest) -> Mask:
         check_not_2d_channels(mask.structures["1"], graded, volume.grid, volume.source_name)
     if 0 < threshold < 1 and graded.lowest >= 0 and graded.highest > LOWEST_FULL_VALUE and not graded.holds_labels:
         # Shades were refused, so these are many labels. Interpolating between them would swell the mask.
-        return replace(mask, fields={"1": ProbabilityMap((graded.values > 0).view(np.uint8), graded.low)})
+        return replace(mask, probability_maps={"1": ProbabilityMap((graded.values > 0).view(np.uint8), graded.low)})
     return mask
 
 
