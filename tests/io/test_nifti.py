@@ -164,7 +164,7 @@ def test_a_bad_file_gets_one_message_and_the_other_cases_are_kept(tmp_path, cli,
 
 
 def test_a_reference_names_its_own_threshold_option():
-    with pytest.raises(segeval.InputError, match="ref_threshold[`=]"):
+    with pytest.raises(segeval.InputError, match=r"ref_threshold[`=]"):
         segeval.score(MASK * 0.4, MASK)
 
 
