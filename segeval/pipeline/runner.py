@@ -322,7 +322,8 @@ def publish(
     tables = dict(outputs.tables)
     if not all(isinstance(failure, GateError) for failure in failures):
         tables.pop(target, None)
-    run = RunDescription(**{"command": name, "notes": notes} | outputs.facts)
+    facts: dict[str, Any] = {"command": name, "notes": notes, **outputs.facts}
+    run = RunDescription(**facts)
     if folder is not None:
         for file, content in outputs.files:
             folder.write(file, content)

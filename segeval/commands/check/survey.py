@@ -232,7 +232,7 @@ def _case_problems(surveys: dict[str, Survey]) -> list[tuple[str | None, str]]:
     return [(min(messages), text) for messages in by_cause.values() for text in group_by_cause(messages)]
 
 
-def _cohort_rules(records: list[CaseRecord], run: Run[Any]) -> tuple[list[str], CohortError | None]:
+def _cohort_rules(records: list[CaseRecord], run: Run[Any]) -> tuple[list[Note], CohortError | None]:
     """The notes that `evaluate` would print, and why it could not summarise the cohort."""
     if run.settings.missing == "refuse":  # those are problems already
         records = [record for record in records if record.status != "missing"]
