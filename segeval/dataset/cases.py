@@ -125,9 +125,9 @@ def _listed_cases(
             why_missing[name] = f"there is no {absent[-1]}"
         try:
             if not name:
-                raise UsageError(place, "the case cell is empty", "Fill it, or drop the row")
+                raise UsageError(place, "the case cell is empty", "Fill it in, or remove the row")
             if "ref" not in paths and not ("pred" in paths and missing_ref in ("empty", "skip")):
-                remedy = "Fill it, or drop the row"
+                remedy = "Fill it in, or remove the row"
                 if "pred" in paths:
                     remedy += ". For a healthy control, pass --missing-ref empty"
                 raise UsageError(place, "the ref cell is empty", remedy)
@@ -213,10 +213,12 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
     flags = " and ".join(role.flag for role in main)
     if layout.pairs is not None:
         if any(role.path is not None for role in main):
-            raise UsageError("--pairs", f"it takes the place of {flags}", "Drop it, or drop them")
+            raise UsageError(
+                "--pairs", f"it cannot be combined with {flags}", "Remove --pairs, or remove those options"
+            )
         pairing = _listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main)
     elif any(role.path is None for role in main):
-        raise UsageError(flags, "both are needed", "Give both, or give --pairs FILE.csv")
+        raise UsageError(flags, "both are required", "Give both, or give --pairs FILE.csv")
     else:
         pairing = _by_name(layout, images, problems)
     for role in layout.roles:
@@ -259,7 +261,7 @@ def _missing_error(pairing: Pairing, missing: list[str], pred: object) -> UsageE
             "If not, list the cases with --pairs"
         )
     elif pairing.seems_misnamed:
-        remedy = "Correct the paths, which are relative to the list. Empty the cell of a prediction that was not made"
+        remedy = "Correct the paths, which are relative to the list. If a prediction was not made, leave its cell empty"
     else:
         remedy = "Check the path, or add the files. If the method made none, pass --missing empty, worst or skip"
     return UsageError(pred, cause, remedy)

@@ -125,7 +125,7 @@ class AlignedCase:
             with _naming(roi):
                 inside = self._align(roi, is_roi=True).region(roi.joined())
             if not inside:
-                raise InputError(roi.source_name, "the region of interest is empty", "Mend it, or drop --roi")
+                raise InputError(roi.source_name, "the region of interest is empty", "Fix the file, or remove --roi")
         ignored = Region.union(
             self.alignments[role].region(_union(masks[role], names))
             for role, names in self.ignored_names.items()
@@ -309,7 +309,9 @@ class AlignedCase:
             return None
         objects = valued_runs(enumerate((mask.structures[name] for name in names), 1))
         if objects.has_overlap:
-            raise InputError(mask.source_name, "its segments overlap, so they cannot be instances", "Drop --instances")
+            raise InputError(
+                mask.source_name, "its segments overlap, so they cannot be instances", "Remove --instances"
+            )
         return objects
 
 

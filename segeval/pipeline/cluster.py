@@ -79,7 +79,7 @@ def run_on_cluster(
         raise UsageError("--scheduler", f"a worker cannot import segeval ({error})", remedy) from None
     except (CancelledError, ClosedClientError, OSError) as error:
         cause = f"the connection to the Dask cluster was lost ({type(error).__name__})"
-        remedy = "Check the scheduler, then run again: evaluate reuses its finished cases"
+        remedy = "Check the scheduler, then run again. Finished cases are reused"
         raise CohortError("--scheduler", cause, remedy) from None
 
 

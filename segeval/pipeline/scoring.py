@@ -324,7 +324,7 @@ class StudyCohort(Generic[Found]):
         self._absences = find_absences(done, labels, spec)
         self.failure = labels.failure or absence_failure(self._absences, self._rules, done, spec, run.predictions)
         if done and run.settings.missing == "skip" and all(record.status == "missing" for record in done):
-            self.failure = CohortError("--missing skip", "it left no case", "Drop it to see the causes")
+            self.failure = CohortError("--missing skip", "it skipped all cases", "Remove this option to see the causes")
         self.failures = [self.failure]
         self.notes = [*labels.notes, *self._case_notes()]
 

@@ -133,7 +133,7 @@ def _guarded(work: Callable[[Task], Outcome], named: tuple[Task, str]) -> Outcom
     except MemoryError:
         return Failure(str(InputError(files, "there is not enough memory for this case", _MORE_MEMORY)))
     except Exception as error:  # from deep in a library, or our own fault: either way, only this case's
-        remedy = "Check that the files open in a viewer. If they do, please report this as a fault in segeval"
+        remedy = "Check that the files open in a viewer. If they do, please report this as a bug in segeval"
         return Failure(str(InputError(files, f"it failed unexpectedly ({error!r})", remedy)))
 
 

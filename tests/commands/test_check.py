@@ -104,7 +104,9 @@ def test_a_result_folder_that_evaluate_would_refuse(tmp_path, cli):
 
 def test_python_gets_the_tables_also_after_a_problem(tmp_path):
     refs, preds = save_cohort(tmp_path, {"a": (MASK, 2 * MASK)})
-    assert segeval.check(refs, preds, binary=True).pairs[["ref_labels", "pred_labels"]].to_numpy().tolist() == [["1", "2"]]
+    assert segeval.check(refs, preds, binary=True).pairs[["ref_labels", "pred_labels"]].to_numpy().tolist() == [
+        ["1", "2"]
+    ]
     with pytest.raises(CohortError, match="the predictions hold 2") as raised:
         segeval.check(refs, preds)
     assert raised.value.result.labels.to_numpy().tolist() == [["1", 1, 0], ["2", 0, 1]]

@@ -81,7 +81,7 @@ def test_a_listed_name_needs_no_utf8_locale(sheet, tmp_path):
 
 def test_pairs_and_folders_do_not_mix(sheet, cli, tmp_path):
     outcome = cli("evaluate", "--pairs", sheet("case,ref,pred\n"), "-r", tmp_path, "-o", tmp_path / "out")
-    assert (outcome.status, "takes the place of" in outcome.stderr) == (2, True)
+    assert (outcome.status, "cannot be combined with" in outcome.stderr) == (2, True)
 
 
 def test_a_single_mask_goes_by_the_name_of_its_case(tmp_path, counts):

@@ -177,7 +177,7 @@ def run_check(options: CheckOptions) -> Result:
         notes += remarks
         problems += [(None, str(unsummarised))] if unsummarised else []
     if options.summary.require:
-        notes.append("--require limits are judged only by evaluate")
+        notes.append("--require limits are checked only by evaluate")
     tables: dict[str, Table] = {
         "pairs": _pairs([case for case in pairing.cases if case.name in records], records),
         "labels": _labels(list(surveys.values()), run.settings if has_settings else None),
@@ -186,7 +186,11 @@ def run_check(options: CheckOptions) -> Result:
     result = Result(tables, list(map(str, notes)))
     if problems:
         kind = UsageError if refusals else CohortError  # for the exit status that evaluate would have
-        failure = kind("check", f"{pluralize(len(problems), 'problem')} would stop evaluate", "Fix each as it says")
+        failure = kind(
+            "check",
+            f"{pluralize(len(problems), 'problem')} would stop evaluate",
+            "Fix each problem as its message says",
+        )
         failure.add_note("\n".join(tables["problems"]["problem"]))
         failure.result = result
         raise failure

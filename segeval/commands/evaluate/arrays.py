@@ -87,7 +87,7 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
         raise InputError(
             "ref",
             f"it has {ref.ndim} axes",
-            "Give one 2D or 3D label map: drop a batch axis, and take the argmax over channels",
+            "Give one 2D or 3D label map: remove any batch axis, and take the argmax over channels",
         )
     settings = with_implied_settings(settings)
     grid, arrays = _in_memory_order(ref, pred, settings)

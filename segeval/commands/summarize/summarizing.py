@@ -115,7 +115,9 @@ def _options_for(command: Command[Any], options: SummarizeOptions, parts: list[S
         value = options.flat()[declared.name]
         if value != declared.default and declared.name not in _OWN_OPTIONS:
             if declared.name not in offered:
-                raise UsageError(declared.flag, f"it does not apply to results of `segeval {command.name}`", "Drop it")
+                raise UsageError(
+                    declared.flag, f"it does not apply to results of `segeval {command.name}`", "Remove it"
+                )
             given[declared.name] = value
     given.pop("config", None)
     settings, shards = parts[0].run.settings, [part for part in parts if part.run.shard]
