@@ -146,7 +146,8 @@ def _chosen_labels(
             if not any(spec.find(label.pred if is_prediction else label.ref, kind) for kind in kinds)
         ]
         if roles and unmatched:
-            held = format_list(sorted({name for kind in kinds for name in kind}, key=label_order), 30)
+            structures = sorted({name for kind in kinds for name in kind}, key=label_order)
+            held = format_list(structures, 30)
             wording = (
                 f"no {'mask' if len(roles) == len(masks) else noun} has the values of {{labels}}; they hold {{held}}"
             )
