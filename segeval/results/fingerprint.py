@@ -106,12 +106,6 @@ def describe_input(source: Source) -> Input:
     return replace(_without_hashes(source), sha256=sha256, ordered_sha256=ordered_sha256, series_sha256=series_sha256)
 
 
-def content_hashes(source: Source) -> dict[str, str | None]:
-    mask = describe_input(source)
-    hashes = {"ordered_sha256": mask.ordered_sha256, "series_sha256": mask.series_sha256}
-    return {"sha256": mask.sha256} | {key: value for key, value in hashes.items() if value}
-
-
 def same_contents(inputs: Mapping[str, Input], others: Mapping[str, Input]) -> bool:
     """Wherever the files lie, and whatever their times are."""
     return inputs.keys() == others.keys() and all(
@@ -206,9 +200,7 @@ class InputWatch:
         """For the end of the run. `inputs` describe the files as they were read, by role."""
         for role, source in self._sources[case].items():
             is_suspect = file_states(source) != self.states[case][role]
-            if is_suspect and describe_input(source).hashes != tuple(
-                map(inputs[role].get, ("sha256", "ordered_sha256", "series_sha256"))
-            ):
+            if is_suspect and describe_input(source).hashes != inputs[role].hashes:
                 return _changed(source)
         return None
 

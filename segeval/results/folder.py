@@ -11,7 +11,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from segeval.dataset.folders import RESULT_MARKER, read_marker, walk
 from segeval.dataset.patterns import fixed_beginning, is_pattern
@@ -19,6 +19,7 @@ from segeval.errors import OutputError, UsageError, format_list, pluralize
 from segeval.io.formats import is_dicom, split_extension
 from segeval.results import format_v1
 from segeval.results.fingerprint import file_digest
+from segeval.results.records import Input
 
 RUN_FILE = "run.json"
 RECORDS_FILE = "records.jsonl"
@@ -228,12 +229,12 @@ def refuse_other_command(out: Path, commands: Collection[str]) -> None:
             raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
 
 
-def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Any]], cases: Collection[str]) -> None:
+def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Input]], cases: Collection[str]) -> None:
     """A rerun drops a stored case only if its mask has left the cohort. `stored` has each case's inputs by role."""
 
     def is_on_disk(case: str) -> bool:
         first_input = next(iter(stored[case].values()), None)
-        return first_input is not None and os.path.lexists(first_input["path"])
+        return first_input is not None and os.path.lexists(first_input.path)
 
     dropped = sorted(stored.keys() - set(cases))
     if dropped and any(is_on_disk(case) for case in cases if case in stored):  # else all paths may be out of date

@@ -179,7 +179,6 @@ def decode_run(stored: Json) -> RunDescription:
         rules=stored.get("rules"),
         versions=stored["versions"],
         files=decode_files(stored),
-        _stored=stored,
     )
 
 

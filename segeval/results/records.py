@@ -71,11 +71,6 @@ class Input:
     series_sha256: str | None = None
     earlier_paths: tuple[str, ...] = ()  # of the masks that earlier runs into this folder were given in its place
 
-    def get(self, key: str) -> Any:  # TEMPORARY
-        return getattr(self, key)
-
-    __getitem__ = get
-
     @property
     def hashes(self) -> tuple[str | None, ...]:
         return self.sha256, self.ordered_sha256, self.series_sha256
@@ -171,19 +166,8 @@ class RunDescription:
     # Filled in when it is written:
     versions: dict[str, str] = field(default_factory=lambda: {"segeval": __version__})
     files: dict[str, str | None] = field(default_factory=dict)  # each with its sha256, if that is known
-    _stored: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def scoring_version(self) -> str:
         """Of the segeval that scored the cases."""
         return (self.scored_with or self.versions)["segeval"]
-
-    # For callers that still use stored keys.
-    def get(self, key: str, default: Any = None) -> Any:
-        return self._stored.get(key, default)
-
-    def __getitem__(self, key: str) -> Any:
-        return self._stored[key]
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._stored

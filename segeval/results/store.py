@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 from zlib import crc32
 
 import orjson
@@ -83,31 +82,7 @@ def _line(record: CaseRecord) -> bytes:
     return b"[%d,%s]\n" % (crc32(body), body)
 
 
-def write_run(folder: ResultFolder, *arguments: Any, **keywords: Any) -> Any:
-    return (_write_facts if isinstance(arguments[0], str) else _write_run)(folder, *arguments, **keywords)
-
-
-def _write_facts(
-    folder: ResultFolder,
-    command: str,
-    facts: dict[str, Any],
-    kept: Sequence[str] = (),
-    later: Mapping[str, bytes] | None = None,
-) -> None:
-    folder.refuse_if_removed([*folder.written, *kept])
-    digests = folder.written | {name: hashlib.sha256(content).hexdigest() for name, content in (later or {}).items()}
-    run = {
-        "format_version": format_v1.VERSION,
-        "command": command,
-        "versions": _versions(),
-        **facts,
-        "files": sorted({*digests, RUN_FILE, *kept}),
-        "file_sha256": {name: digests[name] for name in sorted(digests) if name != RECORDS_FILE},
-    }
-    folder.write(RUN_FILE, json.dumps(run, indent=1, default=str).encode() + b"\n")
-
-
-def _write_run(
+def write_run(
     folder: ResultFolder, run: RunDescription, kept: Sequence[str] = (), later: Mapping[str, bytes] | None = None
 ) -> None:
     """run.json, which says that the run came to its end. `kept` files are there already, and `later` ones follow."""
