@@ -46,7 +46,7 @@ _UNREADABLE = (
     ("mat|pt|pkl|pickle|safetensors|hdf|he5|nc|rds|zarr|n5|b2nd", "a file of arrays, which have no geometry", _AS_MASK),
     ("stl|obj|ply|vtp|vtu|gii", "a surface mesh", "Export it as a label map on the scan's grid"),
     ("raw|zraw|img", "voxels without their header", "Put the .hdr, .mhd or .nhdr file beside it"),
-    ("zip|7z|rar|tgz|tar|mrb", "an archive", "Unpack it"),
+    ("zip|7z|rar|tgz|tar|mrb", "an archive", "Extract it"),
     (
         "webp|avif|heic|jxl|jp2|j2k|jfif|pbm|pgm|ppm|pnm|tga|exr|psd|xcf|vti|am|mif|nia|spr|brik|v3draw|czi|nd2",
         "in a format that segeval does not read",
@@ -91,7 +91,7 @@ def _classify(file_name: str) -> tuple[str, Rank | None]:
 
 
 def files_to_ignore(files: Sequence[Path], flag: str, problems: list[UsageError]) -> set[Path]:
-    """The companions among all files of one search. Unreadable files that are no companions become `problems`."""
+    """The companions among all files of one search. Unreadable files that are not companions become `problems`."""
     classified = {file: _classify(file.name) for file in files}
     ranks = {rank for _, rank in classified.values() if rank is not None}
     if ranks <= {Rank.VOLUME} or ranks == {Rank.LOSSLESS}:
@@ -179,7 +179,9 @@ def _errors(files: list[Path], flag: str) -> Iterator[UsageError]:
         cause = f"it looks like a mask, but it is {kind}"
         if others:
             cause += f" (also {pluralize(len(others), 'other file')}: {format_list((file.name for file in others), 5)})"
-        yield UsageError(first, cause, f"{remedy}. If it is no mask, move it, or give {flag} a pattern that omits it")
+        yield UsageError(
+            first, cause, f"{remedy}. If it is not a mask, move it, or give {flag} a pattern that omits it"
+        )
 
 
 def _kind(file_name: str) -> tuple[str, str]:

@@ -69,7 +69,9 @@ def find_masks(
 def _remedy_for_two_files(path: Path, flag: str) -> str:
     if not (is_pattern(path) and (pattern := label_pattern(path))):
         return "Keep one of them"
-    return f"If they are parts of one mask, join them with {flag} {shlex.quote(str(pattern))} --binary. Else keep one"
+    return (
+        f"If they are parts of one mask, join them with {flag} {shlex.quote(str(pattern))} --binary. Otherwise keep one"
+    )
 
 
 def require_masks(

@@ -50,7 +50,7 @@ class Metadata:
             first = first_with.setdefault(_LOOSE_END.sub("", visible), case)
             if cells[first] != cell:
                 both = " and ".join(f"{cells[other]!r} (line {self._lines[other]})" for other in (first, case))
-                remedy = "Spell them alike, or give them clearly different names"
+                remedy = "Use one spelling, or give them clearly different names"
                 raise UsageError(self.path, f"its column {name} has both {both}", remedy)
         return cells
 
@@ -98,7 +98,7 @@ class Metadata:
         if absent[0].lstrip("0") in unused:
             remedy = f"It has {absent[0].lstrip('0')}: a spreadsheet may have dropped the zeros, so save ids as text"
             return UsageError(self.path, cause, remedy)
-        hint = suggestion(absent[0], unused[:5000]) or (f" (it has, for one, {unused[0]!r})" if unused else "")
+        hint = suggestion(absent[0], unused[:5000]) or (f" (it has, for example, {unused[0]!r})" if unused else "")
         return UsageError(self.path, cause + hint, "Add the rows, or build the names with --case-column")
 
 

@@ -47,7 +47,7 @@ def find_matches(pattern: Path, flag: str, problems: list[UsageError]) -> list[M
     steps = pattern.relative_to(root).parts
     for token in _TOKEN.findall("/".join(steps)):
         if token.startswith("{") and token[1:-1] not in _FIELDS:
-            cause = f"{token} is no placeholder{suggestion(token, ('{case}', '{label}'))}"
+            cause = f"{token} is not a valid placeholder{suggestion(token, ('{case}', '{label}'))}"
             raise UsageError(pattern, cause, "Write {case}, {label}, * or ?")
     if not root.is_dir():
         raise UsageError(root, "there is no such folder", f"Check the pattern given to {flag}")

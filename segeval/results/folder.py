@@ -111,7 +111,7 @@ class ResultFolder:
         with self._opening():
             self._owned = read_owned(self.path)
         for name in self._names:
-            self._refuse_foreign(name, UsageError)
+            self._check_owned(name, UsageError)
 
     @contextmanager
     def _opening(self) -> Iterator[None]:
@@ -128,12 +128,12 @@ class ResultFolder:
 
     def refuse_edited_files(self) -> None:
         """Refuse if `clear` would remove a file that someone has changed."""
-        self._refuse_edited(self.owned, UsageError)
+        self._check_unedited(self.owned, UsageError)
 
     def clear(self, keep: Iterable[str] = (), first: Iterable[str] = ()) -> None:
         """Remove what earlier runs wrote, so that nothing stale can pass for this run's. `first` mark a success."""
         stale = self.owned.difference(keep)
-        self._refuse_edited(stale, UsageError)
+        self._check_unedited(stale, UsageError)
         names = [name for name in dict.fromkeys((*first, *_SUCCESS_FILES, *sorted(stale))) if name in stale]
         with self.writing(""):
             for name in names:
@@ -151,9 +151,9 @@ class ResultFolder:
         """The path of a file that is about to be written."""
         self.refuse_if_removed()
         if name in self._owned:
-            self._refuse_edited([name], OutputError)
+            self._check_unedited([name], OutputError)
         else:
-            self._refuse_foreign(name, OutputError)
+            self._check_owned(name, OutputError)
             with self.writing(name):
                 self._marker.write(marker_line(name))
             self._owned[name] = set()
@@ -192,14 +192,14 @@ class ResultFolder:
         try:
             yield
         except OSError as error:
-            remedy = "Free some space or mend the permissions, and run again: evaluate keeps its finished cases"
+            remedy = "Free some space or fix the permissions, and run again"
             raise OutputError(self.path / name, f"it cannot be written ({error.strerror})", remedy) from None
 
-    def _refuse_foreign(self, name: str, error: type[UsageError | OutputError]) -> None:
+    def _check_owned(self, name: str, error: type[UsageError | OutputError]) -> None:
         if name not in self._owned and os.path.lexists(self.path / name):
             raise error(self.path / name, "segeval did not write this file", "Move it, or choose another -o")
 
-    def _refuse_edited(self, names: Iterable[str], error: type[UsageError | OutputError]) -> None:
+    def _check_unedited(self, names: Iterable[str], error: type[UsageError | OutputError]) -> None:
         if edited := [name for name in sorted(names) if is_edited(self.path, name, self._owned[name])]:
             cause = f"it holds {pluralize(len(edited), 'file')} edited after segeval wrote there: {format_list(edited)}"
             raise error(self.path, cause, "segeval never replaces edited files. Move them, or choose another -o")
@@ -242,7 +242,9 @@ def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Input]], 
     if dropped and cases:
         others = pluralize(len(dropped), "other case")
         cause = f"it holds the results of {others}, which would be lost: {format_list(dropped)}"
-        raise UsageError(out, cause, "Give all the cases, or choose another -o, or pass --overwrite to delete them")
+        raise UsageError(
+            out, cause, "Give all the cases, or choose another -o. To delete those results, pass --overwrite"
+        )
 
 
 def refuse_input_folder(out: Path, given: Collection[Path], found: Iterable[Path] = ()) -> None:

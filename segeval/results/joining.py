@@ -43,7 +43,7 @@ def refuse_other_split(out: Path, count: int | None) -> None:
         raise UsageError(
             out / "shards",
             f"it holds a run that was split into {min(others)} shards",
-            f"Keep to --shard I/{min(others)}, or delete that folder, or choose another -o",
+            f"Use --shard I/{min(others)}, delete that folder, or choose another -o",
         )
 
 

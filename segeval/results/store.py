@@ -124,7 +124,7 @@ def load_result(folder: Path, result_types: Mapping[str, object] = SCORED) -> St
         raise UsageError(folder, f"it is a result of `segeval {run.command}`", "Give one of `segeval evaluate`")
     records, names = read_records(folder, result_types[run.command]), sorted(run.inputs)
     if lost := [name for name in names if name not in records]:
-        cause = f"it is damaged: there is no whole record of {format_list(lost)}"
+        cause = f"it is damaged: there is no complete record of {format_list(lost)}"
         command = "evaluate" if run.command in SCORING_COMMANDS else run.command
         raise UsageError(folder / RECORDS_FILE, cause, f"Run `segeval {command}` into this folder again")
     return StoredResult(folder, run, [records[name] for name in names])
@@ -138,7 +138,9 @@ def read_tables(folder: Path, names: Iterable[str]) -> dict[str, Table]:
             tables[name.partition(".")[0]] = Table.from_csv((folder / name).read_bytes(), format_v1.TEXT_COLUMNS)
         except (OSError, ValueError) as error:
             cause = (
-                f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else "it has been changed or cut"
+                f"it cannot be read ({error.strerror})"
+                if isinstance(error, OSError)
+                else "it has been edited or truncated"
             )
             raise UsageError(folder / name, cause, "Run the command that made it again") from None
     return tables

@@ -38,7 +38,7 @@ def test_a_relative_pattern(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("pattern", "cause"),
     [
-        ("{Case}/x.nii", r"\{Case\} is no placeholder \(nearest: \{case\}\)"),
+        ("{Case}/x.nii", r"\{Case\} is not a valid placeholder \(nearest: \{case\}\)"),
         ("{case}/z.nii", "no mask matches this pattern"),
         ("lost/{case}.nii", "no such folder"),
         ("{case}/*.nii", "both case a"),

@@ -186,7 +186,7 @@ def test_bad_requests_are_refused_with_the_remedy(cli, graded, tmp_path):
         (["report", ref], "holds no finished segeval result"),
         (["report", tmp_path / "out"], "segeval summarize"),
         (["report", tmp_path / "out" / "shards" / "1-of-2"], "segeval summarize"),
-        (["report", cut], "summary.csv: it has been changed or cut"),
+        (["report", cut], "summary.csv: it has been edited or truncated"),
         (["report", graded, "--overlay", "found_9"], "there is no case found_9 (nearest: found_"),
         (["report", graded, "-o", cut], "it holds another result"),
         (["report", graded, "--plot-label", "2"], "there is no label 2"),

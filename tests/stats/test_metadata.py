@@ -115,7 +115,7 @@ def test_visits_are_put_in_order_of_time(summarize, visits, order):
         (with_visits("310124", "010224", "010125"), "--visit-order"),
         (with_visits("baseline", "unknown", "unknown"), "has no visit"),
         (SHEET.replace("NB,", "1.23457E+11,"), "rounded number"),
-        (SHEET.replace("NB,1", "NB\u200b,1"), "Spell them alike"),
+        (SHEET.replace("NB,1", "NB\u200b,1"), "Use one spelling"),
     ],
 )
 def test_a_sheet_that_would_need_a_guess_is_refused(summarize, sheet, message):

@@ -94,13 +94,14 @@ def compared_metrics(methods: Sequence[Method], asked: Sequence[str]) -> tuple[l
     known = {"all", *(name for metric in directed for name in (metric.name, metric.family))}
     known |= {"auroc"} if has_maps else set()
     for word in sorted(words - known):
-        cause = f"{word!r} is no metric with a better direction that all of the results hold{suggestion(word, known)}"
-        raise UsageError("--metrics", cause, f"Choose among {format_list(sorted(known), 50)}")
+        cause = f"{word!r} cannot be compared{suggestion(word, known)}"
+        remedy = f"Choose among the ranked metrics that all results have: {format_list(sorted(known), 50)}"
+        raise UsageError("--metrics", cause, remedy)
     if words:
         chosen = [metric for metric in directed if words & {"all", metric.name, metric.family}]
         return chosen, has_maps and bool(words & {"all", "auroc"})
     if not directed:
-        raise UsageError("RESULTS", "they share no metric with a better direction", f"{_AGAIN} with the same --metrics")
+        raise UsageError("RESULTS", "they share no metric that can be ranked", f"{_AGAIN} with the same --metrics")
     headline = [metric for metric in directed if metric.headline]
     return headline if headline and len(shared) > len(headline_metrics()) else directed, has_maps
 
