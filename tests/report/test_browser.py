@@ -116,7 +116,7 @@ def test_the_selector_switches_every_part_and_names_stay_text(visit, awkward):
     page = visit(awkward)
     assert len(column(page)) == 8
     page.select_option("#label", label=AWKWARD_LABELS[1])
-    assert page.locator(".headline h2:visible").all_text_contents() == [f"Result for label {AWKWARD_LABELS[1]}"]
+    assert page.locator(".headline h2:visible").all_text_contents() == [f"Result, label {AWKWARD_LABELS[1]}"]
     assert (column(page), set(column(page, 2))) == (list(AWKWARD_CASES[::-1]), {AWKWARD_LABELS[1]})
     assert page.locator(".overlay:visible .case").first.text_content() == AWKWARD_CASES[-1]
     assert page.locator(".plot:visible h3").all_text_contents() == ["Subgroups: <i>site"]

@@ -13,7 +13,7 @@ from segeval.commands.evaluate.cohort_tables import (
     cohort_sheets,
     cohort_summary,
     detail_sheets,
-    headline_sheets,
+    main_sheet,
     overview_sheet,
     sample_size,
 )
@@ -99,7 +99,7 @@ def _overview(results: Results) -> Panel:
 
 
 def _panel(label: LabelResults) -> Panel:
-    panel = Panel(label.name, headline_sheets(label) if label.summary else [_NO_SUMMARY], list(_label_notices(label)))
+    panel = Panel(label.name, [main_sheet(label) if label.summary else _NO_SUMMARY], list(_label_notices(label)))
     if np.isnan(label.column("ref_volume_ml")).all():
         panel.about_plots = "Plots of size require the volume metrics and, for 2D images, --spacing."
     return panel

@@ -48,7 +48,8 @@ def cohort_summary(results: Results) -> Iterator[Block]:
         yield from absence_notices(results)
     else:
         for label in labels:
-            yield from headline_sheets(label)
+            yield main_sheet(label)
+            yield from _findings_sheet(label)
             yield from _groups_sheet(label, _MOST_GROUPS_IN_THE_TERMINAL)
         smallest = min(filter(None, map(sample_size, labels)), default=0)
         yield from small_sample(smallest, f"lesioned {results.unit}")
@@ -107,7 +108,7 @@ def _group_header(label: LabelResults) -> list[Cell]:
     return header
 
 
-def headline_sheets(label: LabelResults) -> list[Sheet]:
+def main_sheet(label: LabelResults) -> Sheet:
     """Dice and the proportion clean are rows of their own, so that neither passes for the other."""
     summary, rows = label.summary, []
     if "dice" in summary:
@@ -122,7 +123,7 @@ def headline_sheets(label: LabelResults) -> list[Sheet]:
     # These belong to neither group, so they have no column.
     unscored = "".join(f" {text}: {_count(label, name):,}." for name, text in UNSCORED.items() if name in summary)
     note = _HOW_TO_READ + label.results.averaging + unscored
-    return [Sheet(label.heading("Result"), _group_header(label), rows, note, "table"), *_findings_sheet(label)]
+    return Sheet(label.heading("Result"), _group_header(label), rows, note, "table")
 
 
 def _count(label: LabelResults, name: str) -> int:
@@ -175,7 +176,7 @@ def absence_notices(results: Results) -> Iterator[Notice]:
 def detail_sheets(label: LabelResults) -> list[Sheet]:
     if not label.summary:
         return []
-    sheets = [*_strata_sheet(label), *_groups_sheet(label, MOST_ROWS)]
+    sheets = [*_strata_sheet(label), *_groups_sheet(label, MOST_ROWS), *_findings_sheet(label)]
     if statistics := label.rows("cohort"):
         rows = [[Cell(row["statistic"]), count_cell(row["n"]), _statistic_cell(row)] for row in statistics]
         header = text_cells("Statistic", "n", "Value [95% interval]")
