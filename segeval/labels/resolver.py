@@ -176,7 +176,8 @@ def _found_labels(masks: Mapping[str, Mapping[str, Structures]]) -> CohortLabels
     names = {joined, *(name for key, name in shown.items() if key not in lone_keys)}
     key_of = {name: joined_key if key in lone_keys else key for name, key in key_of.items()}
     parts = " and ".join(f"the {_NOUNS[role]}' {lone[role]}" for role in masks) if _is_pair(masks) else ""
-    data = {"structures": parts or format_list(sorted(set(lone.values()), key=label_order)), "label": joined}
+    lone_names = sorted(set(lone.values()), key=label_order)
+    data = {"structures": parts or format_list(lone_names), "label": joined}
     note = Note("joined_label", "{structures} are taken as one label, {label}", data=data)
     return CohortLabels(sorted(names, key=label_order), key_of, joined, [note])
 
