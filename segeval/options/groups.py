@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from segeval.errors import UsageError, suggestion
 from segeval.options.schema import FilePath, Options, group, option
-from segeval.options.settings import Settings, StatisticsOptions
+from segeval.options.settings import StatisticsOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,33 +109,3 @@ class SummaryOptions(Options):
         metavar="LIMIT",
     )
     json: bool = option(False, "Print JSON instead of a table.")
-
-
-# TEMPORARY: the former base classes.
-@dataclass(frozen=True, kw_only=True)
-class WithReportOptions(PageOptions):
-    _marker = "report"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ConsoleOptions(RunOptions):
-    _marker = "quiet"
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorkerOptions(RunOptions):
-    _marker = "jobs"
-
-
-@dataclass(frozen=True, kw_only=True)
-class MaskStudyOptions(RunOptions):
-    _marker = "overwrite"
-
-
-@dataclass(frozen=True, kw_only=True)
-class LesionOptions(Options):
-    settings: Settings = group(Settings(), only=("label_options", "reading", "connectivity", "spacing"))
-
-
-StudyOptions = RunOptions
-ScanOptions = RegionOptions = FileOptions

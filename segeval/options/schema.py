@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Self, TypeVar, cast, get_args, get_origin
 
 from segeval.errors import UsageError, format_list, suggestion
 from segeval.labels.tables import Entry, parse_entries
@@ -24,7 +24,6 @@ class About(NamedTuple):
     short: str | None
     within: tuple[float, float]
     is_argument: bool
-    is_setting: bool
 
 
 def option(
@@ -35,15 +34,13 @@ def option(
     short: str | None = None,
     within: tuple[float, float] = (-math.inf, math.inf),
     argument: bool = False,
-    setting: bool = True,
 ) -> Any:
     """Declare an option. Its annotation is one of bool, int, float, str, a Literal, FilePath, a
     Sequence of those or a Sequence[Entry], with `| None` if it may be left out.
 
     `argument` makes it a positional argument of the command line.
-    `setting=False` keeps a scoring option out of the stored settings, because the inputs' hashes cover it.
     """
-    about = About(help, metavar, short, within, argument, setting)
+    about = About(help, metavar, short, within, argument)
     return field(default=default, metadata={"about": about})
 
 
@@ -132,43 +129,8 @@ def _convert(value: Any, kind: Any) -> Any:
     return kind(value)
 
 
-class _Shim(type):
-    """TEMPORARY: flat keywords in constructors and `replace`, and `isinstance` with the former base classes."""
-
-    if not TYPE_CHECKING:
-
-        def __call__(cls, *args, **given):
-            own = {item.name: item for item in fields(cls)}
-            flat = {
-                name: given.pop(name)
-                for name in list(given)
-                if name not in own or ("group" in own[name].metadata and not isinstance(given[name], Options))
-            }
-            if not flat:
-                return super().__call__(*args, **given)
-            if "defined_labels" in flat or flat.keys() <= {item.name for item in declarations(cls)}:
-                return _shim_replace(super().__call__(*args, **given), flat)
-            raise TypeError(f"{cls.__name__} has no option among {sorted(flat)}")
-
-        def __instancecheck__(cls, value):
-            if type.__instancecheck__(cls, value):
-                return True
-            marker = cls.__dict__.get("_marker")
-            return bool(marker) and isinstance(value, Options) and marker in value.flat()
-
-
-def _shim_replace(options: Any, flat: dict[str, Any]) -> Any:
-    changes = {}
-    for item in fields(options):
-        if "group" in item.metadata:
-            changes[item.name] = _shim_replace(getattr(options, item.name), flat)
-        elif item.name in flat:
-            changes[item.name] = flat[item.name]
-    return replace(options, **changes)
-
-
 @dataclass(frozen=True)
-class Options(metaclass=_Shim):
+class Options:
     """Options and groups of them, checked when they are made. The docstring's first line is the heading in --help."""
 
     def __post_init__(self) -> None:
@@ -192,20 +154,6 @@ class Options(metaclass=_Shim):
             value = attrgetter(".".join((*declared.groups, declared.name)))(self)
             values[declared.name] = tuple(map(str, value)) if declared.kind is Entry else value
         return values
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            """TEMPORARY: the former flat attributes."""
-            if not name.startswith("_"):
-                for declared in declarations(type(self)):
-                    if declared.name == name and declared.groups:
-                        value = attrgetter(".".join((*declared.groups, name)))(self)
-                        return tuple(map(str, value)) if declared.kind is Entry else value
-                for part in vars(self).values():
-                    if isinstance(part, Options) and hasattr(part, name):
-                        return getattr(part, name)
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
 
 def _nested(options: type[Options], defaults: object, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -240,7 +188,7 @@ def _collect(options: type[Options]) -> Iterator[Declaration]:
             yield _declaration(item, heading)
         elif "group" in item.metadata:
             only, without = item.metadata["group"]
-            for declared in declarations(type(item.default)):
+            for declared in declarations(cast(type[Options], item.type)):
                 names = {*declared.groups, declared.name}
                 if names.isdisjoint(without) and (not only or names.intersection(only)):
                     yield declared._replace(groups=(item.name, *declared.groups))

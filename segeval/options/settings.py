@@ -2,17 +2,17 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from segeval.errors import UsageError
 from segeval.labels.spec import LabelSpec
 from segeval.labels.tables import Entry
-from segeval.options.schema import FilePath, Options, declarations, group, option
+from segeval.options.schema import FilePath, Options, group, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,6 @@ class LabelOptions(Options):
         None,
         "Read the labels, regions and ignore label from nnU-Net's dataset.json.",
         metavar="dataset.json",
-        setting=False,
     )
     alias: Sequence[Entry] = option(
         (), "Other names for a structure, such as GTV=GTVp,gtv_1. Repeatable.", metavar="NAME=NAMES"
@@ -40,7 +39,7 @@ class LabelOptions(Options):
     instances: bool = option(
         False, "Each value is one lesion, not a class. The lesions belong to label 1, or to a --label."
     )
-    # No option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
+    # Not an option: what the file of --labels defines, as JSON. It is stored, since the file may be gone later.
     defined_labels: str = field(default="", repr=False)
 
 
@@ -163,11 +162,6 @@ class MetricOptions(Options):
         return self.tolerance[0]
 
     @property
-    def label_tolerances_mm(self) -> dict[str, float]:
-        parts = (str(text).rpartition("=") for text in self.label_tolerance)
-        return {label.strip(): float(mm) for label, _, mm in parts}
-
-    @property
     def metric_words(self) -> frozenset[str]:
         return words_of(tuple(self.metrics))
 
@@ -272,12 +266,8 @@ class Settings(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        chosen = self.label_options
-        if chosen.ignore_label and self.reading.ref_threshold is not None:
+        if self.label_options.ignore_label and self.reading.ref_threshold is not None:
             raise UsageError("--ignore-label", "it cannot be combined with --ref-threshold", "Use --roi instead")
-        if self.metrics.protocol == "picai" and not (chosen.label or chosen.labels or chosen.instances):
-            # Its references hold grades, and its predictions confidences.
-            object.__setattr__(self, "label_options", replace(chosen, binary=True))
         if self.slices and (self.metrics.protocol or self.metrics.confusion):
             flag = "--protocol" if self.metrics.protocol else "--confusion"
             raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Use only one")
@@ -288,11 +278,14 @@ class Settings(Options):
         return LabelSpec.from_options(**vars(self.label_options), label_tolerance=self.metrics.label_tolerance)
 
     def stored(self) -> dict[str, Any]:
-        """As run.json holds them. `Settings(**stored)` restores them."""
-        flat = self.flat()
-        values = {item.name: flat[item.name] for item in declarations(Settings) if item.about.is_setting}
-        values |= self.labels.stored()
+        """The flat values, with what the file of --labels defines in place of its path. The file may be gone later."""
+        values = self.flat() | self.labels.stored()
+        del values["labels"]
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
-
-ComparisonOptions = Settings  # TEMPORARY
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        values = dict(stored)
+        defined = values.pop("defined_labels", "")
+        settings = cls.from_flat(values)
+        return replace(settings, label_options=replace(settings.label_options, defined_labels=defined))

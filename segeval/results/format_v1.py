@@ -78,7 +78,7 @@ def encode_settings(settings: Settings) -> Json:
 
 def decode_settings(stored: Json) -> Settings:
     """Raises a TypeError for a setting of a newer version."""
-    return Settings(**stored)
+    return Settings.from_stored(stored)
 
 
 def encode_run(run: RunDescription) -> Json:
