@@ -58,7 +58,7 @@ def cohort_summary(results: Results) -> Iterator[Block]:
 
 def measured_metrics(results: Results) -> list[str]:
     """Those that have a value somewhere. 2D images without a pixel size have no distance or volume."""
-    cases, names = results.tables["cases"], (metric.name for metric in chosen_metrics(results.settings))
+    cases, names = results.tables["cases"], (metric.name for metric in chosen_metrics(results.settings.metrics))
     return [name for name in names if any(value is not None for value in cases[name])]
 
 
