@@ -25,6 +25,16 @@ if TYPE_CHECKING:
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class _NotGiven:
+    """A config file may supply the argument. An explicit None overrides the file."""
+
+    def __repr__(self) -> str:
+        return "<not given>"
+
+
+_NOT_GIVEN: Any = _NotGiven()
+
+
 def _options_of(name: str) -> type[Options]:
     return ScoreOptions if name == "score" else find_subcommand(name).options
 
@@ -48,9 +58,9 @@ def _list_options(function: _Function) -> _Function:
 
 @_list_options
 def evaluate(
-    ref: FilePath | None = None,
-    pred: FilePath | None = None,
-    out: FilePath | None = None,
+    ref: FilePath | None = _NOT_GIVEN,
+    pred: FilePath | None = _NOT_GIVEN,
+    out: FilePath | None = _NOT_GIVEN,
     **options: Unpack[keywords.Evaluate],
 ) -> "Result":
     """Score predicted masks against reference masks.
@@ -106,9 +116,9 @@ def score(ref: "ArrayLike", pred: "ArrayLike", **options: Unpack[keywords.Score]
 
 @_list_options
 def check(
-    ref: FilePath | None = None,
-    pred: FilePath | None = None,
-    out: FilePath | None = None,
+    ref: FilePath | None = _NOT_GIVEN,
+    pred: FilePath | None = _NOT_GIVEN,
+    out: FilePath | None = _NOT_GIVEN,
     **options: Unpack[keywords.Evaluate],
 ) -> "Result":
     """Pair and read the masks as `evaluate` would. Nothing is scored or written.
@@ -136,7 +146,7 @@ def check(
 
 @_list_options
 def summarize(
-    results: FilePath | Sequence[FilePath], out: FilePath | None = None, **options: Unpack[keywords.Summarize]
+    results: FilePath | Sequence[FilePath], out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Summarize]
 ) -> "Result":
     """Join shards or single-case results, or regroup one result. No image is read.
 
@@ -162,7 +172,7 @@ def summarize(
 @_list_options
 def compare(
     results: Sequence[FilePath] | Mapping[str, FilePath],
-    out: FilePath | None = None,
+    out: FilePath | None = _NOT_GIVEN,
     **options: Unpack[keywords.Compare],
 ) -> "Result":
     """Compare methods that were scored on the same references, with the same settings.
@@ -188,7 +198,7 @@ def compare(
 
 
 @_list_options
-def report(result: FilePath, *, out: FilePath | None = None, **options: Unpack[keywords.Report]) -> Path:
+def report(result: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Report]) -> Path:
     """Write report.html, and the figures, tables and methods paragraph in paper/.
 
     Parameters
@@ -212,7 +222,7 @@ def report(result: FilePath, *, out: FilePath | None = None, **options: Unpack[k
 
 
 @_list_options
-def volumes(masks: FilePath, *, out: FilePath | None = None, **options: Unpack[keywords.Volumes]) -> "Result":
+def volumes(masks: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Volumes]) -> "Result":
     """Measure masks and find outliers, without a reference.
 
     Parameters
@@ -234,7 +244,9 @@ def volumes(masks: FilePath, *, out: FilePath | None = None, **options: Unpack[k
 
 
 @_list_options
-def raters(masks: Sequence[FilePath], *, out: FilePath | None = None, **options: Unpack[keywords.Raters]) -> "Result":
+def raters(
+    masks: Sequence[FilePath], *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Raters]
+) -> "Result":
     """Measure the agreement between raters.
 
     Parameters
@@ -257,11 +269,11 @@ def raters(masks: Sequence[FilePath], *, out: FilePath | None = None, **options:
 
 @_list_options
 def edits(
-    auto: FilePath | None = None,
-    corrected: FilePath | None = None,
-    audited: FilePath | None = None,
+    auto: FilePath | None = _NOT_GIVEN,
+    corrected: FilePath | None = _NOT_GIVEN,
+    audited: FilePath | None = _NOT_GIVEN,
     *,
-    out: FilePath | None = None,
+    out: FilePath | None = _NOT_GIVEN,
     **options: Unpack[keywords.Edits],
 ) -> "Result":
     """Find the edits that turned automatic masks into corrected ones, and propose rules that would save work.
@@ -288,7 +300,7 @@ def edits(
 
 @_list_options
 def apply_rules(
-    rules: FilePath, masks: FilePath, *, out: FilePath | None = None, **options: Unpack[keywords.ApplyRules]
+    rules: FilePath, masks: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.ApplyRules]
 ) -> "Result":
     """Delete the lesions that rules describe. The given masks are never changed.
 
@@ -314,7 +326,7 @@ def apply_rules(
 
 
 @_list_options
-def phantom(*, out: FilePath | None = None, **options: Unpack[keywords.Phantom]) -> "Result":
+def phantom(*, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Phantom]) -> "Result":
     """Make a synthetic cohort with known answers.
 
     Parameters
@@ -334,8 +346,7 @@ def phantom(*, out: FilePath | None = None, **options: Unpack[keywords.Phantom])
 
 
 def _run(name: str, options: Mapping[str, Any], **arguments: Any) -> "Result":
-    """An argument that is None was not given, so a config file may supply it."""
-    given = {key: value for key, value in arguments.items() if value is not None} | dict(options)
+    given = {key: value for key, value in arguments.items() if value is not _NOT_GIVEN} | dict(options)
     command = find_subcommand(name)
     with _python_call(name, given) as reword:
         parsed = command.parse(given)

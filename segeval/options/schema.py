@@ -35,10 +35,11 @@ def option(
     within: tuple[float, float] = (-math.inf, math.inf),
     argument: bool = False,
 ) -> Any:
-    """Declare an option. Its annotation is one of bool, int, float, str, a Literal, FilePath, a
-    Sequence of those or a Sequence[Entry], with `| None` if it may be left out.
+    """Declare an option. It becomes a flag, a key of the config file and a Python keyword.
 
-    `argument` makes it a positional argument of the command line.
+    Its annotation is bool, int, float, str, a Literal or FilePath, or a Sequence of those or of label entries.
+    Add `| None` if it may be left out. `argument` makes it a positional argument of the command line.
+    After a change, run `python -m tests.api.keywords`, which writes the keywords for type checkers.
     """
     about = About(help, metavar, short, within, argument)
     return field(default=default, metadata={"about": about})

@@ -194,3 +194,12 @@ def test_notes_are_logged_and_the_caller_keeps_its_settings(tmp_path, caplog, qu
     segeval.evaluate(*folders, tmp_path / "out", jobs=1, quiet=quiet)
     assert any("reused 1 of 1" in message for message in caplog.messages) is not quiet
     assert settings() == before
+
+
+def test_an_explicit_none_overrides_the_config_files_folder(tmp_path):
+    folders = save_cohort(tmp_path, {"a": (blobs(0), blobs(0))})
+    (config := tmp_path / "segeval.toml").write_text('out = "configured"')
+    segeval.evaluate(*folders, out=None, config=config, jobs=1)
+    assert not (tmp_path / "configured").exists()
+    segeval.evaluate(*folders, config=config, jobs=1)
+    assert (tmp_path / "configured/summary.csv").exists()
