@@ -65,10 +65,7 @@ def show_summary(result: "Result", options: Any) -> None:
     """Print the display tables of the command that the result is of. A shard has none."""
     from segeval.report import console, terminal
     from segeval.report.page import Results
-    from segeval.results.store import read_run
 
-    if options.run.quiet:
-        return
-    run = result.run or read_run(Path(result.folder or ""))
-    if not run.shard and (presentation := find_presentation(run.command)):
+    run = result.run
+    if run and not run.shard and not options.run.quiet and (presentation := find_presentation(run.command)):
         console.show(terminal.draw(presentation.summary(Results(result.tables, run))))

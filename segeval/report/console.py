@@ -25,11 +25,6 @@ def error(message: object) -> None:
     say(f"error: {message}")
 
 
-def note(message: str, *, quiet: bool) -> None:
-    if not quiet:
-        say(f"note: {message}")
-
-
 def say(line: str) -> None:
     with suppress(OSError):  # a full or closed log must not end the run
         _write(printable(line), sys.stderr)
