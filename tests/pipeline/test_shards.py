@@ -200,3 +200,12 @@ def test_summarize_says_which_command_takes_the_options_that_it_advises(cli, tmp
     assert "--missing-ref empty" in refused.stderr
     assert "These are options of `segeval evaluate`: run it again with them" in refused.stderr
     assert joined("--missing-ref", "empty", "--missing", "empty").status == 0
+
+
+def test_results_of_two_commands_are_not_joined(cli, tmp_path):
+    save(tmp_path / "masks/a.nii.gz", blobs(1, (12, 12, 8), 0.05))
+    cli("evaluate", "-r", tmp_path / "masks", "-p", tmp_path / "masks", "-o", tmp_path / "scores", "-j", 1)
+    cli("volumes", tmp_path / "masks", "-o", tmp_path / "volumes", "-j", 1)
+    outcome = cli("summarize", tmp_path / "scores", tmp_path / "volumes", "-o", tmp_path / "out")
+    assert outcome.status == 2
+    assert "results of both `segeval evaluate` and `segeval volumes`" in outcome.stderr

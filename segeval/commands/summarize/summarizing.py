@@ -39,9 +39,10 @@ def run_summarize(options: SummarizeOptions) -> Result:
         raise UsageError("RESULTS", "no result folder was given", "Name at least one")
     out = None if options.run.out is None else Path(options.run.out)
     options.page.refuse_report_without(out)
-    parts = load_parts([Path(folder) for folder in options.results], _ResultTypes())
+    result_types = _ResultTypes()
+    parts = load_parts([Path(folder) for folder in options.results], result_types)
     first, records = parts[0].run, joined_records(parts)
-    command, names = _joined_command(parts), [record.case for record in records]
+    command, names = result_types.command, [record.case for record in records]
     if options.expect is not None:
         _check_expected(Path(options.expect), [record.case for record in records if _has_reference(record)])
         refuse_input_folder(out or Path("-"), [Path(options.expect)])
@@ -81,23 +82,19 @@ def find_command(name: str) -> Command[Any] | None:
 
 
 class _ResultTypes(dict[str, object]):
-    """For each command that stores its records: the class of a case's result. A command is imported when asked for."""
+    """The class of a case's result, for the one command whose results are joined. It is known once a part is read."""
+
+    command: Command[Any]
 
     def __contains__(self, name: object) -> bool:
         command = find_command(str(name))
-        if command is not None and command.resumes:
-            self[str(name)] = command.result_type
-        return super().__contains__(name)
-
-
-def _joined_command(parts: list[StoredResult]) -> Command[Any]:
-    commands_found = [find_command(part.run.command) for part in parts]
-    for part, command in zip(parts, commands_found, strict=True):
-        if command is not commands_found[0]:
-            cause = f"it is a result of `segeval {part.run.command}`, unlike {parts[0].path}"
-            raise UsageError(part.path, cause, "Give results of one command")
-    assert commands_found[0] is not None
-    return commands_found[0]
+        if command is None or not command.resumes:
+            return False
+        if self and command is not self.command:
+            cause = f"they are results of both `segeval {self.command.name}` and `segeval {command.name}`"
+            raise UsageError("RESULTS", cause, "Give results of one command")
+        self.command, self[str(name)] = command, command.result_type
+        return True
 
 
 def _has_reference(record: CaseRecord) -> bool:
