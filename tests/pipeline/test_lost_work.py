@@ -238,6 +238,7 @@ def meanwhile(monkeypatch):
                     action()
 
         monkeypatch.setattr(executor, "run_in_pool", run_in_turn)
+        monkeypatch.setattr(executor.Executor, "_runs_here", lambda *_: False)  # also for one job
 
     return after
 
