@@ -160,3 +160,9 @@ def test_another_consensus_is_not_taken_from_the_stored_cases(tmp_path, folders)
     for consensus, voxels in (("union", 64), ("intersection", 32)):
         raters(folders[1:], consensus=consensus, out=tmp_path / "out", quiet=True)
         assert nib.load(tmp_path / "out/consensus/x.nii.gz").get_fdata().sum() == voxels
+
+
+def test_a_protocol_shared_with_evaluate_still_says_what_the_labels_are(folders):
+    a, b, _ = folders
+    save(b / "x.nii", boxes(LEFT, value=3), np.eye(4))  # a grade, in PI-CAI
+    assert raters([a, b], protocol="picai", quiet=True).cases.dice.tolist() == [1] * 3

@@ -21,6 +21,7 @@ from segeval.io.formats import split_extension
 from segeval.io.writing import default_extension, label_map, stored_axes
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase, Members
+from segeval.metrics.protocols import with_implied_settings
 from segeval.metrics.registry import Value, chosen_metrics
 from segeval.metrics.surfaces import DirectedDistances
 from segeval.notes import Note
@@ -389,7 +390,7 @@ def _check_shared_cases(run: Run[RatersOptions], cases: Sequence[Case]) -> None:
 
 
 def _settings(options: RatersOptions) -> Settings:
-    settings = options.settings.with_flat(protocol=None, confusion=False)
+    settings = with_implied_settings(options.settings).with_flat(protocol=None, confusion=False)
     chosen_metrics(settings.metrics)  # refuses unknown ones
     return settings
 
