@@ -31,7 +31,7 @@ class _Printer(logging.Handler):
 
 def main() -> NoReturn:
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
-    gc.set_threshold(100_000)  # imports and records make many objects, and few cycles
+    gc.set_threshold(100_000, 100)  # imports and records make many objects, and few cycles
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     for name in ("stdout", "stderr"):
