@@ -217,7 +217,7 @@ def test_reordered_slice_files_are_scored_again(cli, tmp_path):
     arguments = ("evaluate", "-r", "r", "-p", "p", "-o", "res", "-j1")
     cli(*arguments)
     assert dice(tmp_path / "res") == (1, 1)
-    stored = read_records(tmp_path / "res")["x"].inputs["pred"]["sha256"]
+    stored = read_records(tmp_path / "res")["x"].inputs["pred"].sha256
     for old, new in (("0.raw", "spare"), ("1.raw", "0.raw"), ("spare", "1.raw")):
         (tmp_path / "p" / old).rename(tmp_path / "p" / new)
     cli(*arguments)
