@@ -25,7 +25,7 @@ ERRORS = ("--ragged", "2", "--shift", "1", "--miss", "0.1", "--split", "0.1", "-
 TIMED = """
 import os, sys, time
 from pathlib import Path
-from segeval.cli.main import run
+from segeval.cli import run
 from segeval.cli.startup import tune_process
 tune_process()
 import segeval.commands.evaluate, segeval.dataset.cases, segeval.stats.cohort

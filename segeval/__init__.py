@@ -57,14 +57,5 @@ if not TYPE_CHECKING:
         return getattr(import_module(_MODULE_OF.get(name, "segeval.api")), name)
 
 
-if not TYPE_CHECKING:  # TEMPORARY, until the package `report` has another name than the function
-
-    class _CallablePackage(type(import_module("segeval.report"))):
-        def __call__(self, *args, **kwargs):
-            return import_module("segeval.api").report(*args, **kwargs)
-
-    import_module("segeval.report").__class__ = _CallablePackage
-
-
 def __dir__() -> list[str]:
     return __all__

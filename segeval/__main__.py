@@ -1,4 +1,4 @@
-from segeval.cli.main import main
+from segeval.cli import main
 
 if __name__ == "__main__":
     main()

@@ -14,7 +14,7 @@ from segeval.notes import logging_style
 from segeval.options import keywords
 from segeval.options.schema import FilePath, Options, declarations
 from segeval.options.wording import flags_as_arguments
-from segeval.report.console import printable
+from segeval.reports.console import printable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -1,6 +1,6 @@
 import pytest
 
-from segeval.cli.main import run
+from segeval.cli import run
 from tests.support import Outcome
 
 

@@ -18,7 +18,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
-from segeval.cli.main import run
+from segeval.cli import run
 
 SAMPLE = Path(__file__).parents[1] / "sample_data"
 SUBJECTS = "--metadata data/metadata.csv --subject subject"

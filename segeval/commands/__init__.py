@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from segeval.errors import GateError, SegevalError
-from segeval.options.groups import RunOptions
+from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import Options
 
 if TYPE_CHECKING:
     from segeval.pipeline.command import Result
-    from segeval.report.display import Presentation
+    from segeval.reports.display import Presentation
+    from segeval.results.folder import ResultFolder
+    from segeval.table import Table
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
@@ -63,9 +65,16 @@ def find_presentation(name: str) -> "Presentation | None":
 
 def show_summary(result: "Result", options: Any) -> None:
     """Print the display tables of the command that the result is of. A shard has none."""
-    from segeval.report import console, terminal
-    from segeval.report.page import Results
+    from segeval.reports import console, terminal
+    from segeval.reports.page import Results
 
     run = result.run
     if run and not run.shard and not options.run.quiet and (presentation := find_presentation(run.command)):
         console.show(terminal.draw(presentation.summary(Results(result.tables, run))))
+
+
+def write_report(folder: "ResultFolder", tables: "dict[str, Table]", page: PageOptions, workers: RunOptions) -> None:
+    """For --report. The plotting libraries are slow to import, so a run without a report leaves them alone."""
+    from segeval.commands.report import reporting
+
+    reporting.write_report(folder, tables, page, workers)

@@ -41,7 +41,7 @@ command = Subcommand(
 def metrics(options: MetricsOptions) -> None:
     # Imported here, so that --help loads no NumPy.
     from segeval.metrics.registry import catalogue
-    from segeval.report import console
+    from segeval.reports import console
 
     describe = _markdown if options.markdown else _text
     console.show(describe(catalogue().values()))

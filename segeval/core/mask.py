@@ -92,7 +92,3 @@ class Mask:
                 cause = f"the value {name} surrounds everything else, so it may be the background or the structure"
                 raise InputError(self.source_name, cause, "Save it with 0 as the background and 1 as the structure")
         return foreground
-
-    @property
-    def fields(self) -> dict[str, ProbabilityMap]:
-        return self.probability_maps

@@ -21,7 +21,7 @@ Named = tuple[Parts, Source]  # no parts stand for the folder that was given
 Folder = tuple[Parts, list[Path]]  # with its files
 
 
-def refuse_absent(path: Path, flag: str) -> None:
+def check_exists(path: Path, flag: str) -> None:
     if not (os.path.lexists(path) or is_pattern(path)):
         raise UsageError(path, "there is no such file or folder", f"Check the path given to {flag}")
 
@@ -30,7 +30,7 @@ def images_path(given: FilePath | None) -> Path | None:
     """The value of --images. A link to nothing is refused too."""
     if given is None:
         return None
-    refuse_absent(Path(os.path.realpath(given) if os.path.islink(given) else given), "--images")  # noqa: PTH114
+    check_exists(Path(os.path.realpath(given) if os.path.islink(given) else given), "--images")  # noqa: PTH114
     return Path(given)
 
 
@@ -43,7 +43,7 @@ def find_masks(
     With `problems`, what concerns single cases is added to it and not raised.
     """
     met: list[UsageError] = []
-    refuse_absent(path, flag)
+    check_exists(path, flag)
     if is_pattern(path):
         root, named = fixed_beginning(path), _by_pattern(path, flag, images, met)
     elif is_special(path):

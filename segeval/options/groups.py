@@ -80,11 +80,11 @@ class PageOptions(Options):
         if (self.overlay or self.plot_label) and not self.report:
             raise UsageError("--overlay" if self.overlay else "--plot-label", "it requires --report", "Add --report")
 
-    def refuse_report_without(self, out: FilePath | None) -> None:
+    def check_has_folder(self, out: FilePath | None) -> None:
         if self.report and out is None:
             raise UsageError("--report", "it requires a result folder", "Give one with -o")
 
-    def refuse_unknown_overlays(self, cases: Collection[str]) -> None:
+    def check_overlays(self, cases: Collection[str]) -> None:
         for name in self.overlay:
             if name not in cases:
                 cause = f"there is no case {name}{suggestion(name, cases)}"

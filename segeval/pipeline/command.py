@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from segeval.dataset.cases import Case, Role
 from segeval.errors import SegevalError, format_list
 from segeval.notes import Note
+from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import FilePath, Options
 from segeval.options.settings import Settings
 from segeval.pipeline.loading import load_case
+from segeval.results.folder import ResultFolder
 from segeval.results.records import CaseRecord, RunDescription
 from segeval.table import Table
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 Files = dict[str, bytes]  # by name within the result folder
+ReportWriter = Callable[[ResultFolder, dict[str, Table], PageOptions, RunOptions], None]
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ class Command(Generic[AnyOptions]):
     find_cases: Callable[[AnyOptions], list[Case]] | None = None  # in place of pairing the roles' masks
     inputs: Callable[[AnyOptions], Sequence[FilePath]] = lambda options: ()  # beyond the masks and the shared options
     load: Callable[[Case, Run[AnyOptions]], Any] = load_masks
+    write_report: ReportWriter | None = None  # for --report
 
 
 @dataclass(frozen=True)

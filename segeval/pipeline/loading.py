@@ -14,10 +14,7 @@ from segeval.io.source import ReadRequest, Source, Undecided
 from segeval.io.value_checks import GradedValues
 from segeval.labels.names import is_number
 from segeval.labels.spec import LabelSpec
-from segeval.metrics.aligned import (
-    AlignedCase,
-    base_role,
-)
+from segeval.metrics.aligned import AlignedCase, base_role
 from segeval.metrics.protocols import reads_detection_maps
 from segeval.options.settings import Settings
 

@@ -14,16 +14,12 @@ from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, GateError, UsageError, format_list, group_by_cause, pluralize
 from segeval.metrics.protocols import with_implied_settings
 from segeval.notes import Note, log_error, log_note
-from segeval.options.groups import (
-    FileOptions,
-    PageOptions,
-    RunOptions,
-)
+from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
-from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, Result, Run
+from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, ReportWriter, Result, Run
 from segeval.pipeline.workers import Executor, Failure
-from segeval.report import console
+from segeval.reports import console
 from segeval.results.fingerprint import (
     InputWatch,
     describe_inputs,
@@ -35,11 +31,11 @@ from segeval.results.fingerprint import (
 from segeval.results.folder import (
     RECORDS_FILE,
     ResultFolder,
-    refuse_dropping_cases,
-    refuse_input_folder,
-    refuse_other_command,
+    check_no_case_lost,
+    check_not_input_folder,
+    check_same_command,
 )
-from segeval.results.joining import cases_of_shard, refuse_other_split, shard_facts, shard_folder
+from segeval.results.joining import cases_of_shard, check_same_split, shard_facts, shard_folder
 from segeval.results.records import CaseRecord, RunDescription
 from segeval.results.store import (
     SCORING_COMMANDS,
@@ -61,7 +57,7 @@ def run_command(command: Command[AnyOptions], options: AnyOptions) -> Result:
     shard = running.shard_numbers
     if running.out is None and shard:
         raise UsageError("--shard", "it requires a result folder", "Give one with -o")
-    group_of(options, PageOptions).refuse_report_without(running.out)
+    group_of(options, PageOptions).check_has_folder(running.out)
     pairing = Pairing(command.find_cases(options)) if command.find_cases else pair_cases(layout_of(run))
     cohort = pairing.cases
     run = prepared(command, replace(run, cases=[case.name for case in cohort], unpaired=pairing.unpaired), cohort)
@@ -126,12 +122,12 @@ def result_folder(command: Command[AnyOptions], run: Run[AnyOptions], cases: Seq
     paths = (*(role.path for role in run.roles), files.roi, files.images, files.pairs, metadata)
     given = [Path(path) for path in (*paths, *command.inputs(run.options)) if path is not None]
     sources = [source for case in cases for source in case.sources.values()]
-    refuse_input_folder(out, given, (source.path for source in sources))
-    refuse_other_split(out, shard[1] if shard else None)
+    check_not_input_folder(out, given, (source.path for source in sources))
+    check_same_split(out, shard[1] if shard else None)
     folder = ResultFolder(shard_folder(out, *shard) if shard else out, planned_files(command, run))
     for path in {out, folder.path}:
-        refuse_other_command(path, folder_kinds(command))
-    folder.refuse_foreign_files()
+        check_same_command(path, folder_kinds(command))
+    folder.check_no_foreign_files()
     if owned := {os.path.realpath(folder.path / name) for name in folder.owned}:
         for path in (*given, *(file for source in sources for file in source.files)):
             if os.path.realpath(path) in owned:
@@ -146,7 +142,7 @@ def stored_records(command: Command[AnyOptions], run: Run[AnyOptions], folder: R
         inputs = stored_inputs(stored)
         with suppress(UsageError):
             inputs = inputs or read_run(folder.path).inputs  # not every result has records
-        refuse_dropping_cases(folder.path, inputs, run.cases)
+        check_no_case_lost(folder.path, inputs, run.cases)
     return stored
 
 
@@ -298,7 +294,8 @@ def conclude(
     outputs.facts = shared | outputs.facts | facts
     page = PageOptions() if is_shard else group_of(run.options, PageOptions)
     kept = [RECORDS_FILE] if command.resumes else []
-    return publish(command.name, outputs, folder, page, command.target, kept, group_of(run.options, RunOptions))
+    workers = group_of(run.options, RunOptions)
+    return publish(command.name, outputs, folder, page, command.target, kept, workers, command.write_report)
 
 
 def publish(
@@ -309,6 +306,7 @@ def publish(
     target: str = "summary",
     kept: Sequence[str] = (),
     workers: RunOptions | None = None,
+    write_report: ReportWriter | None = None,
 ) -> Result:
     """Write the files, run.json and any report, then the table `target`, which says that all is there.
 
@@ -333,9 +331,7 @@ def publish(
         target_file = f"{target}.failed.csv" if failures else f"{target}.csv"
         last = {target_file: tables[target].to_csv()} if target in tables else {}
         write_run(folder, run, kept, last)
-        if page.report and (last or outputs.reports_failures):
-            from segeval.commands.report.reporting import write_report
-
+        if write_report and page.report and (last or outputs.reports_failures):
             write_report(folder, tables, page, workers or RunOptions())
         for file, content in last.items():
             folder.write(file, content)

@@ -22,8 +22,8 @@ from segeval.results.records import CaseRecord, Input
 PACKAGE = Path(__file__).parents[1]
 # The code that only works on finished records. All other code counts as scoring code, so a new module is safe.
 _NOT_SCORING = re.compile(
-    r"(cli|report|stats|commands/(check|compare|report|summarize))/.*"
-    r"|(api|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_(page|text))\.py"
+    r"(reports|stats|commands/(check|compare|report|summarize))/.*"
+    r"|(api|cli|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_(page|text))\.py"
 )
 # Those that decode or measure voxels, as their folders of metadata spell them.
 _NUMERIC_LIBRARY = re.compile(

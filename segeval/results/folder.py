@@ -88,7 +88,7 @@ class ResultFolder:
         busy = UsageError(self.path, "another segeval run is writing there", "Wait for it, or choose another -o")
         if self._real in _OPEN_HERE:
             raise busy
-        self.refuse_foreign_files()
+        self.check_no_foreign_files()
         with self._opening():
             self.path.mkdir(parents=True, exist_ok=True)
             self._marker = (self.path / RESULT_MARKER).open("ab", buffering=0)
@@ -107,7 +107,7 @@ class ResultFolder:
         _OPEN_HERE.discard(self._real)
         self._marker.close()
 
-    def refuse_foreign_files(self) -> None:
+    def check_no_foreign_files(self) -> None:
         with self._opening():
             self._owned = read_owned(self.path)
         for name in self._names:
@@ -126,7 +126,7 @@ class ResultFolder:
         """The names of the files that segeval has written here."""
         return frozenset(self._owned)
 
-    def refuse_edited_files(self) -> None:
+    def check_no_edited_files(self) -> None:
         """Refuse if `clear` would remove a file that someone has changed."""
         self._check_unedited(self.owned, UsageError)
 
@@ -149,7 +149,7 @@ class ResultFolder:
 
     def claim(self, name: str) -> Path:
         """The path of a file that is about to be written."""
-        self.refuse_if_removed()
+        self.check_not_removed()
         if name in self._owned:
             self._check_unedited([name], OutputError)
         else:
@@ -178,7 +178,7 @@ class ResultFolder:
                 raise
         self.written[name] = digest
 
-    def refuse_if_removed(self, names: Iterable[str] = ()) -> None:
+    def check_not_removed(self, names: Iterable[str] = ()) -> None:
         """Stop if the folder, or one of these files, has gone. Writing on would leave half a result."""
         try:
             is_same = os.path.samestat(os.fstat(self._marker.fileno()), (self.path / RESULT_MARKER).stat())
@@ -222,14 +222,14 @@ class ResultFolder:
             self._add_digest(name, digest)
 
 
-def refuse_other_command(out: Path, commands: Collection[str]) -> None:
+def check_same_command(out: Path, commands: Collection[str]) -> None:
     """A run removes what segeval wrote before, and another command's files may be masks, or rules that were edited."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (earlier := format_v1.decode_command(json.loads((out / RUN_FILE).read_bytes()))) not in commands:
             raise UsageError(out, f"it holds a result of `segeval {earlier}`", "Give -o a folder of its own")
 
 
-def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Input]], cases: Collection[str]) -> None:
+def check_no_case_lost(out: Path, stored: Mapping[str, Mapping[str, Input]], cases: Collection[str]) -> None:
     """A rerun drops a stored case only if its mask has left the cohort. `stored` has each case's inputs by role."""
 
     def is_on_disk(case: str) -> bool:
@@ -247,7 +247,7 @@ def refuse_dropping_cases(out: Path, stored: Mapping[str, Mapping[str, Input]], 
         )
 
 
-def refuse_input_folder(out: Path, given: Collection[Path], found: Iterable[Path] = ()) -> None:
+def check_not_input_folder(out: Path, given: Collection[Path], found: Iterable[Path] = ()) -> None:
     """`out` may be neither a path that the user gave, nor hold masks that a search of such a path finds."""
     real = Path(os.path.realpath(out))
     holders = {Path(os.path.realpath(folder)) for folder in {path.parent for path in found if path not in given}}

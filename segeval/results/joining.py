@@ -38,7 +38,7 @@ def shard_counts(out: Path) -> set[int]:
     return {int(match[1]) for match in matches if match}
 
 
-def refuse_other_split(out: Path, count: int | None) -> None:
+def check_same_split(out: Path, count: int | None) -> None:
     if others := shard_counts(out) - {count}:
         raise UsageError(
             out / "shards",

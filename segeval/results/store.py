@@ -69,7 +69,7 @@ def journal(folder: ResultFolder) -> Iterator[Callable[[CaseRecord], None]]:
             file.write(b"\n")  # the last line may have been cut short
 
         def store(record: CaseRecord) -> None:
-            folder.refuse_if_removed([RECORDS_FILE])
+            folder.check_not_removed([RECORDS_FILE])
             file.write(_line(record))
             file.flush()
 
@@ -86,7 +86,7 @@ def write_run(
     folder: ResultFolder, run: RunDescription, kept: Sequence[str] = (), later: Mapping[str, bytes] | None = None
 ) -> None:
     """run.json, which says that the run came to its end. `kept` files are there already, and `later` ones follow."""
-    folder.refuse_if_removed([*folder.written, *kept])
+    folder.check_not_removed([*folder.written, *kept])
     files: dict[str, str | None] = dict.fromkeys((*kept, *folder.written, RUN_FILE))
     files |= {name: digest for name, digest in folder.written.items() if name not in BOOKKEEPING}
     files |= {name: hashlib.sha256(content).hexdigest() for name, content in (later or {}).items()}

@@ -50,7 +50,9 @@ def test_700_lesioned_and_800_lesion_free_images_read_065_and_085(tmp_path, cli,
     assert [float(dice[f"lesion_free_ci_{end}"]) for end in ("low", "high")] == pytest.approx(
         [0.8236, 0.8731], abs=5e-5
     )
-    dice_line, clean_line = [line for line in outcome.stdout.splitlines() if line.startswith(("Dice", "Proportion clean"))]
+    dice_line, clean_line = [
+        line for line in outcome.stdout.splitlines() if line.startswith(("Dice", "Proportion clean"))
+    ]
     assert dice_line.index("0.650") < clean_line.index("0.850")
     assert max(map(len, outcome.stdout.splitlines())) <= 80
 

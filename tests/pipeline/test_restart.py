@@ -18,7 +18,7 @@ from tests.support import SEGEVAL, Outcome, boxes, csv_files, read_csv, run_proc
 # The command, but with case 020 taking a minute.
 STALLING = """
 import time
-from segeval.cli.main import main
+from segeval.cli import main
 from segeval.commands.evaluate import evaluation
 score_masks = evaluation.score_masks
 evaluation.score_masks = lambda case, settings: time.sleep(60) if case.name == "020" else score_masks(case, settings)
@@ -27,7 +27,7 @@ main()
 
 CRASHING = """
 import os, signal
-from segeval.cli.main import main
+from segeval.cli import main
 from segeval.commands.evaluate import evaluation
 score_masks = evaluation.score_masks
 def crash_on_some(case, settings):

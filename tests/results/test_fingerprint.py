@@ -62,7 +62,7 @@ def test_code_counts_and_words_do_not(old, new, tmp_path):
 @pytest.mark.parametrize(
     ("name", "counts"),
     [
-        *((name, False) for name in ("report/a.py", "stats/a.py", "cli/a.py", "commands/raters/raters_page.py")),
+        *((name, False) for name in ("reports/a.py", "stats/a.py", "cli.py", "commands/raters/raters_page.py")),
         *((name, True) for name in ("core/a.py", "io/dicom/a.py", "commands/raters/a.py", "new/a.py")),
     ],
 )

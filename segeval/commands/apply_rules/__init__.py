@@ -24,7 +24,7 @@ command = Subcommand(
 
     OUT gets the new masks and changes.csv, with a row for each deleted lesion. MASKS are never changed.
     """,
-    present="segeval.commands.apply_rules.apply_rules_page:PRESENTATION",
+    present="segeval.commands.apply_rules.applying:PRESENTATION",
     show=show_summary,
     examples=(
         "segeval apply-rules edits/rules.toml predictions -o cleaned",

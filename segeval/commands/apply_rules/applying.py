@@ -1,6 +1,7 @@
 """Masks without the lesions that rules delete, and the list of those lesions."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from segeval.commands.edits.rules import Rule, read_rules
 from segeval.core.mask import Mask
 from segeval.core.region import Region
 from segeval.dataset.cases import AUTOMATIC, Role
-from segeval.errors import InputError, format_list
+from segeval.errors import InputError, format_list, pluralize
 from segeval.io.source import Source
 from segeval.io.writing import WRITABLE, default_extension, label_map, mask_bytes, stored_axes, structure_file
 from segeval.labels.names import is_number, label_order
@@ -23,6 +24,8 @@ from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.loading import are_disjoint
 from segeval.pipeline.runner import run_command
+from segeval.reports.display import Block, Notice, Presentation
+from segeval.reports.page import Results
 from segeval.results.records import CaseRecord
 from segeval.table import Table
 
@@ -140,3 +143,14 @@ def run_apply_rules(options: ApplyRulesOptions) -> Result:
         resumes=False,
     )
     return run_command(command, options)
+
+
+def changes_summary(results: Results) -> Iterator[Block]:
+    changes = results.tables["changes"]
+    cases = pluralize(len(set(changes["case"])), "case")
+    yield Notice("info", f"Deleted {pluralize(changes.row_count, 'lesion')} in {cases}.")
+    for (rule, text), count in sorted(Counter(zip(changes["rule"], changes["delete_if"], strict=True)).items()):
+        yield Notice("info", f"Rule {rule} ({text}): {count:,}")
+
+
+PRESENTATION = Presentation(changes_summary)

@@ -8,7 +8,7 @@ from segeval.commands import Subcommand
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.errors import SegevalError
 from segeval.notes import log_error, log_note
-from segeval.report import console
+from segeval.reports import console
 
 if TYPE_CHECKING:
     from segeval.pipeline.command import Result
@@ -24,7 +24,7 @@ class CheckOptions(EvaluateOptions):
 
 def _print(result: "Result", options: CheckOptions) -> None:
     from segeval.commands.check.survey import check_summary
-    from segeval.report.terminal import draw
+    from segeval.reports.terminal import draw
 
     if options.summary.json:
         tables = {name: list(table.rows()) for name, table in result.tables.items()}

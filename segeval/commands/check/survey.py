@@ -25,13 +25,9 @@ from segeval.options.settings import Settings
 from segeval.pipeline.command import Result, Run
 from segeval.pipeline.loading import counts_as_missing, load_case, read_roi, read_role
 from segeval.pipeline.runner import layout_of, prepared, process_cases, result_folder, settings_of, stored_records
-from segeval.pipeline.scoring import (
-    label_details,
-    presence,
-    score_masks,
-)
+from segeval.pipeline.scoring import label_details, presence, score_masks
 from segeval.pipeline.workers import Executor
-from segeval.report.display import Block, Cell, Notice, Sheet
+from segeval.reports.display import Block, Cell, Notice, Sheet
 from segeval.results.records import CaseRecord, LabelScores
 from segeval.stats.cohort import reduce_records
 from segeval.stats.protocol import challenge_tables
@@ -210,7 +206,7 @@ def _check_result_folder(run: Run[Any], cases: list[Case]) -> None:
     run.options.run.shard_numbers  # noqa: B018 - refuses a bad one
     if run.options.run.out is not None:
         folder = result_folder(EVALUATE, run, cases)
-        folder.refuse_edited_files()
+        folder.check_no_edited_files()
         stored_records(EVALUATE, run, folder)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segeval.commands import write_report
 from segeval.commands.compare import CompareOptions
 from segeval.commands.compare.comparable import Method, check_comparable, compared_metrics, shared_labels
 from segeval.core.grid import Floats
@@ -23,7 +24,7 @@ from segeval.options.schema import FilePath
 from segeval.options.settings import SubjectOptions
 from segeval.pipeline.command import Outputs, Result
 from segeval.pipeline.runner import publish
-from segeval.results.folder import ResultFolder, refuse_input_folder, refuse_other_command
+from segeval.results.folder import ResultFolder, check_not_input_folder, check_same_command
 from segeval.results.joining import joined_records, load_parts
 from segeval.stats.cohort import reduce_records
 from segeval.stats.images import Images, label_images, too_few
@@ -248,16 +249,16 @@ def run_compare(options: CompareOptions) -> Result:
     if len(options.results) < 2:
         raise UsageError("RESULTS", "there is nothing to compare", "Name at least two result folders")
     out = None if options.run.out is None else Path(options.run.out)
-    options.page.refuse_report_without(out)
+    options.page.check_has_folder(out)
     paths = _named(options.results)
     if out is not None:
-        refuse_input_folder(out, paths.values())
-        refuse_other_command(out, ["compare"])
+        check_not_input_folder(out, paths.values())
+        check_same_command(out, ["compare"])
     methods = [_load_method(name, path) for name, path in paths.items()]
     check_comparable(methods)
     cohort, subject_options = methods[0].cohort, _subject_options(options.subjects, methods)
     cases = list(dict.fromkeys(row.record.case for row in cohort.rows))
-    options.page.refuse_unknown_overlays(cases)
+    options.page.check_overlays(cases)
     notes = list(_differences(methods))
     if subject_options.subject is not None:
         data = {"subject": subject_options.subject, "metadata": subject_options.metadata}
@@ -278,7 +279,15 @@ def run_compare(options: CompareOptions) -> Result:
     with nullcontext() if out is None else ResultFolder(out, [f"{name}.csv" for name in tables]) as folder:
         if folder is not None:
             folder.clear(first=["comparison.csv"])
-        return publish("compare", outputs, folder, options.page, target="comparison", workers=options.run)
+        return publish(
+            "compare",
+            outputs,
+            folder,
+            options.page,
+            target="comparison",
+            workers=options.run,
+            write_report=write_report,
+        )
 
 
 def _load_method(name: str, path: Path) -> Method:

@@ -8,17 +8,8 @@ import numpy as np
 from segeval.commands.compare.comparison import ALPHA
 from segeval.errors import format_list, pluralize
 from segeval.metrics.registry import in_words, metric_sentences
-from segeval.report.charts import (
-    MOST_ROWS,
-    Estimates,
-    IntervalChart,
-    Plot,
-    Scale,
-    floats,
-    scatter,
-    shortened,
-)
-from segeval.report.display import (
+from segeval.reports.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, floats, scatter, shortened
+from segeval.reports.display import (
     NONE,
     Block,
     Cell,
@@ -37,7 +28,7 @@ from segeval.report.display import (
     title,
     unit_of,
 )
-from segeval.report.methods import (
+from segeval.reports.methods import (
     HOW_RESAMPLED,
     MISSING_FATES,
     in_plane_sentence,
@@ -45,7 +36,7 @@ from segeval.report.methods import (
     interval_sentences,
     version,
 )
-from segeval.report.page import LabelResults, PlotMaker, Results, case_listing, fill_page
+from segeval.reports.page import LabelResults, PlotMaker, Results, case_listing, fill_page
 from segeval.stats.bootstrap import RESAMPLES
 from segeval.stats.paired import first_rankings
 from segeval.table import Table

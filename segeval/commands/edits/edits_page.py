@@ -9,18 +9,8 @@ import numpy as np
 from segeval.errors import pluralize
 from segeval.metrics.families.lesion import lesion_words
 from segeval.metrics.registry import metric_sentences
-from segeval.report.charts import (
-    BLUE,
-    ORANGE,
-    VERMILION,
-    BarChart,
-    Plot,
-    Scale,
-    Stack,
-    scatter,
-    size_chart,
-)
-from segeval.report.display import (
+from segeval.reports.charts import BLUE, ORANGE, VERMILION, BarChart, Plot, Scale, Stack, scatter, size_chart
+from segeval.reports.display import (
     Block,
     Cell,
     Notice,
@@ -34,13 +24,8 @@ from segeval.report.display import (
     text_cells,
     value_cell,
 )
-from segeval.report.methods import (
-    input_sentences,
-    interval_sentences,
-    treatment_sentences,
-    version,
-)
-from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
+from segeval.reports.methods import input_sentences, interval_sentences, treatment_sentences, version
+from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
 from segeval.stats.summary import GROUPS
 
 _EFFORT = {

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from segeval.commands import write_report
 from segeval.commands.edits import EditsOptions
 from segeval.commands.edits.inference import (
     AUDIT_COLUMNS,
@@ -254,6 +255,7 @@ COMMAND = Command(
     result_type=Edited,
     prepare=_check,
     files=("edits.csv", "cases.csv", "kinds.csv", "rules.csv", RULES_FILE),
+    write_report=write_report,
 )
 
 

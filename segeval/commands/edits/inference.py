@@ -12,7 +12,7 @@ from segeval.core.region import EMPTY, Array, Region, Runs
 from segeval.dataset.cases import AUTOMATIC
 from segeval.labels.names import label_order
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members
-from segeval.metrics.families.editing import added_path_length_mm
+from segeval.metrics.families.surface import added_path_length_mm
 from segeval.metrics.features import COMPARABLE, FEATURES, Features, describe, in_order, stacked, taken
 from segeval.metrics.pair import MaskPair
 from segeval.pipeline.command import Run

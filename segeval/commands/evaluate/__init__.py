@@ -8,7 +8,7 @@ from segeval.errors import OutputError
 from segeval.options.groups import FileOptions, PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings
-from segeval.report import console
+from segeval.reports import console
 
 if TYPE_CHECKING:
     from segeval.commands.summarize import SummarizeOptions
@@ -36,7 +36,7 @@ class ScoreOptions(Options):
 
 
 def show_cohort(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
-    from segeval.report.terminal import summary_json
+    from segeval.reports.terminal import summary_json
 
     if "summary" not in result.tables:  # a shard has none
         return

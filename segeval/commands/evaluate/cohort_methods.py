@@ -7,9 +7,9 @@ import numpy as np
 from segeval.commands.evaluate.cohort_tables import measured_metrics
 from segeval.errors import pluralize
 from segeval.metrics.registry import in_words, metric_sentences
-from segeval.report.display import Check, unit_of
-from segeval.report.methods import MISSING_FATES, in_plane_sentence, input_sentences, interval_sentences, version
-from segeval.report.page import Results
+from segeval.reports.display import Check, unit_of
+from segeval.reports.methods import MISSING_FATES, in_plane_sentence, input_sentences, interval_sentences, version
+from segeval.reports.page import Results
 from segeval.stats.cohort import Cohort
 
 _SIMILAR_SIZE_RATIO = 10

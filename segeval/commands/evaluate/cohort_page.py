@@ -18,8 +18,8 @@ from segeval.commands.evaluate.cohort_tables import (
     sample_size,
 )
 from segeval.errors import format_list, pluralize
-from segeval.report.display import Notice, Page, Panel, Presentation, Sheet, sentence, small_sample
-from segeval.report.page import FEW_LABELS, LabelResults, Results, fill_page
+from segeval.reports.display import Notice, Page, Panel, Presentation, Sheet, sentence, small_sample
+from segeval.reports.page import FEW_LABELS, LabelResults, Results, fill_page
 from segeval.stats.cohort import Cohort
 from segeval.stats.intervals import SMALL_SAMPLE
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from segeval.commands.evaluate.cohort_tables import dice_by_group, measured_metrics
 from segeval.errors import pluralize
-from segeval.report.charts import (
+from segeval.reports.charts import (
     BLUE,
     MOST_ROWS,
     ORANGE,
@@ -25,8 +25,8 @@ from segeval.report.charts import (
     scatter,
     size_chart,
 )
-from segeval.report.display import Row, estimate_cell, value_cell
-from segeval.report.page import FEW_LABELS, LabelResults, PlotMaker, Results
+from segeval.reports.display import Row, estimate_cell, value_cell
+from segeval.reports.page import FEW_LABELS, LabelResults, PlotMaker, Results
 from segeval.stats.intervals import varies
 
 _DICE = Scale("Dice", "score")

@@ -7,8 +7,8 @@ import numpy as np
 from segeval.errors import format_list, pluralize
 from segeval.metrics.protocols import protocol_named
 from segeval.metrics.registry import catalogue, chosen_metrics, headline_metrics
-from segeval.report.charts import MOST_ROWS
-from segeval.report.display import (
+from segeval.reports.charts import MOST_ROWS
+from segeval.reports.display import (
     NONE,
     Block,
     Cell,
@@ -26,7 +26,7 @@ from segeval.report.display import (
     unit_of,
     value_cell,
 )
-from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing
+from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing
 from segeval.stats.findings import HEADLINE_STATISTICS
 from segeval.stats.summary import GROUPS, UNSCORED
 from segeval.table import Table

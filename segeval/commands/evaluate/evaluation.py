@@ -7,6 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from segeval.commands import write_report
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.dataset.cases import PAIR, Case, Role
 from segeval.dataset.metadata import Metadata
@@ -47,7 +48,7 @@ def _prepare(run: Run[EvaluateOptions], _: Sequence[Case]) -> Run[EvaluateOption
     groups, visits = {column: metadata.column(column) for column in options.group_by}, None
     if options.visit:
         visits = visits_by_subject(metadata.identifiers(options.visit), metadata.subjects or {}, options)
-    run.options.page.refuse_unknown_overlays(run.cases)
+    run.options.page.check_overlays(run.cases)
     for case in run.cases if summary.case_files else ():
         if not is_plain_name(f"{case}.csv"):
             raise UsageError("--case-files", f"the case name {case!r} is not a valid file name", "Rename the case")
@@ -109,4 +110,5 @@ COMMAND = Command(
     prepare=_prepare,
     reduce_shard=_reduce_shard,
     files=("cases.csv", "lesions.csv", "strata.csv", "cohort.csv"),
+    write_report=write_report,
 )

@@ -124,7 +124,7 @@ command = Subcommand(
 
     OUT gets ref/, pred/ and truth.csv. The predictions equal the references, except for the errors that you ask for.
     """,
-    present="segeval.commands.phantom.phantom_page:PRESENTATION",
+    present="segeval.commands.phantom.generation:PRESENTATION",
     show=show_summary,
     examples=(
         "segeval phantom -o phantom --shift 2 --miss 0.2 --false-positives 1",

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -25,6 +25,7 @@ from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.core.region import Region, Runs, regions_by_value
 from segeval.dataset.cases import Case
+from segeval.errors import pluralize
 from segeval.io.writing import WRITABLE, mask_bytes
 from segeval.metrics.aligned import AlignedLabel, ScoredArea
 from segeval.metrics.pair import MaskPair
@@ -32,6 +33,8 @@ from segeval.metrics.registry import chosen_metrics
 from segeval.options.settings import MetricOptions, Settings
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
+from segeval.reports.display import Block, Cell, Presentation, Sheet, count_cell, text_cells, value_cell
+from segeval.reports.page import Results
 from segeval.results.records import CaseRecord
 from segeval.table import Table
 
@@ -170,3 +173,31 @@ COMMAND = Command(
 def run_phantom(options: PhantomOptions) -> Result:
     """Write a seeded cohort to OUT/ref and OUT/pred, and return its true values as the table `truth`."""
     return run_command(COMMAND, options)
+
+
+_COUNTS = {
+    "ref_lesions": "Reference lesions",
+    "pred_lesions": "Predicted lesions",
+    "add_edits": "Missed",
+    "delete_edits": "False",
+    "merge_edits": "Split",
+    "split_edits": "Merged pairs",
+    "relabel_edits": "Mislabelled",
+    "reshape_edits": "Misshapen",
+}
+
+
+def phantom_summary(results: Results) -> Iterator[Block]:
+    truth, sweep = results.tables["truth"], results.table("sweep")
+    rows = [[Cell(text), count_cell(sum(truth[column]))] for column, text in _COUNTS.items()]
+    yield Sheet(pluralize(len(set(truth["case"])), "synthetic case"), text_cells("Lesions", "Count"), rows)
+    if sweep:
+        dice: dict[str, list[Cell]] = {}
+        for row in sweep.rows():
+            if row["grade"]:
+                dice.setdefault(f"{row['error']} {row['grade']:g}", []).append(value_cell(row["dice"]))
+        header = text_cells("Error", *(f"{size:g} mL" for size in dict.fromkeys(sweep["lesion_ml"])))
+        yield Sheet("Dice by lesion volume", header, [[Cell(error), *cells] for error, cells in dice.items()])
+
+
+PRESENTATION = Presentation(phantom_summary)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from segeval.commands import write_report
 from segeval.commands.raters import RatersOptions
 from segeval.commands.raters.consensus import Maps, Votes, pack
 from segeval.core.grid import Floats, Grid
@@ -406,6 +407,7 @@ COMMAND = Command(
     prepare=_check_shared_cases,
     files=("cases.csv", "pair_cases.csv", "pairwise.csv"),
     case_options=("consensus", "ties"),
+    write_report=write_report,
 )
 
 

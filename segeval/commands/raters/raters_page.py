@@ -6,8 +6,8 @@ import numpy as np
 
 from segeval.errors import pluralize
 from segeval.metrics.registry import in_words
-from segeval.report.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, scatter, shortened
-from segeval.report.display import (
+from segeval.reports.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, scatter, shortened
+from segeval.reports.display import (
     Block,
     Cell,
     Notice,
@@ -21,8 +21,8 @@ from segeval.report.display import (
     small_sample,
     text_cells,
 )
-from segeval.report.methods import input_sentences, interval_sentences, treatment_sentences, version
-from segeval.report.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
+from segeval.reports.methods import input_sentences, interval_sentences, treatment_sentences, version
+from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
 
 _AGREEMENT = {
     "marked_by_all": ("Cases marked by all raters", ""),

@@ -27,10 +27,10 @@ from segeval.notes import Note, log_note
 from segeval.options.settings import Settings
 from segeval.pipeline.loading import load_case
 from segeval.pipeline.workers import Executor, Failure
-from segeval.report.charts import OverlayChart, Plot
-from segeval.report.display import Notice, Page, millilitres, sentence, value_cell
-from segeval.report.page import FEW_LABELS, Results, file_endings
-from segeval.report.planes import Overlay, Scan, Views, cut_planes
+from segeval.reports.charts import OverlayChart, Plot
+from segeval.reports.display import Notice, Page, millilitres, sentence, value_cell
+from segeval.reports.page import FEW_LABELS, Results, file_endings
+from segeval.reports.planes import Overlay, Scan, Views, cut_planes
 from segeval.results.fingerprint import describe_input
 from segeval.results.records import CaseRecord, Input
 from segeval.stats.cohort import Cohort

@@ -17,10 +17,10 @@ from segeval.errors import OutputError, SegevalError, UsageError
 from segeval.notes import Note, log_note
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.pipeline.workers import Executor, Failure
-from segeval.report.display import Page
-from segeval.report.documents import page_html, paper_files
-from segeval.report.figures import Drawn, render
-from segeval.report.page import Results, case_names
+from segeval.reports.display import Page
+from segeval.reports.documents import page_html, paper_files
+from segeval.reports.figures import Drawn, render
+from segeval.reports.page import Results, case_names
 from segeval.results.folder import PAPER_FOLDER, REPORT_FILE, RUN_FILE, ResultFolder
 from segeval.results.records import RunDescription
 from segeval.results.store import SCORING_COMMANDS, load_result, read_run, read_tables
@@ -107,7 +107,7 @@ def _write(
         if run.command in SCORING_COMMANDS:
             records = load_result(result).records
             shown = options.shown_names(record.case for record in records)
-            options.refuse_unknown_overlays(shown)
+            options.check_overlays(shown)
             cohort = reduce_records([replace(record, case=shown[record.case]) for record in records], run.settings)
             tables |= {"cases": cohort.cases, "lesions": cohort.lesions}
             results = Results(tables, run, cohort, options.plot_label)

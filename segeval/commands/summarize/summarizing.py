@@ -20,9 +20,9 @@ from segeval.pipeline.runner import conclude, folder_kinds, planned_files, prepa
 from segeval.results.folder import (
     RUN_FILE,
     ResultFolder,
-    refuse_dropping_cases,
-    refuse_input_folder,
-    refuse_other_command,
+    check_no_case_lost,
+    check_not_input_folder,
+    check_same_command,
 )
 from segeval.results.joining import join_facts, joined_records, load_parts, only_copies
 from segeval.results.records import CaseRecord
@@ -38,16 +38,16 @@ def run_summarize(options: SummarizeOptions) -> Result:
     if not options.results:
         raise UsageError("RESULTS", "no result folder was given", "Name at least one")
     out = None if options.run.out is None else Path(options.run.out)
-    options.page.refuse_report_without(out)
+    options.page.check_has_folder(out)
     result_types = _ResultTypes()
     parts = load_parts([Path(folder) for folder in options.results], result_types)
     first, records = parts[0].run, joined_records(parts)
     command, names = result_types.command, [record.case for record in records]
     if options.expect is not None:
         _check_expected(Path(options.expect), [record.case for record in records if _has_reference(record)])
-        refuse_input_folder(out or Path("-"), [Path(options.expect)])
+        check_not_input_folder(out or Path("-"), [Path(options.expect)])
     if out is not None:
-        refuse_other_command(out, folder_kinds(command))
+        check_same_command(out, folder_kinds(command))
     own_options = _options_for(command, options, parts)
     roles = command.roles(own_options)
     if first.roles:  # their names may come from relative paths
@@ -62,7 +62,7 @@ def run_summarize(options: SummarizeOptions) -> Result:
             home, paths = folder.path.resolve(), [part.path.resolve() for part in parts]
             facts |= join_facts(folder.path, parts)
             if not options.run.overwrite:
-                refuse_dropping_cases(folder.path, stored_inputs(only_copies(folder.path)), names)
+                check_no_case_lost(folder.path, stored_inputs(only_copies(folder.path)), names)
             # run.json stays, as the folder may be the only copy of what is being summarised.
             folder.clear(keep=[RECORDS_FILE, RUN_FILE] if home in paths else [RECORDS_FILE])
             copy_records(folder, parts)

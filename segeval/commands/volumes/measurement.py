@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segeval.commands import write_report
 from segeval.commands.volumes import VolumesOptions
 from segeval.core.grid import Floats
 from segeval.core.region import Array
@@ -18,7 +19,7 @@ from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort, study_case
-from segeval.report.display import number
+from segeval.reports.display import number
 from segeval.results.records import CaseRecord
 from segeval.stats.bootstrap import quantiles
 from segeval.table import Table
@@ -241,6 +242,7 @@ COMMAND = Command(
     roles=_roles,
     result_type=Measured,
     files=("volumes.csv", "lesions.csv", "review.csv"),
+    write_report=write_report,
 )
 
 

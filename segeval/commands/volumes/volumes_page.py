@@ -6,17 +6,8 @@ from itertools import islice
 
 from segeval.errors import pluralize
 from segeval.metrics.families.lesion import lesion_words
-from segeval.report.charts import (
-    BLUE,
-    VERMILION,
-    Plot,
-    Scale,
-    Series,
-    XYChart,
-    floats,
-    size_chart,
-)
-from segeval.report.display import (
+from segeval.reports.charts import BLUE, VERMILION, Plot, Scale, Series, XYChart, floats, size_chart
+from segeval.reports.display import (
     Block,
     Cell,
     Notice,
@@ -29,11 +20,8 @@ from segeval.report.display import (
     text_cells,
     value_cell,
 )
-from segeval.report.methods import (
-    input_sentences,
-    version,
-)
-from segeval.report.page import LabelResults, Results, case_listing, fill_page
+from segeval.reports.methods import input_sentences, version
+from segeval.reports.page import LabelResults, Results, case_listing, fill_page
 from segeval.stats.summary import GROUPS
 
 _COLUMNS = {

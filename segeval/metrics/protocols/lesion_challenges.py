@@ -8,8 +8,8 @@ from segeval.core.region import Region
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.families import lesion
-from segeval.metrics.families.editing import slice_axis
 from segeval.metrics.families.overlap import abs_volume_error_ml, abs_volume_error_pct, dice
+from segeval.metrics.families.surface import slice_axis
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import Misfit, Protocol, Values, check_values, foreground, own_pair

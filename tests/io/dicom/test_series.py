@@ -195,5 +195,5 @@ def test_a_scan_keeps_its_values_with_a_slope_for_each_slice(tmp_path):
     for file, slope in zip(sorted(tmp_path.iterdir()), slopes, strict=True):
         with edited(file) as image:
             image.RescaleSlope, image.RescaleIntercept = slope, -10
-    field = read(tmp_path, threshold=0).fields["1"]
+    field = read(tmp_path, threshold=0).probability_maps["1"]
     assert (field.to_array(GRID.box) == stored * slopes[:, None, None] - 10).all()

@@ -4,10 +4,10 @@ import subprocess
 import numpy as np
 import pytest
 
-from segeval.cli.main import run
-from segeval.report.display import Cell, Sheet
-from segeval.report.documents import latex_table
-from segeval.report.page import file_endings, within_limit
+from segeval.cli import run
+from segeval.reports.display import Cell, Sheet
+from segeval.reports.documents import latex_table
+from segeval.reports.page import file_endings, within_limit
 from tests.report_support import AWKWARD_CASES, AWKWARD_GROUPS, AWKWARD_LABELS, Report, awkward_arguments, svg_texts
 from tests.support import boxes, save_cohort
 

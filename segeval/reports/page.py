@@ -16,9 +16,9 @@ from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.labels.names import name_key
 from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.report.charts import Plot, floats
-from segeval.report.console import printable
-from segeval.report.display import Listing, Notice, Page, Panel, Row, Sheet, number, sentence
+from segeval.reports.charts import Plot, floats
+from segeval.reports.console import printable
+from segeval.reports.display import Listing, Notice, Page, Panel, Row, Sheet, number, sentence
 from segeval.results.records import RunDescription
 from segeval.stats.cohort import Cohort
 from segeval.table import NamedRows, Table

@@ -1,6 +1,6 @@
 import itertools
 
-from segeval.report import console
+from segeval.reports import console
 
 
 def test_a_log_gets_an_occasional_plain_line(capsys, monkeypatch):

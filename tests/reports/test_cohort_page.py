@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segeval import report as python_report
-from segeval.cli.main import run
+from segeval import reports as python_report
+from segeval.cli import run
 from tests.report_support import Report, graded_cohort, text_of
 from tests.support import ROOT, boxes, save, save_cohort
 
@@ -275,7 +275,7 @@ def test_evaluate_without_report_never_imports_matplotlib(tmp_path):
     script = f"""
 import sys
 sys.modules["matplotlib"] = sys.modules["jinja2"] = None  # importing either now fails, in the workers too
-from segeval.cli.main import run
+from segeval.cli import run
 sys.exit(run(["evaluate", "-r", {str(ref)!r}, "-p", {str(pred)!r}, "-o", {str(tmp_path / "out")!r}]))
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, check=False).returncode == 0

@@ -2,8 +2,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from segeval.report.display import NONE, Cell, Notice, Sheet, text_cells
-from segeval.report.terminal import WIDTH, draw
+from segeval.reports.display import NONE, Cell, Notice, Sheet, text_cells
+from segeval.reports.terminal import WIDTH, draw
 from tests.report_support import Report
 from tests.support import ROOT
 
@@ -18,7 +18,7 @@ def test_the_terminal_has_the_rows_of_the_page(cli, tmp_path):
 
 
 def test_the_terminal_needs_no_plotting_library(tmp_path):
-    code = "import sys; from segeval.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
+    code = "import sys; from segeval.cli import run; run(sys.argv[1:]); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code, *SAMPLE, "-o", tmp_path], text=True).split()
     assert "Dice" in words and not {"matplotlib", "jinja2"} & set(words)
 

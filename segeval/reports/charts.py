@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from segeval.core.grid import Floats
 from segeval.errors import pluralize
-from segeval.report.console import printable
-from segeval.report.display import Row
+from segeval.reports.console import printable
+from segeval.reports.display import Row
 from segeval.stats.summary import FLOAT32_SLACK
 
 if TYPE_CHECKING:
-    from segeval.report.planes import Overlay
+    from segeval.reports.planes import Overlay
+
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, YELLOW, ORANGE, GREY = "#0072b2", "#d55e00", "#f0e442", "#e69f00", "#59636e"

@@ -17,8 +17,8 @@ from segeval.core.mask import ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import Region
 from segeval.metrics.aligned import AlignedLabel
-from segeval.report.charts import BLUE, VERMILION, YELLOW
-from segeval.report.display import millilitres
+from segeval.reports.charts import BLUE, VERMILION, YELLOW
+from segeval.reports.display import millilitres
 
 Bytes = NDArray[np.uint8]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from segeval.labels.names import is_number
 from segeval.options.settings import Settings
-from segeval.report.page import Results
+from segeval.reports.page import Results
 from segeval.stats.bootstrap import FEWEST_FOR_POISSON, RESAMPLES
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
 

@@ -10,7 +10,7 @@ from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.core.region import Region
 from segeval.io.dicom.synthetic import write_rtstruct, write_scan, write_seg
-from segeval.report.planes import PIXELS
+from segeval.reports.planes import PIXELS
 from tests.report_support import AGREED, EXTRA, MISSED, Plane, Report
 from tests.support import boxes, oblique
 

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from segeval.report.console import printable
-from segeval.report.display import NONE, Block, Cell, Sheet
+from segeval.reports.console import printable
+from segeval.reports.display import NONE, Block, Cell, Sheet
 from segeval.table import Table
 
 WIDTH = 80

@@ -21,8 +21,8 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 from PIL import Image
 
 from segeval.core.grid import Floats
-from segeval.report.charts import GREY, BarChart, IntervalChart, OverlayChart, Plot, Scale, Series, XYChart, shortened
-from segeval.report.planes import COLOURS, LEGEND, Plane
+from segeval.reports.charts import GREY, BarChart, IntervalChart, OverlayChart, Plot, Scale, Series, XYChart, shortened
+from segeval.reports.planes import COLOURS, LEGEND, Plane
 
 PAPER_DPI = 300
 _FONT = "DejaVu Sans"

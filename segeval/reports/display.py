@@ -9,9 +9,10 @@ from segeval.metrics.registry import metric_named
 from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, SMALL_SAMPLE
 
 if TYPE_CHECKING:
-    from segeval.report.charts import Plot
-    from segeval.report.page import Results
-    from segeval.report.planes import Overlay
+    from segeval.reports.charts import Plot
+    from segeval.reports.page import Results
+    from segeval.reports.planes import Overlay
+
 
 Row = Mapping[str, Any]
 NONE = "\N{EN DASH}"  # in a cell without a value

@@ -8,10 +8,10 @@ from importlib.resources import files
 
 import jinja2
 
-from segeval.report.console import printable
-from segeval.report.display import NONE, Page, Sheet
-from segeval.report.figures import Drawn
-from segeval.report.planes import COLOURS, LEGEND
+from segeval.reports.console import printable
+from segeval.reports.display import NONE, Page, Sheet
+from segeval.reports.figures import Drawn
+from segeval.reports.planes import COLOURS, LEGEND
 from segeval.version import __version__
 
 FIRST_ROWS = 25  # of the listing; these are there without JavaScript too

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from segeval.cli.main import run
+from segeval.cli import run
 from tests.report_support import AWKWARD_CASES, AWKWARD_LABELS, awkward_arguments, graded_cohort
 from tests.support import boxes, save_cohort
 
