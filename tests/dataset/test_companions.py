@@ -82,7 +82,7 @@ def test_companions_are_ignored(tmp_path, pattern):
 def test_an_archive_with_other_masks_is_no_companion(tmp_path):
     with zipfile.ZipFile(touch(tmp_path, "a.nii.gz") / "more.zip", "w") as archive:
         archive.writestr("b.nii.gz", "x")
-    with pytest.raises(UsageError, match="Unpack"):
+    with pytest.raises(UsageError, match="Extract"):
         names(tmp_path)
 
 

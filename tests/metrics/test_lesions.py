@@ -84,7 +84,7 @@ def test_a_lesion_of_exactly_the_least_volume_counts_with_float32_spacing():
 
 
 def test_a_least_volume_needs_a_spacing():
-    with pytest.raises(segeval.SegevalError, match="spacing[`=]"):
+    with pytest.raises(segeval.SegevalError, match=r"spacing[`=]"):
         segeval.score(boxes(S[1, 1, 1]), boxes(), min_lesion_ml=1)
 
 

@@ -205,7 +205,7 @@ def test_wmh_keeps_other_pathology_apart_at_any_reference_threshold(run):
 
 
 def test_wmh_does_not_take_a_thresholded_255_for_background(run):
-    with pytest.raises(segeval.SegevalError, match="label[`=]"):
+    with pytest.raises(segeval.SegevalError, match=r"label[`=]"):
         run("wmh2017", {"a": (255 * CUBE, CUBE)}, ref_threshold=0.5)
 
 
@@ -248,7 +248,7 @@ def test_picai_keeps_a_thin_candidates_confidence_on_another_grid(tmp_path):
 
 def test_picai_refuses_raw_softmax_unless_it_is_given_a_threshold(run):
     cases = {"a": (CUBE, ndimage.gaussian_filter(CUBE.astype(float), 1))}
-    with pytest.raises(segeval.SegevalError, match="threshold[`=]"):
+    with pytest.raises(segeval.SegevalError, match=r"threshold[`=]"):
         run("picai", cases)
     holds(run("picai", cases, threshold=0.5)["a", "1"], detections(1, 0, 0))
 
@@ -307,7 +307,7 @@ def test_nnunet_writes_its_summary(tmp_path):
 
 
 def test_nnunet_does_not_score_255_against_1_as_a_miss(run):
-    with pytest.raises(segeval.SegevalError, match="label[`=]"):
+    with pytest.raises(segeval.SegevalError, match=r"label[`=]"):
         run("nnunet", {"a": (255 * CUBE, CUBE)})
 
 
@@ -340,10 +340,10 @@ def test_arrays_can_be_scored_by_a_protocol():
     scores = segeval.score(CUBE, BLANK, protocol="isles2022", confusion=True)
     assert (scores.protocol["1"]["dice"], scores.protocol["1"]["abs_volume_error_ml"]) == (0, None)
     assert scores.confusion.voxels.tolist() == [4320 - 216, 216]
-    with pytest.raises(segeval.SegevalError, match="spacing[`=]"):
+    with pytest.raises(segeval.SegevalError, match=r"spacing[`=]"):
         segeval.score(CUBE, CUBE, protocol="brats2023-gli")
 
 
 def test_a_protocol_cannot_score_slices(run):
-    with pytest.raises(segeval.SegevalError, match="slices[`=]"):
+    with pytest.raises(segeval.SegevalError, match=r"slices[`=]"):
         run("atlas", {"a": (CUBE, CUBE)}, slices="axial")

@@ -107,7 +107,7 @@ def test_percentiles_and_tolerances_reach_the_summary_and_the_gates(tmp_path, cl
     ],
 )
 def test_bad_options_are_refused_by_name(options):
-    with pytest.raises(segeval.SegevalError, match="--" + next(iter(options)).replace("_", "-")):
+    with pytest.raises(segeval.SegevalError, match=next(iter(options))):
         score_s(**options)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segeval import reports as python_report
+from segeval import report as python_report
 from segeval.cli import run
 from tests.report_support import Report, graded_cohort, text_of
 from tests.support import ROOT, boxes, save, save_cohort

@@ -130,7 +130,7 @@ def test_changed_bytes_give_a_mask_or_a_message(tmp_path, kind):
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < 50e6
-    assert messages and not any(NAME in text or BIRTH_DATE in text for text in messages)
+    assert messages and not any(NAME in text or BIRTH_DATE in text for text in map(str, messages))
 
 
 def test_a_header_that_claims_more_than_the_file_holds(tmp_path):
