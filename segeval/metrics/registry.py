@@ -42,6 +42,16 @@ class Missed(Enum):
     MEASURED = "given"
 
 
+class Kind(Enum):
+    """What sort of number a value is. That decides its confidence interval."""
+
+    SCORE = "score"  # from 0 to 1
+    COUNT = "count"
+    DISTANCE = "distance"  # a miss gives a penalty, so a cohort is shown by its median
+    AMOUNT = "amount"  # from 0 upwards
+    SIGNED = "signed"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Metric:
     name: str
@@ -49,6 +59,7 @@ class Metric:
     definition: str
     measure: Measure
     unit: str
+    kind: Kind
     better: Better
     when_missed: Missed
     lesion_free: bool  # whether it is defined for a lesion-free image
@@ -77,6 +88,7 @@ class Metric:
 class Facts(TypedDict, total=False):
     """The fields of a Metric that have a default."""
 
+    kind: Kind
     needs_mm: bool
     range: tuple[float, float]
     title: str
@@ -111,6 +123,7 @@ def metric(
                 definition=" ".join((inspect.getdoc(measure) or "").split()),
                 measure=measure,
                 unit=unit,
+                kind=facts.get("kind", _usual_kind(unit, when_missed, facts.get("range", usual_range))),
                 better=better,
                 when_missed=when_missed,
                 lesion_free=lesion_free,
@@ -126,6 +139,16 @@ def metric(
         return measure
 
     return declare
+
+
+def _usual_kind(unit: str, when_missed: Missed, bounds: tuple[float, float]) -> Kind:
+    if bounds[0] < 0:
+        return Kind.SIGNED
+    if bounds[1] == 1:
+        return Kind.SCORE
+    if when_missed is Missed.DIAGONAL:
+        return Kind.DISTANCE
+    return Kind.COUNT if unit == "lesions" else Kind.AMOUNT
 
 
 def amount(*, family: str, unit: str, better: Better, **facts: Unpack[Facts]) -> Callable[[AnyMeasure], AnyMeasure]:

@@ -88,6 +88,13 @@ def resampled_means(samples: Floats, seed: int) -> Floats:
     return np.asarray(sums[:-1] / sums[-1])
 
 
+def resampled_medians(values: Floats, seed: int) -> Floats:
+    order = values.argsort()
+    drawn = np.concatenate(resample_counts(len(values), seed))[order].cumsum(axis=0, dtype=np.int32)
+    lower, upper = (values[order][(drawn <= place).sum(axis=0)] for place in ((drawn[-1] - 1) // 2, drawn[-1] // 2))
+    return np.asarray((lower + upper) / 2)
+
+
 def quantiles(ordered: Floats, shares: tuple[float, ...]) -> Floats:
     """Linear quantiles of sorted rows, a column for each share. np.quantile would import numpy.ma."""
     last = ordered.shape[-1] - 1

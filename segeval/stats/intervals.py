@@ -15,7 +15,8 @@ from segeval.stats.bootstrap import quantiles, resampled_means, resampled_sums, 
 
 Subjects = NDArray[np.intp] | None
 
-FEWEST_FOR_BOOTSTRAP = 5
+FEWEST_FOR_INTERVAL = 5
+FEWEST_FOR_BOOTSTRAP = FEWEST_FOR_INTERVAL
 SMALL_SAMPLE = 30  # below this, a bootstrap interval of Dice covers the truth less than nine times in ten
 Z_95 = 1.959963984540054
 NOISE = 1e-12  # relative differences below this come from rounding

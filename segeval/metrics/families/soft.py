@@ -9,7 +9,7 @@ from segeval.core.grid import Box
 from segeval.metrics.nearest import depths_mm
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import probabilities
-from segeval.metrics.registry import Better, Missed, metric
+from segeval.metrics.registry import Better, Kind, Missed, metric
 
 
 @metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Soft Dice", headline=True)
@@ -33,7 +33,7 @@ def continuous_dice(pair: MaskPair) -> float | None:
     return 2 * soft.shared / (scale * float(soft.truth.sum()) + soft.total)
 
 
-@metric(family="soft", better=Better.LOWER, when_missed=Missed.MEASURED, lesion_free=True)
+@metric(family="soft", better=Better.LOWER, when_missed=Missed.MEASURED, lesion_free=True, kind=Kind.AMOUNT)
 def brier(pair: MaskPair) -> float | None:
     """Brier score: the mean of (p - g)^2 over the reference's field of view, or over --roi. More background
     lowers it."""
@@ -41,7 +41,7 @@ def brier(pair: MaskPair) -> float | None:
     return soft.squared_error / soft.voxels if soft.in_range and soft.voxels else None
 
 
-@metric(family="soft", better=Better.LOWER, when_missed=Missed.MEASURED, lesion_free=True)
+@metric(family="soft", better=Better.LOWER, when_missed=Missed.MEASURED, lesion_free=True, kind=Kind.AMOUNT)
 def calibration_error(pair: MaskPair) -> float | None:
     """Expected calibration error: |mean p - mean g| in ten equal bins of p, weighted by their voxels, over the
     same region as brier."""
