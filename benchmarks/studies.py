@@ -12,7 +12,7 @@ import nibabel as nib
 import numpy as np
 
 from benchmarks.measure import SEGEVAL, Cost, process_cost
-from segeval.commands.phantom.generation import phantom
+from segeval import phantom
 
 _CT = {"cases": 4, "lesion_free": 0, "shape": (512, 512, 500), "spacing": (0.8, 0.8, 1), "lesion_ml": (20, 200)}
 _MRI = {"cases": 200, "lesions": (5, 25), "lesion_ml": (0.02, 3)}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from segeval.options.schema import Declaration
 
 _END = r"(?=$|[\s)]|[.,;:](?:\s|$))"
-_FLAG = rf"(?<![^\s(])(?P<flag>--?[a-z][a-z-]*){_END}"
+_FLAG = rf"(?<![^\s(])(?P<flag>--?[a-z][a-z-]*|^[A-Z]+){_END}"  # or a positional argument as the subject
 _QUOTED = r"(?<!\w)(?:'[^']*'|\"[^\"]*\"|`[^`]*`)"  # a user's text, or a shell command
 _VALUE = re.compile(rf" (?:'(?P<quoted>[^']*)'|(?P<word>[^\s-]\S*?)){_END}")
 _LOOKS_LIKE_VALUE = re.compile(r"[0-9=_/]|^[A-Z,.]+(?:csv)?$")  # and not like the sentence's next word

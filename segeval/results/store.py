@@ -125,6 +125,8 @@ def load_result(folder: Path, result_types: Mapping[str, object] = SCORED) -> St
     records, names = read_records(folder, result_types[run.command]), sorted(run.inputs)
     if lost := [name for name in names if name not in records]:
         cause = f"it is damaged: there is no complete record of {format_list(lost)}"
+        if RECORDS_FILE not in run.files:
+            cause = f"this version of `segeval {run.command}` stored no records, so its results cannot be joined"
         command = "evaluate" if run.command in SCORING_COMMANDS else run.command
         raise UsageError(folder / RECORDS_FILE, cause, f"Run `segeval {command}` into this folder again")
     return StoredResult(folder, run, [records[name] for name in names])
