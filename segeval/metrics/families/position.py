@@ -1,0 +1,20 @@
+"""Metrics of where a structure lies."""
+
+import numpy as np
+
+from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Better, Missed, metric
+
+
+@metric(
+    family="position",
+    unit="mm",
+    better=Better.LOWER,
+    when_missed=Missed.DIAGONAL,
+    title="Centroid shift, mm",
+    method="The centroid's shift was the distance between the centres of mass of the two masks.",
+)
+def centroid_shift_mm(pair: MaskPair) -> float:
+    """The distance between the centres of mass of the reference and the prediction."""
+    ref, pred = (np.average(region.centres(), axis=1, weights=region.lengths) for region in (pair.ref, pair.pred))
+    return float(np.linalg.norm(pair.grid.axes_mm @ (pred - ref)))
