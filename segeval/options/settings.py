@@ -186,6 +186,9 @@ class SubjectOptions(Options):
         "The column of --metadata with the subjects. A subject's images are averaged, and resampled together.",
         metavar="COLUMN",
     )
+    interval: Literal["auto", "bootstrap"] = option(
+        "auto", "The confidence intervals: the one that suits each metric, or the plain percentile bootstrap."
+    )
     seed: int = option(0, "The random seed of the bootstrap.", metavar="N", within=(0, math.inf))
 
     def __post_init__(self) -> None:
