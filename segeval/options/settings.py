@@ -141,6 +141,12 @@ class MetricOptions(Options):
         metavar="ML",
         within=_NOT_NEGATIVE,
     )
+    min_lesion_mm: float = option(
+        0.0,
+        "The lesion metrics ignore reference lesions and false positives whose longest axial diameter is below this.",
+        metavar="MM",
+        within=_NOT_NEGATIVE,
+    )
     lesion_distances: bool = option(False, "Add each lesion's surface distances to lesions.csv.")
     confusion: bool = option(False, "Write confusion.csv, which shows how each label was predicted.")
     protocol: ProtocolName | None = option(
@@ -175,7 +181,9 @@ def words_of(texts: tuple[str, ...]) -> frozenset[str]:
 class SubjectOptions(Options):
     """Statistics."""
 
-    metadata: FilePath | None = option(None, "A CSV file with a row for each case.", metavar="FILE.csv")
+    metadata: FilePath | None = option(
+        None, "A CSV or TSV file with a row for each case, or for each BIDS subject.", metavar="FILE.csv"
+    )
     case_column: str = option(
         "case",
         "The column of --metadata with the case names, or a template such as '{patient_id}_{study_id}'.",
@@ -193,7 +201,7 @@ class SubjectOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.subject is not None:
+        if self.subject not in (None, "sub"):  # BIDS names hold it
             self.require_metadata("--subject")
         if self.case_column != "case":
             self.require_metadata("--case-column")
@@ -236,7 +244,7 @@ class StatisticsOptions(Options):
             raise UsageError("--prevalence", "it cannot be 0 or 1", "Give a proportion between them, such as 0.05")
         if self.group_by:
             self.subjects.require_metadata("--group-by")
-        if self.visit is not None and self.subjects.subject is None:
+        if self.visit not in (None, "ses") and self.subjects.subject is None:
             raise UsageError("--visit", "it requires --subject", "Add --subject COLUMN")
         if self.visit_order is not None and self.visit is None:
             raise UsageError("--visit-order", "it requires --visit", "Add --visit COLUMN")

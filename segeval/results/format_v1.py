@@ -35,11 +35,12 @@ SCORING_COMMANDS = ("evaluate", "summarize")  # their folders are of one kind
 # The columns of CSV files that are text, even where they look like numbers.
 TEXT_COLUMNS = (
     "case", "case_from", "case_to", "label", "from_label", "group", "group_by", "subject", "visit_from", "visit_to",
-    "stratum", "method", "method_a", "method_b", "better", "require", "rater_a", "rater_b",
+    "region", "stratum", "method", "method_a", "method_b", "better", "require", "rater_a", "rater_b",
 )  # fmt: skip
 
 # Each is stored under the name of its option. A folder that lacks one was scored with that option's default.
 SETTINGS = (
+    "min_lesion_mm",
     "missing", "missing_ref", "binary", "label", "alias", "ignore_label", "instances", "threshold", "ref_threshold",
     "interpolate_contours", "keep_contour_gaps", "outside", "ignore_geometry", "ignore_frame_of_reference", "spacing",
     "metrics", "surface", "surface_connectivity", "tolerance", "label_tolerance", "apl_tolerance", "miss_distance",
@@ -305,6 +306,7 @@ def _encode_scores(scores: LabelScores) -> Json:
         "above_thresholds": details.above_thresholds,
         "exceeded_thresholds": details.exceeded_thresholds,
         "calibration": details.calibration,
+        "regions": details.regions,
     }
     if details.slices is not None:
         stored["slices"] = [{"at": part.indices, **_encode_scores(part.scores)} for part in details.slices]
@@ -322,6 +324,7 @@ def _decode_scores(scores: Json) -> LabelScores:
         details.above_thresholds = stored.get("above_thresholds")
         details.exceeded_thresholds = stored.get("exceeded_thresholds")
         details.calibration = stored.get("calibration")
+    details.regions = stored.get("regions")
     if "slices" in stored:
         details.slices = [SliceScores(part["at"], _decode_scores(part)) for part in stored["slices"]]
     return LabelScores(scores["values"], scores["lesions"], details)

@@ -27,6 +27,8 @@ class LabelDetails:
     above_thresholds: list[Any] | None = None  # the predicted voxels and the found voxels, each by threshold
     exceeded_thresholds: int | None = None
     calibration: list[Any] | None = None  # the voxels, the sum of probabilities and the reference voxels, each by bin
+    # With --regions, for each region that either mask reaches: its Dice, reference mL and predicted mL.
+    regions: dict[str, list[float | None]] | None = None
     # With --slices, in place of all the others:
     slices: "list[SliceScores] | None" = None
 
