@@ -23,7 +23,7 @@ PACKAGE = Path(__file__).parents[1]
 # The code that only works on finished records. All other code counts as scoring code, so a new module is safe.
 _NOT_SCORING = re.compile(
     r"(reports|stats|commands/(check|compare|report|summarize))/.*"
-    r"|(api|cli|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_(page|text))\.py"
+    r"|(api|cli|version|__init__|__main__|commands/metrics|commands/evaluate/cohort_\w+|commands/\w+/\w+_page)\.py"
 )
 # Those that decode or measure voxels, as their folders of metadata spell them.
 _NUMERIC_LIBRARY = re.compile(
@@ -31,8 +31,8 @@ _NUMERIC_LIBRARY = re.compile(
     r"|tifffile)-(.+)\.(dist|egg)-info"
 )
 _COMMENT_OR_STRING = re.compile(r"""#.*|""["](?:[^"]++|"(?!""))*+"{3}|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+\'""")
-# Four words, or the start of a sentence. A test holds that no such text decides anything.
-PROSE = re.compile(r"[A-Z][a-z]+ [a-z-]|\s*(?:\S+\s+){3}\S")
+# The start of a sentence, or a word that no list of names has. A test holds that no such text decides anything.
+PROSE = re.compile(r"[A-Z][a-z]+ [a-z-]|(?:.* )?(?:the|an?|is|are|was|were|has|its?|not?|of|to|in|for|with|and|or) ")
 _LAYOUT = (  # what the formatter changes when a text gets longer or shorter
     (r",\n *+(?![)\]}])", ", "),
     (r",\n *+", ""),

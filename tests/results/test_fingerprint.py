@@ -24,7 +24,7 @@ def dice(pair):
     if pair.is_empty:
         pair.count += 1
         pair.total += 1
-    return 2 * pair.shared / pair.total, "#1", rb"a b c d e"
+    return 2 * pair.shared / pair.total, "#1", rb"a b c d e", "ushort, unsigned short, uint16"
 '''
 REWORDED = [
     ('"""A module."""', '"""The module\'s "topic".\n\n# And more.\n"""'),
@@ -37,6 +37,7 @@ REWORDED = [
 CHANGED = [
     ("2 * pair", "3 * pair"),
     ('"mm"', '"cm"'),
+    ("uint16", "int16"),
     ("left posterior", "left anterior"),
     ('"#1"', '"#2"'),
     ("d e", "d f"),
