@@ -1,0 +1,48 @@
+"""The folders that nnU-Net writes: a trainer's folds, and the files that belong to a mask."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from segeval.dataset.folders import list_folder
+from segeval.errors import UsageError
+from segeval.io.formats import split_extension
+from segeval.io.source import Source
+
+DATASET_FILE, PLANS_FILE = "dataset.json", "plans.json"
+_FOLD = re.compile(r"fold_([0-9]+)")
+_VALIDATION = "validation"
+
+
+def validation_folders(path: Path) -> list[Path]:
+    """Those of a trainer's folder, and none for any other path. The masks elsewhere in it are copies."""
+    if not any((path / name).is_file() for name in (DATASET_FILE, PLANS_FILE)):
+        return []
+    folders = [path / name / _VALIDATION for name in list_folder(path).subfolders]
+    folds = [folder for folder in folders if _FOLD.fullmatch(folder.parent.name) and folder.is_dir()]
+    if not folds and (everything := path / "fold_all" / _VALIDATION).is_dir():
+        cause = "its only fold is fold_all, which nnU-Net validates on the cases that it was trained on"
+        raise UsageError(path, cause, f"Predict a test set. To score the training cases, give {everything}")
+    return folds
+
+
+def fold_of(mask: Path) -> str | None:
+    """The number of the fold that validated this mask."""
+    match = _FOLD.fullmatch(mask.parent.parent.name)
+    return match[1] if match and mask.parent.name == _VALIDATION else None
+
+
+def model_file(folder: Path, name: str) -> Path | None:
+    """nnU-Net copies dataset.json and plans.json to a folder of predictions, and to the trainer's folder."""
+    folder = folder.absolute()
+    is_validation = folder.name == _VALIDATION and folder.parent.name.startswith("fold_")
+    file = (folder.parent.parent if is_validation else folder) / name
+    return file if file.is_file() else None
+
+
+def with_probabilities(mask: Source) -> Source:
+    """The mask with its .npz file and the files that explain it, so that a change in any of them is noticed."""
+    folder = mask.path.parent
+    archive = folder / f"{split_extension(mask.path.name)[0]}.npz"
+    described = (model_file(folder, name) for name in (DATASET_FILE, PLANS_FILE))
+    return replace(mask, format="nnunet", files=(*mask.files, archive, *filter(None, described)))
