@@ -28,6 +28,7 @@ class ReadRequest:
     binary: bool = False  # all values but the background will be joined, so colours need no meaning
     interpolate_contours: bool = False  # fill the slices that a structure's contours skip
     keep_contour_gaps: bool = False  # the slices that a structure's contours skip are truly empty
+    own_planes: bool = False  # all masks are contours, which are then kept as they were drawn
     is_scored: Callable[[str], bool] = lambda name: True  # a fault in another structure need not fail the file
     # The other mask's grid, for formats that have none. It is a function because few readers need it.
     other_grid: Callable[[], Grid | None] = lambda: None
