@@ -74,6 +74,8 @@ class Mask:
     threshold: float | None = None
     notes: tuple[Note, ...] = ()  # choices made in reading; they reach cases.csv, so they name no path
     colours: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of structures that are indices of a palette
+    # The probability of a union of structures, where the model gives it. The union is cut from it at `threshold`.
+    joint_maps: dict[frozenset[str], ProbabilityMap] = field(default_factory=dict)
 
     @property
     def foreground(self) -> Region:

@@ -321,11 +321,15 @@ def _is_alike(one: Grid, other: Grid) -> bool:
 
 
 def _union(mask: Mask, names: Sequence[str]) -> Region:
+    if mask.threshold is not None and (joint := mask.joint_maps.get(frozenset(names))):
+        return joint.above(mask.threshold)
     return Region.union(mask.structures[name] for name in names)
 
 
 def _strongest(mask: Mask, names: Sequence[str]) -> ProbabilityMap | None:
     """The highest value at each voxel, if all of the structures have graded values."""
+    if joint := mask.joint_maps.get(frozenset(names)):
+        return joint
     if not names or not all(name in mask.probability_maps for name in names):
         return None
     return reduce(ProbabilityMap.maximum, (mask.probability_maps[name] for name in names))
