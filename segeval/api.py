@@ -373,7 +373,7 @@ def _python_call(name: str, given: Mapping[str, Any]) -> Iterator[Callable[[str]
         with one_thread():
             yield reword
     except SegevalError as error:
-        subject = reword(error.subject) if error.subject.startswith("-") else error.subject
+        subject = reword(error.subject) if error.subject.startswith("-") or error.subject.isupper() else error.subject
         error.args = error.subject, error.cause, error.remedy = subject, reword(error.cause), reword(error.remedy)
         raise
 
