@@ -23,6 +23,7 @@ from segeval.io.formats import split_extension
 from segeval.io.source import Source
 from segeval.labels.names import spelling
 from segeval.notes import Note
+from segeval.options.groups import HeaderOptions
 from segeval.options.schema import FilePath
 from segeval.user_files import rows_by_line
 
@@ -77,6 +78,8 @@ class Layout:
     case: str | None = None
     missing: str = "refuse"
     missing_ref: str = "refuse"
+    headers: HeaderOptions = field(default_factory=HeaderOptions)
+    share_files: bool = False  # whether one file may hold the structures of both the reference and the prediction
 
     @property
     def predictions(self) -> list[Role]:
@@ -97,6 +100,7 @@ class Pairing:
     pattern_hint: str = ""  # options under which references and predictions that are left over would pair
     seems_misnamed: bool = False  # whether a prediction that is missing seems to be there under another name
     is_listed: bool = False  # by --pairs, so that names played no part
+    is_by_scan: bool = False  # by the series that DICOM files refer to, so that names played no part
 
 
 def _listed_cases(
@@ -216,6 +220,9 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
             raise UsageError(
                 "--pairs", f"it cannot be combined with {flags}", "Remove --pairs, or remove those options"
             )
+        if layout.headers.is_given:
+            cause = "it cannot be combined with --ref-where, --pred-where or --case-from"
+            raise UsageError("--pairs", cause, "Remove --pairs, or remove those options")
         pairing = _listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main)
     elif any(role.path is None for role in main):
         raise UsageError(flags, "both are required", "Give both, or give --pairs FILE.csv")
@@ -247,7 +254,7 @@ def unpaired_note(names: Sequence[str]) -> Note:
 
 def _missing_error(pairing: Pairing, missing: list[str], pred: object) -> UsageError:
     """Where a prediction may be misnamed, --missing is not advised: it would score that one as empty."""
-    unused = [] if pairing.is_listed else pairing.unpaired
+    unused = [] if pairing.is_listed or pairing.is_by_scan else pairing.unpaired
     cause = (
         f"no prediction for {pluralize(len(missing), 'reference')}: {_with_hints(missing, unused, pairing.why_missing)}"
     )
@@ -260,6 +267,12 @@ def _missing_error(pairing: Pairing, missing: list[str], pred: object) -> UsageE
             "If these are the same cases, rename the files, or pair them by a pattern with {case}. "
             "If not, list the cases with --pairs"
         )
+    elif pairing.is_by_scan:
+        remedy = "No prediction was drawn on the same series. Check --pred-where, or "
+        if pairing.seems_misnamed:
+            remedy += "list the pairs with --pairs"
+        else:
+            remedy += "add the files. If the method made none, pass --missing empty, worst or skip"
     elif pairing.seems_misnamed:
         remedy = "Correct the paths, which are relative to the list. If a prediction was not made, leave its cell empty"
     else:
@@ -310,14 +323,31 @@ def _with_prediction(
     preds = (require_masks if is_one_pred else find_masks)(path, role.flag, images, problems)
     if is_one_pred and len(preds) == 1 and (is_one_ref or layout.case):
         preds = _renamed(preds, case_name(layout.case) if layout.case else refs[0])
-    matches = match_names(refs, preds)
-    cases = _with_matches(pairing.cases, role.name, preds, matches)
+    cases, is_by_scan = pairing.cases, False
+    if _reads_headers(layout, preds):
+        from segeval.dataset.by_header import match_by_header
+
+        ref_role = layout.leading[0].name
+        chosen, preds, matches, is_by_scan = match_by_header(
+            {case.name: case.sources[ref_role] for case in cases},
+            preds,
+            layout.headers,
+            are_single=is_one_ref and is_one_pred,
+            share_files=layout.share_files,
+        )
+        refs = sorted(chosen)
+        cases = [Case(name, {ref_role: chosen[name]}) for name in refs]
+    else:
+        matches = match_names(refs, preds)
+    cases = _with_matches(cases, role.name, preds, matches)
     unpaired = sorted(preds.keys() - matches.values())
     if is_one_ref and (matches or is_other_case(refs[0], unpaired)):
         return Pairing(cases)  # the folder's other predictions are not this run's
-    hint = "" if matches else _pattern_hint(layout.leading[0], refs, role, unpaired)
+    hint = "" if matches or is_by_scan else _pattern_hint(layout.leading[0], refs, role, unpaired)
     without = set(refs) - matches.keys()
-    seems_misnamed = bool(without and unpaired) and (not matches or may_be_misnamed(without, unpaired, matches))
+    seems_misnamed = bool(without and unpaired) and (
+        not matches or (not is_by_scan and may_be_misnamed(without, unpaired, matches))
+    )
     if layout.missing_ref == "empty" and not seems_misnamed:
         if copies := [f"{name} (like {ref})" for name in unpaired if (ref := name_within(name, refs))]:
             cause = f"these have no reference, but are named after a case that has one: {format_list(copies)}"
@@ -327,7 +357,13 @@ def _with_prediction(
             problems.append(UsageError(path, cause, remedy))
         cases += [Case(name, {role.name: preds[name]}) for name in unpaired]
         return Pairing(sorted(cases, key=lambda case: case.name))
-    return Pairing(cases, unpaired, pattern_hint=hint, seems_misnamed=seems_misnamed)
+    return Pairing(cases, unpaired, pattern_hint=hint, seems_misnamed=seems_misnamed, is_by_scan=is_by_scan)
+
+
+def _reads_headers(layout: Layout, preds: Mapping[str, Source]) -> bool:
+    """pydicom is slow to import, so other formats do without it."""
+    has_dicom = any(source.format.startswith("dicom.") for source in preds.values())
+    return len(layout.leading) == len(layout.predictions) == 1 and (has_dicom or layout.headers.is_given)
 
 
 def _with_optional(pairing: Pairing, role: Role, images: Path | None, problems: list[UsageError]) -> Pairing:

@@ -30,6 +30,29 @@ class FileOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class HeaderOptions(Options):
+    """Finding files."""
+
+    ref_where: Sequence[str] = option(
+        (),
+        "Use only the DICOM references with this attribute, such as ApprovalStatus=APPROVED. Repeatable.",
+        metavar="CONDITION",
+    )
+    pred_where: Sequence[str] = option(
+        (),
+        "Use only the DICOM predictions with this attribute, such as 'Manufacturer=Auto*'. Repeatable.",
+        metavar="CONDITION",
+    )
+    case_from: Sequence[str] = option(
+        (), "Name the cases by these DICOM attributes, such as PatientID or PatientID,StudyDate.", metavar="ATTRIBUTES"
+    )
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.ref_where or self.pred_where or self.case_from)
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     """Running."""
 

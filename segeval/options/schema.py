@@ -24,6 +24,7 @@ class About(NamedTuple):
     short: str | None
     within: tuple[float, float]
     is_argument: bool
+    implies: Mapping[str, Any]
 
 
 def option(
@@ -34,14 +35,16 @@ def option(
     short: str | None = None,
     within: tuple[float, float] = (-math.inf, math.inf),
     argument: bool = False,
+    implies: Mapping[str, Any] | None = None,
 ) -> Any:
     """Declare an option. It becomes a flag, a key of the config file and a Python keyword.
 
     Its annotation is bool, int, float, str, a Literal or FilePath, or a Sequence of those or of label entries.
     Add `| None` if it may be left out. `argument` makes it a positional argument of the command line.
+    A preset `implies` other defaults: the values of the options that were not given.
     After a change, run `python -m tests.api.keywords`, which writes the keywords for type checkers.
     """
-    about = About(help, metavar, short, within, argument)
+    about = About(help, metavar, short, within, argument, implies or {})
     return field(default=default, metadata={"about": about})
 
 
@@ -142,6 +145,9 @@ class Options:
     @classmethod
     def from_flat(cls, values: Mapping[str, Any]) -> Self:
         """From values by their options' names, as users give them."""
+        for declared in declarations(cls):
+            if declared.about.implies and values.get(declared.name):
+                values = {**declared.about.implies, **values}
         return cls(**_nested(cls, cls, values))
 
     def with_flat(self, **values: Any) -> Self:
