@@ -127,7 +127,9 @@ def resolve_labels(
             labels.failure = labels.failure or check_values(spec, sides, may_differ=may_differ and not spec.named)
         labels.failure = labels.failure or check_ignored(spec, unused, sides)
         _check_parts(labels, spec, checked, roles, predictions, is_part=is_part)
-    _check_tolerances(labels, spec, len(cases), has_structures=any(side.structures for side in sides))
+    for flag, given in (("--label-tolerance", spec.tolerances), ("--extent", spec.extents)):
+        names = [name for name, _ in given]
+        _check_named(labels, spec, flag, names, len(cases), has_structures=any(side.structures for side in sides))
     return labels
 
 
@@ -272,9 +274,11 @@ def _check_parts(
             labels.notes.append(Note("absent_part", wording, data={"part": part, "label": label}))
 
 
-def _check_tolerances(labels: CohortLabels, spec: LabelSpec, cases: int, *, has_structures: bool) -> None:
-    """A mistyped name would leave a label with the default tolerance. A few cases may simply lack the label."""
-    given, known = ({name_key(name): name for name in names} for names in (spec.tolerances_mm, labels.names))
+def _check_named(
+    labels: CohortLabels, spec: LabelSpec, flag: str, named: list[str], cases: int, *, has_structures: bool
+) -> None:
+    """A mistyped name would leave a label with the default setting. A few cases may simply lack the label."""
+    given, known = ({name_key(name): name for name in names} for names in (named, labels.names))
     without = [known[key] for key in known if key not in given]
     for name in (given[key] for key in given if key not in known):
         cause = f"there is no label {name}{suggestion(name, without)}"
@@ -282,9 +286,9 @@ def _check_tolerances(labels: CohortLabels, spec: LabelSpec, cases: int, *, has_
         is_slip = any(is_typo(name, other) for other in without)
         has_no_names = without and not is_number(name) and all(map(is_number, labels.names))
         if spec.is_explicit or is_near or (has_structures and (is_slip or has_no_names)):
-            labels.failure = labels.failure or CohortError("--label-tolerance", cause, "Correct or remove it")
+            labels.failure = labels.failure or CohortError(flag, cause, "Correct or remove it")
         else:
-            labels.notes.append(Note("unused_tolerance", "--label-tolerance: {cause}", data={"cause": cause}))
+            labels.notes.append(Note("unused_tolerance", flag + ": {cause}", data={"cause": cause}))
 
 
 def _noun(role: str) -> str:

@@ -34,6 +34,7 @@ class LabelSpec:
     ignored: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()  # (another name's key, the name that it stands for)
     tolerances: tuple[tuple[str, float], ...] = ()  # (label, mm)
+    extents: tuple[tuple[str, str], ...] = ()  # (label, the rule of --extent)
     defined_values: frozenset[str] = frozenset()  # with --labels, all that a mask may hold
     defined: DefinedLabels = field(default_factory=dict, hash=False)  # what the file of --labels defines
     _entries: dict[str, tuple[Entry, ...]] = field(default_factory=dict, compare=False, repr=False)
@@ -94,6 +95,9 @@ class LabelSpec:
 
     def tolerance_mm(self, label: str, default_mm: float) -> float:
         return {name_key(name): mm for name, mm in self.tolerances}.get(name_key(label), default_mm)
+
+    def extent(self, label: str) -> str | None:
+        return {name_key(name): rule for name, rule in self.extents}.get(name_key(label))
 
     @property
     def is_explicit(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from segeval.errors import UsageError, format_list, suggestion
 
-_KEYS = ("values", "pred_values", "aliases", "tolerance", "require")
+_KEYS = ("values", "pred_values", "aliases", "tolerance", "extent", "require")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _entry(item: object, flag: str) -> Entry:
         return Entry(None, _sides([item], flag, flag))
     if flag == "--ignore-label" or "=" not in item:
         return Entry(None, _split(item, flag))
-    name, _, values = item.rpartition("=") if flag == "--label-tolerance" else item.partition("=")
+    name, _, values = item.rpartition("=") if flag in ("--label-tolerance", "--extent") else item.partition("=")
     return Entry(name, _split(values, flag))
 
 
@@ -79,6 +79,7 @@ class LabelTable:
     aliases: tuple[str, ...]
     tolerance_mm: float | None
     require: tuple[str, ...]
+    extent: str | None = None
 
     @property
     def label(self) -> Entry:
@@ -128,7 +129,8 @@ def apply_label_tables(
     tolerances = [
         Entry(table.name, ((f"{table.tolerance_mm:.9f}",),)) for table in scored if table.tolerance_mm is not None
     ]
-    for name, added in (("label", labels), ("alias", aliases), ("label_tolerance", tolerances)):
+    extents = [Entry(table.name, ((table.extent,),)) for table in scored if table.extent is not None]
+    for name, added in (("label", labels), ("alias", aliases), ("label_tolerance", tolerances), ("extent", extents)):
         flag = "--" + name.replace("_", "-")
         if entries := (*parse_entries(stored.get(name, ()), flag), *added):
             stored[name] = entries
@@ -160,7 +162,7 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
     limits = tuple(require) if isinstance(require, list) else (require,)
     if not all(isinstance(limit, str) for limit in limits):
         raise UsageError(place, f"{require!r} is not a valid limit", 'Write require = ["dice>=0.7", "hd95_mm<=5"]')
-    return LabelTable(name, sides, aliases, tolerance, limits)
+    return LabelTable(name, sides, aliases, tolerance, limits, str(table["extent"]) if "extent" in table else None)
 
 
 def _is_value(item: object) -> bool:
