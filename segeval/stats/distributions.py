@@ -13,6 +13,15 @@ def two_sided_p(z: float) -> float:
     return math.erfc(abs(z) / math.sqrt(2))
 
 
+def two_sided_t_p(t: float, df: float) -> float:
+    """The chance that Student's t is at least this far from zero."""
+    a, b, x, rest = df / 2, 0.5, df / (df + t * t), t * t / (df + t * t)
+    density = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)) * x**a * rest**b
+    if x < (a + 1) / (a + b + 2):
+        return density * _beta_fraction(a, b, x) / a
+    return 1 - density * _beta_fraction(b, a, rest) / b
+
+
 @lru_cache(maxsize=4096)
 def t_quantile(share: float, df: float) -> float:
     """Of Student's t distribution, for a share above a half."""
