@@ -42,7 +42,13 @@ class RatersOptions(Options):
     run: RunOptions = group(RunOptions())
     files: FileOptions = group(FileOptions(), without=("pairs",))
     voting: ConsensusOptions = group(ConsensusOptions())
-    settings: Settings = group(Settings(), without=("slices",))
+    settings: Settings = group(
+        Settings(),
+        without=(
+            "slices",
+            "prediction",
+        ),
+    )
     subjects: SubjectOptions = group(SubjectOptions())
     page: PageOptions = group(PageOptions())
 
