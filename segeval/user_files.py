@@ -17,6 +17,10 @@ _MOST_ROWS_ABOVE_HEADER = 100
 _MAX_BYTES = 2**28
 
 
+class AbsentColumn(UsageError):
+    """A table's header lacks a column that was asked for."""
+
+
 def read_text(path: Path) -> str:
     """A UTF-8 file, with or without a byte-order mark."""
     try:
@@ -103,7 +107,7 @@ def _find_header(path: Path, text: str, columns: Sequence[str], remedy: str) -> 
     if absent := header.lacks(columns):
         wanted = format_list(name + suggestion(name, header.cells) for name in absent)
         held = format_list((cell[:40] for cell in header.cells), 30)
-        raise UsageError(path, f"it has no column {wanted}; line {header.line} holds {held}", remedy)
+        raise AbsentColumn(path, f"it has no column {wanted}; line {header.line} holds {held}", remedy)
     return header
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations, combinations_with_replacement
 
+from segeval.dataset.bids import same_scans
 from segeval.errors import nearest_spelling
 from segeval.labels.names import spelling
 
@@ -22,6 +23,10 @@ def match_names(wanted: Iterable[str], offered: Iterable[str]) -> dict[str, str]
         for shared in lefts.keys() & rights.keys():
             if len(lefts[shared]) == len(rights[shared]) == 1:
                 matches[lefts[shared][0]] = rights[shared][0]
+    if matches.keys() != left:
+        taken = set(matches.values())
+        by_scan = same_scans(left, right).items()  # among all names, so that no mask gets what its sibling left over
+        matches |= {name: other for name, other in by_scan if name not in matches and other not in taken}
     # A case folder on one side, and on the other the only mask within a folder of that name.
     for wanted_name, offered_name in _folders_of_one(left - matches.keys(), right, right - set(matches.values())):
         matches[wanted_name] = offered_name

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from segeval.dataset.cases import Case, Role
+from segeval.dataset.cases import Case, Pairing, Role
 from segeval.errors import SegevalError, format_list
 from segeval.notes import Note
 from segeval.options.groups import PageOptions, RunOptions
@@ -89,6 +89,7 @@ class Command(Generic[AnyOptions]):
     target: str = "summary"  # the table that says that all went well: it is removed first and written last
     resumes: bool = True  # whether it stores its records
     find_cases: Callable[[AnyOptions], list[Case]] | None = None  # in place of pairing the roles' masks
+    pair_masks: Callable[[Run[AnyOptions]], Pairing] | None = None  # for cases with more than the roles' masks
     inputs: Callable[[AnyOptions], Sequence[FilePath]] = lambda options: ()  # beyond the masks and the shared options
     load: Callable[[Case, Run[AnyOptions]], Any] = load_masks
     write_report: ReportWriter | None = None  # for --report

@@ -17,6 +17,7 @@ from segeval.notes import Note, log_error, log_note
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
+from segeval.pipeline.bids_defaults import with_bids_defaults
 from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, ReportWriter, Result, Run
 from segeval.pipeline.workers import Executor, Failure
 from segeval.reports import console
@@ -58,7 +59,10 @@ def run_command(command: Command[AnyOptions], options: AnyOptions) -> Result:
     if running.out is None and shard:
         raise UsageError("--shard", "it requires a result folder", "Give one with -o")
     group_of(options, PageOptions).check_has_folder(running.out)
-    pairing = Pairing(command.find_cases(options)) if command.find_cases else pair_cases(layout_of(run))
+    if command.find_cases:
+        pairing = Pairing(command.find_cases(options))
+    else:
+        pairing = command.pair_masks(run) if command.pair_masks else pair_cases(layout_of(run))
     cohort = pairing.cases
     run = prepared(command, replace(run, cases=[case.name for case in cohort], unpaired=pairing.unpaired), cohort)
     with ExitStack() as stack:
@@ -99,6 +103,7 @@ def layout_of(run: Run[Any]) -> Layout:
 
 def prepared(command: Command[AnyOptions], run: Run[AnyOptions], cases: Sequence[Case]) -> Run[AnyOptions]:
     """Everything that can be checked before any work."""
+    run = replace(run, options=with_bids_defaults(run.options, run.cases))
     subjects = Metadata(run.cases, group_of(run.options, SubjectOptions)).subjects
     run = replace(run, subjects=subjects or {name: name for name in run.cases})
     return (command.prepare and command.prepare(run, cases)) or run
