@@ -12,16 +12,18 @@ from segeval.core.grid import Floats, Grid
 from segeval.core.keys import Keys
 from segeval.core.mask import ProbabilityMap
 from segeval.core.region import Array, Runs, Spans
+from segeval.metrics.extent import axial_diameters_mm, touches_border
 
 LESION_COLUMNS = (
     *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),
-    *("x_mm", "y_mm", "z_mm"),
+    *("x_mm", "y_mm", "z_mm", "diameter_mm", "touches_border"),
 )
 
 Flags = NDArray[np.bool_]
 Columns = dict[str, list[Any]]
 Overlaps = tuple[Keys, Keys, Spans]
 Matcher = Callable[["Lesions"], Flags]  # picks the links that count as detections
+Namer = Callable[[Runs], list[str]]  # gives each lesion's region
 
 _NO_LINKS, _NO_VOXELS = np.empty(0, np.int64), np.empty(0)
 _FIRST = np.zeros(1, np.intp)
@@ -119,13 +121,19 @@ class Lesions:
             np.maximum.at(of_ref, self.link_ref[self.matches], of_pred[self.link_pred[self.matches]])
         return of_ref, of_pred
 
-    def at_least(self, voxels: float) -> "Lesions":
+    def at_least(self, voxels: float, diameter_mm: float = 0.0, grid: Grid | None = None) -> "Lesions":
         """Without smaller reference lesions, the predicted lesions that overlap only those, and smaller false
-        positives."""
-        large = self.ref_voxels >= voxels
+        positives. A `diameter_mm` needs the `grid`."""
+
+        def is_large(lesions: Runs, sizes: Array) -> Flags:
+            if grid is None or not diameter_mm:
+                return sizes >= voxels
+            return (sizes >= voxels) & (axial_diameters_mm(lesions, len(sizes), grid) >= diameter_mm)
+
+        large = is_large(self.ref, self.ref_voxels)
         on_large = np.bincount(self.link_pred, large[self.link_ref], len(self.pred_voxels)) > 0
         rest = self._keeping(large, on_large | (self.links_per_pred == 0))
-        return rest._keeping(None, ~rest.false_positive | (rest.pred_voxels >= voxels))
+        return rest._keeping(None, ~rest.false_positive | is_large(rest.pred, rest.pred_voxels))
 
     def _keeping(self, refs: Flags | None, preds: Flags) -> "Lesions":
         if preds.all() and (refs is None or refs.all()):
@@ -202,10 +210,13 @@ def _kept(lesions: Runs, kept: Flags) -> Runs:
     return Runs(runs.starts, runs.stops, kept.cumsum()[runs.values - 1])
 
 
-def lesion_table(lesions: Lesions, grid: Grid, field: ProbabilityMap | None, further: Columns) -> Columns:
+def lesion_table(
+    lesions: Lesions, grid: Grid, field: ProbabilityMap | None, further: Columns, namer: Namer | None = None
+) -> Columns:
     """Reference lesions, then false positives, each from large to small.
 
-    `further` has columns with a value for each reference lesion. A `field` adds the lesions' confidence.
+    `further` has columns with a value for each reference lesion. A `field` adds the lesions' confidence, and a
+    `namer` their region.
     """
     ref_count, false_count = len(lesions.ref_voxels), lesions.counts[1]
     if not ref_count + false_count:
@@ -222,6 +233,11 @@ def lesion_table(lesions: Lesions, grid: Grid, field: ProbabilityMap | None, fur
     falses = false.nonzero()[0][orders[-1]] if false_count else _FIRST[:0]
     merged = lesions.sum_by_ref(lesions.links_per_pred[lesions.link_pred] > 1) > 0
     blanks, zeros = [None] * false_count, [0] * false_count
+    listed = [(lesions.ref, refs)] if ref_count else []
+    if false_count:
+        listed.append((_kept(lesions.pred, false), orders[-1]))
+    diameters_mm = np.concatenate([axial_diameters_mm(runs, len(order), grid)[order] for runs, order in listed])
+    at_border = np.concatenate([touches_border(runs, len(order), grid)[order] for runs, order in listed])
     table: Columns = {
         "lesion": list(range(1, len(x) + 1)),
         "outcome": ["detected" if found else "missed" for found in lesions.detected[refs].tolist()]
@@ -236,7 +252,12 @@ def lesion_table(lesions: Lesions, grid: Grid, field: ProbabilityMap | None, fur
         "x_mm": x,
         "y_mm": y,
         "z_mm": z,
+        "diameter_mm": diameters_mm.round(6).tolist(),
+        "touches_border": [None] * len(x) if grid.is_crop else at_border.view(np.uint8).tolist(),
     }
+    if namer is not None:
+        named = ((namer(runs), order) for runs, order in listed)
+        table["region"] = [names[lesion] for names, order in named for lesion in order.tolist()]
     if field is not None:
         of_ref, of_pred = lesions.confidences(field)
         found = [None if value == -np.inf else value for value in of_ref[refs].tolist()]

@@ -1,0 +1,124 @@
+"""How far each lesion reaches: its longest axial diameter, and whether it touches the image's border.
+
+Both come from the ends of runs. Lesions are numbered from 1, without gaps.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segeval.core import keys
+from segeval.core.grid import Floats, Grid
+from segeval.core.region import Array, Region, Runs, Spans
+
+_FEW_PAIRS = 4096  # trying them all is quicker than another pass over the outlines
+_MOST_PAIRS = 2**18  # at a time, to limit memory
+
+
+def touches_border(lesions: Runs, count: int, grid: Grid) -> NDArray[np.bool_]:
+    """Whether a voxel lies in the image's outermost layer, or beyond it. An axis of one voxel has no border."""
+    touches = np.zeros(count + 1, bool)
+    for axis, (first, size) in enumerate(zip(lesions.first_indices, grid.shape, strict=True)):
+        if size > 1:
+            stop = first + lesions.lengths if axis == 2 else first + 1
+            touches[lesions.values[(first <= 0) | (stop >= size)]] = True
+    return touches[1:]
+
+
+def axial_diameters_mm(lesions: Runs, count: int, grid: Grid) -> Floats:
+    """The longest distance within one axial slice, between the midpoints of the voxels' edges.
+
+    So a row of three 1 mm voxels measures 3 mm. A 2D image is measured in its own plane.
+    """
+    if not lesions:
+        return np.empty(0)
+    across = grid.flat_axis
+    if across is None:
+        across = int(np.abs(grid.axes_mm[2] / grid.spacing_mm).argmax())
+    steps = grid.axes_mm[:, [axis for axis in range(3) if axis != across]]
+    (row_mm2, mixed_mm2), (_, column_mm2) = (steps.T @ steps).tolist()
+
+    def squared_mm2(rows: Array, columns: Array, mixed: float = mixed_mm2) -> Floats:
+        """Between two voxels that lie so many steps apart, with the half voxel at each end."""
+        down = row_mm2 * rows + mixed * columns
+        along = mixed * rows + column_mm2 * columns
+        squared: Floats = rows * down + columns * along
+        return squared + np.maximum(2 * np.abs(down) + row_mm2, 2 * np.abs(along) + column_mm2)
+
+    # A section is one lesion's part of one slice. Each of its rows has a leftmost and a rightmost voxel.
+    sections, numbers, rows, lefts, rights = _rows_of_sections(lesions, across)
+    firsts, sizes = _groups(sections)
+    heights = rows[firsts + sizes - 1] - rows[firsts]
+    widths = np.maximum.reduceat(rights, firsts) - np.minimum.reduceat(lefts, firsts)
+    numbers = numbers[firsts]
+    # A section's box bounds its diameter from both sides, which settles a single row, and rules out most sections.
+    area_mm4 = row_mm2 * column_mm2 - mixed_mm2**2
+    longest = np.zeros(count + 1)
+    least = np.maximum((heights + 1) ** 2 * (area_mm4 / column_mm2), (widths + 1) ** 2 * (area_mm4 / row_mm2))
+    most = squared_mm2(heights, widths, abs(mixed_mm2))
+    np.maximum.at(longest, numbers, least if mixed_mm2 else np.where(sizes == 1, most, least))
+    if (is_open := most > longest[numbers] * (1 + 1e-12)).any():
+        numbers, kept = numbers[is_open], keys.ranges(firsts[is_open], sizes[is_open])
+        sections, rows = np.arange(len(numbers)).repeat(sizes[is_open]), rows[kept]
+        # The two farthest voxels are corners of the convex hull, one on its left side and one on its right.
+        left_sections, left_rows, lefts = _hull_side(sections, rows, -lefts[kept])
+        right_sections, right_rows, rights = _hull_side(sections, rows, rights[kept])
+        firsts, sizes = (values[left_sections] for values in _groups(right_sections))
+        batches = sizes.cumsum() // _MOST_PAIRS
+        for start, stop in pairwise([*_groups(batches)[0].tolist(), len(sizes)]):
+            counts = sizes[start:stop]
+            left, right = np.arange(start, stop).repeat(counts), keys.ranges(firsts[start:stop], counts)
+            squared = squared_mm2(right_rows[right] - left_rows[left], rights[right] + lefts[left])
+            farthest = np.maximum.reduceat(squared, counts.cumsum() - counts)
+            np.maximum.at(longest, numbers[left_sections[start:stop]], farthest)
+    return np.sqrt(longest[1:])
+
+
+def _rows_of_sections(lesions: Runs, across: int) -> tuple[Array, Array, Array, Array, Array]:
+    """For each row of each section, in order: a key of the section, the lesion, the row, and its outermost columns."""
+    if across < 2:
+        indices, numbers = lesions.first_indices, lesions.values
+        slices, rows, lefts = indices[across], indices[1 - across], indices[2]
+        rights = lefts + (lesions.lengths - 1)
+        order = last_order = _section_order(numbers, slices)
+    else:  # the runs cross the slices, so rows end where a lesion's neighbouring run does not cover them
+        step = keys.STEPS[1]
+        here, there, shared = lesions.overlaps(Spans(lesions.starts + step, lesions.stops + step))
+        is_same = lesions.values[here] == lesions.values[there]
+        inner = Region(shared.starts[is_same], shared.stops[is_same])
+        opening, closing = (lesions.within(part.complement()) for part in (inner, inner.shifted((0, -1, 0))))
+        numbers = opening.values.repeat(opening.lengths)
+        rows, lefts, slices = keys.unpack(opening.voxel_keys())
+        _, rights, last_slices = keys.unpack(closing.voxel_keys())
+        order = _section_order(numbers, slices)
+        last_order = _section_order(closing.values.repeat(closing.lengths), last_slices)
+    numbers, rows = numbers[order], rows[order]
+    sections = (numbers.astype(np.int64) << keys.AXIS_BITS) + slices[order]
+    firsts, sizes = _groups((sections << keys.AXIS_BITS) + rows)
+    return sections[firsts], numbers[firsts], rows[firsts], lefts[order[firsts]], rights[last_order[firsts + sizes - 1]]
+
+
+def _section_order(numbers: Array, slices: Array) -> Array:
+    return ((numbers.astype(np.int64) << keys.AXIS_BITS) + slices).argsort(kind="stable")
+
+
+def _groups(ordered: Array) -> tuple[Array, Array]:
+    """Where each stretch of equal values begins, and its length."""
+    is_edge = np.ones(len(ordered) + 1, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    return edges[:-1], edges[1:] - edges[:-1]
+
+
+def _hull_side(sections: Array, rows: Array, columns: Array) -> tuple[Array, Array, Array]:
+    """Without most of the points that are no corner of their section's hull, on the side of the high columns."""
+    while np.square(_groups(sections)[1]).sum() > _FEW_PAIRS + 6 * len(rows):
+        down, along = np.diff(rows), np.diff(columns)
+        is_kept = np.ones(len(rows), bool)
+        is_kept[1:-1] = (sections[2:] != sections[:-2]) | (along[:-1] * down[1:] > along[1:] * down[:-1])
+        if is_kept.all():
+            break
+        kept = is_kept.nonzero()[0]
+        sections, rows, columns = sections[kept], rows[kept], columns[kept]
+    return sections, rows, columns
