@@ -25,6 +25,7 @@ _NO_IDENTIFIER = re.compile(
     r"|not(available|applicable|known|recorded|reported|specified|given)|anon|anonymous|anonymi[sz]ed"
 )
 _SPREADSHEET_ERROR = re.compile(r"#(ref!|value!|name\?|num!|div/0!|null!)")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _ROUNDED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?e\+[0-9]+")
 _IN_NAMES = (bids.SUBJECT, bids.VISIT)  # columns that BIDS names give, unless the sheet has its own
 _SUBJECT_COLUMNS = ("participant_id", "subject_id", "subject")
@@ -61,6 +62,19 @@ class Metadata:
                 remedy = "Use one spelling, or give them clearly different names"
                 raise UsageError(self.path, f"its column {name} has both {both}", remedy)
         return cells
+
+    def numbers(self, name: str) -> dict[str, float | None]:
+        """Each case's number, or None for a cell that is blank or a word for no value."""
+        numbers: dict[str, float | None] = {}
+        for case, cell in self._cells(name).items():
+            if _NUMBER.fullmatch(cell.strip()):
+                numbers[case] = float(cell)
+            elif _names_nothing(cell):
+                numbers[case] = None
+            else:
+                cause = f"line {self._lines[case]} has the {name} {cell!r}, which is not a number"
+                raise UsageError(self.path, cause, "Write a plain number, with a point for decimals and no unit")
+        return numbers
 
     def identifiers(self, name: str) -> dict[str, str]:
         """A column in which blanks would silently join subjects or visits."""
