@@ -125,7 +125,7 @@ def _options_for(command: Command[Any], options: SummarizeOptions, parts: list[S
         if name not in given and not set(declared.groups).intersection(_NOT_INHERITED):
             given |= _stored_option(declared, parts, is_input=not declared.groups and declared.kind is Path)
     own = command.options.from_flat(given)
-    return replace(own, settings=settings)
+    return replace(own, settings=settings) if hasattr(own, "settings") else own
 
 
 def _stored_option(declared: Declaration, parts: list[StoredResult], *, is_input: bool) -> dict[str, Any]:
