@@ -28,6 +28,9 @@ def _sentences(settings: Settings, definitions: list[str]) -> Iterator[str]:
     if settings.metrics.min_lesion_ml:
         least = f"{settings.metrics.min_lesion_ml:g} mL"
         yield f"Reference lesions and false positives under {least} were left out of the lesion metrics."
+    if settings.metrics.min_lesion_mm:
+        least = f"with a longest axial diameter under {settings.metrics.min_lesion_mm:g} mm"
+        yield f"Reference lesions and false positives {least} were left out of the lesion metrics."
     yield from definitions
 
 
