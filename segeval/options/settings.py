@@ -51,6 +51,9 @@ class ReadingOptions(Options):
     ref_threshold: float | None = option(None, "Reference values above this are foreground.", metavar="T")
     interpolate_contours: bool = option(False, "Fill the slices that an RTSTRUCT structure skips, by interpolation.")
     keep_contour_gaps: bool = option(False, "Keep the slices that an RTSTRUCT structure skips empty.")
+    contour_grid: Literal["own", "scan"] = option(
+        "own", "Measure an RTSTRUCT against an RTSTRUCT on the contours' own planes, or on the scan's voxels."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,6 +122,12 @@ class MetricOptions(Options):
         within=_NOT_NEGATIVE,
     )
     label_tolerance: Sequence[Entry] = option((), "The tolerance of nsd for one label. Repeatable.", metavar="LABEL=MM")
+    extent: Sequence[Entry] = option(
+        (),
+        "Score a label only on the slices that the reference spans (Cord=reference), or that both masks span "
+        "(Cord=common). Repeatable.",
+        metavar="LABEL=RULE",
+    )
     apl_tolerance: float = option(
         0.0, "apl_mm accepts a contour within this distance in mm.", metavar="MM", within=_NOT_NEGATIVE
     )
@@ -169,7 +178,8 @@ class MetricOptions(Options):
 
     @property
     def metric_words(self) -> frozenset[str]:
-        return words_of(tuple(self.metrics))
+        words = words_of(tuple(self.metrics))
+        return words | {"extent"} if self.extent else words
 
 
 @lru_cache(maxsize=16)

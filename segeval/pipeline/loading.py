@@ -71,8 +71,11 @@ def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings,
     if for_references.threshold is None and not any(other.is_prediction for other in roles):
         for_references = for_predictions  # without a method, --threshold is for all masks
 
+    formats = {case.sources[other.name].format for other in roles if other.name in case.sources}
+    own_planes = settings.reading.contour_grid == "own" and formats == {"dicom.rtstruct"}
+
     def request(of: Role) -> ReadRequest:
-        return for_predictions if of.is_prediction else for_references
+        return replace(for_predictions if of.is_prediction else for_references, own_planes=own_planes)
 
     def other_grid() -> Grid | None:
         others = (other for other in roles if other != role and other.name in case.sources)

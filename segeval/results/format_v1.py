@@ -45,7 +45,7 @@ SETTINGS = (
     "interpolate_contours", "keep_contour_gaps", "outside", "ignore_geometry", "ignore_frame_of_reference", "spacing",
     "metrics", "surface", "surface_connectivity", "tolerance", "label_tolerance", "apl_tolerance", "miss_distance",
     "connectivity", "match_iou", "min_lesion_ml", "lesion_distances", "confusion", "protocol", "slices",
-    "defined_labels",
+    "defined_labels", "contour_grid", "extent",
 )  # fmt: skip
 
 # The stored name of each `Source.format`. A format that is not here is stored under its own name.
