@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from segeval.dataset.discovery import case_name, find_masks, images_path, is_single_mask, require_masks
+from segeval.dataset.discovery import TwoMasks, case_name, find_masks, images_path, is_single_mask, require_masks
 from segeval.dataset.folders import one_search
 from segeval.dataset.matching import (
     is_other_case,
@@ -17,12 +17,13 @@ from segeval.dataset.matching import (
     pattern_for,
     patterns_by_number,
 )
+from segeval.dataset.nnunet import with_probabilities
 from segeval.dataset.patterns import fixed_beginning, is_pattern
 from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.io.formats import split_extension
 from segeval.io.source import Source
 from segeval.labels.names import spelling
-from segeval.notes import Note
+from segeval.notes import Note, log_note
 from segeval.options.groups import HeaderOptions
 from segeval.options.schema import FilePath
 from segeval.user_files import rows_by_line
@@ -78,6 +79,8 @@ class Layout:
     case: str | None = None
     missing: str = "refuse"
     missing_ref: str = "refuse"
+    invalid: str = "refuse"
+    probabilities: bool = False
     headers: HeaderOptions = field(default_factory=HeaderOptions)
     share_files: bool = False  # whether one file may hold the structures of both the reference and the prediction
 
@@ -109,6 +112,7 @@ def _listed_cases(
     problems: list[UsageError],
     missing_ref: str,
     roles: Sequence[Role],
+    invalid: str,
 ) -> Pairing:
     """A row that cannot be used is added to `problems`. An empty or absent prediction is a missing one.
 
@@ -137,6 +141,8 @@ def _listed_cases(
                 raise UsageError(place, "the ref cell is empty", remedy)
             if line_of.setdefault(name, line) != line:
                 raise UsageError(place, f"case {name} is also on line {line_of[name]}", "Give each row its own name")
+            if invalid == "worst" and "pred" in paths and len(_usable_masks(paths["pred"], "--pairs", images)) != 1:
+                del paths["pred"]
             sources = {role: _only_mask(path, role, place, images) for role, path in paths.items()}
         except UsageError as error:
             problems.append(error)
@@ -223,7 +229,7 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
         if layout.headers.is_given:
             cause = "it cannot be combined with --ref-where, --pred-where or --case-from"
             raise UsageError("--pairs", cause, "Remove --pairs, or remove those options")
-        pairing = _listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main)
+        pairing = _listed_cases(Path(layout.pairs), images, problems, layout.missing_ref, main, layout.invalid)
     elif any(role.path is None for role in main):
         raise UsageError(flags, "both are required", "Give both, or give --pairs FILE.csv")
     else:
@@ -235,8 +241,11 @@ def pair_what_can_be(layout: Layout, problems: list[UsageError]) -> Pairing:
         pairing = _only_case(pairing, layout, problems)
     for role in layout.predictions:
         missing = [case.name for case in pairing.cases if role.name not in case.sources]
-        if missing and (layout.missing == "refuse" or pairing.seems_misnamed):
+        if missing and layout.invalid == "refuse" and (layout.missing == "refuse" or pairing.seems_misnamed):
             problems.append(_missing_error(pairing, missing, role.path or layout.pairs))
+    if layout.probabilities:
+        cases = [case.with_source(PRED, with_probabilities(case.pred)) if case.pred else case for case in pairing.cases]
+        pairing = replace(pairing, cases=cases)
     if layout.roi is not None:
         pairing = replace(pairing, cases=_with_regions(pairing.cases, Path(layout.roi), images, problems))
     return pairing
@@ -320,7 +329,10 @@ def _with_prediction(
 ) -> Pairing:
     path, refs = Path(role.path or ""), [case.name for case in pairing.cases]
     is_one_pred = is_single_mask(path)
-    preds = (require_masks if is_one_pred else find_masks)(path, role.flag, images, problems)
+    if layout.invalid == "worst":
+        preds = _usable_masks(path, role.flag, images)
+    else:
+        preds = (require_masks if is_one_pred else find_masks)(path, role.flag, images, problems)
     if is_one_pred and len(preds) == 1 and (is_one_ref or layout.case):
         preds = _renamed(preds, case_name(layout.case) if layout.case else refs[0])
     cases, is_by_scan = pairing.cases, False
@@ -364,6 +376,17 @@ def _reads_headers(layout: Layout, preds: Mapping[str, Source]) -> bool:
     """pydicom is slow to import, so other formats do without it."""
     has_dicom = any(source.format.startswith("dicom.") for source in preds.values())
     return len(layout.leading) == len(layout.predictions) == 1 and (has_dicom or layout.headers.is_given)
+
+
+def _usable_masks(path: Path, flag: str, images: Path | None) -> dict[str, Source]:
+    """A case whose file would be refused, or that has two, is left without one."""
+    refusals: list[UsageError] = []
+    found = find_masks(path, flag, images, refusals)
+    for refusal in refusals:
+        log_note(str(refusal))
+        if isinstance(refusal, TwoMasks):
+            found.pop(refusal.case, None)
+    return found
 
 
 def _with_optional(pairing: Pairing, role: Role, images: Path | None, problems: list[UsageError]) -> Pairing:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from segeval.dataset.companions import files_to_ignore, is_usual_mask
 from segeval.dataset.folders import Parts, is_special, one_search, walk
+from segeval.dataset.nnunet import fold_of, validation_folders
 from segeval.dataset.patterns import Match, find_matches, fixed_beginning, is_pattern, label_pattern
 from segeval.errors import UsageError, as_unicode, format_list
 from segeval.io.formats import FORMAT_BY_EXTENSION, header_of, is_dicom, sources_among, split_extension
@@ -19,6 +20,12 @@ from segeval.options.schema import FilePath
 
 Named = tuple[Parts, Source]  # no parts stand for the folder that was given
 Folder = tuple[Parts, list[Path]]  # with its files
+
+
+class TwoMasks(UsageError):
+    """For one case."""
+
+    case: str
 
 
 def check_exists(path: Path, flag: str) -> None:
@@ -49,7 +56,8 @@ def find_masks(
     elif is_special(path):
         raise UsageError(path, "it is a pipe or a device, not a file", "Save the mask as a file")
     elif os.path.isdir(path):  # noqa: PTH112
-        root, named = path, _in_folder(path, flag, images, met)
+        folders = validation_folders(path) or [path]
+        root, named = path, [mask for folder in folders for mask in _in_folder(folder, flag, images, met)]
     else:
         file = header_of(path)
         root, named = path.parent, _among([((), [file])], files_to_ignore([file], flag, met), images)
@@ -58,7 +66,12 @@ def find_masks(
         name = case_name("/".join(parts) or Path(os.path.abspath(root)).name)  # noqa: PTH100
         if found.setdefault(name, source) is not source:
             cause = f"it and {found[name].path} are both case {name}"
-            met.append(UsageError(source.path, cause, _remedy_for_two_files(path, flag)))
+            remedy = _remedy_for_two_files(path, flag)
+            if fold_of(source.path) != fold_of(found[name].path):
+                remedy = "A case may be validated in only one fold. Score each fold's validation folder by itself"
+            error = TwoMasks(source.path, cause, remedy)
+            error.case = name
+            met.append(error)
     if problems is None and met:
         raise met[0]
     if problems is not None:
