@@ -236,8 +236,13 @@ def chosen_metrics(options: MetricOptions) -> tuple[Metric, ...]:
     return tuple(sorted([*chosen, *variants], key=_column_order))
 
 
-def metric_sentences(settings: Settings, names: Collection[str]) -> Iterator[str]:
-    """The methods paragraph's sentences on these metrics. Names of other things are ignored."""
+def metric_sentences(
+    settings: Settings, names: Collection[str], *, has_misses: bool = True, has_crops: bool = True
+) -> Iterator[str]:
+    """The methods paragraph's sentences on these metrics. Names of other things are ignored.
+
+    `has_misses` says whether a lesioned image had no prediction, and `has_crops` whether such a file stores a crop.
+    """
     used = [metric for name, metric in catalogue().items() if name in names]
     used += filter(None, map(metric_named, sorted(set(names) - catalogue().keys())))
     for family in sorted({metric.family for metric in used}, key=lambda family: _place(family, _TEXT_ORDER)):
@@ -250,17 +255,18 @@ def metric_sentences(settings: Settings, names: Collection[str]) -> Iterator[str
     if any(metric.when_missed is Missed.EMPTY for metric in used):
         rules.append("precision was left out as undefined")
     if any(metric.when_missed is Missed.DIAGONAL for metric in used):
-        rules.append(f"distances were set to {_miss_distance_words(settings)}")
-    if rules:
+        rules.append(f"distances were set to {_miss_distance_words(settings, has_crops)}")
+    if rules and has_misses:
         yield f"Where nothing was predicted in a lesioned {'slice' if settings.slices else 'image'}, {in_words(rules)}."
 
 
-def _miss_distance_words(settings: Settings) -> str:
+def _miss_distance_words(settings: Settings, has_crops: bool) -> str:
     if settings.metrics.miss_distance is not None:
         return f"{settings.metrics.miss_distance:g} mm"
     if settings.slices:
         return "the slice's diagonal"
-    return f"the image's diagonal ({CROP_MISS_DISTANCE_MM:g} mm where a file stores only a crop)"
+    crops = f" ({CROP_MISS_DISTANCE_MM:g} mm where a file stores only a crop)" if has_crops else ""
+    return f"the image's diagonal{crops}"
 
 
 def in_words(items: Iterable[str]) -> str:

@@ -1,15 +1,24 @@
 """Sentences for a methods paragraph, from the settings that a result was really made with."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from segeval.labels.names import is_number
+from segeval.metrics.registry import Kind
 from segeval.options.settings import Settings
 from segeval.reports.page import Results
-from segeval.stats.bootstrap import FEWEST_FOR_POISSON, RESAMPLES
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP
+from segeval.stats.bootstrap import RESAMPLES
+from segeval.stats.limits import MOST_FOR_GAMMA
 
 MISSING_FATES = {"skip": "excluded", "empty": "scored as empty", "worst": "scored as empty and never counted as clean"}
 HOW_RESAMPLED = "labels by nearest neighbour, and probabilities linearly before their threshold"
+_HALL = "the outer limits of Student's t and Hall's skewness-corrected t (Hall, J R Stat Soc B 1992;54:221)"
+_MEAN_INTERVALS = {
+    Kind.SCORE: "For mean scores, they came from a beta approximation to the Bayesian bootstrap (Rubin, Ann Stat "
+    "1981;9:130), with half a case added at 0 for the lower limit and at 1 for the upper.",
+    Kind.COUNT: "For mean counts, they were quasi-Poisson score intervals.",
+    Kind.SIGNED: f"For signed errors and differences, they were {_HALL}.",
+    Kind.AMOUNT: "For mean amounts, they were gamma intervals (Fay and Feuer, Stat Med 1997;16:791).",
+}
 
 
 def _values_only(text: str) -> str:
@@ -59,21 +68,52 @@ def treatment_sentences(results: Results, grid: str, skipped_from: str) -> Itera
     """On a study's masks that lay on another grid, or were missing."""
     if any(note.code == "resampled" for note in results.run.notes):
         yield f"Masks on another grid were resampled onto {grid} ({HOW_RESAMPLED})."
-    if (rule := results.settings.missing) != "refuse":
+    statuses = results.table("cases").get("status")
+    if (rule := results.settings.missing) != "refuse" and (rule == "skip" or statuses is None or "missing" in statuses):
         fate = f"left out of {skipped_from}" if rule == "skip" else "given an empty one"
         yield f"Any case without an automatic mask was {fate}."
 
 
-def interval_sentences(results: Results, *, with_icc: bool = False) -> Iterator[str]:
-    unit, seed = results.unit, results.run.options["seed"]
+def is_released_bootstrap(results: Results) -> bool:
+    """Whether the tables are from a version without --interval, whose report must describe them as they are."""
+    return "interval" not in results.run.options
+
+
+def interval_sentences(
+    results: Results,
+    kinds: Collection[Kind] = (Kind.SCORE, Kind.SIGNED),
+    *,
+    with_shares: bool = True,
+    with_icc: bool = False,
+    largest_n: int = 0,
+) -> Iterator[str]:
+    """`kinds` are those of the values that have an interval. A distance stands for its median."""
+    unit, options = results.unit, results.run.options
     if unit != "image":
         yield f"Means were taken within each {unit} first, so that every {unit} counted once."
-    yield (
-        f"The 95% confidence intervals are from a percentile bootstrap of whole {unit}s ({RESAMPLES:,} resamples, "
-        f"seed {seed}; given from {FEWEST_FOR_BOOTSTRAP} {unit}s whose values differ, with Poisson weights from "
-        f"{FEWEST_FOR_POISSON})."
-    )
-    yield f"A proportion has Wilson's interval instead if no {unit} gave several observations, or if it is 0 or 1."
-    if with_icc:
-        condition = "" if unit == "image" else f" if no {unit} gave several"
-        yield f"The ICC has McGraw and Wong's F interval{condition}."
+    if not (kinds or with_shares or with_icc):
+        return
+    is_bootstrap = options.get("interval") != "auto"
+    if kinds and is_bootstrap:
+        yield f"The 95% confidence intervals came from {bootstrap_words(results)}."
+    else:
+        yield "Confidence intervals were at the 95% level."
+        yield from (text for kind, text in _MEAN_INTERVALS.items() if kind in kinds)
+        if Kind.AMOUNT in kinds and largest_n > MOST_FOR_GAMMA:
+            yield f"Amounts with over {MOST_FOR_GAMMA} values above zero had Student's and Hall's limits instead."
+        if Kind.DISTANCE in kinds:
+            yield "For medians, they lay between two order statistics."
+    if with_shares:
+        condition = "" if unit == "image" else f" where no {unit} gave several observations"
+        yield f"Proportions had Wilson's interval (Wilson, J Am Stat Assoc 1927;22:209){condition}."
+    f_interval = "the F interval (McGraw and Wong, Psychol Methods 1996;1:30)"
+    if with_icc and is_released_bootstrap(results):
+        yield f"The ICC had {f_interval}{'' if unit == 'image' else f' if no {unit} gave several'}."
+    elif with_icc and not is_bootstrap:
+        yield f"The ICC had the outer limits of {f_interval} and of a jackknife of the {unit}s."
+
+
+def bootstrap_words(results: Results) -> str:
+    weights = ", with Poisson weights from 50" if is_released_bootstrap(results) else ""
+    details = f"{RESAMPLES:,} resamples, seed {results.run.options['seed']}{weights}"
+    return f"a percentile bootstrap of whole {results.unit}s ({details})"

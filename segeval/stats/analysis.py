@@ -1,6 +1,5 @@
 """All of a cohort's statistics."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from segeval.errors import format_list
-from segeval.labels.names import spelling
 from segeval.metrics.registry import headline_metrics
 from segeval.notes import Note
 from segeval.options.settings import StatisticsOptions
 from segeval.stats import change, findings, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
+from segeval.stats.estimates import mean_estimates
+from segeval.stats.groups import GAP_COLUMNS, MOST_GROUPS_FOR_GAPS, gap_rows, split_groups
 from segeval.stats.images import Images, label_images, too_few
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, by_size, mean_estimate, subject_means, subject_numbers, varies
+from segeval.stats.intervals import FEWEST_FOR_INTERVAL, by_size, subject_means, subject_numbers, varies
 from segeval.table import Table
 
 _COLUMNS = {
@@ -24,6 +24,7 @@ _COLUMNS = {
     "strata": summary.STRATA_COLUMNS,
     "cohort": findings.COLUMNS,
     "groups": ("group_by", "group", *summary.COLUMNS),
+    "gaps": GAP_COLUMNS,
     "change": change.COLUMNS,
     "label_average": ("metric", "value", "ci_low", "ci_high", "n"),
     **thresholds.COLUMNS,
@@ -37,7 +38,7 @@ class Grouping:
     """What --metadata says about the cases."""
 
     subjects: Mapping[str, str] | None = None  # by case
-    groups: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column of --group-by, then by case
+    groups: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # from `case_groups`
     visits: Mapping[str, list[change.Visit]] | None = None  # by subject, from `visits_by_subject`
 
 
@@ -48,7 +49,10 @@ def cohort_tables(
     rows: dict[str, _Rows] = defaultdict(list)
     places: dict[_Remark, list[str]] = defaultdict(list)  # the labels and groups that each concerns
     notes = []
-    labels = [label_images(cohort, label, grouping.subjects, options.subjects.seed) for label in cohort.labels]
+    labels = [
+        label_images(cohort, label, grouping.subjects, options.subjects.seed, options.subjects.interval)
+        for label in cohort.labels
+    ]
     skipped: dict[str, list[Row]] = defaultdict(list)
     for row in cohort.skipped:
         skipped[row.label].append(row)
@@ -62,12 +66,18 @@ def cohort_tables(
         # Cases with a blank cell are a group too, so that none is lost.
         if blank := tuple(case for case, group in group_of_case.items() if not group):
             notes.append(Note("blank_group", "no {column}, so grouped under an empty name", blank, {"column": column}))
-        for group, images in _groups(group_of_case, labels):
+        group_rows: _Rows = []
+        for group, images in split_groups(group_of_case, labels):
             left_out = [row for row in skipped[images.label] if group_of_case[row.record.case] == group]
             names = {"group_by": column, "group": group or None}
-            rows["groups"] += [names | row for row in summary.summary_rows(images, cohort.metrics, left_out)]
+            group_rows += [names | row for row in summary.summary_rows(images, cohort.metrics, left_out)]
             for remark in _sample_remarks(images):
                 places[remark].append(f"{column} {group!r}" + (f" of label {images.label}" if len(labels) > 1 else ""))
+        rows["groups"] += group_rows
+        if len(set(group_of_case.values()) - {""}) > MOST_GROUPS_FOR_GAPS:
+            places["no_gaps", f"gaps.csv leaves out a column with over {MOST_GROUPS_FOR_GAPS} groups"].append(column)
+        else:
+            rows["gaps"] += gap_rows(group_rows, cohort.metrics)
     if options.average_labels:
         rows["label_average"] = _label_average(labels, cohort, grouping.subjects)
     for (code, wording), concerned in places.items():
@@ -78,32 +88,17 @@ def cohort_tables(
 def _further_rows(images: Images, cohort: Cohort, options: StatisticsOptions, grouping: Grouping) -> dict[str, _Rows]:
     rows = {"strata": summary.strata_rows(images, options.size_bins)}
     found = [*findings.detection_findings(images, options.prevalence), *findings.volume_findings(images)]
+    found += findings.overlap_findings(images)
     if cohort.settings.reading.threshold is not None:
         rows |= thresholds.curve_rows(images)
         found += thresholds.curve_findings(images)
     if grouping.visits is not None:
         rows["change"] = change.change_rows(images, grouping.visits)
-        found += change.change_findings(rows["change"], images.seed)
+        found += change.change_findings(rows["change"], images.method)
     rows["cohort"] = [
         {"label": images.label, "statistic": name, **estimate._asdict(), "n": n} for name, estimate, n in found
     ]
     return rows
-
-
-def _groups(group_of_case: Mapping[str, str], labels: list[Images]) -> Iterator[tuple[str, Images]]:
-    """Each group's images of each label."""
-    groups = sorted(set(group_of_case.values()), key=lambda group: (not group, _natural_order(group), group))
-    places = {group: place for place, group in enumerate(groups)}
-    members = [np.array([places[group_of_case[row.record.case]] for row in images.rows], np.intp) for images in labels]
-    for group, place in places.items():
-        for images, numbers in zip(labels, members, strict=True):
-            yield group, images.where(numbers == place)
-
-
-def _natural_order(text: str) -> list[tuple[int, str]]:
-    """Site 2 before site 10."""
-    parts = enumerate(re.split(r"([0-9]+)", spelling(text)))
-    return [(len(part.lstrip("0")), part.lstrip("0")) if place % 2 else (0, part) for place, part in parts]
 
 
 def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mapping[str, str] | None) -> _Rows:
@@ -111,14 +106,16 @@ def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mappin
     parts = [images.lesioned for images in labels]
     keys = [(row.record.case, row.slice or 0) for part in parts for row in part.rows]
     places = {key: place for place, key in enumerate(sorted(set(keys)))}
-    names = [metric.name for metric in cohort.metrics if metric.unit in ("", "mm")]
+    metrics = [metric for metric in cohort.metrics if metric.unit in ("", "mm")]
+    names = [metric.name for metric in metrics]
     samples = np.concatenate([part.samples(names) for part in parts], axis=1)
     averages = subject_means(samples, np.array([places[key] for key in keys], np.intp))
     subjects = subject_numbers(case if subject_of_case is None else subject_of_case[case] for case, _ in places)
     counted = averages if subject_of_case is None else subject_means(averages, subjects)
+    estimates = mean_estimates(averages, [metric.kind for metric in metrics], subjects, labels[0].method)
     return [
-        {"metric": name, **mean_estimate(values, subjects, labels[0].seed)._asdict(), "n": int(defined.sum())}
-        for name, values, defined in zip(names, averages, ~np.isnan(counted), strict=True)
+        {"metric": name, **estimate._asdict(), "n": int(defined.sum())}
+        for name, estimate, defined in zip(names, estimates, ~np.isnan(counted), strict=True)
     ]
 
 
@@ -136,16 +133,14 @@ def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterat
 def _sample_remarks(images: Images) -> Iterator[_Remark]:
     lesioned = images.lesioned
     for name, group in zip(summary.GROUPS, (lesioned, images.lesion_free), strict=True):
-        if group.independent_units < FEWEST_FOR_BOOTSTRAP:
+        if group.independent_units < FEWEST_FOR_INTERVAL:
             yield "too_few_images", too_few(group, name)
-    names = [name for name in headline_metrics() if name in images.places]
-    constant = [
-        names[row]
-        for rows, values in by_size(subject_means(lesioned.samples(names), lesioned.subjects))
-        if values.shape[1] >= FEWEST_FOR_BOOTSTRAP
-        for row in rows[~varies(values)]
-    ]
-    if "dice" in constant:
-        yield "constant_score", "Dice is the same in all images, and a constant score has no interval"
-    elif constant:
-        yield "constant_score", f"a constant score has no interval ({format_list(constant)})"
+    if images.method.is_bootstrap and lesioned.independent_units >= FEWEST_FOR_INTERVAL:
+        names = [name for name in headline_metrics() if name in images.places]
+        constant = [
+            names[row]
+            for rows, values in by_size(subject_means(lesioned.samples(names), lesioned.subjects))
+            for row in rows[~varies(values)]
+        ]
+        if constant:
+            yield "constant_score", f"a constant score has no bootstrap interval ({format_list(constant)})"

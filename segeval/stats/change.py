@@ -11,10 +11,13 @@ import numpy as np
 
 from segeval.errors import UsageError, format_list
 from segeval.labels.names import name_key, spelling
+from segeval.metrics.registry import Kind
 from segeval.options.settings import StatisticsOptions
-from segeval.stats.findings import Finding, icc, limits_of_agreement
+from segeval.stats.agreement import icc, limits_of_agreement
+from segeval.stats.estimates import IntervalMethod, mean_estimates, share_estimate
+from segeval.stats.findings import Finding
 from segeval.stats.images import Images
-from segeval.stats.intervals import mean_estimates, share_estimate, subject_numbers
+from segeval.stats.intervals import subject_numbers
 
 COLUMNS = (
     *("label", "subject", "visit_from", "visit_to", "case_from", "case_to"),
@@ -79,20 +82,22 @@ def change_rows(images: Images, visits: Mapping[str, list[Visit]]) -> list[dict[
     return rows
 
 
-def change_findings(rows: list[dict[str, Any]], seed: int) -> Iterator[Finding]:
+def change_findings(rows: list[dict[str, Any]], method: IntervalMethod) -> Iterator[Finding]:
     """Over the pairs of visits at which the reference has a lesion at least once."""
     rows = [row for row in rows if row["change_error_ml"] is not None and (row["ref_from_ml"] or row["ref_to_ml"])]
     subjects = subject_numbers(row["subject"] for row in rows)
     ref, pred = (np.array([row[name] for row in rows], np.float64) for name in ("ref_change_ml", "pred_change_ml"))
     errors, subject_count = pred - ref, len(set(subjects.tolist()))
-    bias, size = mean_estimates(np.array([errors, np.abs(errors)]), subjects, seed)
-    lower, upper = limits_of_agreement(errors, subjects, seed)
+    bias, size = mean_estimates(np.array([errors, np.abs(errors)]), (Kind.SIGNED, Kind.AMOUNT), subjects, method)
+    lower, upper = limits_of_agreement(errors, subjects, method)
     yield Finding("change_bias_ml", bias, subject_count)
     yield Finding("abs_change_error_ml", size, subject_count)
     yield Finding("change_loa_low_ml", lower, len(rows))
     yield Finding("change_loa_high_ml", upper, len(rows))
-    yield Finding("change_icc", icc(np.array([ref, pred]).T, subjects, seed), len(rows))
-    yield Finding("change_same_direction", share_estimate(np.sign(ref) == np.sign(pred), subjects, seed), subject_count)
+    yield Finding("change_icc", icc(np.array([ref, pred]).T, subjects, method), len(rows))
+    yield Finding(
+        "change_same_direction", share_estimate(np.sign(ref) == np.sign(pred), subjects, method), subject_count
+    )
 
 
 def _times(names: list[str], order: str | None) -> dict[str, float]:

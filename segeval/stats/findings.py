@@ -1,35 +1,22 @@
-"""cohort.csv: detection by image, and agreement in volume by ICC(A,1) and by Bland and Altman's limits."""
+"""cohort.csv: detection by image, pooled overlap, and agreement in volume."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from segeval.core.grid import Floats
-from segeval.stats.bootstrap import resampled_sums, shuffled_places
+from segeval.metrics.registry import Kind
+from segeval.stats.agreement import icc, limits_of_agreement, rank_correlation
+from segeval.stats.estimates import mean_estimate, mean_estimates, pooled_score, share_estimate
 from segeval.stats.images import Images
-from segeval.stats.intervals import (
-    FEWEST_FOR_BOOTSTRAP,
-    NOISE,
-    Estimate,
-    Subjects,
-    f_quantile,
-    mean_estimate,
-    mean_estimates,
-    percentile_estimate,
-    share_estimate,
-    subject_sums,
-    varies,
-)
+from segeval.stats.intervals import Estimate
 
-_FEWEST_FOR_AGREEMENT = 3
-_LIMIT_SDS = 1.96
+GROWING_ERROR = 0.3  # the error_size_correlation from which a report shows ratios in place of differences
 # The statistics that a summary shows, in its order. A title is a template for the values of the others.
 HEADLINE_STATISTICS = {
-    "sensitivity": "Sensitivity, by image",
     "localised_sensitivity": "Sensitivity, with overlap",
+    "sensitivity": "Sensitivity, any prediction",
     "ppv": "PPV at prevalence {prevalence:g}",
     "npv": "NPV at prevalence {prevalence:g}",
     "icc": "Volume ICC(A,1)",
@@ -48,63 +35,6 @@ class Finding(NamedTuple):
     n: int
 
 
-def icc(ratings: ArrayLike, subjects: Subjects = None, seed: int = 0) -> Estimate:
-    """Absolute agreement of single ratings, from a row for each image and a column for each rater.
-
-    The interval is McGraw and Wong's, or a bootstrap of whole subjects if one has several images.
-    """
-    table = np.asarray(ratings, np.float64)
-    if len(table) < _FEWEST_FOR_AGREEMENT or not varies(table.T).any():
-        return Estimate()
-    count, raters = table.shape
-    table = table - table.mean()
-    row_means = table.mean(axis=1)
-    offsets = table.T - row_means
-    moments = subject_sums(np.array([np.ones(count), row_means, row_means**2, (offsets**2).sum(0), *offsets]), subjects)
-    between, across, error, value = np.ravel(_mean_squares(moments.sum(axis=1, keepdims=True))).tolist()
-    if moments.shape[1] < FEWEST_FOR_BOOTSTRAP or min(error, between) <= NOISE * max(error, between):
-        return Estimate(value)
-    if moments.shape[1] < count:
-        return percentile_estimate(value, _mean_squares(resampled_sums(moments, seed))[3])
-    weight = raters * value / (count * (1 - value))
-    parts = weight * across, (1 + weight * (count - 1)) * error
-    df = sum(parts) ** 2 / (parts[0] ** 2 / (raters - 1) + parts[1] ** 2 / ((count - 1) * (raters - 1)))
-    if df < 0.1:  # Satterthwaite's approximation has broken down, as it can for a negative ICC
-        return Estimate(value)
-    rest = raters * across + (raters * count - raters - count) * error
-    scaled = (between / f_quantile(share, count - 1, df) for share in (0.975, 0.025))
-    return Estimate(value, *(count * (bound - error) / (rest + count * bound) for bound in scaled))
-
-
-def limits_of_agreement(differences: Floats, subjects: Subjects = None, seed: int = 0) -> tuple[Estimate, Estimate]:
-    """The mean difference less and plus 1.96 standard deviations, with bootstrap intervals."""
-    if len(differences) < _FEWEST_FOR_AGREEMENT:
-        return Estimate(), Estimate()
-    centre, spread = float(differences.mean()), _LIMIT_SDS * float(differences.std(ddof=1))
-    offsets = differences - centre
-    moments = subject_sums(np.array([np.ones(len(offsets)), offsets, offsets**2]), subjects)
-    if moments.shape[1] < FEWEST_FOR_BOOTSTRAP or not varies(differences):
-        return Estimate(centre - spread), Estimate(centre + spread)
-    moments = moments[:, np.lexsort(moments)]
-    count, total, squares = resampled_sums(moments[:, shuffled_places(moments[2])], seed)
-    centres = centre + total / count
-    spreads = _LIMIT_SDS * np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1))
-    lower, upper = (percentile_estimate(centre + sign * spread, centres + sign * spreads) for sign in (-1, 1))
-    return lower, upper
-
-
-def _mean_squares(moments: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """Of the images, the raters and the error, and then the ICC, for each column of summed moments."""
-    count, total, squares, within = moments[:4]
-    raters = len(moments) - 4
-    between = raters * (squares - total**2 / count) / (count - 1)
-    across = (moments[4:] ** 2).sum(axis=0) / count / (raters - 1)
-    error = np.maximum(within / (raters - 1) - across, 0) / (count - 1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        value = (between - error) / (between + (raters - 1) * error + raters * (across - error) / count)
-    return between, across, error, value
-
-
 def detection_findings(images: Images, prevalence: float | None) -> Iterator[Finding]:
     """An image is called positive when anything is predicted in it."""
     lesioned, free = images.lesioned, images.lesion_free
@@ -116,7 +46,7 @@ def detection_findings(images: Images, prevalence: float | None) -> Iterator[Fin
         yield Finding(names[0], Estimate(positives), len(group))
         yield Finding(names[1], Estimate(len(group) - positives), len(group))
     sensitivity, localised, specificity = (
-        Finding(name, share_estimate(flags, group.subjects, images.seed), group.n(flags))
+        Finding(name, share_estimate(flags, group.subjects, images.method), group.n(flags))
         for name, group, flags in (
             ("sensitivity", lesioned, lesioned["predicted"]),
             ("localised_sensitivity", lesioned, 1 - lesioned["missed"]),
@@ -130,20 +60,55 @@ def detection_findings(images: Images, prevalence: float | None) -> Iterator[Fin
             yield Finding(name, estimate, images.n(images["lesioned"]))
     if "lesion_fp" in images.places:
         false = images["lesion_fp"]
-        yield Finding("fp_per_image", mean_estimate(false, images.subjects, images.seed), images.n(false))
+        yield Finding("fp_per_image", mean_estimate(false, Kind.COUNT, images.subjects, images.method), images.n(false))
 
 
 def volume_findings(images: Images) -> Iterator[Finding]:
     """Of the lesioned images: pairs of zeros would narrow the limits and raise the ICC."""
     sized = images.lesioned.where(~np.isnan(images.lesioned["ref_ml"]))
     errors = sized["volume_error_ml"] if "volume_error_ml" in sized.places else sized["pred_ml"] - sized["ref_ml"]
-    bias, size = mean_estimates(np.array([errors, np.abs(errors)]), sized.subjects, sized.seed)
-    lower, upper = limits_of_agreement(errors, sized.subjects, sized.seed)
+    bias, size = mean_estimates(
+        np.array([errors, np.abs(errors)]), (Kind.SIGNED, Kind.AMOUNT), sized.subjects, sized.method
+    )
+    lower, upper = limits_of_agreement(errors, sized.subjects, sized.method)
     yield Finding("volume_bias_ml", bias, sized.n(errors))
     yield Finding("abs_volume_error_ml", size, sized.n(errors))
     yield Finding("loa_low_ml", lower, len(sized))
     yield Finding("loa_high_ml", upper, len(sized))
-    yield Finding("icc", icc(sized.samples(["ref_ml", "pred_ml"]).T, sized.subjects, sized.seed), len(sized))
+    yield Finding("icc", icc(sized.samples(["ref_ml", "pred_ml"]).T, sized.subjects, sized.method), len(sized))
+    yield from _ratio_findings(sized.where(sized["pred_ml"] > 0))
+
+
+def _ratio_findings(images: Images) -> Iterator[Finding]:
+    """Predicted over reference volume, where both are above zero."""
+    ref, pred = images.samples(["ref_ml", "pred_ml"])
+    logs = np.log(pred / ref)
+    centre = mean_estimate(logs, Kind.SIGNED, images.subjects, images.method)
+    lower, upper = limits_of_agreement(logs, images.subjects, images.method)
+    for name, estimate, n in (
+        ("volume_ratio", centre, images.n(logs)),
+        ("ratio_loa_low", lower, len(images)),
+        ("ratio_loa_high", upper, len(images)),
+    ):
+        yield Finding(name, Estimate(*(None if log is None else math.exp(log) for log in estimate)), n)
+    # Rounded, so that errors of equally many voxels are ties.
+    errors, sizes = np.abs(pred - ref).round(9), (pred + ref).round(9)
+    yield Finding("error_size_correlation", Estimate(rank_correlation(errors, sizes)), len(images))
+
+
+def error_grows_with_size(statistics: Mapping[str, Mapping[str, Any]]) -> bool:
+    """From a label's rows of cohort.csv. Limits of agreement in mL then hold for no size."""
+    return bool((statistics.get("error_size_correlation", {}).get("value") or 0) >= GROWING_ERROR)
+
+
+def overlap_findings(images: Images) -> Iterator[Finding]:
+    """From the summed voxel counts of the lesioned images, so that large lesions weigh most."""
+    if {"tp", "fp", "fn"} <= images.places.keys():
+        lesioned = images.lesioned
+        tp, fp, fn = lesioned.samples(["tp", "fp", "fn"])
+        for name, parts, wholes in (("aggregated_dice", 2 * tp, 2 * tp + fp + fn), ("pooled_precision", tp, tp + fp)):
+            estimate = pooled_score(parts, wholes, lesioned.subjects, images.method)
+            yield Finding(name, estimate, int(np.count_nonzero(wholes)))
 
 
 def predictive_values(sensitivity: Estimate, specificity: Estimate, prevalence: float) -> dict[str, Estimate]:

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +10,30 @@ from segeval.errors import GateError, UsageError, format_list, suggestion
 from segeval.labels.names import name_keys
 from segeval.metrics.registry import Metric
 from segeval.stats.cohort import Cohort
-from segeval.stats.summary import GROUPS, STATISTICS, row_names
+from segeval.stats.summary import GROUPS, MEDIAN_LIMITS, STATISTICS, row_names
 from segeval.table import Table
 
 _OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-_STATISTICS = ("mean", "each", *STATISTICS)
+_STATISTICS = ("mean", "each", *STATISTICS, *MEDIAN_LIMITS)
 _SYNTAX = re.compile(
     r"(?:(?P<label>.+):)?\s*(?P<metric>\w+(?:\.[0-9]\w*)?)"
     r"(?:\.(?P<group>lesioned|lesion_free))?(?:[._](?P<statistic>\w+))?"
     r"\s*(?P<operator>[<>]=?)\s*(?P<limit>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)"
 )
-_COLUMNS = ("require", "label", "metric", "group", "statistic", "operator", "limit", "value", "passed", "case")
+_COLUMNS = (
+    "require",
+    "label",
+    "metric",
+    "group",
+    "statistic",
+    "operator",
+    "limit",
+    "value",
+    "passed",
+    "case",
+    "n",
+    "group_n",
+)
 
 
 @dataclass(frozen=True)
@@ -76,8 +89,24 @@ def check_gates(gates: Sequence[Gate], cohort: Cohort, summary: Table) -> Table:
                 value = summary_rows[label, gate.metric][column]
             # Judged as the CSV shows it, so that 0.7 never fails ">= 0.7" by its last bit.
             passed = value is not None and _OPERATORS[gate.operator](float(f"{value:.10g}"), gate.limit)
-            rows.append(vars(gate) | {"label": label, "value": value, "passed": int(passed), "case": case})
+            outcome = {"label": label, "value": value, "passed": int(passed), "case": case}
+            if label in cohort.labels:
+                outcome |= _sizes(gate, summary_rows, label, cohort)
+            rows.append(vars(gate) | outcome)
     return Table.from_rows(_COLUMNS, rows)
+
+
+def _sizes(gate: Gate, summary_rows: dict[tuple[str, str], Any], label: str, cohort: Cohort) -> dict[str, Any]:
+    """How many values a limit is judged on, and how many the group has, in the unit that summary.csv counts."""
+    column = f"{gate.group}_n"
+    group_n = max(summary_rows[label, metric.name][column] for metric in cohort.metrics)
+    counts = summary_rows.get((label, "subjects"), summary_rows[label, "images"])
+    return {"n": summary_rows[label, gate.metric][column], "group_n": max(group_n, counts[column])}
+
+
+def rests_on(row: Mapping[str, Any]) -> str:
+    """For a row of gates.csv whose metric is undefined in some of the group, as precision is without a prediction."""
+    return f", from n = {row['n']:,} of {row['group_n']:,}" if 0 < (row.get("n") or 0) < row.get("group_n", 0) else ""
 
 
 def gate_failure(gates: Table) -> GateError | None:
@@ -98,4 +127,4 @@ def _worst_case(gate: Gate, cohort: Cohort, label: str) -> tuple[float | None, s
 def _describe(row: dict[str, Any]) -> str:
     value = "undefined" if row["value"] is None else f"{row['value']:.10g}"
     case = f", case {row['case']}" if row["case"] else ""
-    return f"{row['require']} (it is {value} for label {row['label']}{case})"
+    return f"{row['require']} (it is {value} for label {row['label']}{case}{rests_on(row)})"

@@ -14,7 +14,8 @@ from segeval.core.grid import Floats
 from segeval.metrics.registry import Metric
 from segeval.results.records import LabelDetails
 from segeval.stats.cohort import Cohort, Row, picked
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, Subjects, subject_means, subject_numbers
+from segeval.stats.estimates import IntervalMethod
+from segeval.stats.intervals import FEWEST_FOR_INTERVAL, Subjects, subject_means, subject_numbers
 
 Flags = NDArray[np.bool_]
 
@@ -33,7 +34,11 @@ class Images:
     subjects: Subjects  # None if each image stands alone
     counts_subjects: bool  # with --subject, n and the spread are of the subjects' averages
     has_lesions: bool  # whether lesions were scored
-    seed: int
+    method: IntervalMethod
+
+    @property
+    def seed(self) -> int:
+        return self.method.seed
 
     def __len__(self) -> int:
         return int(self.values.shape[1])
@@ -63,7 +68,7 @@ class Images:
 
     @property
     def independent_units(self) -> int:
-        """How many things are resampled: subjects, or else images."""
+        """How many things are independent: subjects, or else images."""
         return len(self) if self.subjects is None else int(np.count_nonzero(np.bincount(self.subjects)))
 
     def counted(self, samples: Floats) -> Floats:
@@ -91,14 +96,16 @@ class Images:
 
 
 def too_few(images: Images, group: str) -> str:
-    """Why a group that is too small to resample has empty cells."""
+    """Why a group that is too small for an interval has empty cells."""
     name, units = group.replace("_", "-"), "images" if images.subjects is None else "subjects"
     if not images:
         return f"no {name} image, so there are no {name} values"
-    return f"fewer than {FEWEST_FOR_BOOTSTRAP} {name} {units}, so their means have no interval"
+    return f"fewer than {FEWEST_FOR_INTERVAL} {name} {units}, so their means have no interval"
 
 
-def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int) -> Images:
+def label_images(
+    cohort: Cohort, label: str, subject_of_case: Mapping[str, str] | None, seed: int, interval: str = "auto"
+) -> Images:
     rows = cohort.rows_of_label(label)
     names = [*_OUTCOMES, *(metric.name for metric in cohort.metrics)]
     values = np.vstack(
@@ -115,17 +122,23 @@ def label_images(cohort: Cohort, label: str, subject_of_case: Mapping[str, str] 
         subjects = subject_numbers(row.record.case for row in rows)
     places = {name: place for place, name in enumerate((*names, *_DETAILS, "missing"))}
     has_lesions = any(metric.family == "lesion" for metric in cohort.metrics)
-    return Images(label, rows, places, values, subjects, subject_of_case is not None, has_lesions, seed)
+    return Images(
+        label, rows, places, values, subjects, subject_of_case is not None, has_lesions, IntervalMethod(interval, seed)
+    )
 
 
 def plain_images(
-    label: str, scores: Sequence[Mapping[str, Any]], metrics: Sequence[Metric], subjects: Subjects, seed: int
+    label: str,
+    scores: Sequence[Mapping[str, Any]],
+    metrics: Sequence[Metric],
+    subjects: Subjects,
+    method: IntervalMethod,
 ) -> Images:
     """From each image's values alone, which is enough for a summary. No mask is missing, and no lesion is listed."""
     names = [*_OUTCOMES, *(metric.name for metric in metrics)]
     values = np.vstack((_array(picked(scores, names), len(scores), len(names)), np.zeros(len(scores))))
     places = {name: place for place, name in enumerate((*names, "missing"))}
-    return Images(label, [], places, values, subjects, subjects is not None, False, seed)
+    return Images(label, [], places, values, subjects, subjects is not None, False, method)
 
 
 def _array(cells_by_image: Iterable[Iterable[Any]], images: int, names: int) -> Floats:

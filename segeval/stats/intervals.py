@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from segeval.core.grid import Floats
-from segeval.stats.bootstrap import quantiles, resampled_means, resampled_sums, shuffled_places
+from segeval.stats.bootstrap import quantiles, resampled_means, resampled_sums
 
 Subjects = NDArray[np.intp] | None
 
@@ -29,6 +29,12 @@ class Estimate(NamedTuple):
     value: float | None = None
     ci_low: float | None = None
     ci_high: float | None = None
+
+    def within(self, lowest: float, highest: float) -> "Estimate":
+        """With limits that stay in the range of the values."""
+        if self.ci_low is None or self.ci_high is None or (lowest <= self.ci_low and self.ci_high <= highest):
+            return self
+        return Estimate(self.value, max(self.ci_low, float(lowest)), min(self.ci_high, float(highest)))
 
 
 def subject_numbers(names: Iterable[str]) -> NDArray[np.intp]:
@@ -62,8 +68,7 @@ def mean_estimates(samples: Floats, subjects: Subjects = None, seed: int = 0) ->
         if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(ordered)).any():
             # From the other end if negative, so that errors of one sign and their sizes get mirrored intervals.
             kept = np.where(ordered.sum(axis=1, keepdims=True) < 0, ordered[:, ::-1], ordered)[varying]
-            shuffled = np.take_along_axis(kept, shuffled_places(kept), axis=1)
-            bounds = percentile_bounds(resampled_means(shuffled, seed))
+            bounds = percentile_bounds(resampled_means(kept, seed))
             for row, (low, high) in zip(rows[varying].tolist(), bounds.tolist(), strict=True):
                 estimates[row] = Estimate(estimates[row].value, low, high)
     return estimates
@@ -153,7 +158,7 @@ def _ratio(totals: Floats, counts: Floats, seed: int) -> Estimate:
     value = float(parts[0].sum() / parts[1].sum())
     if len(counts) < FEWEST_FOR_BOOTSTRAP or not varies(totals / counts):
         return Estimate(value)
-    sums = resampled_sums(parts[:, shuffled_places(parts[0])], seed)
+    sums = resampled_sums(parts, seed)
     return percentile_estimate(value, sums[0] / sums[1])
 
 

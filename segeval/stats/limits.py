@@ -21,6 +21,10 @@ class Moments(NamedTuple):
     nonzero: int
 
 
+def outer_limits(limits: Limits, others: Limits | None) -> Limits:
+    return limits if others is None else (min(limits[0], others[0]), max(limits[1], others[1]))
+
+
 def wilson(successes: float, count: float) -> Limits:
     """Of a proportion of independent trials."""
     centre = successes + Z_95**2 / 2
@@ -86,6 +90,21 @@ def signed_limits(sample: Moments) -> Limits | None:
 
     error = math.sqrt(sample.variance / sample.n)
     return sample.mean - max(t, hall(t)) * error, sample.mean - min(-t, hall(-t)) * error
+
+
+def auroc_limits(area: float, positives: int, negatives: int) -> Limits:
+    """Newcombe's score interval: the areas from which this one lies within 1.96 of their own standard errors."""
+    others = (positives + negatives) / 2 - 1
+
+    def limit(outside: float) -> float:
+        inside = area
+        for _ in range(50):
+            a = (inside + outside) / 2
+            variance = a * (1 - a) * (1 + others * ((1 - a) / (2 - a) + a / (1 + a))) / (positives * negatives)
+            inside, outside = (a, outside) if (area - a) ** 2 <= Z_95**2 * variance else (inside, a)
+        return inside
+
+    return limit(0.0), limit(1.0)
 
 
 @lru_cache(maxsize=4096)

@@ -6,25 +6,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.core.grid import Floats
-from segeval.metrics.registry import Metric
+from segeval.metrics.registry import Kind, Metric
 from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Row
-from segeval.stats.images import Flags, Images
-from segeval.stats.intervals import (
-    Estimate,
-    by_size,
+from segeval.stats.estimates import (
     mean_estimate,
     mean_estimates,
-    pooled_mean,
+    median_estimates,
+    pooled_score,
     pooled_share,
     share_estimate,
-    varies,
 )
+from segeval.stats.images import Flags, Images
+from segeval.stats.intervals import Estimate, by_size, varies
 from segeval.table import Table
 
 GROUPS = ("lesioned", "lesion_free")
 STATISTICS = ("n", "ci_low", "ci_high", "sd", "median", "q1", "q3")
-COLUMNS = ("label", "metric", *GROUPS, *(f"{group}_{name}" for group in GROUPS for name in STATISTICS))
+MEDIAN_LIMITS = ("median_ci_low", "median_ci_high")
+COLUMNS = (
+    *("label", "metric", *GROUPS),
+    *(f"{group}_{name}" for names in (STATISTICS, MEDIAN_LIMITS) for group in GROUPS for name in names),
+)
 # Counts of what has no reference, and so belongs to neither group. They stand in the first group's columns.
 UNSCORED = {
     "skipped_references": "Not annotated, left out",
@@ -36,7 +39,7 @@ _POOLED = {"lesion_recall_pooled": "lesion_fn", "lesion_precision_pooled": "lesi
 
 
 class _Cells(NamedTuple):
-    """One group's part of a row: its value, then STATISTICS."""
+    """One group's part of a row: its value, then STATISTICS and MEDIAN_LIMITS."""
 
     value: float | None = None
     n: int = 0
@@ -46,6 +49,8 @@ class _Cells(NamedTuple):
     median: float | None = None
     q1: float | None = None
     q3: float | None = None
+    median_ci_low: float | None = None
+    median_ci_high: float | None = None
 
     @classmethod
     def of(cls, estimate: Estimate, n: int, *spread: float | None) -> "_Cells":
@@ -68,7 +73,7 @@ def summary_rows(images: Images, metrics: Sequence[Metric], skipped: Sequence[Ro
     left = _describe(lesioned, metrics) | _pooled(lesioned) | _counts(lesioned, skipped_lesioned)
     left["missed_images"] = _Cells(int(lesioned["missed"].sum()), len(lesioned))
     right = _describe(free, metrics) | _counts(free, len(skipped) - skipped_lesioned)
-    right["dice"] = _Cells.of(share_estimate(free["clean"], free.subjects, free.seed), free.n(free["clean"]))
+    right["dice"] = _Cells.of(share_estimate(free["clean"], free.subjects, free.method), free.n(free["clean"]))
     names = row_names(metrics)
     if any("ref" in row.absent for row in images.rows):
         names.append("missing_references")
@@ -91,25 +96,33 @@ def with_unpaired(summary: Table, predictions: int) -> Table:
 
 
 def _row(label: str, name: str, first: _Cells, second: _Cells) -> dict[str, Any]:
-    return dict(zip(COLUMNS, (label, name, first.value, second.value, *first[1:], *second[1:]), strict=True))
+    cells = (label, name, first.value, second.value, *first[1:-2], *second[1:-2], *first[-2:], *second[-2:])
+    return dict(zip(COLUMNS, cells, strict=True))
 
 
 def _describe(images: Images, metrics: Sequence[Metric]) -> dict[str, _Cells]:
+    if not images:
+        return {}
     samples = images.samples([metric.name for metric in metrics])
-    estimates = mean_estimates(samples, images.subjects, images.seed)
+    means = mean_estimates(samples, [metric.kind for metric in metrics], images.subjects, images.method)
+    counted = images.counted(samples)
+    # The slices of a scan are not independent, so their median has no interval.
+    are_independent = images.subjects is None or images.counts_subjects
+    medians = median_estimates(counted, None, images.method) if are_independent else [Estimate()] * len(metrics)
     described = {}
-    for rows, ordered in by_size(np.sort(images.counted(samples))):
+    for rows, ordered in by_size(np.sort(counted)):
         size = ordered.shape[1]
         sds = (ordered.std(axis=1, ddof=1) * varies(ordered)).tolist() if size > 1 else [None] * len(rows)
         for row, sd, middle in zip(rows.tolist(), sds, quantiles(ordered, (0.5, 0.25, 0.75)).tolist(), strict=True):
-            described[metrics[row].name] = _Cells.of(estimates[row], size, sd, *middle)
+            mean = means[row].within(*metrics[row].range)
+            described[metrics[row].name] = _Cells.of(mean, size, sd, *middle, *medians[row][1:])
     return described
 
 
 def _pooled(images: Images) -> dict[str, _Cells]:
     found, pooled = images["lesion_tp"], {}
     for name, errors in _POOLED.items():
-        estimate = pooled_share(found, found + images[errors], images.subjects, images.seed)
+        estimate = pooled_share(found, found + images[errors], images.subjects, images.method)
         pooled[name] = _Cells() if estimate.value is None else _Cells.of(estimate, images.n(found))
     return pooled
 
@@ -124,7 +137,7 @@ def _counts(images: Images, skipped: int) -> dict[str, _Cells]:
 
 def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]]:
     """Every stratum has its rows, also when it is empty."""
-    lesioned, seed = images.lesioned, images.seed
+    lesioned, method = images.lesioned, images.method
     strata = list(zip((0.0, *bins_ml), (*bins_ml, None), strict=True))
     rows = []
 
@@ -134,7 +147,14 @@ def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]
 
     for low, high in strata if "dice" in images.places else ():
         dice = np.where(_within(lesioned["ref_ml"], low, high), lesioned["dice"], np.nan)
-        add("lesion_load", low, high, "dice", mean_estimate(dice, lesioned.subjects, seed), lesioned.n(dice))
+        add(
+            "lesion_load",
+            low,
+            high,
+            "dice",
+            mean_estimate(dice, Kind.SCORE, lesioned.subjects, method),
+            lesioned.n(dice),
+        )
     if not images.has_lesions:
         return rows
     outcomes = np.array(lesioned.lesion_column("outcome"), str)
@@ -142,9 +162,9 @@ def strata_rows(images: Images, bins_ml: Sequence[float]) -> list[dict[str, Any]
     for low, high in strata:
         kept = _within(sizes_ml, low, high) & (outcomes != "false_positive")
         subjects, count = lesioned.lesion_subjects[kept], int(kept.sum())
-        rate = pooled_share((outcomes[kept] == "detected") * 1.0, np.ones(count), subjects, seed)
+        rate = pooled_share((outcomes[kept] == "detected") * 1.0, np.ones(count), subjects, method)
         add("lesion_size", low, high, "detection_rate", rate, count)
-        add("lesion_size", low, high, "dice", pooled_mean(dice[kept], subjects, seed), count)
+        add("lesion_size", low, high, "dice", pooled_score(dice[kept], 1, subjects, method), count)
     return rows
 
 

@@ -12,20 +12,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from segeval.core.grid import Floats
 from segeval.metrics.probabilities import CALIBRATION_BINS, THRESHOLDS, curve, placements, summed_precision
+from segeval.metrics.registry import Kind
 from segeval.stats.bootstrap import resample_counts
+from segeval.stats.distributions import Z_95
+from segeval.stats.estimates import mean_estimates
 from segeval.stats.findings import Finding
 from segeval.stats.images import Flags, Images
 from segeval.stats.intervals import (
-    FEWEST_FOR_BOOTSTRAP,
+    FEWEST_FOR_INTERVAL,
     NOISE,
-    Z_95,
     Estimate,
     Subjects,
-    mean_estimates,
     percentile_estimate,
     subject_means,
     subject_sums,
 )
+from segeval.stats.limits import auroc_limits, outer_limits
 
 FROC_RATES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # false positives per image
 COLUMNS = {
@@ -49,14 +51,19 @@ class Froc(NamedTuple):
 
 
 def auroc(is_positive: ArrayLike, scores: ArrayLike, subjects: Subjects = None) -> Estimate:
-    """The area under the ROC curve, with DeLong's interval."""
+    """The area under the ROC curve, with the outer limits of Newcombe's interval and DeLong's."""
     positive = np.asarray(is_positive, bool)
     if positive.all() or not positive.any():
         return Estimate()
     shares = placements(positive, np.asarray(scores, np.float64))
     area = float(shares[positive].mean())
-    error = delong_error(positive, shares, subjects)
-    return Estimate(area, max(area - Z_95 * error, 0.0), min(area + Z_95 * error, 1.0)) if error else Estimate(area)
+    classes = np.array([positive, ~positive], np.float64)
+    if error := delong_error(positive, shares, subjects):
+        delong = area - Z_95 * error, area + Z_95 * error
+    else:  # nothing shows how alike a subject's images are, so each subject counts once
+        delong, classes = None, subject_sums(classes, subjects)
+    newcombe = auroc_limits(area, *np.count_nonzero(classes, axis=1).tolist())
+    return Estimate(area, *outer_limits(newcombe, delong)).within(0, 1)
 
 
 def delong_error(positive: NDArray[np.bool_], shares: Floats, subjects: Subjects) -> float | None:
@@ -68,7 +75,7 @@ def delong_error(positive: NDArray[np.bool_], shares: Floats, subjects: Subjects
     pulls = subject_sums(classes * (shares - shares[positive].mean()) / classes.sum(axis=1, keepdims=True), subjects)
     sizes = np.count_nonzero(subject_sums(classes, subjects), axis=1)
     units = pulls.shape[1]
-    if sizes.min() < 3 or units < FEWEST_FOR_BOOTSTRAP:
+    if sizes.min() < 3 or units < FEWEST_FOR_INTERVAL:
         return None
     variance = ((pulls**2).sum(axis=1) * sizes / (sizes - 1)).sum() + 2 * pulls.prod(axis=0).sum() * units / (units - 1)
     return math.sqrt(variance) if variance > NOISE**2 else None
@@ -164,10 +171,10 @@ def _lesion_estimates(images: Images) -> list[Estimate]:
             return np.asarray(np.array([summed_precision(found, false), at_rates.mean(axis=0), *at_rates]) / lesions)
 
     values = statistics(np.ones((1, units)))[:, 0].tolist()
-    if images.lesioned.independent_units < FEWEST_FOR_BOOTSTRAP:
+    if images.lesioned.independent_units < FEWEST_FOR_INTERVAL:
         return [Estimate(value) for value in values]
     batch = max(_CELLS_AT_A_TIME // len(owners), 1)
-    counts = np.concatenate(resample_counts(units, images.seed)).T
+    counts = resample_counts(units, images.seed)
     resampled = [statistics(counts[at : at + batch].astype(np.float64, "C")) for at in range(0, len(counts), batch)]
     return list(map(percentile_estimate, values, np.concatenate(resampled, axis=1)))
 
@@ -180,7 +187,7 @@ def _dice_by_threshold(images: Images) -> list[tuple[Any, ...]]:
     exceeded = np.nan_to_num(np.array([details.exceeded_thresholds for details in free.details], float), nan=np.inf)
     clean = subject_means((np.arange(len(THRESHOLDS))[:, None] >= exceeded).astype(np.float64), free.subjects)
     shares = clean.mean(axis=1).tolist() if free else [None] * len(THRESHOLDS)
-    estimates = mean_estimates(dice, lesioned.subjects, images.seed)
+    estimates = mean_estimates(dice, [Kind.SCORE] * len(dice), lesioned.subjects, images.method)
     sizes = lesioned.n(lesioned["lesioned"]), free.n(free["lesioned"])
     return [
         (threshold, *estimate, sizes[0], share, sizes[1])

@@ -4,13 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from segeval.commands.evaluate.cohort_tables import measured_metrics
+from segeval.commands.evaluate.cohort_tables import measured_metrics, sample_size
 from segeval.errors import pluralize
-from segeval.metrics.registry import in_words, metric_sentences
-from segeval.reports.display import Check, unit_of
-from segeval.reports.methods import MISSING_FATES, in_plane_sentence, input_sentences, interval_sentences, version
+from segeval.metrics.registry import CROP_MISS_DISTANCE_MM, Kind, in_words, metric_sentences
+from segeval.reports.display import Check
+from segeval.reports.methods import (
+    MISSING_FATES,
+    bootstrap_words,
+    in_plane_sentence,
+    input_sentences,
+    interval_sentences,
+    is_released_bootstrap,
+    version,
+)
 from segeval.reports.page import Results
 from segeval.stats.cohort import Cohort
+from segeval.stats.findings import error_grows_with_size
+from segeval.stats.summary import GROUPS
 
 _SIMILAR_SIZE_RATIO = 10
 
@@ -21,16 +31,22 @@ def methods_sentences(results: Results, cohort: Cohort) -> Iterator[str]:
         cases = f"{len(cohort.records) - excluded:,} of {cases}"
     formats = {mask.format for record in cohort.records for mask in record.inputs.values()}
     yield f"Predicted masks were compared with the reference masks of {cases} using {version(results)}."
+    yield "The cases came from [source and selection], and [were / were not] used to develop the method."
+    yield "The reference masks were made by [who, with what experience, and how]."
     yield from input_sentences(results)
     if "dicom.rtstruct" in formats:
         yield "Contours were filled with the voxels whose centres lay inside or on them."
     yield from _geometry(cohort)
     yield from _exclusions(cohort, len(results.run.unpaired_predictions))
     yield from _groups(results)
-    yield from metric_sentences(settings, measured_metrics(results))
+    misses = [
+        row.scores.values for row in cohort.rows if row.scores.values["lesioned"] and not row.scores.details.predicted
+    ]
+    has_crops = any(CROP_MISS_DISTANCE_MM in values.values() for values in misses)
+    yield from metric_sentences(settings, measured_metrics(results), has_misses=bool(misses), has_crops=has_crops)
     if settings.slices or "picture" in formats:
         yield in_plane_sentence(settings)
-    yield from _statistics(results)
+    yield from _statistics(results, cohort)
 
 
 def _excluded_count(cohort: Cohort) -> int:
@@ -90,6 +106,9 @@ def _groups(results: Results) -> Iterator[str]:
     unit = f"{results.settings.slices} slice" if image == "slice" else "whole image"
     lesioned, free = ("" if others else f" (n = {group.sum():,})" for group in (first.lesioned, first.lesion_free))
     yield f"The unit of analysis was the {unit}{', for each label separately' if others else ''}."
+    if not any(label.lesion_free.any() for label in results.labels):
+        yield f"Every reference {image} held {'every label' if others else 'the label'}{lesioned}."
+        return
     yield (
         f"Lesioned {image}s, whose reference holds the label{lesioned}, and lesion-free {image}s{free} were "
         "reported apart: overlap is undefined for the latter, which were scored by the proportion with nothing "
@@ -97,24 +116,63 @@ def _groups(results: Results) -> Iterator[str]:
     )
 
 
-def _statistics(results: Results) -> Iterator[str]:
-    image, unit = results.image, results.unit
-    statistics = {name for label in results.labels for name in label.statistics}
-    if any(unit_of(name) == "mm" for name in measured_metrics(results)):
+def _statistics(results: Results, cohort: Cohort) -> Iterator[str]:
+    image, unit, labels = results.image, results.unit, results.labels
+    statistics = {name for label in labels for name in label.statistics}
+    with_interval = {name for label in labels for name, row in label.statistics.items() if row["ci_low"] is not None}
+    is_auto, is_released = results.run.options.get("interval") == "auto", is_released_bootstrap(results)
+    if any(metric.kind is Kind.DISTANCE and metric.name in measured_metrics(results) for metric in cohort.metrics):
         of_means = " of the means by subject" if unit == "subject" else ""
-        yield f"Values are means, and distances are medians with quartiles{of_means}."
+        yield f"Values are means, and distances are medians{of_means}."
     else:
         yield "Values are means."
+    if "localised_sensitivity" in statistics:
+        yield f"Sensitivity was the proportion of lesioned {image}s in which the prediction overlapped the reference."
     if "loa_low_ml" in statistics:
-        yield f"Volume agreement in lesioned {image}s was described by Bland-Altman 95% limits and ICC(A,1)."
-    yield from interval_sentences(results, with_icc="icc" in statistics)
+        has_ratios = any(error_grows_with_size(label.statistics) for label in labels)
+        ratios = ", also as ratios since the error grew with size" if has_ratios else ""
+        yield (
+            f"Volume agreement in lesioned {image}s was described by ICC(A,1) and by 95% limits of agreement "
+            f"(Bland and Altman, Stat Methods Med Res 1999;8:135){ratios}."
+        )
+    yield from interval_sentences(
+        results,
+        _kinds_with_intervals(results, cohort),
+        with_shares=bool(with_interval & {"sensitivity", "specificity"}),
+        with_icc="icc" in with_interval,
+        largest_n=max(map(sample_size, labels)),
+    )
     if unit != "image":
-        yield f"Counts, pooled lesion rates, limits of agreement, ICC and ROC curves used each {image} or lesion."
+        yield f"Counts, pooled rates and measures of agreement used each {image} or lesion."
     if "auroc" in statistics:
-        form = "" if unit == "image" else " in Obuchowski's form for clustered data"
-        yield f"AUROC ranked the {image}s by their highest predicted value, with DeLong's interval{form}."
+        delong = "DeLong's interval" + ("" if unit == "image" else " in Obuchowski's form for clustered data")
+        newcombe = "the outer limits of Newcombe's interval (Newcombe, Stat Med 2006;25:559) and of "
+        interval = delong if is_released else newcombe + delong
+        yield f"AUROC ranked the {image}s by their highest predicted value, with {interval}."
+    if "average_precision" in with_interval and is_auto:
+        yield f"Average precision and FROC had intervals from {bootstrap_words(results)}."
+    combined = ["predictive values"] if "ppv" in with_interval else []
+    if any(low is not None for low in results.table("gaps").get("ci_low", ())):
+        combined.append("differences between subgroups")
+    if combined:
+        yield (
+            f"The intervals of {in_words(combined)} were recovered from those of their parts "
+            "(Zou and Donner, Stat Med 2008;27:1693)."
+        )
     if protocol := results.settings.metrics.protocol:
         yield f"The {protocol} protocol's own scores were computed separately, under its own rules."
+
+
+def _kinds_with_intervals(results: Results, cohort: Cohort) -> set[Kind]:
+    return {
+        metric.kind
+        for metric in cohort.metrics
+        for label in results.labels
+        for group in GROUPS
+        if label.summary[metric.name].get(f"{group}{'_median' if metric.kind is Kind.DISTANCE else ''}_ci_low")
+        is not None
+        and (metric.name, group) != ("dice", "lesion_free")  # that is the proportion clean
+    }
 
 
 def checklist(results: Results, cohort: Cohort) -> list[Check]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from segeval.errors import format_list, pluralize
 from segeval.metrics.protocols import protocol_named
-from segeval.metrics.registry import catalogue, chosen_metrics, headline_metrics
+from segeval.metrics.registry import Kind, catalogue, chosen_metrics, headline_metrics, metric_named
 from segeval.reports.charts import MOST_ROWS
 from segeval.reports.display import (
     NONE,
@@ -27,7 +27,8 @@ from segeval.reports.display import (
     value_cell,
 )
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing
-from segeval.stats.findings import HEADLINE_STATISTICS
+from segeval.stats.findings import HEADLINE_STATISTICS, error_grows_with_size
+from segeval.stats.gates import rests_on
 from segeval.stats.summary import GROUPS, UNSCORED
 from segeval.table import Table
 
@@ -37,7 +38,7 @@ _LISTED = (
 )
 _ABSENT = {"missing_predictions": "Without a prediction", "missing_references": "Without a reference"} | UNSCORED
 _COUNTS = ("images", "subjects", "missed_images", *_ABSENT)
-_HOW_TO_READ = "Mean [95% interval]; distances: median (quartiles). Clean: nothing predicted."
+_HOW_TO_READ = "Mean [95% interval]; distances: median [95% interval] or (quartiles). Clean: nothing predicted."
 _MOST_GROUPS_IN_THE_TERMINAL = 20
 
 
@@ -51,9 +52,17 @@ def cohort_summary(results: Results) -> Iterator[Block]:
             yield main_sheet(label)
             yield from _findings_sheet(label)
             yield from _groups_sheet(label, _MOST_GROUPS_IN_THE_TERMINAL)
+            yield from _gaps_sheet(label, _MOST_GROUPS_IN_THE_TERMINAL)
         smallest = min(filter(None, map(sample_size, labels)), default=0)
         yield from small_sample(smallest, f"lesioned {results.unit}")
     yield from cohort_sheets(results, protocol_metrics=2 if len(labels) > FEW_LABELS else None)
+    yield from partial_gate_notices(results)
+
+
+def partial_gate_notices(results: Results) -> Iterator[Notice]:
+    gates = [gate for gate in results.table("gates").rows() if gate["passed"] and rests_on(gate)]
+    if texts := [f"{gate['require']} (label {gate['label']}{rests_on(gate)})" for gate in gates]:
+        yield Notice("caution", f"Met, but the metric is undefined in some {results.image}s: {format_list(texts)}.")
 
 
 def measured_metrics(results: Results) -> list[str]:
@@ -78,24 +87,42 @@ def _shown_metrics(usual: Sequence[str], results: Results) -> list[str]:
 
 def _summary_cell(row: Row, group: str) -> Cell:
     """From a row of summary.csv. A distance is a median, since one miss swamps its mean."""
-    unit, count = unit_of(row["metric"]), row[f"{group}_n"]
-    if unit == "mm" and count > 1:
+    metric, unit, count = metric_named(row["metric"]), unit_of(row["metric"]), row[f"{group}_n"]
+    if metric is None or metric.kind is not Kind.DISTANCE:
+        return estimate_cell(row, unit, group, f"{group}_")
+    if row.get(f"{group}_median_ci_low") is None:
         return median_cell(row, unit, f"{group}_{{}}", count)
-    return estimate_cell(row, unit, group, f"{group}_")
+    return estimate_cell(row, unit, f"{group}_median", f"{group}_median_")
+
+
+def _with_aside(cell: Cell, text: str) -> Cell:
+    return Cell(cell.text, f"{cell.aside} {text}".strip())
+
+
+def _metric_cell(label: LabelResults, metric: str, group: str) -> Cell:
+    """A metric that some images leave undefined says how many it rests on."""
+    row, counts_subjects = label.summary[metric], label.results.unit == "subject"
+    cell, n = _summary_cell(row, group), row[f"{group}_n"] or 0
+    if 0 < n < label.summary["subjects" if counts_subjects else "images"][group]:
+        return _with_aside(cell, f"n = {n:,.0f}{' subjects' if counts_subjects else ''}")
+    return cell
+
+
+def _with_count(cell: Cell, share: float | None, n: int, results: Results) -> Cell:
+    """A proportion of images with its count. A mean of the subjects' proportions has only its n."""
+    if share is None:
+        return cell
+    return _with_aside(cell, f"{share * n:,.0f}/{n:,.0f}" if results.unit == "image" else f"n = {n:,.0f}")
+
+
+def _metric_title(name: str, results: Results) -> str:
+    """Lesion F1 depends on what counts as a detection."""
+    text, iou = mean_title(name).replace("image", results.image), results.settings.metrics.match_iou
+    return f"{text} ({'any overlap' if iou is None else f'IoU >= {iou:g}'})" if name == "lesion_f1" else text
 
 
 def _metric_rows(label: LabelResults, titles: dict[str, str]) -> list[list[Cell]]:
-    """A metric that some images leave undefined says how many it rests on."""
-    rows = [[Cell(text)] for text in titles.values()]
-    noun = " subjects" if label.results.unit == "subject" else ""
-    for group in GROUPS:
-        sizes = {name: row[f"{group}_n"] or 0 for name, row in label.summary.items() if name not in _COUNTS}
-        for row, metric in zip(rows, titles, strict=True):
-            cell = _summary_cell(label.summary[metric], group)
-            if 0 < sizes[metric] < max(sizes.values()):
-                cell = Cell(cell.text, f"{cell.aside} n = {sizes[metric]:,.0f}{noun}".strip())
-            row.append(cell)
-    return rows
+    return [[Cell(text), *(_metric_cell(label, name, group) for group in GROUPS)] for name, text in titles.items()]
 
 
 def _group_header(label: LabelResults) -> list[Cell]:
@@ -113,13 +140,17 @@ def main_sheet(label: LabelResults) -> Sheet:
     summary, rows = label.summary, []
     if "dice" in summary:
         rows.append([Cell("Dice"), _summary_cell(summary["dice"], "lesioned"), Cell(NONE)])
-        rows.append([Cell("Proportion clean"), Cell(NONE), _summary_cell(summary["dice"], "lesion_free")])
+        dice = summary["dice"]
+        clean = _with_count(
+            _summary_cell(dice, "lesion_free"), dice["lesion_free"], dice["lesion_free_n"], label.results
+        )
+        rows.append([Cell("Proportion clean"), Cell(NONE), clean])
     rows.append([Cell("Missed entirely"), count_cell(summary["missed_images"]["lesioned"]), Cell(NONE)])
     for name, text in _ABSENT.items():
         if name not in UNSCORED and _count(label, name):
             rows.append([Cell(text), *(count_cell(summary[name][group]) for group in GROUPS)])
     metrics = [name for name in _shown_metrics(list(headline_metrics()), label.results) if name != "dice"]
-    rows += _metric_rows(label, {name: mean_title(name).replace("image", label.image) for name in metrics})
+    rows += _metric_rows(label, {name: _metric_title(name, label.results) for name in metrics})
     # These belong to neither group, so they have no column.
     unscored = "".join(f" {text}: {_count(label, name):,}." for name, text in UNSCORED.items() if name in summary)
     note = _HOW_TO_READ + label.results.averaging + unscored
@@ -131,14 +162,23 @@ def _count(label: LabelResults, name: str) -> int:
 
 
 def _findings_sheet(label: LabelResults) -> list[Sheet]:
-    prevalence = label.statistics.get("prevalence", {}).get("value")
-    rows = [
-        [Cell(text.format(prevalence=prevalence)), estimate_cell(label.statistics[name], unit_of(name))]
-        for name, text in HEADLINE_STATISTICS.items()
-        if name in label.statistics
-    ]
-    header = text_cells("Statistic", "Value [95% interval]")
-    return [Sheet(label.heading("Detection and volume agreement"), header, rows)] if rows else []
+    statistics, rows = label.statistics, []
+    prevalence = statistics.get("prevalence", {}).get("value")
+    for name, text in HEADLINE_STATISTICS.items():
+        if row := statistics.get(name):
+            cell = estimate_cell(row, unit_of(name))
+            if name in ("localised_sensitivity", "sensitivity"):
+                cell = _with_count(cell, row["value"], row["n"], label.results)
+            rows.append([Cell(text.format(prevalence=prevalence)), cell])
+    if error_grows_with_size(statistics):
+        low, high = (value_cell(statistics[name]["value"]).text for name in ("ratio_loa_low", "ratio_loa_high"))
+        limits = Cell(f"{low} to {high}", f"n = {statistics['ratio_loa_low']['n']:,.0f}")
+        rows.append([Cell("Volume ratio, limits of agreement"), limits])
+    header, note = text_cells("Statistic", "Value [95% interval]"), ""
+    if "sensitivity" in statistics:
+        note = "Any prediction: counts a prediction anywhere in the image, even far from the reference."
+        note += " PPV and NPV use that sensitivity." if prevalence else ""
+    return [Sheet(label.heading("Detection and volume agreement"), header, rows, note)] if rows else []
 
 
 def overview_sheet(results: Results) -> Sheet:
@@ -146,19 +186,16 @@ def overview_sheet(results: Results) -> Sheet:
     metrics = _shown_metrics(("dice", "hd95_mm", "nsd"), results) or measured_metrics(results)[:3]
     counts = {"images": Cell("n", "lesioned"), "missed_images": Cell("Missed", "entirely")}
     columns = [(heading, name, "lesioned") for name, heading in counts.items()]
-    columns += [(Cell(mean_title(name)), name, "lesioned") for name in metrics]
+    columns += [(Cell(_metric_title(name, results)), name, "lesioned") for name in metrics]
     if any(label.summary["images"]["lesion_free"] for label in results.labels):
         columns.append((Cell("n", "lesion-free"), "images", "lesion_free"))
         if "dice" in results.labels[0].summary:
             columns.append((Cell("Proportion clean"), "dice", "lesion_free"))
 
-    def cell(row: Row, group: str) -> Cell:
-        return count_cell(row[group]) if row["metric"] in counts else _summary_cell(row, group)
+    def cell(label: LabelResults, name: str, group: str) -> Cell:
+        return count_cell(label.summary[name][group]) if name in counts else _metric_cell(label, name, group)
 
-    rows = [
-        [Cell(label.name), *(cell(label.summary[name], group) for _, name, group in columns)]
-        for label in results.labels
-    ]
+    rows = [[Cell(label.name), *(cell(label, name, group) for _, name, group in columns)] for label in results.labels]
     header, note = [Cell("Label"), *(heading for heading, _, _ in columns)], _HOW_TO_READ + results.averaging
     return Sheet(f"Result for each of the {len(rows):,} labels", header, rows, note, "table", is_overview=True)
 
@@ -176,7 +213,12 @@ def absence_notices(results: Results) -> Iterator[Notice]:
 def detail_sheets(label: LabelResults) -> list[Sheet]:
     if not label.summary:
         return []
-    sheets = [*_strata_sheet(label), *_groups_sheet(label, MOST_ROWS), *_findings_sheet(label)]
+    sheets = [
+        *_strata_sheet(label),
+        *_groups_sheet(label, MOST_ROWS),
+        *_gaps_sheet(label, MOST_ROWS),
+        *_findings_sheet(label),
+    ]
     if statistics := label.rows("cohort"):
         rows = [[Cell(row["statistic"]), count_cell(row["n"]), _statistic_cell(row)] for row in statistics]
         header = text_cells("Statistic", "n", "Value [95% interval]")
@@ -232,11 +274,27 @@ def _groups_sheet(label: LabelResults, most_groups: int) -> list[Sheet]:
     return [Sheet(label.heading("By subgroup"), header, rows, note, "table-groups", text_columns=2)] if rows else []
 
 
+def _gaps_sheet(label: LabelResults, most_rows: int) -> list[Sheet]:
+    titles = {"dice": "Dice", "clean": "Proportion clean"}
+    rows = [
+        [
+            *text_cells(row["group_by"], f"{row['group_a']} minus {row['group_b']}", titles[row["metric"]]),
+            estimate_cell(row, column="difference"),
+        ]
+        for row in label.rows("gaps")
+        if row["metric"] in titles
+    ]
+    header = text_cells("By", "Groups", "Metric", "Difference [95% interval]")
+    note = "The intervals are not corrected for the number of pairs. gaps.csv has all pairs, and more metrics."
+    heading = label.heading("Gaps between subgroups")
+    return [Sheet(heading, header, rows[:most_rows], note, "table-gaps", text_columns=3)] if rows else []
+
+
 def cohort_sheets(results: Results, protocol_metrics: int | None = None) -> Iterator[Sheet]:
     """Those that belong to no one label. `protocol_metrics` keeps only a protocol's first metrics."""
     if means := results.table("label_average").rows_by("metric"):
         rows = [
-            [Cell(mean_title(name)), count_cell(row["n"]), estimate_cell(row, unit_of(name))]
+            [Cell(_metric_title(name, results)), count_cell(row["n"]), estimate_cell(row, unit_of(name))]
             for name, row in means.items()
         ]
         yield Sheet("Averaged over labels", text_cells("Metric", "n", "Mean [95% interval]"), rows)

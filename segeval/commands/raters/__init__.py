@@ -35,7 +35,7 @@ class RatersOptions(Options):
     )
     margin: float | None = option(
         None,
-        "How much lower the method's Dice may be than the raters'. By default, the raters' standard deviation.",
+        "Test whether the method is non-inferior: its Dice may be at most this much lower than each rater's.",
         metavar="DICE",
         within=(0, 1),
     )
@@ -58,7 +58,7 @@ command = Subcommand(
     "segeval.commands.raters.agreement:run_raters",
     help="""Measure agreement between raters, and write their consensus.
 
-    OUT gets pairwise.csv, summary.csv, consensus/ and agreement/. A rater may lack some cases.
+    OUT gets summary.csv, by_rater.csv, pairwise.csv, consensus/ and agreement/. A rater may lack some cases.
     """,
     present="segeval.commands.raters.raters_page:PRESENTATION",
     show=show_summary,

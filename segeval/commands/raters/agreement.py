@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
 from pathlib import Path
-from statistics import fmean, median, variance
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from segeval.io.writing import default_extension, label_map, stored_axes
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase, Members
 from segeval.metrics.protocols import with_implied_settings
-from segeval.metrics.registry import Value, chosen_metrics
+from segeval.metrics.registry import Kind, Value, chosen_metrics
 from segeval.metrics.surfaces import DirectedDistances
 from segeval.notes import Note
 from segeval.options.settings import Settings
@@ -32,16 +32,15 @@ from segeval.pipeline.loading import are_disjoint
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort, score_pair, study_case
 from segeval.results.records import CaseRecord
+from segeval.stats.agreement import icc
 from segeval.stats.bootstrap import resampled_sums
-from segeval.stats.findings import icc
+from segeval.stats.estimates import IntervalMethod, mean_estimate, share_estimate
 from segeval.stats.images import plain_images
 from segeval.stats.intervals import (
-    FEWEST_FOR_BOOTSTRAP,
+    FEWEST_FOR_INTERVAL,
     Estimate,
     Subjects,
-    mean_estimate,
     percentile_estimate,
-    share_estimate,
     subject_numbers,
     subject_sums,
 )
@@ -50,6 +49,8 @@ from segeval.table import Table
 
 _CASE_COLUMNS = ("case", "label", "raters", "marked_by", "mean_volume_ml", "consensus_ml", "dice", "distance_95_mm")
 _METHOD_COLUMNS = ("rater_weighted_dice", "left_out_rater_dice", "method_dice", "dice_difference", "method_clean")
+_RATER_COLUMNS = ("label", "rater", "dice", "ci_low", "ci_high", "n")
+_DIFFERENCE_COLUMNS = ("difference", "difference_ci_low", "difference_ci_high", "difference_n")
 _ONLY_FOR_EVALUATE = ("protocol", "confusion", "lesion_distances")  # not refused, as one config file may serve both
 _Statistic = tuple[str, Estimate, int]  # with the number of cases behind it
 
@@ -63,7 +64,20 @@ class RatedLabel:
     consensus_voxels: int = 0
     method_is_clean: bool | None = None
     weighted_dice: float | None = None
-    left_out: list[tuple[float, float]] = field(default_factory=list)  # the rater's Dice and the method's
+    # Dice against each rater who marked something: by that rater, and then by the one who is scored.
+    rater_dice: dict[str, dict[str, float]] = field(default_factory=dict)
+    method_dice: dict[str, float] = field(default_factory=dict)
+
+    def scores(self, raters: Sequence[str]) -> dict[str, float]:
+        """The mean Dice of these raters against each other rater, and the method's against the same masks."""
+        pairs = [(other, rater) for other, dice in self.rater_dice.items() for rater in raters if rater in dice]
+        if not pairs:
+            return {}
+        own = fmean(self.rater_dice[other][rater] for other, rater in pairs)
+        if not self.method_dice:
+            return {"left_out_rater_dice": own}
+        method = fmean(self.method_dice[other] for other, _ in pairs)
+        return {"left_out_rater_dice": own, "method_dice": method, "dice_difference": method - own}
 
 
 @dataclass(frozen=True)
@@ -100,18 +114,9 @@ def rate_case(case: AlignedCase, run: Run[RatersOptions]) -> CaseRecord:
             maps.support[names[0]] = pack(votes.support())
             for name, region in votes.consensus(names, run.options.voting).items():
                 maps.consensus[name], rated[name].consensus_voxels = pack(region.numbered(1)), region.voxels
-            if AUTOMATIC in case.masks and len(voting) > 1:
-                for index, rater in enumerate(voting):
-                    for name, others in votes.without(index).consensus(names, run.options.voting).items():
-                        own, method = (_dice(others, *regions(role, [name])) for role in (rater, AUTOMATIC))
-                        rated[name].left_out.append((own, method))
         return Rated(rated, unmarked, maps)
 
     return study_case(case, rate)
-
-
-def _dice(one: Region, other: Region) -> float:
-    return 2 * (one & other).voxels / (one.voxels + other.voxels)
 
 
 def _rate_label(case: AlignedCase, raters: Sequence[str], members: Members, settings: Settings) -> RatedLabel:
@@ -128,6 +133,9 @@ def _rate_label(case: AlignedCase, raters: Sequence[str], members: Members, sett
         rated.pairs[one][other], rated.pairs[other][one] = score_pair(forth, settings), score_pair(back, settings)
         if forth.ref or forth.pred:
             rated.dice.append(2 * forth.shared_voxels / (forth.ref.voxels + forth.pred.voxels))
+            for reference, scored in ((one, other), (other, one)):
+                if regions[reference]:
+                    rated.rater_dice.setdefault(reference, {})[scored] = rated.dice[-1]
     if distances:
         distances_mm = np.concatenate([part.distances_mm for part in distances])
         weights = np.concatenate([part.weights for part in distances])
@@ -136,8 +144,10 @@ def _rate_label(case: AlignedCase, raters: Sequence[str], members: Members, sett
         method = case.carried(AUTOMATIC, members)
         rated.method_is_clean = not method.has_prediction
         if marked := sum(rated.voxels.values()):
-            shared = sum((region & method.pred).voxels for region in regions.values())
-            rated.weighted_dice = 2 * shared / (marked + len(raters) * method.pred.voxels)
+            shared = {rater: (region & method.pred).voxels for rater, region in regions.items() if region}
+            rated.weighted_dice = 2 * sum(shared.values()) / (marked + len(raters) * method.pred.voxels)
+            for rater, voxels in shared.items():
+                rated.method_dice[rater] = 2 * voxels / (rated.voxels[rater] + method.pred.voxels)
     return rated
 
 
@@ -149,19 +159,26 @@ class Agreement:
     labels: Sequence[str]
     run: Run[RatersOptions]
 
+    @property
+    def method(self) -> IntervalMethod:
+        return IntervalMethod(self.run.options.subjects.interval, self.run.options.subjects.seed)
+
     def tables(self) -> dict[str, Table]:
         rows = [self._case_row(case, label) for case, label in self.rated]
         by_label: dict[str, list[dict[str, Any]]] = {label: [] for label in self.labels}
         for row in rows:
             by_label[row["label"]].append(row)
+        by_rater = {label: [self._rater_row(label, rater) for rater in self.raters] for label in self.labels}
+        rater_columns = (*_RATER_COLUMNS, *(("method_dice", *_DIFFERENCE_COLUMNS) if self.run.predictions else ()))
         summary = [
             {"label": label, "statistic": name, **estimate._asdict(), "n": count}
             for label, own in by_label.items()
-            for name, estimate, count in self._statistics(label, own)
+            for name, estimate, count in self._statistics(label, own, by_rater[label])
         ]
         return {
             "cases": Table.from_rows((*_CASE_COLUMNS, *(_METHOD_COLUMNS if self.run.predictions else ())), rows),
             **self._pair_tables(),
+            "by_rater": Table.from_rows(rater_columns, [row for own in by_rater.values() for row in own]),
             "summary": Table.from_rows(("label", "statistic", *Estimate._fields, "n"), summary),
         }
 
@@ -181,7 +198,7 @@ class Agreement:
                     by_label[label].append(cases[-1])
             for label, rows in by_label.items():
                 subjects = self._subjects([row["case"] for row in rows]) if options.subject else None
-                described = summary_rows(plain_images(label, rows, metrics, subjects, options.seed), metrics, ())
+                described = summary_rows(plain_images(label, rows, metrics, subjects, self.method), metrics, ())
                 summary += [pair | row for row in described if row["metric"] != "missing_predictions"]
         columns = ("case", "label", "lesioned", "clean", "pred_outside_ml", *(metric.name for metric in metrics))
         return {
@@ -205,12 +222,11 @@ class Agreement:
             row["consensus_ml"] = rated.consensus_voxels * grid.voxel_ml
         if rated.method_is_clean is not None and not row["marked_by"]:
             row["method_clean"] = int(rated.method_is_clean)
-        if rated.left_out:
-            own, method = map(fmean, zip(*rated.left_out, strict=True))
-            row.update(left_out_rater_dice=own, method_dice=method, dice_difference=method - own)
-        return row
+        return row | rated.scores(self.raters) if rated.method_dice else row
 
-    def _statistics(self, label: str, rows: list[dict[str, Any]]) -> Iterator[_Statistic]:
+    def _statistics(
+        self, label: str, rows: list[dict[str, Any]], by_rater: list[dict[str, Any]]
+    ) -> Iterator[_Statistic]:
         seed, shared = self.run.options.subjects.seed, [row for row in rows if row["raters"] > 1]
         counts = {
             "marked_by_all": sum(row["marked_by"] == row["raters"] for row in shared),
@@ -228,33 +244,46 @@ class Agreement:
             [voxels * self.grids[case].voxel_ml for voxels in self.rated[case, label].voxels.values()]
             for case in complete
         ]
-        yield "volume_icc", icc(sizes, self._subjects(complete), seed), len(complete)
+        yield "volume_icc", icc(sizes, self._subjects(complete), self.method), len(complete)
         distances = [row["distance_95_mm"] for row in rows if row["distance_95_mm"] is not None]
         yield "suggested_tolerance_mm", Estimate(median(distances) if distances else None), len(distances)
         if self.run.predictions:
-            yield from self._method_statistics(label, rows)
+            yield from self._method_statistics(rows, by_rater)
 
-    def _method_statistics(self, label: str, rows: list[dict[str, Any]]) -> Iterator[_Statistic]:
-        means = [self._mean(column, rows) for column in _METHOD_COLUMNS]
-        yield from means
-        _, difference, count = means[_METHOD_COLUMNS.index("dice_difference")]
-        scores = [[own for own, _ in self.rated[row["case"], label].left_out] for row in rows]
-        variances = [variance(own) for own in scores if len(own) > 1]
-        margin = fmean(variances or [0]) ** 0.5 if self.run.options.margin is None else self.run.options.margin
-        yield "dice_margin", Estimate(margin), count
-        verdict = None
-        subjects = {self.run.subjects[row["case"]] for row in rows if row.get("dice_difference") is not None}
-        if difference.value is not None and len(subjects) >= FEWEST_FOR_BOOTSTRAP:
-            # Enough subjects lack an interval only if they all have the same difference.
-            low, high = (difference.value if bound is None else bound for bound in difference[1:])
-            verdict = 1 if low >= -margin else 0 if high < -margin else None
-        yield "within_rater_variation", Estimate(verdict), count
+    def _method_statistics(self, rows: list[dict[str, Any]], by_rater: list[dict[str, Any]]) -> Iterator[_Statistic]:
+        yield from (self._mean(column, rows) for column in _METHOD_COLUMNS)
+        if (margin := self.run.options.margin) is not None:
+            count = sum(row.get("dice_difference") is not None for row in rows)
+            yield "dice_margin", Estimate(margin), count
+            yield "non_inferior", Estimate(_verdict(by_rater, margin)), count
+
+    def _rater_row(self, label: str, rater: str) -> dict[str, Any]:
+        """One rater, and the method in that rater's place, against each of the other raters."""
+        rows = []
+        for case in self.grids:
+            if (rated := self.rated.get((case, label))) and (scores := rated.scores([rater])):
+                rows.append({"case": case, **scores})
+        _, dice, count = self._mean("left_out_rater_dice", rows)
+        row = {"label": label, "rater": rater, "dice": dice.value, "ci_low": dice.ci_low, "ci_high": dice.ci_high}
+        row["n"], row["method_dice"] = count, self._mean("method_dice", rows)[1].value
+        _, difference, count = self._mean("dice_difference", rows)
+        return row | dict(zip(_DIFFERENCE_COLUMNS, (*difference, count), strict=True))
 
     def _mean(self, column: str, rows: list[dict[str, Any]]) -> _Statistic:
         rows = [row for row in rows if row.get(column) is not None]
-        estimate = share_estimate if column == "method_clean" else mean_estimate
-        subjects = self._subjects([row["case"] for row in rows])
-        return column, estimate([row[column] for row in rows], subjects, self.run.options.subjects.seed), len(rows)
+        values, subjects = [row[column] for row in rows], self._subjects([row["case"] for row in rows])
+        if column == "method_clean":
+            return column, share_estimate(values, subjects, self.method), len(rows)
+        kind = Kind.SIGNED if column == "dice_difference" else Kind.SCORE
+        return column, mean_estimate(values, kind, subjects, self.method).within(-1, 1), len(rows)
+
+
+def _verdict(by_rater: list[dict[str, Any]], margin: float) -> int | None:
+    """1 only if the method is non-inferior to every rater, since one careless rater lowers the raters' mean."""
+    limits = [(row["difference_ci_low"], row["difference_ci_high"]) for row in by_rater if row["difference_n"]]
+    if any(high is not None and high < -margin for _, high in limits):
+        return 0
+    return 1 if limits and all(low is not None and low > -margin for low, _ in limits) else None
 
 
 def fleiss_kappa(marked: Floats, raters: Floats, subjects: Subjects, seed: int) -> Estimate:
@@ -271,7 +300,7 @@ def fleiss_kappa(marked: Floats, raters: Floats, subjects: Subjects, seed: int) 
         return values
 
     value = float(kappa(moments.sum(axis=1)))
-    if moments.shape[1] < FEWEST_FOR_BOOTSTRAP:
+    if moments.shape[1] < FEWEST_FOR_INTERVAL:
         return Estimate(value)
     return percentile_estimate(value, kappa(resampled_sums(moments, seed)))
 
@@ -319,7 +348,7 @@ def _counted_labels(
             if any(rules.get(rater) == "refuse" for rater in rated.voxels):
                 rated = replace(rated, pairs={})
             if rules.get(AUTOMATIC) == "skip":
-                rated = replace(rated, method_is_clean=None, weighted_dice=None, left_out=[])
+                rated = replace(rated, method_is_clean=None, weighted_dice=None, method_dice={})
             elif rules.get(AUTOMATIC) == "worst":
                 rated = replace(rated, method_is_clean=False)
             # A rater who drew only some parts of a label has voted, and that vote cannot be taken back.
@@ -405,14 +434,14 @@ COMMAND = Command(
     result_type=Rated,
     settings=_settings,
     prepare=_check_shared_cases,
-    files=("cases.csv", "pair_cases.csv", "pairwise.csv"),
+    files=("cases.csv", "pair_cases.csv", "pairwise.csv", "by_rater.csv"),
     case_options=("consensus", "ties"),
     write_report=write_report,
 )
 
 
 def run_raters(options: RatersOptions) -> Result:
-    """Measure how raters agree: the tables `summary`, `pairwise`, `pair_cases` and `cases`.
+    """Measure how raters agree: the tables `summary`, `by_rater`, `pairwise`, `pair_cases` and `cases`.
 
     With `out`, also write their consensus and agreement maps.
     """

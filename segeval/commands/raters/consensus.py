@@ -38,9 +38,6 @@ class Votes:
         marked = values.any(axis=0)
         return cls(Spans(starts[marked], stops[marked]), values[:, marked], image_voxels)
 
-    def without(self, rater: int) -> "Votes":
-        return Votes(self.stretches, np.delete(self.values, rater, axis=0), self.image_voxels)
-
     def support(self) -> Runs:
         """How many raters gave each voxel its most frequent label."""
         return self._runs(self._leading()[1])

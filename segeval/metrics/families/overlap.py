@@ -140,6 +140,9 @@ def volume_error_ml(pair: MaskPair) -> float:
     better=Better.NEAR_ZERO,
     when_missed=Missed.MEASURED,
     range=(-100, math.inf),
+    title="Volume error, %",
+    mean_title="Volume bias, %",
+    headline=True,
     method=_VOLUME_ERROR,
 )
 def volume_error_pct(pair: MaskPair) -> float:
