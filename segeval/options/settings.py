@@ -87,6 +87,35 @@ class GeometryOptions(Options):
             raise UsageError("--spacing", f"it has {len(self.spacing)} values", "Give one for each axis")
 
 
+@dataclass(frozen=True, kw_only=True)
+class PredictionOptions(Options):
+    """Predictions."""
+
+    probabilities: bool = option(False, "Also read nnU-Net's probabilities, from the .npz file beside each mask.")
+    remove_below_ml: float = option(
+        0.0, "Delete predicted lesions smaller than this, before scoring.", metavar="ML", within=(0, math.inf)
+    )
+    keep_largest: bool = option(False, "Keep only the largest predicted lesion of each label, before scoring.")
+    sweep: bool = option(
+        False, "Write sweep.csv, with the scores for several values of --threshold and of --remove-below-ml."
+    )
+    invalid: Literal["refuse", "worst"] = option(
+        "refuse", "If a prediction is missing or cannot be scored: stop, or give it the worst score and list it."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sweep and self.changes_masks:
+            flag = "--keep-largest" if self.keep_largest else "--remove-below-ml"
+            raise UsageError(
+                "--sweep", f"it starts from the unchanged masks, so it cannot be combined with {flag}", "Use only one"
+            )
+
+    @property
+    def changes_masks(self) -> bool:
+        return self.keep_largest or self.remove_below_ml > 0
+
+
 def _protocol_names() -> tuple[str, ...]:
     """Read from the protocols' source, because importing them would load NumPy."""
     files = sorted((Path(__file__).parents[1] / "metrics" / "protocols").glob("[!_]*.py"))
@@ -279,6 +308,7 @@ class Settings(Options):
     )
     label_options: LabelOptions = group(LabelOptions())
     reading: ReadingOptions = group(ReadingOptions())
+    prediction: PredictionOptions = group(PredictionOptions())
     geometry: GeometryOptions = group(GeometryOptions())
     metrics: MetricOptions = group(MetricOptions())
     slices: Literal["axial", "coronal", "sagittal"] | None = option(
@@ -289,9 +319,25 @@ class Settings(Options):
         super().__post_init__()
         if self.label_options.ignore_label and self.reading.ref_threshold is not None:
             raise UsageError("--ignore-label", "it cannot be combined with --ref-threshold", "Use --roi instead")
+        if self.prediction.invalid == "worst":
+            if self.missing not in ("refuse", "worst"):
+                cause = f"with --missing {self.missing}, a withheld prediction could score better than a broken one"
+                raise UsageError("--invalid worst", cause, "Remove --missing")
+            object.__setattr__(self, "missing", "worst")
+        if self.prediction.probabilities and self.label_options.instances:
+            raise UsageError("--probabilities", "it cannot be combined with --instances", "Use only one")
+        if self.slices and self.prediction.sweep:
+            raise UsageError(
+                "--sweep", "it scores whole images, so it cannot be combined with --slices", "Use only one"
+            )
         if self.slices and (self.metrics.protocol or self.metrics.confusion):
             flag = "--protocol" if self.metrics.protocol else "--confusion"
             raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Use only one")
+
+    @property
+    def has_maps(self) -> bool:
+        """Whether the predictions come with graded values, such as probabilities."""
+        return self.reading.threshold is not None or self.prediction.probabilities
 
     @cached_property
     def labels(self) -> LabelSpec:

@@ -1,11 +1,13 @@
 """A case's files, read and aligned."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+
+import numpy as np
 
 from segeval.core.grid import Grid
-from segeval.core.mask import Mask
+from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.region import Region
 from segeval.dataset.cases import PAIR, ROI, Case, Role
 from segeval.errors import InputError
@@ -17,6 +19,7 @@ from segeval.labels.spec import LabelSpec
 from segeval.metrics.aligned import AlignedCase, base_role
 from segeval.metrics.protocols import reads_detection_maps
 from segeval.options.settings import Settings
+from segeval.pipeline.postprocessing import postprocessed
 
 
 def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
@@ -29,7 +32,7 @@ def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
         keep_contour_gaps=reading.keep_contour_gaps,
         is_scored=partial(_is_scored, settings.labels),
     )
-    threshold = 0 if reads_detection_maps(settings) else reading.threshold
+    threshold = 0 if _reads_detection_maps(settings) else reading.threshold
     return (
         replace(shared, threshold=reading.ref_threshold, threshold_flag="--ref-threshold"),
         replace(shared, threshold=threshold, threshold_flag="--threshold"),
@@ -50,10 +53,42 @@ def as_reference(mask: Mask, settings: Settings) -> Mask:
     return replace(mask, structures={"0": zero} | mask.structures) if zero else mask
 
 
-def as_prediction(mask: Mask, settings: Settings) -> Mask:
+def as_prediction(mask: Mask, settings: Settings, ref_grid: Callable[[], Grid | None] = lambda: None) -> Mask:
     """The mask that the prediction's request gave, as it is to be scored."""
-    if not reads_detection_maps(settings):
-        return as_reference(mask, settings)
+    mask = _as_detection_map(mask) if _reads_detection_maps(settings) else as_reference(mask, settings)
+    if settings.prediction.probabilities:
+        mask = _with_label_maps(mask, settings.labels)
+    if settings.prediction.changes_masks:
+        mask = postprocessed(mask, settings, measuring_grid(mask, settings, ref_grid))
+    return mask
+
+
+def measuring_grid(mask: Mask, settings: Settings, ref_grid: Callable[[], Grid | None]) -> Grid:
+    """The grid that gives a prediction's voxels their size. Compared by index, they have the reference's."""
+    is_trusted = mask.grid.physical and not settings.geometry.ignore_geometry
+    return mask.grid if is_trusted else ref_grid() or mask.grid
+
+
+def _with_label_maps(mask: Mask, spec: LabelSpec) -> Mask:
+    """The classes of a softmax exclude each other, so a label's probability is the sum of its classes'."""
+    joint_maps = dict(mask.joint_maps)
+    for label in spec.labels((), mask.structures):
+        if not label.pred or frozenset(label.pred) in joint_maps:
+            continue
+        if not all(name in mask.probability_maps for name in label.pred):
+            remedy = "Score the regions of the model's dataset.json with --labels, or remove --probabilities"
+            raise Undecided(mask.source_name, f"its model gives no probability for the label {label.name}", remedy)
+        if len(label.pred) > 1:
+            total = reduce(np.add, (mask.probability_maps[name].values for name in label.pred))
+            joint_maps[frozenset(label.pred)] = ProbabilityMap(total)
+    return replace(mask, joint_maps=joint_maps)
+
+
+def _reads_detection_maps(settings: Settings) -> bool:
+    return reads_detection_maps(settings) and not settings.prediction.probabilities
+
+
+def _as_detection_map(mask: Mask) -> Mask:
     # A plain mask stays one. And a candidate has a sharp edge, so it is resampled as a label.
     maps = mask.probability_maps
     is_graded = any(((graded.values != 0) & (graded.values != 1)).any() for graded in maps.values())
@@ -83,7 +118,7 @@ def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings,
         return next((mask.grid for mask in read.values()), None) or next(filter(None, probed), None)
 
     mask = read_mask(case.sources[role.name], replace(request(role), other_grid=other_grid))
-    return as_prediction(mask, settings) if role.is_prediction else as_reference(mask, settings)
+    return as_prediction(mask, settings, other_grid) if role.is_prediction else as_reference(mask, settings)
 
 
 def read_roi(source: Source, settings: Settings, grid: Grid | None) -> Mask:

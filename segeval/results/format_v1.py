@@ -25,6 +25,7 @@ from segeval.results.records import (
     RunDescription,
     Shard,
     SliceScores,
+    SweepPoint,
 )
 from segeval.table import Table
 
@@ -35,6 +36,7 @@ SCORING_COMMANDS = ("evaluate", "summarize")  # their folders are of one kind
 # The columns of CSV files that are text, even where they look like numbers.
 TEXT_COLUMNS = (
     "case", "case_from", "case_to", "label", "from_label", "group", "group_by", "subject", "visit_from", "visit_to",
+    "subgroup", "worst_case", "run", "file", "cause", "action", "to",
     "region", "stratum", "method", "method_a", "method_b", "better", "require", "rater_a", "rater_b",
 )  # fmt: skip
 
@@ -45,6 +47,7 @@ SETTINGS = (
     "interpolate_contours", "keep_contour_gaps", "outside", "ignore_geometry", "ignore_frame_of_reference", "spacing",
     "metrics", "surface", "surface_connectivity", "tolerance", "label_tolerance", "apl_tolerance", "miss_distance",
     "connectivity", "match_iou", "min_lesion_ml", "lesion_distances", "confusion", "protocol", "slices",
+    "probabilities", "remove_below_ml", "keep_largest", "sweep", "invalid",
     "defined_labels", "contour_grid", "extent",
 )  # fmt: skip
 
@@ -58,6 +61,7 @@ STORED_FORMATS = {
     "metaimage": "metaimage",
     "mgh": "mgh",
     "nifti": "nifti",
+    "nnunet": "nnunet",
     "nrrd": "nrrd",
     "picture": "picture",
     "structures": "structures",
@@ -259,6 +263,7 @@ def encode_record(record: CaseRecord) -> Json:
         "structures": record.role_structures or None,
         "missing_roles": record.missing_roles or None,
         "notes": list(map(_encode_note, record.notes)) or None,
+        "unpredicted": record.unpredicted and encode_record(record.unpredicted),
         "result": encode_result(record.result),
         "joined_result": encode_result(record.joined_result),
     }
@@ -284,6 +289,8 @@ def decode_record(stored: Json, result_type: object = None) -> CaseRecord:
         settings_hash=stored["method"],
     )
     _decode_case_details(stored["details"], record)
+    if "unpredicted" in stored:
+        record.unpredicted = decode_record(stored["unpredicted"])
     if result_type is not None:
         record.result = decode_result(stored.get("result"), result_type)
         record.joined_result = decode_result(stored.get("joined_result"), result_type)
@@ -306,6 +313,7 @@ def _encode_scores(scores: LabelScores) -> Json:
         "above_thresholds": details.above_thresholds,
         "exceeded_thresholds": details.exceeded_thresholds,
         "calibration": details.calibration,
+        "sweep": details.sweep,
         "regions": details.regions,
     }
     if details.slices is not None:
@@ -325,6 +333,8 @@ def _decode_scores(scores: Json) -> LabelScores:
         details.exceeded_thresholds = stored.get("exceeded_thresholds")
         details.calibration = stored.get("calibration")
     details.regions = stored.get("regions")
+    if "sweep" in stored:
+        details.sweep = [SweepPoint(*point) for point in stored["sweep"]]
     if "slices" in stored:
         details.slices = [SliceScores(part["at"], _decode_scores(part)) for part in stored["slices"]]
     return LabelScores(scores["values"], scores["lesions"], details)

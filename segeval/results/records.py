@@ -12,6 +12,14 @@ from segeval.options.settings import Settings
 from segeval.version import __version__
 
 
+class SweepPoint(NamedTuple):
+    threshold: float | None  # None for the masks as they are
+    remove_below_ml: float
+    dice: Value
+    lesion_f1: Value
+    clean: Value
+
+
 @dataclass(slots=True)
 class LabelDetails:
     """What the statistics need of one image and label, whatever --metrics says. None where it does not apply."""
@@ -29,6 +37,7 @@ class LabelDetails:
     calibration: list[Any] | None = None  # the voxels, the sum of probabilities and the reference voxels, each by bin
     # With --regions, for each region that either mask reaches: its Dice, reference mL and predicted mL.
     regions: dict[str, list[float | None]] | None = None
+    sweep: list[SweepPoint] | None = None
     # With --slices, in place of all the others:
     slices: "list[SliceScores] | None" = None
 
@@ -103,6 +112,8 @@ class CaseRecord:
     # For each role whose mask names its structures: the labels that it has, each with its parts.
     named_structures: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     has_reference: bool = True
+    # With --invalid worst: the record without the prediction, in case the cohort shows that it is invalid.
+    unpredicted: "CaseRecord | None" = None
     # For the commands whose roles are not "ref" and "pred":
     role_structures: dict[str, dict[str, bool]] = field(default_factory=dict)
     missing_roles: tuple[str, ...] = ()  # those without a usable file

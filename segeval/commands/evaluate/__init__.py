@@ -32,7 +32,9 @@ class EvaluateOptions(Options):
 class ScoreOptions(Options):
     """Of `segeval.score`, which compares two arrays."""
 
-    settings: Settings = group(Settings(), without=("missing", "missing_ref", "slices"))
+    settings: Settings = group(
+        Settings(), without=("missing", "missing_ref", "slices", "probabilities", "sweep", "invalid")
+    )
 
 
 def show_cohort(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
@@ -65,6 +67,7 @@ command = Subcommand(
     examples=(
         "segeval evaluate -r labels -p predictions -o results",
         "segeval evaluate -r labels -p predictions -o results --label core=1,3 --require 'dice>=0.7'",
+        "segeval evaluate -r gt_segmentations -p nnUNet_results/Dataset001/TRAINER -o results",
         "segeval evaluate -r 'bids/{case}/anat/*_mask.nii.gz' -p maps -o results --threshold 0.5",
     ),
 )

@@ -1,20 +1,28 @@
 """Scoring predictions against references: one case's record, and the cohort's tables and files."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from segeval.commands import write_report
 from segeval.commands.evaluate import EvaluateOptions
-from segeval.dataset.cases import PAIR, Case, Role
+from segeval.commands.evaluate.sweep import add_sweep, sweep_table
+from segeval.dataset.cases import PAIR, PRED, Case, Role
 from segeval.dataset.metadata import Metadata
-from segeval.errors import SegevalError, UsageError
+from segeval.dataset.nnunet import DATASET_FILE, fold_of, model_file, validation_folders
+from segeval.errors import SegevalError, UsageError, format_list, pluralize
 from segeval.metrics.aligned import AlignedCase
+from segeval.metrics.protocols import with_implied_settings
 from segeval.metrics.registry import chosen_metrics
+from segeval.notes import Note
+from segeval.options.settings import Settings
 from segeval.pipeline.command import Command, Outputs, Result, Run
+from segeval.pipeline.invalid import without_prediction
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import score_masks
 from segeval.results.folder import is_plain_name
@@ -41,7 +49,19 @@ def _roles(options: EvaluateOptions) -> list[Role]:
     return [replace(role, path=path) for role, path in zip(PAIR, (options.ref, options.pred), strict=True)]
 
 
-def _prepare(run: Run[EvaluateOptions], _: Sequence[Case]) -> Run[EvaluateOptions]:
+def _settings(options: EvaluateOptions) -> Settings:
+    """Without --labels, a trainer's folder gives its own. So does the folder of any masks with probabilities."""
+    settings, folder = with_implied_settings(options.settings), Path(options.pred or "")
+    if options.pred is None or settings.label_options.labels is not None or not os.path.isdir(folder):  # noqa: PTH112
+        return settings
+    is_nnunet = settings.prediction.probabilities or validation_folders(folder)
+    return settings.with_flat(labels=model_file(folder, DATASET_FILE)) if is_nnunet else settings
+
+
+def _prepare(run: Run[EvaluateOptions], cases: Sequence[Case]) -> Run[EvaluateOptions]:
+    if run.settings.prediction.invalid == "worst" and (controls := [case.name for case in cases if not case.ref]):
+        cause = f"predictions without a reference could be added or withheld unnoticed: {format_list(controls)}"
+        raise UsageError("--invalid worst", cause, "Give each healthy control an empty reference mask")
     summary = run.options.summary
     gates, options = parse_gates(summary.require, chosen_metrics(run.settings.metrics)), summary.statistics
     metadata = Metadata(run.cases, options.subjects, [*options.group_by, *filter(None, [options.visit])])
@@ -56,17 +76,27 @@ def _prepare(run: Run[EvaluateOptions], _: Sequence[Case]) -> Run[EvaluateOption
 
 
 def score_case(case: AlignedCase, run: Run[Any]) -> CaseRecord:
-    return score_masks(case, run.settings)
+    def score(masks: AlignedCase) -> CaseRecord:
+        record = score_masks(masks, run.settings)
+        if run.settings.prediction.sweep:
+            add_sweep(record, masks, run.settings)
+        return record
+
+    record = score(case)
+    if run.settings.prediction.invalid == "worst" and record.status == "ok":
+        record.unpredicted = score(without_prediction(case))
+    return record
 
 
 def _reduce_shard(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs:
     """A shard has no statistics, and only the whole cohort can show whether the labels fit."""
-    return _case_outputs(reduce_records(records, run.settings), run, {})
+    return _case_outputs(reduce_records(records, run.settings, is_part=True), run, {})
 
 
 def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs:
     gates, grouping, metadata_notes = run.prepared
     cohort = reduce_records(records, run.settings, run.is_part)
+    grouping = _with_folds(grouping, records)
     tables: dict[str, Table] = {}
     documents: dict[str, Any] = {}
     notes, failures = list(cohort.notes), list[SegevalError | None]([cohort.label_failure])
@@ -75,9 +105,17 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
             challenge_tables, documents = challenge_outputs(cohort)
             statistics, remarks = cohort_tables(cohort, run.options.summary.statistics, grouping)
             tables = challenge_tables | statistics
+            if run.settings.prediction.sweep:
+                tables["sweep"] = sweep_table(cohort, grouping.subjects)
+            if run.settings.prediction.changes_masks:  # other thresholds would give other lesions to delete
+                tables.pop("thresholds", None)
             notes += [*metadata_notes, *remarks]
         except SegevalError as error:
             failures.append(error)
+    if run.settings.prediction.invalid == "worst":
+        tables["invalid"] = _invalid_table(cohort)
+        if count := tables["invalid"].row_count:
+            notes.append(Note("invalid", f"invalid.csv lists {pluralize(count, 'case')} without a valid prediction"))
     if run.unpaired and "summary" in tables:
         tables["summary"] = with_unpaired(tables["summary"], len(run.unpaired))
     if gates and "summary" in tables:
@@ -85,6 +123,23 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
         failures.append(gate_failure(tables["gates"]))
     outputs = _case_outputs(cohort, run, documents)
     return replace(outputs, tables=outputs.tables | tables, notes=notes, failures=failures, reports_failures=True)
+
+
+def _with_folds(grouping: Grouping, records: Sequence[CaseRecord]) -> Grouping:
+    """From the paths that the records hold, so that `summarize` finds them too. A column of --group-by wins."""
+    folds = {record.case: PRED in record.inputs and fold_of(Path(record.inputs[PRED].path)) for record in records}
+    if not any(folds.values()) or "fold" in grouping.groups:
+        return grouping
+    return replace(grouping, groups={**grouping.groups, "fold": {case: fold or "" for case, fold in folds.items()}})
+
+
+def _invalid_table(cohort: Cohort) -> Table:
+    rows = (
+        {"case": record.case, "file": record.inputs[PRED].path if PRED in record.inputs else None, "cause": record.note}
+        for record in cohort.records
+        if record.status == "missing"
+    )
+    return Table.from_rows(("case", "file", "cause"), rows)
 
 
 def _case_outputs(cohort: Cohort, run: Run[EvaluateOptions], documents: dict[str, Any]) -> Outputs:
@@ -97,7 +152,13 @@ def _case_outputs(cohort: Cohort, run: Run[EvaluateOptions], documents: dict[str
             for case, rows in groupby(cohort.cases.rows(), itemgetter("case")):
                 yield f"cases/{case}.csv", Table.from_rows(list(cohort.cases), rows).to_csv()
 
-    facts = {"options": summary.statistics.flat(), "require": list(summary.require), "labels": cohort.labels}
+    facts: dict[str, Any] = {
+        "options": summary.statistics.flat(),
+        "require": list(summary.require),
+        "labels": cohort.labels,
+    }
+    statuses = [record.status for record in cohort.records]  # the cohort may show that a prediction is invalid
+    facts["counts"] = {"cases": len(statuses), **{name: statuses.count(name) for name in ("ok", "missing", "error")}}
     return Outputs({"cases": cohort.cases, "lesions": cohort.lesions}, facts=facts, files=files())
 
 
@@ -108,6 +169,7 @@ COMMAND = Command(
     _reduce,
     roles=_roles,
     prepare=_prepare,
+    settings=_settings,
     reduce_shard=_reduce_shard,
     files=("cases.csv", "lesions.csv", "strata.csv", "cohort.csv"),
     write_report=write_report,
