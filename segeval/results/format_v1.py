@@ -313,7 +313,7 @@ def _encode_scores(scores: LabelScores) -> Json:
         "above_thresholds": details.above_thresholds,
         "exceeded_thresholds": details.exceeded_thresholds,
         "calibration": details.calibration,
-        "sweep": details.sweep,
+        "sweep": details.sweep and list(map(list, details.sweep)),
         "regions": details.regions,
     }
     if details.slices is not None:
