@@ -67,6 +67,10 @@ class Side:
 def check_names(spec: LabelSpec, masks: Sequence[tuple[str, Collection[str]]]) -> None:
     """Raises if one case's names are ambiguous. Each mask has its file's name and the structures with voxels."""
     for source_name, structures in masks:
+        for name in structures:
+            if len(rivals := dict.fromkeys(spec.aliases_of(name).values())) > 1:
+                cause = f"its structure {name!r} matches the aliases of {' and '.join(rivals)}"
+                raise InputError(source_name, cause, "Make the patterns narrower, or list this name as an alias")
         if twins := spec.namesakes(structures):
             is_by_alias = len(set(map(name_key, twins))) > 1
             raise InputError(
@@ -193,7 +197,7 @@ def _check_named(spec: LabelSpec, masks: Collection[Collection[str]], cases: int
     held = sorted(set().union(*masks), key=label_order)
     if not held or not all(map(is_number, held)):
         return None
-    has_alias = any(key in held for key, _ in spec.aliases)
+    has_alias = any(map(spec.aliases_of, held))
     without_values = [label.name for label in spec.named if not any(map(is_number, label.ref + label.pred))]
     if without_values and not has_alias:
         cause = f"{format_list(without_values)} has no value, but the masks hold only values ({format_list(held)})"

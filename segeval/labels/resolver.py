@@ -20,7 +20,7 @@ from segeval.labels.checks import (
     check_overlap,
     check_values,
 )
-from segeval.labels.names import WHITE_VALUES, is_number, is_typo, label_order, name_key, name_keys, shared_name
+from segeval.labels.names import WHITE_VALUES, find_name, is_number, is_typo, label_order, name_keys, shared_name
 from segeval.labels.spec import LabelSpec
 from segeval.notes import Note
 
@@ -82,6 +82,7 @@ class CohortLabels:
     joined: str | None = None  # the label that the roles' only structures make up
     notes: list[Note] = field(default_factory=list)
     failure: CohortError | None = None  # the labels do not fit the masks
+    one_sided: dict[str, str] = field(default_factory=dict)  # the structures left out, each with its only role
 
     def name_of(self, name: str) -> str:
         """The cohort's name for a case's label."""
@@ -101,16 +102,20 @@ def resolve_labels(
     *,
     ref_only: Collection[str] = (),
     is_part: bool = False,
+    shared_only: bool = False,
 ) -> CohortLabels:
     """A cohort's labels, with all checks. The first role is compared with each of the others.
 
     `ref_only` are labels that no prediction is expected to have. `is_part` says that `summarize` sees more cases.
+    With `shared_only`, a structure is a label only if every role draws it somewhere, or if the user names it.
     """
     masks = {role: {case.name: case.structures[role] for case in cases if role in case.structures} for role in roles}
     labels = _chosen_labels(spec, masks, predictions) if spec.is_explicit else _found_labels(masks)
     # In a part of a cohort, a model may have taken one class for another. But 255 is no other class.
     may_differ = is_part and WHITE_VALUES.isdisjoint(labels.names)
-    if not spec.is_explicit and labels.joined is None:
+    if shared_only and not spec.is_explicit:
+        _keep_shared(labels, masks, is_part=is_part)
+    elif not spec.is_explicit and labels.joined is None:
         _compare_roles(labels, cases, masks, predictions, ref_only, may_differ=may_differ)
 
     found = {name for case in cases for name in case.ignored}
@@ -159,7 +164,12 @@ def _chosen_labels(
 
 def _found_labels(masks: Mapping[str, Mapping[str, Structures]]) -> CohortLabels:
     """Each structure is a label, under the first spelling that occurs."""
-    key_of = name_keys(mask for by_case in masks.values() for mask in by_case.values())
+    # A case's masks name its labels, so two names within a case were scored apart, and must stay so.
+    of_cases: dict[str, list[str]] = {}
+    for by_case in masks.values():
+        for case, mask in by_case.items():
+            of_cases.setdefault(case, []).extend(mask)
+    key_of = name_keys([*(mask for by_case in masks.values() for mask in by_case.values()), *of_cases.values()])
     shown: dict[str, str] = {}
     for name, key in key_of.items():
         shown.setdefault(key, name)
@@ -182,6 +192,24 @@ def _found_labels(masks: Mapping[str, Mapping[str, Structures]]) -> CohortLabels
     data = {"structures": parts or format_list(lone_names), "label": joined}
     note = Note("joined_label", "{structures} are taken as one label, {label}", data=data)
     return CohortLabels(sorted(names, key=label_order), key_of, joined, [note])
+
+
+def _keep_shared(labels: CohortLabels, masks: Mapping[str, Mapping[str, Structures]], *, is_part: bool) -> None:
+    drawn = {
+        role: {labels.key_of[name] for mask in by_case.values() for name in _with_voxels(mask)}
+        for role, by_case in masks.items()
+    }
+    roles_of = {name: [role for role in masks if labels.key_of[name] in drawn[role]] for name in labels.names}
+    alone = {role: [name for name, roles in roles_of.items() if roles == [role]] for role in masks}
+    if shared := [name for name, roles in roles_of.items() if len(roles) == len(masks)]:
+        labels.names, labels.one_sided = shared, {name: role for role in alone for name in alone[role]}
+        for role in filter(alone.__getitem__, masks):
+            data = {"side": _noun(role), "labels": format_list(alone[role], 30)}
+            labels.notes.append(Note("one_sided_label", "only the {side} draw these, not scored: {labels}", data=data))
+    elif any(drawn.values()) and not is_part:
+        cause = ", but ".join(f"the {_noun(role)} draw {format_list(alone[role], 30)}" for role in masks)
+        remedy = "If two names mean the same structure, pass --alias NAME=OTHER_NAME"
+        labels.failure = CohortError("structures", cause, remedy)
 
 
 def _compare_roles(
@@ -278,9 +306,8 @@ def _check_named(
     labels: CohortLabels, spec: LabelSpec, flag: str, named: list[str], cases: int, *, has_structures: bool
 ) -> None:
     """A mistyped name would leave a label with the default setting. A few cases may simply lack the label."""
-    given, known = ({name_key(name): name for name in names} for names in (named, labels.names))
-    without = [known[key] for key in known if key not in given]
-    for name in (given[key] for key in given if key not in known):
+    without = [name for name in labels.names if not find_name(name, named)]
+    for name in (name for name in named if not find_name(name, [*labels.names, *labels.one_sided])):
         cause = f"there is no label {name}{suggestion(name, without)}"
         is_near = cases >= CASES_TO_TRUST_AN_ABSENCE and nearest_spelling(name, without)
         is_slip = any(is_typo(name, other) for other in without)

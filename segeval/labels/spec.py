@@ -3,14 +3,25 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from segeval.errors import UsageError
 from segeval.labels.dataset_json import DefinedLabels, apply_defined_labels, read_labels
-from segeval.labels.names import is_number, label_order, name_key, name_keys, spelling
+from segeval.labels.names import (
+    are_opposite_sides,
+    find_name,
+    has_wildcard,
+    is_number,
+    label_order,
+    matches_wildcard,
+    name_key,
+    name_keys,
+    spelling,
+)
 from segeval.labels.tables import Entry, Written, parse_entries
 
 
@@ -32,7 +43,7 @@ class LabelSpec:
     binary: bool = False  # all structures are label 1: with --binary, or with --instances alone
     instances: bool = False
     ignored: tuple[str, ...] = ()
-    aliases: tuple[tuple[str, str], ...] = ()  # (another name's key, the name that it stands for)
+    aliases: tuple[tuple[str, str], ...] = ()  # (another name or a pattern, the name that it stands for)
     tolerances: tuple[tuple[str, float], ...] = ()  # (label, mm)
     extents: tuple[tuple[str, str], ...] = ()  # (label, the rule of --extent)
     defined_values: frozenset[str] = frozenset()  # with --labels, all that a mask may hold
@@ -94,10 +105,11 @@ class LabelSpec:
         return dict(self.tolerances)
 
     def tolerance_mm(self, label: str, default_mm: float) -> float:
-        return {name_key(name): mm for name, mm in self.tolerances}.get(name_key(label), default_mm)
+        return self.tolerances_mm.get(find_name(label, reversed(self.tolerances_mm)) or "", default_mm)
 
     def extent(self, label: str) -> str | None:
-        return {name_key(name): rule for name, rule in self.extents}.get(name_key(label))
+        rules = dict(self.extents)
+        return rules.get(find_name(label, reversed(rules)) or "")
 
     @property
     def is_explicit(self) -> bool:
@@ -170,7 +182,14 @@ class LabelSpec:
         return spelling(name) in map(spelling, words)
 
     def _alias(self, name: str) -> str:
-        return next((shown for key, shown in self.aliases if key == name_key(name)), name)
+        return next(iter(self.aliases_of(name).values()), name)
+
+    def aliases_of(self, name: str) -> Mapping[str, str]:
+        """The aliases that take a structure, each with the name that it stands for."""
+        return _matching_aliases(self.aliases, name) if self.aliases else {}
+
+    def unused_aliases(self, used: Collection[str]) -> list[str]:
+        return [other for other, shown in self.aliases if other != shown and other not in used]
 
     def find(self, values: Iterable[str], structures: Collection[str]) -> tuple[str, ...]:
         """Those of one mask's structures that have these values or names."""
@@ -202,18 +221,32 @@ def _parse_labels(entries: Iterable[Entry]) -> tuple[Label, ...]:
 
 
 def _parse_aliases(entries: Iterable[Entry]) -> tuple[tuple[str, str], ...]:
-    names: dict[str, str] = {}
+    names: dict[str, tuple[str, str]] = {}
     for entry in entries:
         if entry.name is None:
             raise UsageError(f"--alias {entry}", "a value is missing", "Write NAME=OTHER_NAME")
         for other in (entry.title, *_parse_values(entry, "--alias")):
-            if names.setdefault(name_key(other), entry.title) != entry.title or not entry.title:
+            key = spelling(other) if has_wildcard(other) else name_key(other)
+            if names.setdefault(key, (other, entry.title))[1] != entry.title or not entry.title:
                 raise UsageError(
                     f"--alias {entry}",
                     f"{other!r} must have exactly one name",
                     "Write NAME=OTHER_NAME, and list each other name once",
                 )
-    return tuple(names.items())
+    return tuple(names.values())
+
+
+@lru_cache(maxsize=4096)
+def _matching_aliases(aliases: tuple[tuple[str, str], ...], name: str) -> Mapping[str, str]:
+    """A name that is written out comes before any pattern. No pattern takes a structure of the other side."""
+    written = {other: shown for other, shown in aliases if other == shown or not has_wildcard(other)}
+    if other := find_name(name, written):
+        return {other: written[other]}
+    return {
+        pattern: shown
+        for pattern, shown in aliases
+        if pattern not in written and matches_wildcard(name, pattern) and not are_opposite_sides(name, shown)
+    }
 
 
 def _parse_tolerance(entry: Entry) -> tuple[str, float]:

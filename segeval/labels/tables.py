@@ -10,7 +10,7 @@ from typing import Any
 
 from segeval.errors import UsageError, format_list, suggestion
 
-_KEYS = ("values", "pred_values", "aliases", "tolerance", "extent", "require")
+_KEYS = ("values", "pred_values", "aliases", "tolerance", "extent", "require", "limit")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class LabelTable:
     tolerance_mm: float | None
     require: tuple[str, ...]
     extent: str | None = None
+    limit: tuple[str, ...] = ()
 
     @property
     def label(self) -> Entry:
@@ -137,8 +138,9 @@ def apply_label_tables(
             if name != "label" and given.get(name):
                 entries += parse_entries(given[name], flag)
                 given[name] = tuple({entry.title.casefold(): entry for entry in entries}.values())
-    if limits := [f"{table.name}:{limit}" for table in scored for limit in table.require]:
-        stored["require"] = (*stored.get("require", ()), *limits)
+    for name in ("require", "limit"):
+        if limits := [f"{table.name}:{limit}" for table in scored for limit in getattr(table, name)]:
+            stored[name] = (*stored.get(name, ()), *limits)
     return stored, given
 
 
@@ -154,15 +156,21 @@ def _table(name: str, stored: dict[str, Any], place: str) -> LabelTable:
     if "pred_values" in table:
         sides = (sides or ((plain(name),),)) + _sides(table["pred_values"], "--label", f"{place}, pred_values")
     aliases = _sides(table["aliases"], "--alias", f"{place}, aliases")[0] if "aliases" in table else ()
-    tolerance, require = table.get("tolerance"), table.get("require", [])
+    tolerance = table.get("tolerance")
     with suppress(ValueError):
         tolerance = float(tolerance) if isinstance(tolerance, str) else tolerance
     if tolerance is not None and not (type(tolerance) in (int, float) and 0 <= tolerance < 1e9):
         raise UsageError(place, f"the tolerance {tolerance!r} is not valid", "Give a number of mm, such as 2.5")
-    limits = tuple(require) if isinstance(require, list) else (require,)
+    extent = str(table["extent"]) if "extent" in table else None
+    require, limit = (_limits(table.get(key, []), key, place) for key in ("require", "limit"))
+    return LabelTable(name, sides, aliases, tolerance, require, extent, limit)
+
+
+def _limits(written: Any, key: str, place: str) -> tuple[str, ...]:
+    limits = tuple(written) if isinstance(written, list) else (written,)
     if not all(isinstance(limit, str) for limit in limits):
-        raise UsageError(place, f"{require!r} is not a valid limit", 'Write require = ["dice>=0.7", "hd95_mm<=5"]')
-    return LabelTable(name, sides, aliases, tolerance, limits, str(table["extent"]) if "extent" in table else None)
+        raise UsageError(place, f"{written!r} is not a valid limit", f'Write {key} = ["dice>=0.7", "hd95_mm<=5"]')
+    return limits
 
 
 def _is_value(item: object) -> bool:

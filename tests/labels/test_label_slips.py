@@ -242,11 +242,11 @@ def test_the_remedy_for_instances_keeps_them_and_speaks_of_no_binary():
 
 
 def test_the_remedy_for_an_absent_part_names_that_part(tmp_path, cli):
-    ref = segments(tmp_path / "ref.seg.nrrd", REF, ["Lung_L", "Lung_Rt"])
+    ref = segments(tmp_path / "ref.seg.nrrd", REF, ["Lung_L", "Lung_Dx"])
     pred = segments(tmp_path / "pred.seg.nrrd", PRED, ["Lung_L", "Lung_R"])
     command = ("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--label", "lungs=Lung_L,Lung_R")
     assert "--alias Lung_R=OTHER_NAME" in cli(*command).stderr
-    assert cli(*command, "--alias", "Lung_R=Lung_Rt").status == 0
+    assert cli(*command, "--alias", "Lung_R=Lung_Dx").status == 0
     assert float(read_csv(tmp_path / "out/cases.csv")[0]["dice"]) == pytest.approx(BOTH)
 
 
