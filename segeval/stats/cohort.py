@@ -8,7 +8,7 @@ shows which labels there are, so that rule is applied to records.
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from operator import itemgetter
@@ -24,6 +24,7 @@ from segeval.metrics.registry import Metric, chosen_metrics
 from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.results.records import CaseRecord, LabelDetails, LabelScores
+from segeval.stats.invalid import with_invalid_as_missing
 from segeval.table import Table
 
 _MOST_LABELS_SHOWN = 5
@@ -281,6 +282,11 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
 def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: bool = False) -> Cohort:
     """`is_part` says that the records are only some of a cohort's, as under --case."""
     ordered = sorted(records, key=lambda record: record.case)
+    if settings.prediction.invalid == "worst":
+        strict = replace(settings, prediction=replace(settings.prediction, invalid="refuse"))
+        ordered = with_invalid_as_missing(
+            ordered, settings.labels, lambda some: reduce_records(some, strict, is_part).label_failure
+        )
     spec, ref_only = settings.labels, ref_only_labels(settings)
     labels = resolve_labels(spec, list(map(_structures, ordered)), ref_only=ref_only, is_part=is_part)
     scans: list[Row] = []
