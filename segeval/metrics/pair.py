@@ -10,7 +10,7 @@ from segeval.core.morphology import components
 from segeval.core.region import Region, Runs
 from segeval.errors import InputError
 from segeval.metrics.aligned import AlignedLabel
-from segeval.metrics.lesions import Columns, Lesions, Overlaps, best_matches, lesion_table
+from segeval.metrics.lesions import Columns, Lesions, Namer, Overlaps, best_matches, lesion_table
 from segeval.metrics.nearest import gaps_mm
 from segeval.metrics.surfaces import SurfaceDistances, Surfaces
 from segeval.options.settings import Settings
@@ -75,21 +75,23 @@ class MaskPair:
             None if options.match_iou is None else best_matches(options.match_iou),
             self._overlaps if masks.ref_objects is None and masks.pred_objects is None else None,
         )
-        if not options.min_lesion_ml:
+        if not (options.min_lesion_ml or options.min_lesion_mm):
             return lesions
         if not self.grid.physical:
             raise InputError(
-                "--min-lesion-ml",
-                "a 2D image without a pixel size has no volume",
+                "--min-lesion-ml" if options.min_lesion_ml else "--min-lesion-mm",
+                f"a 2D image without a pixel size has no {'volume' if options.min_lesion_ml else 'diameter'}",
                 "Pass --spacing, or remove the option",
             )
         # The slack keeps a spacing stored as float32 from deciding.
-        return lesions.at_least(options.min_lesion_ml / self.grid.voxel_ml * (1 - 1e-6))
+        slack = 1 - 1e-6
+        voxels = options.min_lesion_ml / self.grid.voxel_ml
+        return lesions.at_least(voxels * slack, options.min_lesion_mm * slack, self.grid)
 
-    def lesion_table(self) -> Columns:
+    def lesion_table(self, namer: Namer | None = None) -> Columns:
         has_distances = self.options.metrics.lesion_distances or "all" in self.options.metrics.metric_words
         further = self._lesion_distances() if has_distances else {}
-        return lesion_table(self.lesions, self.grid, self.masks.pred_field, further)
+        return lesion_table(self.lesions, self.grid, self.masks.pred_field, further, namer)
 
     def _lesion_distances(self) -> Columns:
         """Like its Dice, a lesion's distances are to the predicted lesions that overlap it."""
