@@ -6,6 +6,7 @@ from segeval.labels.names import is_number
 from segeval.metrics.registry import Kind
 from segeval.options.settings import Settings
 from segeval.reports.page import Results
+from segeval.reports.prediction_methods import prediction_sentences
 from segeval.stats.bootstrap import RESAMPLES
 from segeval.stats.limits import MOST_FOR_GAMMA
 
@@ -44,6 +45,8 @@ def input_sentences(results: Results) -> Iterator[str]:
         yield f"These names were taken as the same structure: {'; '.join(written['alias'])}."
     if settings.reading.threshold is not None and not results.run.thresholds:  # compared methods have their own
         yield f"Predicted values above {settings.reading.threshold:g} were foreground."
+    if results.run.command != "compare":
+        yield from prediction_sentences(settings)
     if settings.reading.ref_threshold is not None:
         yield f"Reference values above {settings.reading.ref_threshold:g} were foreground."
     if ignored:

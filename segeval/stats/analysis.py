@@ -89,7 +89,7 @@ def _further_rows(images: Images, cohort: Cohort, options: StatisticsOptions, gr
     rows = {"strata": summary.strata_rows(images, options.size_bins)}
     found = [*findings.detection_findings(images, options.prevalence), *findings.volume_findings(images)]
     found += findings.overlap_findings(images)
-    if cohort.settings.reading.threshold is not None:
+    if cohort.settings.has_maps:
         rows |= thresholds.curve_rows(images)
         found += thresholds.curve_findings(images)
     if grouping.visits is not None:
@@ -123,7 +123,7 @@ def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterat
     if np.isnan(images.lesioned["ref_ml"]).any():
         yield "no_physical_size", "without --spacing, 2D images have no distance, volume or size stratum"
     soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
-    has_other_values = cohort.settings.reading.threshold is not None and not thresholds.holds_probabilities(images)
+    has_other_values = cohort.settings.has_maps and not thresholds.holds_probabilities(images)
     if has_other_values or np.isnan(images.lesioned.samples(soft)).any():
         yield "not_probabilities", "values outside 0 to 1 give no soft metric, calibration or Dice by threshold"
     if grouping.visits is not None and all(len(visits) < 2 for visits in grouping.visits.values()):
