@@ -43,12 +43,12 @@ def test_one_case_of_a_cohort_may_have_the_wrong_class_but_not_another_scale():
 
 
 @pytest.mark.parametrize(
-    ("predicted", "label"), [(["Lung_L", "Lung_Rt"], "lungs=Lung_L,Lung_R"), (["Lungs"], "lungs=Lung_L,Lung_R:Lungs")]
+    ("predicted", "label"), [(["Lung_L", "Lung_Rr"], "lungs=Lung_L,Lung_R"), (["Lungs"], "lungs=Lung_L,Lung_R:Lungs")]
 )
 def test_a_misnamed_part_of_a_union_is_refused_and_the_remedy_finds_it(predicted, label):
-    case = {"ref": ["Lung_L", "Lung_Rt"], "pred": predicted}
-    assert "--alias Lung_R=Lung_Rt" in resolve(case, label=label).failure.remedy
-    labels = resolve(case, label=label, alias="Lung_R=Lung_Rt")
+    case = {"ref": ["Lung_L", "Lung_Rr"], "pred": predicted}
+    assert "--alias Lung_R=Lung_Rr" in resolve(case, label=label).failure.remedy
+    labels = resolve(case, label=label, alias="Lung_R=Lung_Rr")
     assert (labels.failure, labels.notes) == (None, [])
 
 
