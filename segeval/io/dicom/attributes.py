@@ -34,6 +34,10 @@ def attribute_keyword(text: str, flag: str) -> str:
     return keyword
 
 
+def is_date(keyword: str) -> bool:
+    return dictionary_VR(keyword) in ("DA", "DT")
+
+
 @dataclass(frozen=True)
 class Condition:
     """ATTRIBUTE=PATTERN, or ATTRIBUTE!=PATTERN."""
