@@ -263,7 +263,9 @@ class StatisticsOptions(Options):
     )
     average_labels: bool = option(False, "Also average each image's scores over the labels in its reference.")
     group_by: Sequence[str] = option(
-        (), "Also summarise each group in this column of --metadata. Repeatable.", metavar="COLUMN"
+        (),
+        "Also summarise each group in this column of --metadata, or bins of its numbers: age:50,65. Repeatable.",
+        metavar="COLUMN",
     )
     visit: str | None = option(
         None,

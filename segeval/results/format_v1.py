@@ -38,6 +38,7 @@ TEXT_COLUMNS = (
     "case", "case_from", "case_to", "label", "from_label", "group", "group_by", "subject", "visit_from", "visit_to",
     "subgroup", "worst_case", "run", "file", "cause", "action", "to",
     "region", "stratum", "method", "method_a", "method_b", "better", "require", "rater_a", "rater_b",
+    "rater", "group_a", "group_b",
 )  # fmt: skip
 
 # Each is stored under the name of its option. A folder that lacks one was scored with that option's default.

@@ -29,12 +29,14 @@ from segeval.core.region import Array
 from segeval.dataset.cases import AUTOMATIC, Case, Role
 from segeval.errors import UsageError, pluralize
 from segeval.metrics.features import as_table, stacked, taken
+from segeval.metrics.registry import Kind
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort
 from segeval.results.records import CaseRecord
-from segeval.stats.intervals import Estimate, mean_estimates, share_estimate, subject_numbers
+from segeval.stats.estimates import IntervalMethod, mean_estimates, share_estimate
+from segeval.stats.intervals import Estimate, subject_numbers
 from segeval.stats.summary import GROUPS
 from segeval.table import Table
 
@@ -73,7 +75,9 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[EditsOptions]) -> Outpu
         "edits": edits,
         "cases": cohort.with_status(Table.from_rows(_CASE_COLUMNS, effort)),
         "kinds": _kinds(edits, cohort.names),
-        "summary": _summary(effort, cohort.names, run.subjects, options.subjects.seed),
+        "summary": _summary(
+            effort, cohort.names, run.subjects, IntervalMethod(options.subjects.interval, options.subjects.seed)
+        ),
     }
     notes, facts = list(cohort.notes), {"labels": cohort.names}
     audits = {
@@ -158,9 +162,12 @@ def _kinds(edits: Table, labels: Sequence[str]) -> Table:
     return Table.from_rows(("label", "edit", "edits", "share", "cases", "changed_ml"), rows)
 
 
-def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, str], seed: int) -> Table:
+def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, str], method: IntervalMethod) -> Table:
     """Means for an image. An image is lesioned if its corrected mask has the label."""
     summary: list[Row] = []
+    kinds = [
+        Kind.SCORE if name == "dice" else Kind.COUNT if name.endswith("edits") else Kind.AMOUNT for name in _EFFORT
+    ]
     by_group = defaultdict(list)
     for row in effort:
         by_group[row["label"], row["lesioned"]].append(row)
@@ -171,8 +178,8 @@ def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, 
             rows = by_group[label, lesioned]
             subjects = subject_numbers(subject_of[row["case"]] for row in rows)
             samples = np.array([[row.get(name) for row in rows] for name in _EFFORT], np.float64)
-            untouched = share_estimate([row["untouched"] for row in rows], subjects, seed)
-            estimates = [Estimate(len(rows)), untouched, *mean_estimates(samples, subjects, seed)]
+            untouched = share_estimate([row["untouched"] for row in rows], subjects, method)
+            estimates = [Estimate(len(rows)), untouched, *mean_estimates(samples, kinds, subjects, method)]
             counts = [len(rows), len(rows), *np.isfinite(samples).sum(axis=1).tolist()]
             for target, (value, low, high), count in zip(cells.values(), estimates, counts, strict=True):
                 target.update({group: value, f"{group}_n": count, f"{group}_ci_low": low, f"{group}_ci_high": high})

@@ -13,6 +13,7 @@ from segeval.commands import write_report
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.commands.evaluate.sweep import add_sweep, sweep_table
 from segeval.dataset.cases import PAIR, PRED, Case, Role
+from segeval.dataset.groups import case_groups, group_column
 from segeval.dataset.metadata import Metadata
 from segeval.dataset.nnunet import DATASET_FILE, fold_of, model_file, validation_folders
 from segeval.errors import SegevalError, UsageError, format_list, pluralize
@@ -64,8 +65,9 @@ def _prepare(run: Run[EvaluateOptions], cases: Sequence[Case]) -> Run[EvaluateOp
         raise UsageError("--invalid worst", cause, "Give each healthy control an empty reference mask")
     summary = run.options.summary
     gates, options = parse_gates(summary.require, chosen_metrics(run.settings.metrics)), summary.statistics
-    metadata = Metadata(run.cases, options.subjects, [*options.group_by, *filter(None, [options.visit])])
-    groups, visits = {column: metadata.column(column) for column in options.group_by}, None
+    columns = [*map(group_column, options.group_by), *filter(None, [options.visit])]
+    metadata = Metadata(run.cases, options.subjects, columns)
+    groups, visits = case_groups(metadata, options.group_by), None
     if options.visit:
         visits = visits_by_subject(metadata.identifiers(options.visit), metadata.subjects or {}, options)
     run.options.page.check_overlays(run.cases)
