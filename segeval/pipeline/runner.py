@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
 from segeval.pipeline.bids_defaults import with_bids_defaults
 from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, ReportWriter, Result, Run
+from segeval.pipeline.invalid import with_failures_as_missing
 from segeval.pipeline.workers import Executor, Failure
 from segeval.reports import console
 from segeval.results.fingerprint import (
@@ -98,7 +99,17 @@ def settings_of(command: Command[AnyOptions], options: AnyOptions) -> Settings:
 
 def layout_of(run: Run[Any]) -> Layout:
     files, settings = group_of(run.options, FileOptions), run.settings
-    return Layout(run.roles, files.images, files.roi, files.pairs, files.case, settings.missing, settings.missing_ref)
+    return Layout(
+        run.roles,
+        files.images,
+        files.roi,
+        files.pairs,
+        files.case,
+        settings.missing,
+        settings.missing_ref,
+        invalid=settings.prediction.invalid,
+        probabilities=settings.prediction.probabilities,
+    )
 
 
 def prepared(command: Command[AnyOptions], run: Run[AnyOptions], cases: Sequence[Case]) -> Run[AnyOptions]:
@@ -231,8 +242,13 @@ def process_cases(
     """
     own_run = Run(run.options, run.settings, run.roles)
     work = partial(_process, command.load, command.process_case, own_run, with_hashes=watch is not None)
+
+    def process(some: Sequence[Case]) -> Iterable[tuple[Case, tuple[CaseRecord, Files] | Failure]]:
+        return executor.run(work, some, lambda case: list(case.sources.values()))
+
     with console.progress(len(cases), quiet=group_of(run.options, RunOptions).quiet) as advance:
-        for case, outcome in executor.run(work, cases, lambda case: list(case.sources.values())):
+        is_lenient = run.settings.prediction.invalid == "worst"
+        for case, outcome in with_failures_as_missing(process, cases) if is_lenient else process(cases):
             if watch is not None and (message := watch.written_since_start(case.name)):
                 outcome = Failure(message)
             if isinstance(outcome, Failure):

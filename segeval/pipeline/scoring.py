@@ -35,16 +35,20 @@ def label_details(pair: MaskPair, settings: Settings) -> LabelDetails:
     details, threshold = LabelDetails(predicted=int(pair.masks.has_prediction)), settings.reading.threshold
     if pair.grid.physical:
         details.ref_ml, details.pred_ml = pair.ref.voxels * pair.grid.voxel_ml, pair.pred.voxels * pair.grid.voxel_ml
-    if threshold is not None:
+    if settings.has_maps:
         soft = probabilities(pair.masks)
         details.highest = soft.highest
-        if threshold >= 1:
+        if threshold is not None and threshold >= 1:
             details.has_shades = bool(((soft.values != 0) & (soft.values != soft.highest)).any())
         if soft.in_range:
             details.ref_voxels = pair.ref.voxels
             details.above_thresholds = [soft.predicted_voxels, soft.found_voxels]
             # An erased false positive leaves a slice no peak of its own, but it was above --threshold.
-            erased = sum(step <= threshold for step in THRESHOLDS) if pair.masks.pred_lesions_lost else 0
+            erased = (
+                sum(step <= (0.5 if threshold is None else threshold) for step in THRESHOLDS)
+                if pair.masks.pred_lesions_lost
+                else 0
+            )
             details.exceeded_thresholds = max(soft.exceeded_thresholds, erased)
             details.calibration = [part.tolist() for part in soft.calibration]
     return details
@@ -71,7 +75,7 @@ def score_slices(
     if masks.area.roi is not None:
         indices &= _slices_of(masks.area.of(masks.area.roi), axis)
     # Slices without a marked voxel score alike, unless their values or their counted voxels bear on calibration.
-    is_masked = settings.reading.threshold is not None and (masks.area.roi is not None or masks.area.ignored)
+    is_masked = settings.has_maps and (masks.area.roi is not None or masks.area.ignored)
     are_alike = masks.pred_field is None and masks.ref_field is None and not is_masked
     blank = sorted(indices - marked) if are_alike else []
     groups = [[index] for index in sorted((indices | marked).difference(blank))] + ([blank] if blank else [])
