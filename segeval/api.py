@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
@@ -110,7 +111,7 @@ def score(ref: "ArrayLike", pred: "ArrayLike", **options: Unpack[keywords.Score]
     """
     from segeval.commands.evaluate.arrays import score_arrays
 
-    with _python_call("score", options):
+    with python_call("score", ScoreOptions, options):
         return score_arrays(ref, pred, ScoreOptions.from_flat(options).settings)
 
 
@@ -198,13 +199,15 @@ def compare(
 
 
 @_list_options
-def report(result: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Report]) -> Path:
+def report(
+    result: "FilePath | Result", *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Report]
+) -> Path:
     """Write report.html, and the figures, tables and methods paragraph in paper/.
 
     Parameters
     ----------
     result
-        The result folder of `evaluate`, `summarize`, `compare`, `raters`, `edits` or `volumes`.
+        The `Result` or the result folder of `evaluate`, `summarize`, `compare`, `raters`, `edits` or `volumes`.
     out
         The folder for the report. By default, the result folder.
 
@@ -218,7 +221,10 @@ def report(result: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Un
     >>> segeval.report("results/a", hide_names=True).name
     'report.html'
     """
-    return cast(Path, _run("report", options, result=result, out=out))
+    from segeval.commands.report.in_memory import as_folder
+
+    with as_folder(result, has_out=out not in (None, _NOT_GIVEN)) as folder:
+        return cast(Path, _run("report", options, result=folder, out=out))
 
 
 @_list_options
@@ -346,20 +352,25 @@ def phantom(*, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Pha
 
 
 def _run(name: str, options: Mapping[str, Any], **arguments: Any) -> "Result":
+    from segeval.pipeline.command import Result
+
     given = {key: value for key, value in arguments.items() if value is not _NOT_GIVEN} | dict(options)
     command = find_subcommand(name)
-    with _python_call(name, given) as reword:
+    with python_call(name, command.options, given) as reword:
         parsed = command.parse(given)
         with logging_style(quiet=parsed.run.quiet, reword=reword):
-            return cast("Result", command.run(parsed))
+            result = command.run(parsed)
+    if isinstance(result, Result) and result.run:
+        result = replace(result, present=find_subcommand(result.run.command).present)
+    return cast(Result, result)
 
 
 @contextmanager
-def _python_call(name: str, given: Mapping[str, Any]) -> Iterator[Callable[[str], str]]:
+def python_call(name: str, options: type[Options], given: Mapping[str, Any]) -> Iterator[Callable[[str], str]]:
     """Check the keywords, and make errors name arguments. Gives the function that rewords a message."""
     from segeval.pipeline.workers import one_thread
 
-    offered = {declared.name: declared for declared in declarations(_options_of(name))}
+    offered = {declared.name: declared for declared in declarations(options)}
     for key in given.keys() - offered.keys():
         raise TypeError(f"{name}() has no option {key!r}{suggestion(key, offered)}")
 

@@ -1,12 +1,13 @@
 """What a command gives the runner, and what a run gives back."""
 
+import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from segeval.dataset.cases import Case, Pairing, Role
-from segeval.errors import SegevalError, format_list
+from segeval.errors import SegevalError, UsageError, format_list
 from segeval.notes import Note
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import FilePath, Options
@@ -61,6 +62,7 @@ class Outputs:
     files: Iterable[tuple[str, bytes]] = ()  # read only if there is a result folder
     failures: Sequence[SegevalError | None] = ()  # the last one is raised
     reports_failures: bool = False  # whether --report can do without the target table
+    records: Sequence[CaseRecord] = ()  # for the Result
 
 
 def load_masks(case: Case, run: Run[Any]) -> Any:
@@ -103,6 +105,31 @@ class Result:
     notes: list[str] = field(default_factory=list)
     folder: Path | None = None
     run: RunDescription | None = field(default=None, compare=False)
+    records: Sequence[CaseRecord] = field(default=(), compare=False)  # so that `compare` and `report` need no folder
+    present: str | None = field(default=None, compare=False)  # "module:name" of what a notebook shows
+
+    def flat(self, prefix: str = "") -> dict[str, float]:
+        """The summary of `evaluate` for a logger, under keys such as "val/WT/dice/lesioned" and ".../lesion_free".
+
+        Undefined values are left out. With `average_labels`, keys such as "val/average/dice" are added.
+        """
+        if "lesion_free" not in self.tables.get("summary", ()):
+            raise UsageError("flat", "this result has no summary of `evaluate`", "Read one of its tables")
+        values = {
+            f"{row['label']}/{row['metric']}/{group}": row[group]
+            for row in self.tables["summary"].rows()
+            for group in ("lesioned", "lesion_free")
+        }
+        values |= {f"average/{row['metric']}": row["value"] for row in self.tables.get("label_average", Table()).rows()}
+        return {prefix + key: float(value) for key, value in values.items() if value is not None}
+
+    def _repr_html_(self) -> str | None:
+        from segeval.reports.notebook import notebook_html
+        from segeval.reports.page import Results
+
+        if self.present is None or self.run is None or self.run.shard:
+            return None
+        return notebook_html(pkgutil.resolve_name(self.present).summary(Results(self.tables, self.run)))
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name].to_pandas()

@@ -312,7 +312,7 @@ def conclude(
         "failures": failures,
         "unpaired_predictions": list(run.unpaired),
     }
-    outputs.facts = shared | outputs.facts | facts
+    outputs.facts, outputs.records = shared | outputs.facts | facts, records
     page = PageOptions() if is_shard else group_of(run.options, PageOptions)
     kept = [RECORDS_FILE] if command.resumes else []
     workers = group_of(run.options, RunOptions)
@@ -356,7 +356,7 @@ def publish(
             write_report(folder, tables, page, workers or RunOptions())
         for file, content in last.items():
             folder.write(file, content)
-    result = Result(tables, list(map(str, notes)), None if folder is None else folder.path, run)
+    result = Result(tables, list(map(str, notes)), None if folder is None else folder.path, run, outputs.records)
     if failures:
         for failure in failures[:-1]:
             log_error(failure)
