@@ -12,6 +12,7 @@ from typing import Any
 
 from segeval.errors import UsageError, format_list, pluralize, suggestion
 
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")  # the last two are refused, with advice
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 100
 _MAX_BYTES = 2**28
@@ -56,8 +57,9 @@ def rows_by_line(
 
     `remedy` is for a column that is absent.
     """
-    text = read_text(path)
-    header = _find_header(path, text, columns, remedy or f"Begin it with a header that names {format_list(columns)}")
+    remedy = remedy or f"Begin it with a header that names {format_list(columns)}"
+    text = _sheet_text(path, columns, remedy) if path.suffix.lower() in _WORKBOOKS else read_text(path)
+    header = _find_header(path, text, columns, remedy)
     places = {name: header.place_of(name, path) for name in (*columns, *optional)}
     named = max(place for place, name in enumerate(header.cells, 1) if name)
     found, line = {}, header.line
@@ -75,6 +77,21 @@ def rows_by_line(
     except csv.Error as error:
         raise UsageError(path, f"the row after line {line} is not valid CSV ({error})", "Check its quotes") from None
     return found
+
+
+def _sheet_text(path: Path, columns: Sequence[str], remedy: str) -> str:
+    """The workbook's only sheet with these columns, as CSV. If none has them, the first sheet shows what is wrong."""
+    from segeval.xlsx import sheets_as_csv
+
+    sheets, fitting = sheets_as_csv(path), []
+    for name, text in sheets.items():
+        with suppress(UsageError):
+            _find_header(path, text, columns, remedy)
+            fitting.append(name)
+    if len(fitting) > 1:
+        cause = f"its sheets {format_list(fitting)} all have the columns {format_list(columns)}"
+        raise UsageError(path, cause, "Hide or delete all but one of them")
+    return sheets[fitting[0]] if fitting else next(filter(str.strip, sheets.values()), "")
 
 
 @dataclass(frozen=True)
