@@ -29,7 +29,7 @@ class Probabilities:
 
     def __init__(self, masks: AlignedLabel) -> None:
         area, field = masks.area, masks.pred_field
-        self.ref, self.pred, self.field = masks.ref, masks.pred, field
+        self.ref, self.pred, self.field, self._area = masks.ref, masks.pred, field, area
         # Every counted voxel that is not among these values is background.
         self.background = 0.0 if field is None else field.background
         self.values = np.ones(masks.pred.voxels, np.float32) if field is None else _counted(field, area)
@@ -50,6 +50,15 @@ class Probabilities:
     def on_support(self) -> Array:
         """The prediction at the voxels of `truth`."""
         return _values_in(self.support, self.field, self.pred)
+
+    def at(self, region: Region) -> Array:
+        """The prediction at a region's voxels, in their order."""
+        return _values_in(region, self.field, self.pred)
+
+    @cached_property
+    def possible(self) -> Region:
+        """The voxels that count and whose probability is not 0."""
+        return self.pred if self.field is None else self._area.of(_not_zero(self.field))
 
     @cached_property
     def total(self) -> float:

@@ -1,6 +1,6 @@
 """Scoring two arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -105,17 +105,22 @@ def score_arrays(ref: ArrayLike, pred: ArrayLike, settings: Settings) -> Scores:
 
 def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid, list[Array]]:
     """The arrays' axes are x, y and z. They are turned to the reference's memory order, which saves a copy."""
-    spacing = list(settings.geometry.spacing or [1.0])
-    spacing *= ref.ndim if len(spacing) == 1 else 1
-    if len(spacing) < ref.ndim:
+    spacing = settings.geometry.spacing
+    if spacing and 1 < len(spacing) < ref.ndim:
         raise UsageError("spacing", f"it has {len(spacing)} values for {ref.ndim} axes", "Give one for each axis")
     order = sorted(range(ref.ndim), key=lambda axis: (ref.shape[axis] > 1, -abs(ref.strides[axis])))
-    order = order if ref.ndim == 3 else [2, *order]
-    arrays = [np.ascontiguousarray(np.atleast_3d(array).transpose(order)) for array in (ref, pred)]
-    affine = np.diag([*spacing, 1.0, 1.0][:4])[:, [*order, 3]]
+    grid = grid_of(ref.shape, spacing, order)
+    return grid, [np.ascontiguousarray(array.transpose(order)).reshape(grid.shape) for array in (ref, pred)]
+
+
+def grid_of(shape: Sequence[int], spacing_mm: Sequence[float] | None, order: Iterable[int]) -> Grid:
+    """For a 2D or 3D array whose axes lie in memory in this order. One spacing stands for all axes."""
+    spacing = list(spacing_mm or [1.0])
+    spacing *= len(shape) if len(spacing) == 1 else 1
+    axes = [*order] if len(shape) == 3 else [2, *order]
+    depth, rows, columns = ((*shape, 1)[axis] for axis in axes)
+    affine = np.diag([*spacing, 1.0, 1.0][:4])[:, [*axes, 3]]
     try:
-        return Grid(
-            arrays[0].shape, affine, physical=settings.geometry.spacing is not None, slice_axis=order.index(2)
-        ), arrays
+        return Grid((depth, rows, columns), affine, physical=spacing_mm is not None, slice_axis=axes.index(2))
     except GridError as error:
         raise InputError("ref", str(error), "Check its shape and spacing") from None
