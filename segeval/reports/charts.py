@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Series(NamedTuple):
     color: str = BLUE
     style: Literal["o", "x", "line", "dotted line", "steps"] = "o"
     band: tuple[Floats, Floats] | None = None
+    names: Sequence[str] = ()  # of each point's case, which the page shows and opens
 
 
 class Level(NamedTuple):
@@ -52,6 +54,8 @@ class XYChart:
     series: Sequence[Series]
     levels: Sequence[Level] = ()
     diagonal: bool = False
+    marks: Sequence[tuple[float, str]] = ()  # upright lines: each one's x, and its text
+    names_labels: bool = False  # the points are labels, not cases
 
 
 class Stack(NamedTuple):
@@ -126,6 +130,10 @@ def floats(cells: Iterable[float | None]) -> Floats:
     return np.array(list(cells), np.float64)
 
 
+def points(x: Floats, y: Floats, names: Sequence[str], which: NDArray[np.bool_]) -> Series:
+    return Series(x[which], y[which], names=list(compress(names, which)))
+
+
 def scatter(
     name: str,
     title: str,
@@ -136,12 +144,13 @@ def scatter(
     *,
     levels: Sequence[Level] = (),
     diagonal: bool = False,
+    names: Sequence[str] = (),
 ) -> Plot | None:
-    """`point` is the noun that n counts. None if no point has both values."""
+    """`point` is the noun that n counts, and `names` has each point's case. None if no point has both values."""
     known = np.isfinite(x[1] + y[1]) & ((x[1] > 0) | (x[0].kind != "log"))
     if not known.any():
         return None
-    count, series = f"n = {pluralize(int(known.sum()), point)}", [Series(x[1][known], y[1][known])]
+    count, series = f"n = {pluralize(int(known.sum()), point)}", [points(x[1], y[1], names, known)]
     return Plot(name, title, caption, XYChart(x[0], y[0], count, series, levels, diagonal))
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from segeval.reports.charts import Plot
     from segeval.reports.page import Results
     from segeval.reports.planes import Overlay
+    from segeval.results.records import RunDescription
 
 
 Row = Mapping[str, Any]
@@ -68,13 +69,41 @@ class Panel:
 
 @dataclass(frozen=True)
 class Listing:
-    """The long table of cases, which sorts and filters. The label, if rows have one, is the second column."""
+    """A long table that sorts and filters. The case is the first column. The label, if rows have one, is the second."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int
     has_labels: bool
     note: str
+    title: str = "Cases"
+    position_column: int | None = None  # the first of x, y and z in mm, where the viewer opens
+    slice_column: int | None = None  # with --slices
+
+
+class ShownMask(NamedTuple):
+    """One of the masks that the viewer shows of each case. The flags must be those of the command's Role."""
+
+    role: str
+    title: str
+    is_prediction: bool = False
+    is_optional: bool = False
+    result: str | None = None  # the folder of another result, if that one scored this mask
+
+
+class ViewedCase(NamedTuple):
+    masks: str = ""  # packed. Empty if they cannot be shown
+    scan: Mapping[str, Any] | None = None
+    remark: str = ""  # what is absent, and why
+
+
+@dataclass(frozen=True)
+class Viewer:
+    titles: Sequence[str]  # of the masks
+    cases: Mapping[str, ViewedCase]
+    about: str  # what it holds, and what it left out
+    slice_plane: str | None = None  # with --slices
+    is_side_by_side: bool = False  # at first
 
 
 class Check(NamedTuple):
@@ -93,6 +122,9 @@ class Page:
     plotted_labels: list[str] = field(default_factory=list)  # those with plots of their own
     methods: str = ""
     checks: list[Check] = field(default_factory=list)
+    lesions: Listing | None = None
+    viewer: Viewer | None = None
+    label_names: Mapping[str, str] = field(default_factory=dict)  # those that the files give to label values
     paper_plots: "list[Plot]" = field(default_factory=list)  # those that the page shows in another form
 
     @property
@@ -110,6 +142,8 @@ class Presentation:
 
     summary: "Callable[[Results], Iterable[Block]]"
     page: "Callable[[Results], Page] | None" = None
+    # For the viewer, in the order of the command's roles. At first, it compares the first two.
+    masks: "Callable[[RunDescription], Sequence[ShownMask]]" = lambda run: ()
 
 
 def title(name: str) -> str:

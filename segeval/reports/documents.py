@@ -9,18 +9,20 @@ from importlib.resources import files
 import jinja2
 
 from segeval.reports.console import printable
-from segeval.reports.display import NONE, Page, Sheet
+from segeval.reports.display import NONE, Listing, Page, Sheet
 from segeval.reports.figures import Drawn
 from segeval.reports.planes import COLOURS, LEGEND
 from segeval.version import __version__
 
 FIRST_ROWS = 25  # of the listing; these are there without JavaScript too
+_STYLES = ("report.css", "viewer.css")
+_SCRIPTS = ("address.js", "tables.js", "points.js", "scene.js", "pane.js", "viewer.js", "report.js")
 
 
-def page_html(page: Page, drawn: Mapping[str, Drawn]) -> bytes:
+def page_html(page: Page, drawn: Mapping[str, Drawn], template: str = "report.html", **context: object) -> bytes:
     """`drawn` has each plot's picture by name."""
     templates = files(__package__) / "templates"
-    style, script = ((templates / name).read_text("utf-8") for name in ("report.css", "report.js"))
+    style, script = ("".join((templates / name).read_text("utf-8") for name in names) for names in (_STYLES, _SCRIPTS))
     style += "".join(f".swatch.{kind} {{ background: {colour}; }}\n" for kind, colour in COLOURS.items())
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -31,8 +33,9 @@ def page_html(page: Page, drawn: Mapping[str, Drawn]) -> bytes:
     )
     environment.filters |= {"base64": _base64, "shown": printable}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    html = environment.get_template("report.html").render(
+    html = environment.get_template(template).render(
         page=page,
+        data=_script_data(page),
         panel_numbers={panel.label: number for number, panel in enumerate(page.panels)},
         drawn=drawn,
         legend=LEGEND,
@@ -42,8 +45,38 @@ def page_html(page: Page, drawn: Mapping[str, Drawn]) -> bytes:
         style=style,
         script=script,
         script_digest=_base64(hashlib.sha256(script.encode()).digest()),
+        **context,
     )
     return html.encode("utf-8", "backslashreplace")
+
+
+def _script_data(page: Page) -> dict[str, object]:
+    viewer = page.viewer and {
+        "titles": list(map(printable, page.viewer.titles)),
+        "cases": [(printable(name), case._asdict()) for name, case in page.viewer.cases.items()],
+        "slicePlane": page.viewer.slice_plane,
+        "isSideBySide": page.viewer.is_side_by_side,
+        "colours": COLOURS,
+    }
+    return {
+        "labels": [printable(panel.label or "") for panel in page.panels],
+        "labelNames": [(label, printable(name)) for label, name in page.label_names.items()],
+        "cases": _listing_data(page.listing),
+        "lesions": page.lesions and _listing_data(page.lesions),
+        "viewer": viewer,
+    }
+
+
+def _listing_data(listing: Listing) -> dict[str, object]:
+    return {
+        "title": listing.title,
+        "header": list(map(printable, listing.header)),
+        "rows": listing.rows,
+        "textColumns": listing.text_columns,
+        "hasLabels": listing.has_labels,
+        "positionColumn": listing.position_column,
+        "sliceColumn": listing.slice_column,
+    }
 
 
 def _base64(content: bytes) -> str:

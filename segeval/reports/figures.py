@@ -4,6 +4,7 @@ import io
 import math
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import matplotlib as mpl
@@ -22,6 +23,7 @@ from PIL import Image
 
 from segeval.core.grid import Floats
 from segeval.reports.charts import GREY, BarChart, IntervalChart, OverlayChart, Plot, Scale, Series, XYChart, shortened
+from segeval.reports.console import printable
 from segeval.reports.planes import COLOURS, LEGEND, Plane
 
 PAPER_DPI = 300
@@ -63,6 +65,7 @@ class Drawn(NamedTuple):
     png: bytes
     inches: tuple[float, float]
     lacks_glyphs: bool  # in the PNG
+    points: Sequence[tuple[float, float, str]] = ()  # the named ones, in percent from the left and the top
 
 
 def render(plot: Plot) -> Drawn:
@@ -88,7 +91,19 @@ def render(plot: Plot) -> Drawn:
         canvas.draw()
         picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         picture.save(png, "png", dpi=(PAPER_DPI, PAPER_DPI), compress_level=2)
-    return Drawn(svg.getvalue(), png.getvalue(), (figure.get_figwidth(), figure.get_figheight()), lacks_glyphs)
+    inches = figure.get_figwidth(), figure.get_figheight()
+    points = _named_points(figure, plot.chart) if isinstance(plot.chart, XYChart) else []
+    return Drawn(svg.getvalue(), png.getvalue(), inches, lacks_glyphs, points)
+
+
+def _named_points(figure: Figure, chart: XYChart) -> list[tuple[float, float, str]]:
+    to_figure, points = figure.axes[0].transData + figure.transFigure.inverted(), []
+    for series in chart.series:
+        if len(series.names):
+            places = to_figure.transform(np.c_[series.x, series.y]).tolist()
+            for (x, y), name in zip(places, series.names, strict=True):
+                points.append((round(100 * x, 1), round(100 - 100 * y, 1), printable(name)))
+    return sorted(points)
 
 
 def _find_fonts(figure: Figure) -> bool:
@@ -117,6 +132,10 @@ def _draw_xy(figure: Figure, chart: XYChart) -> None:
     for y, text, is_limit in chart.levels:
         axes.axhline(y, color=GREY, lw=0.8, ls="--" if is_limit else "-")
         axes.text(1.02, y, text, transform=axes.get_yaxis_transform(), va="center", size=6.5, color=GREY)
+    for place, (x, text) in enumerate(chart.marks):
+        axes.axvline(x, color=GREY, lw=0.8, ls="--" if place else "-")
+        where = {"transform": axes.get_xaxis_transform(), "ha": "right" if x > 0.5 else "left"}
+        axes.text(x, 0.04 + 0.07 * place, f" {text} ", size=6.5, color=GREY, **where)
     axes.margins(0.06, 0.1)
     _set_scale(axes, "x", chart.x, np.concatenate([series.x for series in chart.series]))
     _set_scale(axes, "y", chart.y, np.concatenate([series.y for series in chart.series]))
@@ -205,7 +224,7 @@ def _new_axes(
 
 
 def _draw_series(axes: Axes, series: Series) -> None:
-    x, y, label, color, style, band = series
+    x, y, label, color, style, band, _ = series
     if not len(x):
         return
     if band is not None:

@@ -177,6 +177,11 @@ class LabelResults:
         columns = self.table(table)
         return floats(columns[name]) if name in columns else np.full(columns.row_count, np.nan)
 
+    @property
+    def cases(self) -> Sequence[str]:
+        """The case of each row of cases.csv."""
+        return self.table("cases").get("case", [])
+
     @cached_property
     def lesioned(self) -> NDArray[np.bool_]:
         return np.asarray(self.column("lesioned") == 1)
@@ -279,18 +284,48 @@ def file_endings(labels: Iterable[str]) -> dict[str, str]:
 
 
 def case_listing(
-    table: Table, keys: Sequence[Any], columns: Mapping[str, tuple[str, str | None]], note: str
+    table: Table,
+    keys: Sequence[Any],
+    columns: Mapping[str, tuple[str, str | None]],
+    note: str,
+    marks: Mapping[str, Sequence[str]] | None = None,
 ) -> Listing:
-    """The rows by rising key. `columns` has each one's heading and unit, which is None for text. Text comes first."""
+    """The rows by rising key. `columns` has each one's heading and unit, which is None for text. Text comes first.
+
+    `marks` has, for some columns, a sign to put after each row's value.
+    """
     has_labels = len(set(table["label"])) > 1
     shown = {"case": ("Case", None), **({"label": ("Label", None)} if has_labels else {}), **columns}
     shown = {name: column for name, column in shown.items() if name in table}
     rows = within_limit(sorted(range(len(keys)), key=keys.__getitem__), table["label"])
     if len(rows) < len(keys):
         note += f" These are each label's first rows: {len(rows):,} of {len(keys):,}."
-    cells = [_listed([table[name][row] for row in rows], unit) for name, (_, unit) in shown.items()]
+    cells = {name: _listed([table[name][row] for row in rows], unit) for name, (_, unit) in shown.items()}
+    for name, signs in (marks or {}).items():
+        cells[name] = [text and text + signs[row] for text, row in zip(cells[name], rows, strict=True)]
     header, units = zip(*shown.values(), strict=True)
-    return Listing(header, list(zip(*cells, strict=True)), units.count(None), has_labels, note)
+    place = {name: number for number, name in enumerate(shown)}
+    return Listing(
+        header,
+        list(zip(*cells.values(), strict=True)),
+        units.count(None),
+        has_labels,
+        note,
+        position_column=place.get("x_mm"),
+        slice_column=place.get("slice"),
+    )
+
+
+def lesion_listing(
+    title: str, table: Table, keys: Sequence[Any], columns: Mapping[str, tuple[str, str | None]], note: str
+) -> Listing | None:
+    """A listing of things within cases, each with its position. The viewer steps through a case's rows."""
+    if not table.row_count:
+        return None
+    if any(cell is not None for cell in table.get("x_mm", ())):
+        columns = {**columns, **{f"{axis}_mm": (f"{axis}, mm", "mm") for axis in "xyz"}}
+        note += " x, y and z rise towards the patient's right, front and head."
+    return replace(case_listing(table, keys, columns, note), title=title)
 
 
 def within_limit(rows: Sequence[int], labels: Sequence[str]) -> list[int]:

@@ -16,7 +16,6 @@ from segeval.core.grid import Box, Floats, Grid, transform
 from segeval.core.mask import ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import Region
-from segeval.metrics.aligned import AlignedLabel
 from segeval.reports.charts import BLUE, VERMILION, YELLOW
 from segeval.reports.display import millilitres
 
@@ -28,7 +27,7 @@ LEGEND = {"agreed": "Agreed", "missed": "Missed (reference only)", "extra": "Ext
 _MARGIN = 0.15  # of a picture may lie beyond the image, so that no side mark hides a lesion at its edge
 _FIELD_OF_VIEW = "#2c2c2c"  # where there is no scan
 _OPACITIES = bytes((0, 0, 90, 255, 140, 255, 140, 255))  # of the background, then each colour's inside and outline
-_SOFT_TISSUE_HU = (-160.0, 240.0)
+SOFT_TISSUE_HU = (-160.0, 240.0)
 # The RAS axes to the right and downward in each plane, with their signs.
 _VIEWS = {"axial": ((0, -1), (1, -1)), "coronal": ((0, -1), (2, -1)), "sagittal": ((1, -1), (2, -1))}
 
@@ -47,6 +46,7 @@ class Plane:
 @dataclass(frozen=True)
 class Overlay:
     case: str
+    label: str
     reason: str  # why this case is shown
     scores: str
     remark: str
@@ -63,15 +63,14 @@ class Views(NamedTuple):
     remark: str
 
 
-def cut_planes(masks: AlignedLabel, scan: Scan | None) -> Views:
+def cut_planes(grid: Grid, flat_axis: int | None, ref: Region, pred: Region, scan: Scan | None) -> Views:
     """The planes follow the grid's own axes, so that oblique slices appear as they were acquired."""
-    grid = masks.grid
-    voxel, host, remark = _focus(masks)
-    basis = _display_basis(grid)
+    voxel, host, remark = _focus(grid, ref, pred)
+    basis = display_basis(grid)
     to_display = basis @ grid.axes_mm
     focus = to_display @ voxel
     centre, side = _window(to_display @ host.corners(), to_display @ grid.box.corners())
-    views = {name: axes for name, axes in _VIEWS.items() if _shows(axes, to_display, masks.flat_axis)}
+    views = {name: axes for name, axes in _VIEWS.items() if _shows(axes, to_display, flat_axis)}
     offsets = ((np.arange(PIXELS) + 0.5) / PIXELS - 0.5) * side
     samples = []
     for (across, right), (down, downward) in views.values():
@@ -83,7 +82,7 @@ def cut_planes(masks: AlignedLabel, scan: Scan | None) -> Views:
     # The small step keeps a pixel on the border of two voxels from depending on how the file is stored.
     nudge = np.linalg.inv(to_display) @ np.full((3, 1), 1e-6 * side)
     voxels = keys.pack(np.floor(indices + nudge + 0.5).clip(keys.LATTICE.low[0], keys.LATTICE.high[0]))
-    kinds = np.array([0, 2, 3, 1], np.uint8)[_holds(masks.ref, voxels) + 2 * _holds(masks.pred, voxels)]
+    kinds = np.array([0, 2, 3, 1], np.uint8)[_holds(ref, voxels) + 2 * _holds(pred, voxels)]
     shape = (len(views), PIXELS, PIXELS)
     in_view = keys.inside(grid.box, voxels).reshape(shape)
     greys = None if scan is None else _greys(scan, indices, kinds > 0).reshape(shape)
@@ -106,12 +105,12 @@ def cut_planes(masks: AlignedLabel, scan: Scan | None) -> Views:
     return Views(planes, remark + ("" if grid.positioned else " The file gives no orientation, so no side is marked."))
 
 
-def _focus(masks: AlignedLabel) -> tuple[Floats, Box, str]:
+def _focus(grid: Grid, ref: Region, pred: Region) -> tuple[Floats, Box, str]:
     """The voxel that the planes meet in, the box of the lesion that it belongs to, and what it is."""
-    grid, whole = masks.grid, masks.ref | masks.pred
+    whole = ref | pred
     if not whole:
         return np.array(grid.shape) // 2.0, grid.box, "Both masks are empty on the reference grid."
-    errors = {"missed": _largest(masks.ref - masks.pred, grid), "extra": _largest(masks.pred - masks.ref, grid)}
+    errors = {"missed": _largest(ref - pred, grid), "extra": _largest(pred - ref, grid)}
     kind, error = max(errors.items(), key=lambda item: item[1].voxels)
     voxel = _central_voxel(error or _largest(whole, grid), grid)
     lesions = components(whole)
@@ -143,7 +142,7 @@ def _central_voxel(region: Region, grid: Grid) -> Floats:
     return candidates[:, order[0]]
 
 
-def _display_basis(grid: Grid) -> Floats:
+def display_basis(grid: Grid) -> Floats:
     """As rows, the grid's axes made square and turned to their nearest R, A and S."""
     in_slice_first = sorted(range(3), key=lambda axis: (axis == grid.slice_axis, -axis))
     axes, signs = np.linalg.qr(grid.axes_mm[:, in_slice_first])
@@ -172,6 +171,11 @@ def _holds(region: Region, voxels: keys.Keys) -> NDArray[np.bool_]:
     return region.starts.searchsorted(voxels, "right") > region.stops.searchsorted(voxels, "right")
 
 
+def is_ct(scan: Scan) -> bool:
+    """Air at -1000 marks a CT, whose whole range would leave soft tissue one flat grey."""
+    return bool(scan.field.values[::4, ::4, ::4].min() < -900)
+
+
 def _greys(scan: Scan, indices: Floats, in_masks: NDArray[np.bool_]) -> Bytes:
     from scipy.ndimage import map_coordinates
 
@@ -183,10 +187,9 @@ def _greys(scan: Scan, indices: Floats, in_masks: NDArray[np.bool_]) -> Bytes:
     stored = stored.astype(np.float32) if stored.dtype.kind == "b" or stored.dtype == np.float16 else stored
     values = map_coordinates(stored, places, np.float32, order=1, mode="nearest")
     low, high = np.percentile(values[inside], (0.5, 99.5))
-    # Air at -1000 marks a CT, whose whole range would leave soft tissue one flat grey.
-    is_ct = stored[::4, ::4, ::4].min() < -900 and (inside & in_masks).any()
-    if is_ct and _SOFT_TISSUE_HU[0] < np.median(values[inside & in_masks]) < _SOFT_TISSUE_HU[1]:
-        low, high = _SOFT_TISSUE_HU
+    is_on_ct = is_ct(scan) and (inside & in_masks).any()
+    if is_on_ct and SOFT_TISSUE_HU[0] < np.median(values[inside & in_masks]) < SOFT_TISSUE_HU[1]:
+        low, high = SOFT_TISSUE_HU
     brightness = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1)
     return np.asarray(brightness * inside * 255 + 0.5).astype(np.uint8)
 

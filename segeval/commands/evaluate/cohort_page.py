@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from segeval.commands.evaluate.cohort_listing import cohort_lesions, cohort_listing
 from segeval.commands.evaluate.cohort_methods import checklist, methods_sentences
 from segeval.commands.evaluate.cohort_plots import LABEL_PLOTS, overview_plots
 from segeval.commands.evaluate.cohort_tables import (
     absence_notices,
-    cohort_listing,
     cohort_sheets,
     cohort_summary,
     detail_sheets,
@@ -18,7 +18,7 @@ from segeval.commands.evaluate.cohort_tables import (
     sample_size,
 )
 from segeval.errors import format_list, pluralize
-from segeval.reports.display import Notice, Page, Panel, Presentation, Sheet, sentence, small_sample
+from segeval.reports.display import Notice, Page, Panel, Presentation, Sheet, ShownMask, sentence, small_sample
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, fill_page
 from segeval.stats.cohort import Cohort
 from segeval.stats.intervals import SMALL_SAMPLE
@@ -35,7 +35,7 @@ def cohort_page(results: Results) -> Page:
     worst_first = sorted(results.labels, key=lambda label: label.mean_dice)
     is_few = len(worst_first) <= FEW_LABELS
     page = fill_page(
-        Page("Segmentation report", facts, cohort_listing(results), notices),
+        Page("Segmentation report", facts, cohort_listing(results), notices, lesions=cohort_lesions(results)),
         results,
         overview=_overview,
         panel=_panel,
@@ -51,7 +51,8 @@ def cohort_page(results: Results) -> Page:
     return page
 
 
-PRESENTATION = Presentation(cohort_summary, cohort_page)
+_MASKS = ShownMask("ref", "Reference"), ShownMask("pred", "Prediction", is_prediction=True)
+PRESENTATION = Presentation(cohort_summary, cohort_page, lambda run: _MASKS)
 
 
 def _cohort_notices(results: Results, cohort: Cohort) -> Iterator[Notice]:

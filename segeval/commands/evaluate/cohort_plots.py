@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from segeval.reports.charts import (
     Stack,
     XYChart,
     floats,
+    points,
     scatter,
     size_chart,
 )
@@ -45,8 +47,8 @@ def _dice_by_volume(label: LabelResults) -> Plot | None:
         return None
     found, missed = known & (dice > 0), known & (dice == 0)
     series = [
-        Series(volume[found], dice[found]),
-        Series(volume[missed], dice[missed], "Missed entirely", ORANGE, "x"),
+        points(volume, dice, label.cases, found),
+        points(volume, dice, label.cases, missed)._replace(label="Missed entirely", color=ORANGE, style="x"),
     ]
     count = f"n = {pluralize(int(known.sum()), f'lesioned {label.image}')}"
     chart = XYChart(Scale("Reference volume, mL (log scale)", "log"), _DICE, count, series)
@@ -83,7 +85,9 @@ def _precision_recall(label: LabelResults) -> Plot | None:
     if empty := int(np.isnan(y[1][label.lesioned]).sum()):
         caption += f" Not shown: {pluralize(empty, label.image)} with nothing predicted, where precision is undefined."
     point = f"lesioned {label.image}"
-    return scatter("precision-recall", "Precision against recall", caption, point, x, y, diagonal=True)
+    return scatter(
+        "precision-recall", "Precision against recall", caption, point, x, y, diagonal=True, names=label.cases
+    )
 
 
 @label_plot
@@ -131,7 +135,8 @@ def _bland_altman(label: LabelResults) -> Plot | None:
     x = Scale("Mean of the two volumes, mL"), (ref + pred) / 2
     y = Scale("Predicted \N{MINUS SIGN} reference, mL"), errors
     title, point = "Volume agreement (Bland-Altman)", f"lesioned {label.image}"
-    return scatter("bland-altman", title, caption, point, x, y, levels=levels if varies(errors) else levels[:1])
+    levels, names = levels if varies(errors) else levels[:1], list(compress(label.cases, label.lesioned))
+    return scatter("bland-altman", title, caption, point, x, y, levels=levels, names=names)
 
 
 @label_plot

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -11,13 +11,16 @@ from typing import Any
 
 from segeval.commands import find_presentation
 from segeval.commands.report import ReportOptions
-from segeval.commands.report.overlays import add_overlays
+from segeval.commands.report.drawing import about_viewer, draw_cases, drawing_notices
+from segeval.commands.report.overlays import add_overlays, choose_overlays
+from segeval.commands.report.scored_masks import scored_cases, shown_masks
 from segeval.dataset.discovery import images_path
 from segeval.errors import OutputError, SegevalError, UsageError
 from segeval.notes import Note, log_note
 from segeval.options.groups import PageOptions, RunOptions
+from segeval.options.schema import FilePath
 from segeval.pipeline.workers import Executor, Failure
-from segeval.reports.display import Page
+from segeval.reports.display import Page, ViewedCase, Viewer
 from segeval.reports.documents import page_html, paper_files
 from segeval.reports.figures import Drawn, render
 from segeval.reports.page import Results, case_names
@@ -31,20 +34,28 @@ from segeval.table import Table
 def run_report(options: ReportOptions) -> Path:
     """Write report.html and paper/ for a result of any command, and return the page's path."""
     result = Path(options.result)
-    is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
-    if is_split or (run := read_run(result)).shard:
-        raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
-    _page_function(result, run)  # checked before anything is written
-    if images := images_path(options.files.images):
-        run = replace(run, images=str(images))
+    run = read_reportable(result, options.files.images)
     out = Path(options.run.out or result)
     if (out / RUN_FILE).exists() and not out.samefile(result):
         raise UsageError(out, "it holds another result", "Choose another folder with -o")
     with ResultFolder(out, [REPORT_FILE]) as folder, _as_output_error(result):
-        names = [name for name in run.files if re.fullmatch(r"[\w.]+\.csv", name)]
-        tables = read_tables(result, [name for name in names if _is_needed(name.partition(".")[0], run)])
+        tables = read_needed_tables(result, run)
         _write(folder, result, run, tables, options.page, options.run, is_just_scored=False)
         return folder.path / REPORT_FILE
+
+
+def read_reportable(result: Path, images: FilePath | None) -> RunDescription:
+    """Refuses a result that has no page. `images` take the place of the run's own."""
+    is_split = (result / "shards").is_dir() and not (result / RUN_FILE).exists()
+    if is_split or (run := read_run(result)).shard:
+        raise UsageError(result, "its shards have not been joined", "Run `segeval summarize OUT -o OUT --report`")
+    _page_function(result, run)
+    return replace(run, images=str(path)) if (path := images_path(images)) else run
+
+
+def read_needed_tables(result: Path, run: RunDescription) -> dict[str, Table]:
+    names = [name for name in run.files if re.fullmatch(r"[\w.]+\.csv", name)]
+    return read_tables(result, [name for name in names if _is_needed(name.partition(".")[0], run)])
 
 
 def write_report(folder: ResultFolder, tables: dict[str, Table], page: PageOptions, workers: RunOptions) -> None:
@@ -52,7 +63,9 @@ def write_report(folder: ResultFolder, tables: dict[str, Table], page: PageOptio
     with _as_output_error(folder.path):
         run = read_run(folder.path)
         needed = {name: table for name, table in tables.items() if _is_needed(name, run)}
-        _write(folder, folder.path, run, needed, page, workers, is_just_scored=run.command == "evaluate")
+        _write(
+            folder, folder.path, run, needed, page, workers, is_just_scored=run.command not in ("summarize", "compare")
+        )
 
 
 def _page_function(result: Path, run: RunDescription) -> Callable[[Results], Page]:
@@ -101,23 +114,9 @@ def _write(
     *,
     is_just_scored: bool,
 ) -> None:
-    make_page = _page_function(result, run)
-    tables = {name: _at_stored_precision(table) for name, table in tables.items()}
+    page, results, shown = build_page(result, run, tables, options)
     with Executor(workers) as executor:
-        if run.command in SCORING_COMMANDS:
-            records = load_result(result).records
-            shown = options.shown_names(record.case for record in records)
-            options.check_overlays(shown)
-            cohort = reduce_records([replace(record, case=shown[record.case]) for record in records], run.settings)
-            tables |= {"cases": cohort.cases, "lesions": cohort.lesions}
-            results = Results(tables, run, cohort, options.plot_label)
-            page = make_page(results)
-            add_overlays(page, results, shown, options.overlay, executor, check_hashes=not is_just_scored)
-        else:
-            shown = options.shown_names([*run.inputs, *run.failures, *case_names(tables)])
-            page = make_page(Results(tables, run, plot_labels=options.plot_label).for_sharing(shown))
-            if options.overlay:
-                log_note(Note("unused_overlay", "--overlay draws only on a result of evaluate or summarize"))
+        _add_cases(page, result, results, shown, options, executor, check_hashes=not is_just_scored)
         drawn = _draw_plots(page, executor)
     if not options.hide_names:
         page.facts.insert(0, result.resolve().name)
@@ -130,6 +129,62 @@ def _write(
     for name, content in files.items():
         folder.write(name, content)
     log_note(Note("report_written", "the report is {path}", data={"path": str(folder.path / REPORT_FILE)}))
+
+
+def build_page(
+    result: Path, run: RunDescription, tables: Mapping[str, Table], options: PageOptions
+) -> tuple[Page, Results, dict[str, str]]:
+    """The page without pictures, what it was made from, and the name to show for each case."""
+    tables = {name: _at_stored_precision(table) for name, table in tables.items()}
+    if run.command in SCORING_COMMANDS:
+        records = load_result(result).records
+        shown = options.shown_names(record.case for record in records)
+        cohort = reduce_records([replace(record, case=shown[record.case]) for record in records], run.settings)
+        results = Results(tables | {"cases": cohort.cases, "lesions": cohort.lesions}, run, cohort, options.plot_label)
+    else:
+        shown = options.shown_names([*run.inputs, *run.failures, *case_names(tables)])
+        results = Results(tables, run, plot_labels=options.plot_label).for_sharing(shown)
+    options.check_overlays(shown)
+    return _page_function(result, run)(results), results, shown
+
+
+def new_viewer(results: Results, cases: Mapping[str, ViewedCase], about: str) -> Viewer:
+    masks = shown_masks(results.run)
+    titles = [results.short_names.get(mask.title, mask.title) for mask in masks]
+    has_methods = len({mask.result for mask in masks}) > 1
+    return Viewer(titles, cases, about, results.settings.slices, is_side_by_side=has_methods)
+
+
+def _add_cases(
+    page: Page,
+    result: Path,
+    results: Results,
+    shown: Mapping[str, str],
+    options: PageOptions,
+    executor: Executor,
+    *,
+    check_hashes: bool,
+) -> None:
+    """The overlays, and the viewer."""
+    if not shown_masks(results.run):
+        return
+    scored = scored_cases(result, results.run, [label.name for label in results.labels])
+    scored = {shown[name]: case for name, case in scored.items() if name in shown}
+    requested = [shown[name] for name in options.overlay]
+    choices = choose_overlays(page, results, requested)
+    overlay_labels: dict[str, list[str]] = {name: [] for name in requested}
+    for choice in choices:
+        overlay_labels.setdefault(choice.case, []).append(choice.label)
+    in_order = (*overlay_labels, *(row[0] for row in page.listing.rows), *sorted(scored))
+    cases = {name: scored[name] for name in in_order if name in scored}
+    drawings, viewed = draw_cases(cases, overlay_labels, executor, check_hashes=check_hashes)
+    page.notices += drawing_notices(cases, drawings, wants_scans=results.run.images is not None)
+    viewed |= {
+        name: ViewedCase(remark="Not drawn: it has no scored masks.") for name in shown.values() if name not in cases
+    }
+    page.viewer = new_viewer(results, viewed, about_viewer(viewed, len(shown)))
+    if choices:
+        add_overlays(page, results, choices, drawings)
 
 
 def _draw_plots(page: Page, executor: Executor) -> dict[str, Drawn]:

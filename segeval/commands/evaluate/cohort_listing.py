@@ -1,0 +1,95 @@
+"""A cohort's long tables of cases and lesions, and the one order of "worst first"."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from segeval.commands.evaluate.cohort_tables import _shown_metrics
+from segeval.metrics.registry import Better, Metric, Value
+from segeval.reports.display import Listing, title, unit_of
+from segeval.reports.page import Results, case_listing, lesion_listing
+from segeval.stats.cohort import Row
+from segeval.table import Table
+
+SIZES = ("ref_volume_ml", "pred_volume_ml", "fn", "fp")
+_LISTED = (
+    *("dice", "precision", "recall", "hd95_mm", "nsd", "ref_volume_ml", "pred_volume_ml"),
+    *("lesion_f1", "lesion_fn", "lesion_fp"),
+)
+_PENALTY = "\N{DAGGER}"
+
+
+def ranking_metric(metrics: Sequence[Metric]) -> Metric | None:
+    """Dice, or else the first that has a direction."""
+    directed = [metric for metric in metrics if metric.better is not Better.NEITHER]
+    return min(directed, key=lambda metric: metric.name != "dice", default=None)
+
+
+def worst_first_key(values: Mapping[str, Value], metric: Metric | None) -> tuple[int, float, float]:
+    """Failed cases, lesioned images from the worst score, false alarms, then the clean. Among equals, the largest."""
+    size = next((amount for name in SIZES if (amount := values.get(name))), 0)
+    if not values.get("lesioned"):
+        return {None: 0, 0: 2, 1: 3}[None if values.get("lesioned") is None else int(values["clean"] or 0)], 0, -size
+    value = values.get(metric.name) if metric else None
+    if metric is None or value is None:
+        return 1, -math.inf if values.get("missed") else math.inf, -size
+    if metric.better is Better.HIGHER:
+        return 1, value, -size
+    return 1, -abs(value) if metric.better is Better.NEAR_ZERO else -value, -size
+
+
+def cohort_listing(results: Results) -> Listing:
+    cohort = results.cohort
+    assert cohort is not None
+    metric, shown = ranking_metric(cohort.metrics), _shown_metrics(_LISTED, results)
+    keys = [worst_first_key(row.scores.values, metric) for row in cohort.rows]
+    columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
+    columns |= {name: (title(name), unit_of(name)) for name in shown}
+    note = "Worst first. An empty cell is undefined, as Dice is without a lesion."
+    signs = [_PENALTY if has_penalty(row) else "" for row in cohort.rows]
+    marks = {metric.name: signs for metric in cohort.metrics if metric.name in shown and is_distance(metric)}
+    if marks and any(signs):
+        note += f" {_PENALTY} Not measured: nothing was predicted, so the distance is the penalty for a miss."
+    table = Table(results.tables["cases"], outcome=list(map(_outcome, cohort.rows)))
+    return case_listing(table, keys, columns, note, marks)
+
+
+def is_distance(metric: Metric) -> bool:
+    return metric.family == "surface" and metric.unit == "mm" and metric.name != "apl_mm"
+
+
+def has_penalty(row: Row) -> bool:
+    """Whether there is a lesion, and no predicted surface to measure its distance to."""
+    scores = row.scores
+    return bool(scores.values.get("lesioned")) and (scores.details.predicted == 0 or scores.details.pred_ml == 0)
+
+
+def _outcome(row: Row) -> str:
+    values = row.scores.values
+    if values.get("lesioned") is None:
+        return "failed"
+    words = ["lesioned" if values["lesioned"] else "lesion-free"]
+    if row.status == "missing":
+        words.append("no prediction")
+    elif not values["lesioned"]:
+        words.append("clean" if values["clean"] else "false alarm")
+    elif values.get("missed"):
+        words.append("missed")
+    if row.record.alignment == "resampled":
+        words.append("resampled")
+    return ", ".join(words)
+
+
+def cohort_lesions(results: Results) -> Listing | None:
+    lesions = results.table("lesions")
+    columns = {"outcome": ("Outcome", None), "slice": ("Slice", ""), "lesion": ("Lesion", ""), "dice": ("Dice", "")}
+    columns |= {"ref_volume_ml": ("Reference, mL", "mL"), "pred_volume_ml": ("Predicted, mL", "mL")}
+    keys = [
+        (row["outcome"] != "missed", row["outcome"] == "detected", row["dice"] or 0, -_volume(row))
+        for row in lesions.rows()
+    ]
+    note = "Missed lesions, then false ones, each from the largest; then detected ones, from the lowest Dice."
+    return lesion_listing("Lesions", lesions, keys, columns, note)
+
+
+def _volume(lesion: Mapping[str, Value]) -> float:
+    return lesion["ref_volume_ml"] or lesion["pred_volume_ml"] or 0
