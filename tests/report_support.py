@@ -65,7 +65,7 @@ class Report:
 
     @property
     def rows(self):
-        return json.loads(self.root.find(".//script[@id='data']").text)["rows"]
+        return json.loads(self.root.find(".//script[@id='data']").text)["cases"]["rows"]
 
     @property
     def plots(self):
