@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from segeval.errors import pluralize
 from segeval.metrics.registry import metric_named
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, SMALL_SAMPLE
+from segeval.stats.intervals import FEWEST_FOR_INTERVAL, SMALL_SAMPLE
 
 if TYPE_CHECKING:
     from segeval.reports.charts import Plot
@@ -207,7 +207,7 @@ def median_cell(row: Row, unit: str, columns: str, count: int) -> Cell:
 def small_sample(size: int, unit: str) -> list[Notice]:
     if not 0 < size < SMALL_SAMPLE:
         return []
-    effect = "intervals of means tend to be too narrow" if size >= FEWEST_FOR_BOOTSTRAP else "means have no interval"
+    effect = "some intervals may be too narrow" if size >= FEWEST_FOR_INTERVAL else "means have no interval"
     return [Notice("caution", f"A small sample of {pluralize(size, unit)}: {effect}.")]
 
 

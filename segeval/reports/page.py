@@ -27,7 +27,7 @@ FEW_LABELS = 3  # among more, the terminal gives each label one line
 _MOST_PANELS = 400  # each label's table adds 3 kB
 _MOST_PLOTTED_LABELS = 16  # each costs about a second, and a quarter of a megabyte
 _MOST_LISTED_ROWS = 30_000  # about 2.5 MB
-_NAME_COLUMNS = ("method", "method_a", "method_b", "better", "rater_a", "rater_b")
+_NAME_COLUMNS = ("method", "method_a", "method_b", "better", "rater", "rater_a", "rater_b")
 
 
 @dataclass(frozen=True)

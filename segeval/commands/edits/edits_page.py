@@ -8,7 +8,7 @@ import numpy as np
 
 from segeval.errors import pluralize
 from segeval.metrics.families.lesion import lesion_words
-from segeval.metrics.registry import metric_sentences
+from segeval.metrics.registry import Kind, metric_sentences
 from segeval.reports.charts import BLUE, ORANGE, VERMILION, BarChart, Plot, Scale, Stack, scatter, size_chart
 from segeval.reports.display import (
     Block,
@@ -25,7 +25,7 @@ from segeval.reports.display import (
     value_cell,
 )
 from segeval.reports.methods import input_sentences, interval_sentences, treatment_sentences, version
-from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
+from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, case_names, fill_page
 from segeval.stats.summary import GROUPS
 
 _EFFORT = {
@@ -181,6 +181,6 @@ def _methods(results: Results) -> list[str]:
         "Images were lesioned or lesion-free by their corrected mask, and the two groups were reported apart.",
         "The corrected mask was the reference, and the automatic one the prediction.",
         *metric_sentences(results.settings, measured),
-        *interval_sentences(results),
+        *interval_sentences(results, (Kind.SCORE, Kind.COUNT, Kind.AMOUNT), largest_n=len(case_names(results.tables))),
         _OPTIMISTIC,
     ]

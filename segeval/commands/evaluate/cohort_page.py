@@ -15,12 +15,14 @@ from segeval.commands.evaluate.cohort_tables import (
     detail_sheets,
     main_sheet,
     overview_sheet,
+    partial_gate_notices,
     sample_size,
 )
 from segeval.errors import format_list, pluralize
 from segeval.reports.display import Notice, Page, Panel, Presentation, Sheet, ShownMask, sentence, small_sample
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, fill_page
 from segeval.stats.cohort import Cohort
+from segeval.stats.gates import rests_on
 from segeval.stats.intervals import SMALL_SAMPLE
 
 _NO_SUMMARY = Sheet(
@@ -58,6 +60,7 @@ PRESENTATION = Presentation(cohort_summary, cohort_page, lambda run: _MASKS)
 def _cohort_notices(results: Results, cohort: Cohort) -> Iterator[Notice]:
     yield from (Notice("failed", str(failure)) for failure in (cohort.case_failure, cohort.label_failure) if failure)
     yield from _gate_notices(results)
+    yield from partial_gate_notices(results)
     yield from (Notice("caution", f"{sentence(str(note))}.") for note in cohort.notes)
     if unpaired := len(results.run.unpaired_predictions):
         yield Notice("caution", f"Not scored: {pluralize(unpaired, 'prediction')} without a reference.")
@@ -73,7 +76,7 @@ def _gate_notices(results: Results) -> Iterator[Notice]:
     for gate in gates.rows():
         if not gate["passed"]:
             value = "undefined" if gate["value"] is None else f"{gate['value']:.6g}"
-            failed.append(f"{gate['require']} (it is {value} for label {gate['label']})")
+            failed.append(f"{gate['require']} (it is {value} for label {gate['label']}{rests_on(gate)})")
     if failed:
         yield Notice("failed", f"Required limits were not met: {format_list(failed)}.")
     elif gates.row_count:

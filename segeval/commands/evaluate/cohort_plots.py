@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 
 from segeval.commands.evaluate.cohort_tables import dice_by_group, measured_metrics
+from segeval.core.grid import Floats
 from segeval.errors import pluralize
 from segeval.reports.charts import (
     BLUE,
@@ -29,6 +30,7 @@ from segeval.reports.charts import (
 )
 from segeval.reports.display import Row, estimate_cell, value_cell
 from segeval.reports.page import FEW_LABELS, LabelResults, PlotMaker, Results
+from segeval.stats.findings import error_grows_with_size
 from segeval.stats.intervals import varies
 
 _DICE = Scale("Dice", "score")
@@ -122,6 +124,8 @@ def _bland_altman(label: LabelResults) -> Plot | None:
     ref, pred = (label.column(name)[label.lesioned] for name in ("ref_volume_ml", "pred_volume_ml"))
     if not np.isfinite(errors := pred - ref).any():
         return None
+    if error_grows_with_size(label.statistics):
+        return _ratio_plot(label, ref, pred)
     # The limits lie about the mean of the points, which differs from a table's mean by subject.
     levels = [Level(bias := float(np.nanmean(errors)), f"bias\n{value_cell(bias, 'mL')}")]
     for name, statistic in (("lower", "loa_low_ml"), ("upper", "loa_high_ml")):
@@ -137,6 +141,24 @@ def _bland_altman(label: LabelResults) -> Plot | None:
     title, point = "Volume agreement (Bland-Altman)", f"lesioned {label.image}"
     levels, names = levels if varies(errors) else levels[:1], list(compress(label.cases, label.lesioned))
     return scatter("bland-altman", title, caption, point, x, y, levels=levels, names=names)
+
+
+def _ratio_plot(label: LabelResults, ref: Floats, pred: Floats) -> Plot | None:
+    kept = pred > 0
+    ratios = pred[kept] / ref[kept]
+    levels = [Level(centre := float(np.exp(np.log(ratios).mean())), f"ratio\n{centre:.2f}")]
+    for name, statistic in (("lower", "ratio_loa_low"), ("upper", "ratio_loa_high")):
+        limit = label.statistics[statistic]["value"]
+        levels.append(Level(limit, f"{name}\n{limit:.2f}", is_limit=True))
+    caption = "The error grows with size, so this shows ratios: their geometric mean and 95% limits of agreement."
+    if empty := int((pred == 0).sum()):
+        caption += f" Left out, as nothing was predicted: {empty:,} of {len(pred):,}."
+    if icc := label.statistics.get("icc"):
+        caption += f" ICC(A,1) = {icc['value']:.3f}."
+    x = Scale("Mean of the two volumes, mL (log scale)", "log"), (ref + pred)[kept] / 2
+    y = Scale("Predicted / reference (log scale)", "log"), ratios
+    title, point = "Volume agreement (Bland-Altman)", f"lesioned {label.image}"
+    return scatter("bland-altman", title, caption, point, x, y, levels=levels if varies(ratios) else levels[:1])
 
 
 @label_plot

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from segeval.errors import pluralize
-from segeval.metrics.registry import in_words
+from segeval.errors import format_list, pluralize
+from segeval.metrics.registry import Kind, in_words
 from segeval.reports.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, scatter, shortened
 from segeval.reports.display import (
     Block,
@@ -21,7 +21,7 @@ from segeval.reports.display import (
     small_sample,
     text_cells,
 )
-from segeval.reports.methods import input_sentences, interval_sentences, treatment_sentences, version
+from segeval.reports.methods import bootstrap_words, input_sentences, interval_sentences, treatment_sentences, version
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
 
 _AGREEMENT = {
@@ -34,14 +34,14 @@ _AGREEMENT = {
     "suggested_tolerance_mm": ("Suggested NSD tolerance, mm", "mm"),
     "rater_weighted_dice": ("Method: rater-weighted Dice", ""),
     "method_clean": ("Method: proportion clean where none marked", ""),
-    "left_out_rater_dice": ("Dice with the others' consensus: a rater", ""),
-    "method_dice": ("Dice with the same consensus: the method", ""),
+    "left_out_rater_dice": ("Dice with the other raters: a rater", ""),
+    "method_dice": ("Dice with the same masks: the method", ""),
     "dice_difference": ("Method minus rater", ""),
 }
 _VERDICTS = {
-    1: "The method lies within the raters' own variation",
-    0: "The method falls short of the raters",
-    None: "These cases do not show whether the method lies within the raters' own variation",
+    1: "The method is non-inferior to every rater",
+    0: "The method is inferior to at least one rater",
+    None: "These cases do not show that the method is non-inferior to every rater",
 }
 _COLUMNS = {
     "raters": ("Raters", ""),
@@ -87,11 +87,21 @@ def _panel(label: LabelResults) -> Panel:
     header = text_cells("Statistic", "Value [95% interval]", "Cases")
     sheet = Sheet(label.heading("Agreement"), header, rows, label.results.averaging.strip(), "table")
     notices = small_sample(summary["dice"]["n"], "marked case")
-    if "within_rater_variation" in summary:
-        verdict, margin = summary["within_rater_variation"]["value"], summary["dice_margin"]["value"]
+    if "non_inferior" in summary:
+        verdict, margin = summary["non_inferior"]["value"], summary["dice_margin"]["value"]
         text = f"{_VERDICTS[verdict]} (margin: {margin:.3f} Dice)."
         notices.insert(0, Notice("info" if verdict == 1 else "caution", text))
-    return Panel(label.name, [sheet], notices)
+    return Panel(label.name, [sheet, *_by_rater(label)], notices)
+
+
+def _by_rater(label: LabelResults) -> list[Sheet]:
+    has_method, rows = "difference" in label.table("by_rater"), []
+    for row in label.rows("by_rater"):
+        rows.append([Cell(row["rater"]), estimate_cell(row, column="dice"), count_cell(row["n"])])
+        if has_method:
+            rows[-1].append(estimate_cell(row, column="difference", prefix="difference_"))
+    header = text_cells("Rater", "Dice with the others", "Cases", *(["Method minus this rater"] if has_method else []))
+    return [Sheet(label.heading("Each rater"), header, rows, "Mean [95% interval].", "table-raters")] if rows else []
 
 
 def _overview(results: Results) -> Panel:
@@ -102,7 +112,12 @@ def _overview(results: Results) -> Panel:
         for label in results.labels
     ]
     header = text_cells("Label", "n", *(_AGREEMENT[name][0] for name in shown))
-    return Panel(None, [Sheet("Agreement by label", header, rows, "Value [95% interval].", "table", is_overview=True)])
+    sheet = Sheet("Agreement by label", header, rows, "Value [95% interval].", "table", is_overview=True)
+    notices = []
+    for verdict, text in _VERDICTS.items() if "non_inferior" in results.labels[0].summary else ():
+        if names := [label.name for label in results.labels if label.summary["non_inferior"]["value"] == verdict]:
+            notices.append(Notice("info" if verdict == 1 else "caution", f"{text}: label {format_list(names)}."))
+    return Panel(None, [sheet], notices)
 
 
 def _pairs(label: LabelResults) -> Plot | None:
@@ -130,13 +145,14 @@ def _dice_by_volume(label: LabelResults) -> Plot | None:
 def _method(label: LabelResults) -> Plot | None:
     x = Scale("A left-out rater's Dice", "score"), label.column("left_out_rater_dice")
     y = Scale("The method's Dice", "score"), label.column("method_dice")
-    caption = "Both against the consensus of the other raters. Above the dotted line, the method is closer to it."
+    caption = "Both against the other raters. Above the dotted line, the method is closer to them."
     return scatter("method-and-raters", "The method beside the raters", caption, "case", x, y, diagonal=True)
 
 
 def _methods(results: Results) -> Iterator[str]:
     options = results.run.options
     yield f"The raters {in_words(results.names)} were compared in {results.case_count} using {version(results)}."
+    yield "The raters were [profession and experience], and [did / did not] see each other's masks."
     yield from input_sentences(results)
     yield from treatment_sentences(results, "that of the case's first rater", "the method's scores")
     if min(results.tables["cases"]["raters"]) < len(results.names):
@@ -146,10 +162,17 @@ def _methods(results: Results) -> Iterator[str]:
     consensuses = {"majority": f"the majority vote, with a tie as {options['ties']}", "staple": "estimated by STAPLE"}
     consensus = consensuses.get(options["consensus"], f"the {options['consensus']} of the masks")
     yield f"The consensus was {consensus}."
-    if options["pred"]:
-        margin = "the raters' own standard deviation" if options["margin"] is None else f"{options['margin']:g}"
-        yield (
-            "The method and each left-out rater were scored against the same consensus of the other raters. The method "
-            f"was within the raters' variation if the interval of that difference lay at or above minus {margin}."
-        )
-    yield from interval_sentences(results, with_icc=True)
+    if options["pred"] and "by_rater" not in results.tables:  # as earlier versions scored it
+        yield "The method and each left-out rater were scored against the same consensus of the other raters."
+    elif options["pred"]:
+        yield "Each rater, and the method in that rater's place, was scored against each other rater's non-empty mask."
+        if options["margin"] is not None:
+            yield (
+                "The method was non-inferior if, for every rater, the lower limit of the difference in Dice lay above "
+                f"minus {options['margin']:g}, a margin chosen because [reason]."
+            )
+    given = {row["statistic"] for row in results.table("summary").rows() if row["ci_low"] is not None}
+    kinds = [kind for name, kind in (("dice", Kind.SCORE), ("dice_difference", Kind.SIGNED)) if name in given]
+    yield from interval_sentences(results, kinds, with_shares="method_clean" in given, with_icc="volume_icc" in given)
+    if "presence_kappa" in given and options.get("interval") == "auto":
+        yield f"Kappa's interval came from {bootstrap_words(results)}."
