@@ -16,7 +16,8 @@ _HALL = "the outer limits of Student's t and Hall's skewness-corrected t (Hall, 
 _MEAN_INTERVALS = {
     Kind.SCORE: "For mean scores, they came from a beta approximation to the Bayesian bootstrap (Rubin, Ann Stat "
     "1981;9:130), with half a case added at 0 for the lower limit and at 1 for the upper.",
-    Kind.COUNT: "For mean counts, they were quasi-Poisson score intervals.",
+    Kind.COUNT: "For mean counts, they were the outer limits of a quasi-Poisson score interval, "
+    "Student's t and Hall's t.",
     Kind.SIGNED: f"For signed errors and differences, they were {_HALL}.",
     Kind.AMOUNT: "For mean amounts, they were gamma intervals (Fay and Feuer, Stat Med 1997;16:791).",
 }

@@ -18,7 +18,7 @@ from segeval.stats.intervals import (
     subject_sums,
     varies,
 )
-from segeval.stats.limits import Limits, outer_limits
+from segeval.stats.limits import Limits, moments, outer_limits, signed_limits
 
 _FEWEST_FOR_AGREEMENT = 3
 _LIMIT_SDS = 1.96
@@ -36,17 +36,17 @@ def icc(ratings: ArrayLike, subjects: Subjects = None, method: IntervalMethod = 
     table = table - table.mean()
     row_means = table.mean(axis=1)
     offsets = table.T - row_means
-    moments = subject_sums(np.array([np.ones(count), row_means, row_means**2, (offsets**2).sum(0), *offsets]), subjects)
-    totals = moments.sum(axis=1, keepdims=True)
+    sums = subject_sums(np.array([np.ones(count), row_means, row_means**2, (offsets**2).sum(0), *offsets]), subjects)
+    totals = sums.sum(axis=1, keepdims=True)
     between, across, error, value = np.ravel(_mean_squares(totals)).tolist()
-    if moments.shape[1] < FEWEST_FOR_INTERVAL or min(error, between) <= NOISE * max(error, between):
+    if sums.shape[1] < FEWEST_FOR_INTERVAL or min(error, between) <= NOISE * max(error, between):
         return Estimate(value)
     if method.is_bootstrap:
-        return percentile_estimate(value, _mean_squares(resampled_sums(moments, method.seed))[3])
+        return percentile_estimate(value, _mean_squares(resampled_sums(sums, method.seed))[3])
     # Where one subject holds all of the disagreement, the others' ICC is 1, and the limits are the whole range.
-    without_each = np.nan_to_num(_mean_squares(totals - moments)[3]).clip(NOISE - 1, 1 - NOISE)
-    z, half = math.atanh(min(max(value, NOISE - 1), 1 - NOISE)), _jackknife_half_width(np.arctanh(without_each))
-    jackknife = min(math.tanh(z - half), value), math.tanh(z + half)
+    without_each = np.nan_to_num(_mean_squares(totals - sums)[3]).clip(NOISE - 1, 1 - NOISE)
+    low, high = _jackknife_limits(math.atanh(min(max(value, NOISE - 1), 1 - NOISE)), np.arctanh(without_each))
+    jackknife = min(math.tanh(low), value), math.tanh(high)
     return Estimate(value, *outer_limits(jackknife, f_limits(value, between, across, error, count, raters)))
 
 
@@ -63,12 +63,12 @@ def f_limits(value: float, between: float, across: float, error: float, count: i
     return low, high
 
 
-def _mean_squares(moments: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _mean_squares(sums: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Of the images, the raters and the error, and then the ICC, for each column of summed moments."""
-    count, total, squares, within = moments[:4]
-    raters = len(moments) - 4
+    count, total, squares, within = sums[:4]
+    raters = len(sums) - 4
     between = raters * (squares - total**2 / count) / (count - 1)
-    across = (moments[4:] ** 2).sum(axis=0) / count / (raters - 1)
+    across = (sums[4:] ** 2).sum(axis=0) / count / (raters - 1)
     error = np.maximum(within / (raters - 1) - across, 0) / (count - 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         value = (between - error) / (between + (raters - 1) * error + raters * (across - error) / count)
@@ -80,34 +80,34 @@ def limits_of_agreement(
 ) -> tuple[Estimate, Estimate]:
     """The mean difference less and plus 1.96 standard deviations.
 
-    Each has the wider of Bland and Altman's interval, which needs normal values, and a jackknife of the subjects.
+    Their intervals are the outer limits of a jackknife and of Bland and Altman's, which needs normal values.
     """
     if len(differences) < _FEWEST_FOR_AGREEMENT:
         return Estimate(), Estimate()
     n, centre, sd = len(differences), float(differences.mean()), float(differences.std(ddof=1))
     offsets = differences - centre
-    moments = subject_sums(np.array([np.ones(n), offsets, offsets**2]), subjects)
+    sums = subject_sums(np.array([np.ones(n), offsets, offsets**2]), subjects)
 
     def limit(sds: float) -> Estimate:
         value = centre + sds * sd
-        if moments.shape[1] < FEWEST_FOR_INTERVAL or not varies(differences):
+        if sums.shape[1] < FEWEST_FOR_INTERVAL or not varies(differences):
             return Estimate(value)
         count, total, squares = (
-            resampled_sums(moments, method.seed) if method.is_bootstrap else moments.sum(axis=1)[:, None] - moments
+            resampled_sums(sums, method.seed) if method.is_bootstrap else sums.sum(axis=1)[:, None] - sums
         )
         others = centre + total / count + sds * np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1))
         if method.is_bootstrap:
             return percentile_estimate(value, others)
-        normal = t_quantile(0.975, n - 1) * sd * math.sqrt(1 / n + sds**2 / (2 * (n - 1)))
-        half = max(normal, _jackknife_half_width(others))
-        return Estimate(value, value - half, value + half)
+        half = t_quantile(0.975, n - 1) * sd * math.sqrt(1 / n + sds**2 / (2 * (n - 1)))
+        return Estimate(value, *outer_limits((value - half, value + half), _jackknife_limits(value, others)))
 
     return limit(-_LIMIT_SDS), limit(_LIMIT_SDS)
 
 
-def _jackknife_half_width(without_each: Floats) -> float:
-    df = len(without_each) - 1
-    return t_quantile(0.975, df) * math.sqrt(df * float(without_each.var()))
+def _jackknife_limits(value: float, without_each: Floats) -> Limits:
+    """Student's and Hall's limits of the pseudo-values, centred on the value."""
+    pseudo_values = value + (len(without_each) - 1) * (without_each.mean() - without_each)
+    return signed_limits(next(moments(pseudo_values[None]))) or (value, value)
 
 
 def rank_correlation(first: Floats, second: Floats) -> float | None:

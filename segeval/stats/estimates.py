@@ -4,7 +4,7 @@ NaN marks a value that is undefined, and is left out. `subjects` gives each valu
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,6 @@ from segeval.stats.intervals import (
     percentile_estimate,
     subject_means,
     subject_sums,
-    varies,
 )
 
 _MEAN_LIMITS: dict[Kind, Callable[[limits.Moments], limits.Limits | None]] = {
@@ -68,21 +67,11 @@ def mean_estimates(
         else:
             found = [
                 Estimate(sample.mean, *(_MEAN_LIMITS[kinds[row]](sample) or ()))
-                for row, sample in zip(rows.tolist(), _moments(values), strict=True)
+                for row, sample in zip(rows.tolist(), limits.moments(values), strict=True)
             ]
         for row, estimate in zip(rows.tolist(), found, strict=True):
             estimates[row] = estimate
     return estimates
-
-
-def _moments(samples: Floats) -> Iterator[limits.Moments]:
-    n, means = samples.shape[1], samples.mean(axis=1)
-    offsets = samples - means[:, None]
-    squares = offsets * offsets
-    variances = squares.sum(axis=1) / n * varies(samples)
-    skewness = (squares * offsets).sum(axis=1) / n / np.where(variances > 0, variances, 1) ** 1.5
-    columns = (means, variances * n / (n - 1), skewness, samples.max(axis=1), (samples != 0).sum(axis=1))
-    return (limits.Moments(n, *row) for row in zip(*(column.tolist() for column in columns), strict=True))
 
 
 def median_estimate(values: ArrayLike, subjects: Subjects = None, method: IntervalMethod = AUTO) -> Estimate:

@@ -1,10 +1,15 @@
 """The formulas of the 95% confidence limits, from a sample's moments. docs/statistics.md gives their coverage."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
+from segeval.core.grid import Floats
 from segeval.stats.distributions import Z_95, beta_quantile, gamma_quantile, t_quantile
+from segeval.stats.intervals import varies
 
 Limits = tuple[float, float]
 
@@ -19,6 +24,17 @@ class Moments(NamedTuple):
     skewness: float
     largest: float
     nonzero: int
+
+
+def moments(samples: Floats) -> Iterator[Moments]:
+    """Of each row."""
+    n, means = samples.shape[1], samples.mean(axis=1)
+    offsets = samples - means[:, None]
+    squares = offsets * offsets
+    variances = squares.sum(axis=1) / n * varies(samples)
+    skewness = (squares * offsets).sum(axis=1) / n / np.where(variances > 0, variances, 1) ** 1.5
+    columns = (means, variances * n / (n - 1), skewness, samples.max(axis=1), (samples != 0).sum(axis=1))
+    return (Moments(n, *row) for row in zip(*(column.tolist() for column in columns), strict=True))
 
 
 def outer_limits(limits: Limits, others: Limits | None) -> Limits:
@@ -56,11 +72,15 @@ def score_limits(sample: Moments) -> Limits:
 
 
 def count_limits(sample: Moments) -> Limits:
-    """The score interval of a Poisson mean, widened for counts that vary more than Poisson's do."""
+    """The score interval of a Poisson mean, widened for counts that vary more than Poisson's do.
+
+    Where a few images have very many, it is still too narrow. So it also holds the limits of Student and Hall.
+    """
     dispersion = max(1, sample.variance / sample.mean) if sample.mean else 1
     k = t_quantile(0.975, sample.n - 1) ** 2 * dispersion / sample.n
     high = sample.mean + k / 2 + math.sqrt(k * sample.mean + k * k / 4)
-    return sample.mean**2 / high, high
+    low, high = outer_limits((sample.mean**2 / high, high), signed_limits(sample))
+    return max(low, 0.0), high
 
 
 def amount_limits(sample: Moments) -> Limits | None:
