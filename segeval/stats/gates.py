@@ -46,6 +46,10 @@ class Gate:
     operator: str
     limit: float
 
+    def is_met_by(self, value: float | None) -> bool:
+        """Judged as the CSV shows it, so that 0.7 never fails ">= 0.7" by its last bit."""
+        return value is not None and bool(_OPERATORS[self.operator](float(f"{value:.10g}"), self.limit))
+
 
 def parse_gates(texts: Sequence[str], metrics: Sequence[Metric]) -> list[Gate]:
     gates = []
@@ -87,8 +91,7 @@ def check_gates(gates: Sequence[Gate], cohort: Cohort, summary: Table) -> Table:
             elif label in cohort.labels:
                 column = gate.group if gate.statistic == "mean" else f"{gate.group}_{gate.statistic}"
                 value = summary_rows[label, gate.metric][column]
-            # Judged as the CSV shows it, so that 0.7 never fails ">= 0.7" by its last bit.
-            passed = value is not None and _OPERATORS[gate.operator](float(f"{value:.10g}"), gate.limit)
+            passed = gate.is_met_by(value)
             outcome = {"label": label, "value": value, "passed": int(passed), "case": case}
             if label in cohort.labels:
                 outcome |= _sizes(gate, summary_rows, label, cohort)

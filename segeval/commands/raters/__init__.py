@@ -46,6 +46,8 @@ class RatersOptions(Options):
         Settings(),
         without=(
             "slices",
+            "organs",
+            "pred_suffix",
             "prediction",
         ),
     )
