@@ -37,12 +37,12 @@ def challenge_tables(cohort: Cohort) -> dict[str, Table]:
     tables = {"confusion": _confusion(records, cohort)} if settings.metrics.confusion else {}
     if settings.metrics.protocol is not None:
         protocol = protocol_named(settings.metrics.protocol)
-        scores = _protocol_scores(protocol, records, cohort)
+        scores = protocol_scores(protocol, records, cohort)
         tables |= {"protocol": _case_table(scores), "protocol_summary": _summary_table(protocol, scores)}
     return tables
 
 
-def _protocol_scores(protocol: Protocol, records: list[CaseRecord], cohort: Cohort) -> Scores:
+def protocol_scores(protocol: Protocol, records: list[CaseRecord], cohort: Cohort) -> Scores:
     """Raises a CohortError if the protocol does not fit a case."""
 
     def as_worst(values: Values) -> Values:
