@@ -6,7 +6,7 @@ import numpy as np
 
 from segeval.core import keys
 from segeval.core.grid import Box
-from segeval.metrics.nearest import depths_mm
+from segeval.metrics.nearest import depths_mm, gaps_mm
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import probabilities
 from segeval.metrics.registry import Better, Kind, Missed, metric
@@ -54,10 +54,16 @@ def calibration_error(pair: MaskPair) -> float | None:
 @metric(family="boundary", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED, range=(-math.inf, math.inf))
 def boundary_loss(pair: MaskPair) -> float | None:
     """The predicted voxels' signed distances from the reference, negative inside it, summed and divided by the
-    image's voxels. It is negative for a perfect mask, and depends on the field of view."""
+    image's voxels. Probabilities weigh the distances, where there are any. It is negative for a perfect mask, and
+    depends on the field of view."""
     grid = pair.grid
     if grid.is_crop or pair.ref.voxels == grid.box.size:
         return None
+    if pair.masks.pred_field is not None and (soft := probabilities(pair.masks)).in_range:
+        outer, inner = soft.possible - pair.ref, soft.possible & pair.ref
+        outside_mm = gaps_mm(outer, pair.ref, grid.axes_mm) @ soft.at(outer)
+        inside_mm = depths_mm(inner, pair.ref, grid.axes_mm, grid.box) @ soft.at(inner)
+        return float(outside_mm - inside_mm) / pair.masks.area.image_voxels
     inside = depths_mm(pair.ref & pair.pred, pair.ref, grid.axes_mm, grid.box)
     return (pair.false_voxel_gaps_mm - float(inside.sum())) / pair.masks.area.image_voxels
 
