@@ -168,6 +168,11 @@ class Alignment:
             return valued_runs((number, self.region(part)) for number, part in regions_by_value(runs).items())
         return resample_nearest(runs, self.to_target, self._tie_shift)
 
+    def source_indices(self, indices: Array) -> Array:
+        """The source's voxel that holds each of these voxels of the target. Both are (3, n) arrays."""
+        places = transform(np.linalg.inv(self.to_target), indices) + (0.5 + self._tie_shift[:, None])
+        return np.floor(places).astype(np.int64)
+
     @property
     def _tie_shift(self) -> Floats:
         """A tie goes right, anterior or superior, however the source is stored."""
