@@ -36,7 +36,7 @@ SCORING_COMMANDS = ("evaluate", "summarize")  # their folders are of one kind
 # The columns of CSV files that are text, even where they look like numbers.
 TEXT_COLUMNS = (
     "case", "case_from", "case_to", "label", "from_label", "group", "group_by", "subject", "visit_from", "visit_to",
-    "subgroup", "worst_case", "run", "file", "cause", "action", "to",
+    "subgroup", "worst_case", "run", "file", "cause", "to",
     "region", "stratum", "method", "method_a", "method_b", "better", "require", "rater_a", "rater_b",
     "rater", "group_a", "group_b",
 )  # fmt: skip

@@ -20,14 +20,15 @@ class ApplyRulesOptions(Options):
 command = Subcommand(
     ApplyRulesOptions,
     "segeval.commands.apply_rules.applying:run_apply_rules",
-    help="""Delete the lesions that rules describe, and write new masks.
+    help="""Delete, relabel or merge the lesions that rules describe, and write new masks.
 
-    OUT gets the new masks and changes.csv, with a row for each deleted lesion. MASKS are never changed.
+    OUT gets the new masks and changes.csv, with a row for each changed lesion. MASKS are never changed.
     """,
     present="segeval.commands.apply_rules.applying:PRESENTATION",
     show=show_summary,
     examples=(
         "segeval apply-rules edits/rules.toml predictions -o cleaned",
+        "segeval apply-rules edits/groups/2.toml predictions -o cleaned",
         "segeval apply-rules edits/rules.toml case_001.nii.gz -o cleaned",
     ),
 )

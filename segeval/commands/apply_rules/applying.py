@@ -1,28 +1,27 @@
-"""Masks without the lesions that rules delete, and the list of those lesions."""
+"""Masks as rules change them, and the list of the changed lesions."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from segeval.commands.apply_rules import ApplyRulesOptions
-from segeval.commands.edits.rules import Rule, read_rules
+from segeval.commands.edits.rules import read_rules
 from segeval.core.mask import Mask
 from segeval.core.region import Region
 from segeval.dataset.cases import AUTOMATIC, Role
-from segeval.errors import InputError, format_list, pluralize
+from segeval.errors import format_list, pluralize
 from segeval.io.source import Source
 from segeval.io.writing import WRITABLE, default_extension, label_map, mask_bytes, stored_axes, structure_file
 from segeval.labels.names import is_number, label_order
-from segeval.metrics.aligned import AlignedCase, Members
-from segeval.metrics.features import FEATURES, as_table, describe, in_order, taken
+from segeval.metrics.aligned import AlignedCase
+from segeval.metrics.features import FEATURES, as_table, in_order, taken
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.loading import are_disjoint
+from segeval.pipeline.postprocessing import ACTIONS, MaskLesions, Rule
 from segeval.pipeline.runner import run_command
 from segeval.reports.display import Block, Notice, Presentation
 from segeval.reports.page import Results
@@ -42,45 +41,23 @@ class Applied:
 def _apply_to_case(
     rules: Sequence[Rule], case: AlignedCase, run: Run[ApplyRulesOptions]
 ) -> tuple[CaseRecord, dict[str, bytes]]:
-    """Every rule sees the mask as it was read. The log names the first one that holds."""
-    mask = case.masks[AUTOMATIC]
-    changes, structures = [], dict(mask.structures)
-    for label, members in case.members.items():
-        own = {number: rule for number, rule in enumerate(rules, 1) if rule.applies_to(label)}
-        if not own:
-            continue
-        lesions = case.pair(None, AUTOMATIC, members).lesions.pred
-        features = describe(lesions, mask.grid)
-        numbers = np.zeros(len(features["voxels"]), int)
-        for number, rule in reversed(own.items()):
-            if undefined := [name for name, _, _ in rule.conditions if np.isnan(features[name]).any()]:
-                remedy = (
-                    "Use other features in the rule. For 2D images, you can also add spacing = [X, Y] above the rules"
-                )
-                raise InputError(
-                    mask.source_name, f"rule {number} needs {undefined[0]}, which is undefined for this mask", remedy
-                )
-            numbers[rule.deletes(features)] = number
+    """The log names the first rule that holds for each lesion."""
+    lesions, changes = MaskLesions(case.masks[AUTOMATIC], run.settings), []
+    mask, chosen = lesions.apply(rules)
+    for label, numbers in chosen.items():
+        features = lesions.labels[label].features
         order = in_order(features)
         for row in as_table(taken(features | {"rule": numbers}, order[numbers[order] > 0])).rows():
-            changes.append(row | {"case": case.name, "label": label, "delete_if": str(own[row["rule"]])})
-        deleted = Region.of(lesions.select(numbers[lesions.values - 1] > 0))
-        structures.update({name: structures[name] - deleted for name in members[AUTOMATIC]})
-        if deleted and run.settings.labels.names_zero:
-            background = _background(mask, case.members.values())
-            structures[background] |= deleted
-    files = _files(case.name, case.sources[AUTOMATIC], mask, structures)
+            changes.append(row | {"case": case.name, "label": label, **_described(rules[row["rule"] - 1])})
+    files = _files(case.name, case.sources[AUTOMATIC], mask, mask.structures)
     applied = Applied(changes, list(case.members), any(name.startswith(f"{case.name}/") for name in files))
     return CaseRecord(case.name, "ok", result=applied), files
 
 
-def _background(mask: Mask, members: Iterable[Members]) -> str:
-    """Where 0 is a structure, a deleted lesion needs another value: the one that no label takes."""
-    others = set(mask.structures).difference(*(by_role[AUTOMATIC] for by_role in members))
-    if len(others) != 1:
-        cause = "0 is a structure, and the labels do not leave exactly one value as the background"
-        raise InputError(mask.source_name, cause, "Name each structure's values in the rules' labels")
-    return others.pop()
+def _described(rule: Rule) -> dict[str, Any]:
+    """By the keys of rules.toml."""
+    entries = {f"{rule.action}_if": str(rule), "to": rule.to, "within_mm": rule.within_mm}
+    return {key: value for key, value in entries.items() if value is not None}
 
 
 def _files(case: str, source: Source, mask: Mask, structures: dict[str, Region]) -> dict[str, bytes]:
@@ -117,9 +94,10 @@ def _reduce_cases(rules: Sequence[Rule], records: Sequence[CaseRecord], run: Run
             )
     if names := tuple(case for case, applied in cases.items() if applied.has_structure_files):
         notes.append(Note("file_per_structure", "each structure has its own file, as {case}/{label}", names))
-    changes = Table.from_rows(_CHANGE_COLUMNS, (row for applied in cases.values() for row in applied.changes))
+    columns = dict.fromkeys([*_CHANGE_COLUMNS, *(key for rule in rules for key in _described(rule))])
+    changes = Table.from_rows(list(columns), (row for applied in cases.values() for row in applied.changes))
     return Outputs(
-        {"changes": changes}, notes, {"rules": [{"label": rule.label, "delete_if": str(rule)} for rule in rules]}
+        {"changes": changes}, notes, {"rules": [{"label": rule.label, **_described(rule)} for rule in rules]}
     )
 
 
@@ -128,7 +106,7 @@ def _roles(options: ApplyRulesOptions) -> list[Role]:
 
 
 def run_apply_rules(options: ApplyRulesOptions) -> Result:
-    """Write the masks to `out` without the lesions that the rules delete. The table `changes` lists those."""
+    """Write the masks to `out` as the rules change them. The table `changes` lists the changed lesions."""
     rules, settings = read_rules(Path(options.rules))
     command = Command(
         "apply-rules",
@@ -147,10 +125,13 @@ def run_apply_rules(options: ApplyRulesOptions) -> Result:
 
 def changes_summary(results: Results) -> Iterator[Block]:
     changes = results.tables["changes"]
-    cases = pluralize(len(set(changes["case"])), "case")
-    yield Notice("info", f"Deleted {pluralize(changes.row_count, 'lesion')} in {cases}.")
-    for (rule, text), count in sorted(Counter(zip(changes["rule"], changes["delete_if"], strict=True)).items()):
-        yield Notice("info", f"Rule {rule} ({text}): {count:,}")
+    for action, done in zip(ACTIONS, ("Deleted", "Relabelled", "Merged"), strict=True):
+        if (column := f"{action}_if") in changes:
+            rows = [row for row in changes.rows() if row[column]]
+            cases = pluralize(len({row["case"] for row in rows}), "case")
+            yield Notice("info", f"{done} {pluralize(len(rows), 'lesion')} in {cases}.")
+            for (rule, text), count in sorted(Counter((row["rule"], row[column]) for row in rows).items()):
+                yield Notice("info", f"Rule {rule} ({text}): {count:,}")
 
 
 PRESENTATION = Presentation(changes_summary)

@@ -13,7 +13,7 @@ from segeval.options.settings import Settings, SubjectOptions
 class GroupEditOptions(Options):
     """Group edits."""
 
-    groups: bool = option(False, "Also cluster the edits by their features, and write groups.csv.")
+    groups: bool = option(False, "Also cluster the edits by their features, and write groups.csv and their rules.")
     loss_weight: float = option(
         3.0,
         "A rule must fix more than this many errors for each true lesion that it deletes.",

@@ -13,11 +13,13 @@ import numpy as np
 
 from segeval.commands import write_report
 from segeval.commands.edits import EditsOptions
+from segeval.commands.edits.group_rules import GROUPS_FOLDER, group_files
 from segeval.commands.edits.inference import (
     AUDIT_COLUMNS,
     AUDITED,
     CORRECTED,
     EDIT_COLUMNS,
+    GAP,
     KINDS,
     VERDICTS,
     Columns,
@@ -68,8 +70,9 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[EditsOptions]) -> Outpu
     labels = {case: own for case in cohort.results if (own := counted(case, first_pass, ["skip"]))}
     cases = {case: cohort.results[case] for case in labels}
     edits = _joined(
-        {case: (found.edits, counted(case, first_pass)) for case, found in cases.items()}, EDIT_COLUMNS, cohort
+        {case: (found.edits, counted(case, first_pass)) for case, found in cases.items()}, (*EDIT_COLUMNS, GAP), cohort
     )
+    gaps_mm = edits.pop(GAP)
     effort = _effort(labels, edits, cohort, run)
     tables = {
         "edits": edits,
@@ -102,7 +105,11 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[EditsOptions]) -> Outpu
     notes.append(Note("rules", proposals.remark))
     if cohort.is_joined:  # the label has a name that the automatic masks do not use
         rules = [proposal._replace(rule=replace(proposal.rule, label=None)) for proposal in rules]
-    return Outputs(tables, notes, facts, [(RULES_FILE, rules_bytes(rules, run.settings, proposals.remark))])
+    files = [(RULES_FILE, rules_bytes(rules, run.settings, proposals.remark))]
+    if options.group_edits.groups:
+        with_gaps = Table({**edits, GAP: gaps_mm})
+        files += group_files(with_gaps, list(lesions.values()), run.settings, names_labels=not cohort.is_joined)
+    return Outputs(tables, notes, facts, files)
 
 
 def _joined(
@@ -118,6 +125,7 @@ def _joined(
         texts = {
             name: np.array([*words[name], None], object)[columns[name].astype(int)] for name in words if name in names
         }
+        columns = {GAP: np.full(len(columns["label"]), np.nan)} | columns  # older records lack it
         parts.append(columns | texts | {"case": np.array([case], object).repeat(len(columns["label"]))})
     return as_table(stacked(parts, ("case", *names)))
 
@@ -250,7 +258,8 @@ def _check(run: Run[EditsOptions], cases: Sequence[Case]) -> None:
             options.audited, "none of its masks matches a corrected mask", "Give a case's files the same name"
         )
     if options.run.out is not None:
-        check_unedited(Path(options.run.out, RULES_FILE))
+        for path in (Path(options.run.out, RULES_FILE), *Path(options.run.out, GROUPS_FOLDER).glob("[0-9]*.toml")):
+            check_unedited(path)
 
 
 COMMAND = Command(

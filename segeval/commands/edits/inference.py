@@ -12,6 +12,7 @@ from segeval.core.region import EMPTY, Array, Region, Runs
 from segeval.dataset.cases import AUTOMATIC
 from segeval.labels.names import label_order
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members
+from segeval.metrics.bridges import shortest_bridge
 from segeval.metrics.families.surface import added_path_length_mm
 from segeval.metrics.features import COMPARABLE, FEATURES, Features, describe, in_order, stacked, taken
 from segeval.metrics.pair import MaskPair
@@ -22,6 +23,7 @@ from segeval.results.records import CaseRecord
 
 CORRECTED, AUDITED = "corrected", "audited"
 KINDS = ("add", "delete", "split", "merge", "relabel", "reshape")
+GAP = "gap_mm"  # of a merge: from its largest part to the nearest other. Only the rules of groups use it
 VERDICTS = ("undone", "amended", "kept", "added")
 EDIT_COLUMNS = ("label", "edit", "from_label", "changed_ml", "added_ml", "removed_ml", *FEATURES)
 AUDIT_COLUMNS = (*EDIT_COLUMNS[:2], "audit", "kept_share", *EDIT_COLUMNS[2:])
@@ -169,7 +171,17 @@ def _edits_within(label: str, pair: MaskPair, original: MaskPair, before: Featur
     ):
         voxels = side.within(region)
         changes.append(Change(label, Runs(voxels.starts, voxels.stops, row_of[voxels.values - 1 + offset]), is_gain))
-    return Edits(label, kinds[rows], added[rows], removed[rows], taken(features, rows), changes)
+    gaps_mm = np.full(len(rows), np.nan)
+    for place in (kinds[rows] == KINDS.index("merge")).nonzero()[0] if pair.grid.physical else ():
+        gaps_mm[place] = _gap_mm(pair, old[new == rows[place]])
+    return Edits(label, kinds[rows], added[rows], removed[rows], taken(features, rows) | {GAP: gaps_mm}, changes)
+
+
+def _gap_mm(pair: MaskPair, parts: Array) -> float:
+    runs = pair.lesions.pred.select(np.isin(pair.lesions.pred.values, parts + 1))
+    is_largest = runs.values == parts[pair.lesions.pred_voxels[parts].argmax()] + 1
+    bridge = shortest_bridge(Region.of(runs.select(~is_largest)), Region.of(runs.select(is_largest)), pair.grid)
+    return bridge.length_mm if bridge else np.nan
 
 
 def edit_case(case: AlignedCase, run: Run[EditsOptions]) -> CaseRecord:
@@ -204,7 +216,7 @@ def edit_case(case: AlignedCase, run: Run[EditsOptions]) -> CaseRecord:
                 features = _as_rules_see(*stored, pair, deleted[name])
             lesions[name] = {column: features[column] for column in (*COMPARABLE, "deleted")}
         effort = {name: _effort(pair) for name, pair in first_pass.items()}
-        return Edited(names, _in_order(parts, EDIT_COLUMNS), audit, effort, no_effort, lesions)
+        return Edited(names, _in_order(parts, (*EDIT_COLUMNS, GAP)), audit, effort, no_effort, lesions)
 
     return study_case(case, analyse)
 
@@ -224,6 +236,7 @@ def _columns(edits: Edits, labels: Sequence[str], voxel_ml: float) -> Columns:
     return edits.features | {
         "label": np.full(len(changed), labels.index(edits.label), np.int32),
         "edit": edits.kinds,
+        GAP: edits.features.get(GAP, np.full(len(changed), np.nan)),
         "from_label": np.full(len(changed), source, np.int32),
         "changed_ml": changed * voxel_ml,
         "added_ml": edits.added * voxel_ml,

@@ -1,8 +1,7 @@
-"""Deletion rules: how they are learned from edits, and rules.toml, in which people read and change them."""
+"""How rules that delete are learned from edits, and rules.toml, in which people read and change rules."""
 
 import json
 import math
-import operator
 import re
 import zlib
 from collections import Counter, defaultdict
@@ -15,53 +14,23 @@ import numpy as np
 
 from segeval.core.region import Array
 from segeval.errors import UsageError, format_list, pluralize, suggestion
-from segeval.labels.names import name_key
-from segeval.metrics.features import COMPARABLE, FEATURES, Features, stacked, taken
+from segeval.metrics.features import COMPARABLE, Features, stacked, taken
 from segeval.options.settings import Settings
+from segeval.pipeline.postprocessing import ACTIONS, RULE_FEATURES, Action, Condition, Rule
 from segeval.table import Table
 from segeval.user_files import read_text, read_toml
 
 RULES_FILE = "rules.toml"
 # What a proposed rule did to subjects that had no part in learning or choosing it. Applying a rule does not read these.
 EVIDENCE = ("errors_fixed", "errors_seen", "true_lesions_lost", "true_lesions_seen")
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CONDITION = re.compile(r"\s*(\w+)\s*([<>]=?)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
 # The options that decide what a lesion of an automatic mask is.
 _READING = ("binary", "label", "alias", "instances", "threshold", "connectivity", "spacing")
 _PARTS = ("learn", "test", "choose")  # of the subjects; the first get those left over
+_FARTHEST_MERGE_MM = 1000
 _MOST_RULES = 3  # for a label
 _LEAST_GAIN = 2  # in errors fixed: one could be chance
 _GAIN_FOR_SECOND_CONDITION = 1.1
-
-
-class Condition(NamedTuple):
-    feature: str
-    comparison: str
-    limit: float
-
-    def holds(self, features: Features) -> Array:
-        # The slack keeps a spacing stored as float32 from deciding.
-        values = features[self.feature]
-        values = np.where(np.isclose(values, self.limit, rtol=1e-6, atol=0), self.limit, values)
-        return np.asarray(_COMPARISONS[self.comparison](values, self.limit))
-
-    def __str__(self) -> str:
-        return f"{self.feature} {self.comparison} {self.limit:.10g}"
-
-
-@dataclass(frozen=True)
-class Rule:
-    label: str | None  # None for every label
-    conditions: tuple[Condition, ...]
-
-    def applies_to(self, label: str) -> bool:
-        return self.label is None or name_key(self.label) == name_key(label)
-
-    def deletes(self, features: Features) -> Array:
-        return np.asarray(np.logical_and.reduce([condition.holds(features) for condition in self.conditions]))
-
-    def __str__(self) -> str:
-        return " and ".join(map(str, self.conditions))
 
 
 class Proposal(NamedTuple):
@@ -122,7 +91,7 @@ def _chosen(label: str, learning: Features, choosing: Features, loss_weight: flo
         fixed, lost = _effect(rule, choosing)
         if fixed >= _LEAST_GAIN and fixed > loss_weight * lost:
             yield rule
-            choosing = taken(choosing, ~rule.deletes(choosing))
+            choosing = taken(choosing, ~rule.holds(choosing))
 
 
 def _tested(rules: Iterable[Rule], lesions: Features, loss_weight: float) -> Iterator[Proposal]:
@@ -133,12 +102,12 @@ def _tested(rules: Iterable[Rule], lesions: Features, loss_weight: float) -> Ite
         fixed, lost = _effect(rule, lesions)
         withdrawn = fixed < loss_weight * lost
         yield Proposal(rule, [fixed, errors, lost, true], withdrawn)
-        lesions = lesions if withdrawn else taken(lesions, ~rule.deletes(lesions))
+        lesions = lesions if withdrawn else taken(lesions, ~rule.holds(lesions))
 
 
 def _effect(rule: Rule, lesions: Features) -> tuple[int, int]:
     """The errors that it fixes, and the true lesions that it loses."""
-    hit = lesions["deleted"][rule.deletes(lesions)]
+    hit = lesions["deleted"][rule.holds(lesions)]
     return int(np.count_nonzero(hit)), len(hit) - int(np.count_nonzero(hit))
 
 
@@ -152,7 +121,7 @@ def _learned(lesions: Features, gains: Array) -> Iterator[tuple[Condition, ...]]
         if gain < _LEAST_GAIN:
             return
         yield conditions
-        left = ~Rule(None, conditions).deletes(lesions)
+        left = ~Rule(None, conditions).holds(lesions)
         lesions, gains = taken(lesions, left), gains[left]
 
 
@@ -216,20 +185,30 @@ def _roundest(low: float, high: float) -> float:
 
 
 def rules_bytes(proposals: Iterable[Proposal], settings: Settings, remark: str) -> bytes:
+    lines = []
+    for rule, evidence, withdrawn in proposals:
+        table = [*rule_lines(rule), *(f"{key} = {count}" for key, count in zip(EVIDENCE, evidence, strict=True))]
+        if withdrawn:
+            table = [f"# {line}" for line in ("Withdrawn, as it lost too many true lesions in the test:", *table)]
+        lines += ["", *table]
+    return sealed_rules(lines, settings, remark)
+
+
+def rule_lines(rule: Rule) -> list[str]:
+    entries: dict[str, Any] = {"label": rule.label, f"{rule.action}_if": list(map(str, rule.conditions))}
+    entries |= {"to": rule.to, "within_mm": rule.within_mm}
+    return ["[[rule]]", *(f"{key} = {_toml(value)}" for key, value in entries.items() if value is not None)]
+
+
+def sealed_rules(rules: Sequence[str], settings: Settings, remark: str) -> bytes:
+    """A whole file, from the lines of its rules."""
     lines = [
-        "# Rules for `segeval apply-rules`. A lesion is deleted when all conditions of any one rule hold.",
+        "# Rules for `segeval apply-rules`. A rule changes the lesions for which all of its conditions hold.",
         f"# {remark[0].upper()}{remark[1:]}.",
     ]
     given, defaults = settings.stored(), Settings().stored()
     lines += [f"{name} = {_toml(given[name])}" for name in _READING if given[name] != defaults[name]]
-    for rule, evidence, withdrawn in proposals:
-        entries: dict[str, Any] = {"label": rule.label, "delete_if": list(map(str, rule.conditions))}
-        entries |= zip(EVIDENCE, evidence, strict=True)
-        table = ["[[rule]]", *(f"{key} = {_toml(value)}" for key, value in entries.items() if value is not None)]
-        if withdrawn:
-            table = [f"# {line}" for line in ("Withdrawn, as it lost too many true lesions in the test:", *table)]
-        lines += ["", *table]
-    body = ("\n".join(lines) + "\n").encode()
+    body = ("\n".join([*lines, *rules]) + "\n").encode()
     return _seal(body) + body
 
 
@@ -261,6 +240,10 @@ def read_rules(path: Path) -> tuple[list[Rule], Settings]:
     entries = stored.pop("rule", [])
     entries = entries if isinstance(entries, list) else [entries]
     rules = [_rule(f"{path}, rule {number}", entry) for number, entry in enumerate(entries, 1)]
+    if stored.get("instances") and any(rule.action != "delete" for rule in rules):
+        raise UsageError(
+            path, "with instances, each value is one lesion, so rules can only delete", "Remove the other rules"
+        )
     try:
         return rules, Settings.from_flat(stored)
     except UsageError as error:
@@ -271,8 +254,11 @@ def _rule(where: str, entry: object) -> Rule:
     example = 'Under [[rule]], write for example delete_if = ["volume_ml < 0.02"]'
     if not isinstance(entry, dict):
         raise UsageError(where, "it is not a table", example)
-    _check_keys(where, entry, ("label", "delete_if", *EVIDENCE))
-    label, texts = entry.get("label"), entry.get("delete_if")
+    _check_keys(where, entry, ("label", *(f"{action}_if" for action in ACTIONS), "to", "within_mm", *EVIDENCE))
+    actions: list[Action] = [action for action in ACTIONS if f"{action}_if" in entry] or ["delete"]
+    if len(actions) > 1:
+        raise UsageError(where, f"it has both {actions[0]}_if and {actions[1]}_if", "Write a [[rule]] for each")
+    label, texts = entry.get("label"), entry.get(f"{actions[0]}_if")
     texts = [texts] if isinstance(texts, str) else texts
     if not texts or not isinstance(texts, list):
         raise UsageError(where, "it has no condition", example)
@@ -285,11 +271,27 @@ def _rule(where: str, entry: object) -> Rule:
         if not (match := _CONDITION.fullmatch(text)):
             remedy = "Write a feature, then <, <=, > or >=, then a number. Use a decimal point, and no unit"
             raise UsageError(where, f"{text!r} is not a valid condition", remedy)
-        if (feature := match[1].lower()) not in FEATURES:
-            cause = f"{match[1]} is not a known feature{suggestion(feature, FEATURES)}"
-            raise UsageError(where, cause, f"Choose from {format_list(COMPARABLE, 30)}")
+        if (feature := match[1].lower()) not in RULE_FEATURES:
+            cause = f"{match[1]} is not a known feature{suggestion(feature, RULE_FEATURES)}"
+            raise UsageError(where, cause, f"Choose from {format_list([*COMPARABLE, 'size_rank'], 30)}")
         conditions.append(Condition(feature, match[2], float(match[3])))
-    return Rule(None if label is None else str(label), tuple(conditions))
+    return Rule(None if label is None else str(label), tuple(conditions), actions[0], *_how(where, entry, actions[0]))
+
+
+def _how(where: str, entry: dict[str, Any], action: Action) -> tuple[str | None, float | None]:
+    """The label to relabel to, and the distance to merge within."""
+    to, within_mm = entry.get("to"), entry.get("within_mm")
+    for key, owner, example in (("to", "relabel", "2"), ("within_mm", "merge", "3.0")):
+        if (key in entry) != (action == owner):
+            raise UsageError(
+                where, f"{owner}_if and {key} require each other", f"Write both, such as {key} = {example}"
+            )
+    if to is not None and (type(to) not in (str, int) or str(to).strip() in ("", "0")):
+        raise UsageError(where, f"{to!r} is not a valid label", "Give one value or name. To delete, use delete_if")
+    if within_mm is not None and not (type(within_mm) in (int, float) and 0 < within_mm <= _FARTHEST_MERGE_MM):
+        remedy = f"Give a number above 0 and up to {_FARTHEST_MERGE_MM}, with no unit"
+        raise UsageError(where, f"{within_mm!r} is not a valid distance", remedy)
+    return None if to is None else str(to).strip(), within_mm
 
 
 def _check_keys(where: object, table: dict[str, Any], known: Sequence[str]) -> None:
