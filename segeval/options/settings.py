@@ -264,7 +264,8 @@ class StatisticsOptions(Options):
     average_labels: bool = option(False, "Also average each image's scores over the labels in its reference.")
     group_by: Sequence[str] = option(
         (),
-        "Also summarise each group in this column of --metadata, or bins of its numbers: age:50,65. Repeatable.",
+        "Also summarise each group in this column of --metadata, in bins of its numbers such as age:50,65, or by a "
+        "DICOM attribute such as pred:SoftwareVersions or ref:StructureSetDate:month. Repeatable.",
         metavar="COLUMN",
     )
     visit: str | None = option(
@@ -283,12 +284,17 @@ class StatisticsOptions(Options):
             raise UsageError("--size-bins", "the volumes must be positive and increasing", remedy)
         if self.prevalence in (0, 1):
             raise UsageError("--prevalence", "it cannot be 0 or 1", "Give a proportion between them, such as 0.05")
-        if self.group_by:
+        if set(self.group_by).difference(self.header_groups):
             self.subjects.require_metadata("--group-by")
         if self.visit not in (None, "ses") and self.subjects.subject is None:
             raise UsageError("--visit", "it requires --subject", "Add --subject COLUMN")
         if self.visit_order is not None and self.visit is None:
             raise UsageError("--visit-order", "it requires --visit", "Add --visit COLUMN")
+
+    @property
+    def header_groups(self) -> list[str]:
+        """Those of --group-by that name a DICOM attribute."""
+        return [column for column in self.group_by if column.startswith(("ref:", "pred:"))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -316,6 +322,14 @@ class Settings(Options):
     slices: Literal["axial", "coronal", "sagittal"] | None = option(
         None, "Score each slice as a separate image. Its scan is its subject."
     )
+    organs: bool = option(
+        False,
+        "Score organs for radiotherapy: only those that both sides draw, and only where the reference is contoured.",
+        implies={"missing_ref": "skip", "metrics": "overlap,volume,surface,apl_mm,position", "apl_tolerance": 1.0},
+    )
+    pred_suffix: str | None = option(
+        None, "The predicted structures are those whose names end in this, such as _AI.", metavar="TEXT"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -332,6 +346,9 @@ class Settings(Options):
             raise UsageError(
                 "--sweep", "it scores whole images, so it cannot be combined with --slices", "Use only one"
             )
+        if self.organs and (self.slices or self.metrics.protocol or self.missing_ref != "skip"):
+            flag = "--slices" if self.slices else "--protocol" if self.metrics.protocol else "--missing-ref"
+            raise UsageError(flag, "it cannot be combined with --organs", "Use only one")
         if self.slices and (self.metrics.protocol or self.metrics.confusion):
             flag = "--protocol" if self.metrics.protocol else "--confusion"
             raise UsageError(flag, "it scores whole images, so it cannot be combined with --slices", "Use only one")

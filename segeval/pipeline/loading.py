@@ -20,6 +20,7 @@ from segeval.metrics.aligned import AlignedCase, base_role
 from segeval.metrics.protocols import reads_detection_maps
 from segeval.options.settings import Settings
 from segeval.pipeline.postprocessing import postprocessed
+from segeval.pipeline.suffix import one_side, without_suffix
 
 
 def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
@@ -30,7 +31,7 @@ def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
         binary=settings.label_options.binary,
         interpolate_contours=reading.interpolate_contours,
         keep_contour_gaps=reading.keep_contour_gaps,
-        is_scored=partial(_is_scored, settings.labels),
+        is_scored=partial(_is_scored, settings.labels, settings.pred_suffix),
     )
     threshold = 0 if _reads_detection_maps(settings) else reading.threshold
     return (
@@ -39,8 +40,9 @@ def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
     )
 
 
-def _is_scored(spec: LabelSpec, name: str) -> bool:
+def _is_scored(spec: LabelSpec, suffix: str | None, name: str) -> bool:
     """Whether a structure of this name can reach a score."""
+    name = without_suffix(name, suffix)
     is_labelled = any(label.ref or label.pred for label in spec.labels([name], [name]))
     return is_labelled or bool(spec.ignored_structures([name]))
 
@@ -118,6 +120,8 @@ def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings,
         return next((mask.grid for mask in read.values()), None) or next(filter(None, probed), None)
 
     mask = read_mask(case.sources[role.name], replace(request(role), other_grid=other_grid))
+    if settings.pred_suffix:
+        mask = one_side(mask, settings.pred_suffix, is_prediction=role.is_prediction)
     return as_prediction(mask, settings, other_grid) if role.is_prediction else as_reference(mask, settings)
 
 

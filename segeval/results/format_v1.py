@@ -49,7 +49,7 @@ SETTINGS = (
     "metrics", "surface", "surface_connectivity", "tolerance", "label_tolerance", "apl_tolerance", "miss_distance",
     "connectivity", "match_iou", "min_lesion_ml", "lesion_distances", "confusion", "protocol", "slices",
     "probabilities", "remove_below_ml", "keep_largest", "sweep", "invalid",
-    "defined_labels", "contour_grid", "extent",
+    "defined_labels", "organs", "pred_suffix", "contour_grid", "extent",
 )  # fmt: skip
 
 # The stored name of each `Source.format`. A format that is not here is stored under its own name.
@@ -361,6 +361,8 @@ def _encode_case_details(record: CaseRecord) -> Json:
         stored["confusion"] = {"cells": confusion.cells, **sizes}
     if record.ignored:
         stored["ignored"] = record.ignored
+    if record.used_aliases is not None:
+        stored["used_aliases"] = record.used_aliases
     if not record.has_reference:
         stored["no_reference"] = True
     if record.named_structures:
@@ -387,6 +389,7 @@ def _decode_case_details(stored: Json, record: CaseRecord) -> None:
             list(map(tuple, confusion["cells"])), confusion["ref_voxels"], confusion["voxel_ml"]
         )
     record.ignored = stored.get("ignored", [])
+    record.used_aliases = stored.get("used_aliases")
     record.has_reference = not stored.get("no_reference")
     record.named_structures = stored.get("named", {})
 

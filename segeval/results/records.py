@@ -109,6 +109,7 @@ class CaseRecord:
     protocol: ProtocolScores | None = None
     confusion: Confusion | None = None
     ignored: list[str] = field(default_factory=list)  # the ignored labels that the reference has
+    used_aliases: list[str] | None = None  # those that a structure matched; None if that was not looked for
     # For each role whose mask names its structures: the labels that it has, each with its parts.
     named_structures: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     has_reference: bool = True

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from segeval.commands import Subcommand, show_summary
 from segeval.errors import OutputError
-from segeval.options.groups import FileOptions, PageOptions, RunOptions, SummaryOptions
+from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings
 from segeval.reports import console
@@ -23,6 +23,7 @@ class EvaluateOptions(Options):
     pred: FilePath | None = option(None, "Predicted masks: a folder, a file or a pattern.", metavar="MASKS", short="-p")
     run: RunOptions = group(RunOptions())
     files: FileOptions = group(FileOptions())
+    headers: HeaderOptions = group(HeaderOptions())
     settings: Settings = group(Settings())
     summary: SummaryOptions = group(SummaryOptions())
     page: PageOptions = group(PageOptions())
@@ -33,7 +34,8 @@ class ScoreOptions(Options):
     """Of `segeval.score`, which compares two arrays."""
 
     settings: Settings = group(
-        Settings(), without=("missing", "missing_ref", "slices", "probabilities", "sweep", "invalid")
+        Settings(),
+        without=("missing", "missing_ref", "slices", "organs", "pred_suffix", "probabilities", "sweep", "invalid"),
     )
 
 
