@@ -7,39 +7,128 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.core.grid import Floats
-from segeval.stats.bootstrap import RESAMPLES, random_bytes, resampled_means, resampled_sums, whole_numbers
-from segeval.stats.intervals import FEWEST_FOR_BOOTSTRAP, NOISE, by_size, percentile_bounds, two_sided_p, varies
+from segeval.stats.bootstrap import (
+    RESAMPLES,
+    quantiles,
+    random_bytes,
+    resampled_means,
+    resampled_medians,
+    resampled_sums,
+    whole_numbers,
+)
+from segeval.stats.distributions import t_quantile, two_sided_p, two_sided_t_p
+from segeval.stats.intervals import FEWEST_FOR_INTERVAL, NOISE, Estimate, varies
 
 FEWEST_FOR_TEST = 3
+FEWEST_FOR_Z = 30  # below this, the bootstrap Z test gives a p that is far too small
 FLIPS = 9999
 _MOST_FOR_EXACT = 24
 _SIGNS_AT_A_TIME = 2**18
 
 
-class Difference(NamedTuple):
-    difference: float | None = None
-    ci_low: float | None = None
-    ci_high: float | None = None
+class SignFlip(NamedTuple):
     p: float | None = None
+    # The bootstrap Z test of the same differences:
     z: float | None = None
     p_z: float | None = None
     normality_p: float | None = None
 
 
-def paired_differences(differences: Floats, seed: int) -> list[Difference]:
-    """For each row, which has a value or NaN for each subject: its mean, interval and tests."""
-    found = [Difference()] * len(differences)
-    p_values = sign_flip_p(np.nan_to_num(differences), seed)
-    for rows, values in by_size(differences):
-        size, means = values.shape[1], values.mean(axis=1)
-        for row, mean in zip(rows.tolist(), means.tolist(), strict=True):
-            found[row] = Difference(mean, p=p_values[row] if size >= FEWEST_FOR_TEST else None)
-        if size >= FEWEST_FOR_BOOTSTRAP and (varying := varies(values)).any():
-            resampled = resampled_means(values[varying], seed)
-            parts = (rows[varying], means[varying], percentile_bounds(resampled), *_spread_and_normality(resampled))
-            for row, mean, (low, high), sd, normality in zip(*(part.tolist() for part in parts), strict=True):
-                found[row] = Difference(mean, low, high, found[row].p, mean / sd, two_sided_p(mean / sd), normality)
+def sign_flips(differences: Floats, seed: int) -> list[SignFlip]:
+    """The tests of each row, which has a difference for each subject."""
+    size = differences.shape[1]
+    if size < FEWEST_FOR_TEST:
+        return [SignFlip()] * len(differences)
+    found = list(map(SignFlip, sign_flip_p(differences, seed)))
+    if size >= FEWEST_FOR_Z and (varying := varies(differences)).any():
+        spreads, normalities = _spread_and_normality(resampled_means(differences[varying], seed))
+        parts = (varying.nonzero()[0], differences[varying].mean(axis=1) / spreads, normalities)
+        for row, z, normality in zip(*(part.tolist() for part in parts), strict=True):
+            found[row] = SignFlip(found[row].p, z, two_sided_p(z), normality)
     return found
+
+
+def signed_ranks(differences: Floats) -> Floats:
+    """Wilcoxon's, without the zeros. Their sign-flip test is his signed-rank test, and is exact with ties."""
+    ranks = np.zeros(len(differences))
+    ranks[differences != 0] = _mid_ranks(np.abs(differences[differences != 0]))
+    return np.asarray(np.sign(differences) * ranks)
+
+
+def _mid_ranks(values: Floats) -> Floats:
+    ordered = np.sort(values, axis=None)
+    return np.asarray((ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") + 1) / 2)
+
+
+def mean_of_medians(runs: Floats) -> float:
+    return float(_medians(runs).mean())
+
+
+def _medians(runs: Floats) -> Floats:
+    return quantiles(np.sort(runs), (0.5,))[:, 0]
+
+
+class StandardError(NamedTuple):
+    size: float
+    df: float
+
+    @property
+    def least_detectable(self) -> float:
+        """The true difference that one two-sided t test at 5% finds with a power of 80%."""
+        return (t_quantile(0.975, self.df) + t_quantile(0.8, self.df)) * self.size
+
+
+def standard_error(first: Floats, second: Floats) -> StandardError | None:
+    """Of the difference of two methods' means. Each has a row for each run, and a column for each subject.
+
+    The subjects' part is that of the paired t test. Each method with several runs adds the variance between its runs.
+    Satterthwaite's degrees of freedom take each mean square of runs whole. With only its excess over the residual,
+    the test would reject 8% of equal methods that have two runs each.
+    """
+    count, differences = first.shape[1], first.mean(axis=0) - second.mean(axis=0)
+    variance = float(differences.var(ddof=1)) / count if varies(differences) else 0.0
+    doubt = variance**2 / (count - 1)
+    for runs in (first, second):
+        if len(runs) > 1:
+            residuals = runs - runs.mean(axis=0) - runs.mean(axis=1, keepdims=True) + runs.mean()
+            between = float(runs.mean(axis=1).var(ddof=1)) / len(runs)
+            within = float((residuals**2).sum()) / ((len(runs) - 1) * (count - 1) * runs.size)
+            variance += max(between - within, 0)
+            doubt += between**2 / (len(runs) - 1)
+    if variance <= (NOISE * float(np.abs(first).max())) ** 2:
+        return None
+    return StandardError(math.sqrt(variance), max(variance**2 / doubt, 1.0))
+
+
+def runs_p(first: Floats, second: Floats, *, by_ranks: bool = False) -> float:
+    """The t test with `standard_error`. `by_ranks` first ranks all values of both methods together."""
+    if by_ranks:
+        first, second = np.split(_mid_ranks(np.concatenate((first, second))), [len(first)])
+    difference = float(first.mean() - second.mean())
+    if (error := standard_error(first, second)) is None:
+        return 0.0 if abs(difference) > NOISE * abs(first.mean()) else 1.0
+    return two_sided_t_p(difference / error.size, error.df)
+
+
+def widened_for_runs(estimate: Estimate, first: Floats, second: Floats, *, by_medians: bool = False) -> Estimate:
+    """A difference whose interval covers only the subjects, with the variation between runs added."""
+    value, low, high = estimate
+    if value is None or first.shape[1] < FEWEST_FOR_INTERVAL:
+        return estimate
+    if not by_medians:
+        if (error := standard_error(first, second)) is None:
+            return estimate
+        half = t_quantile(0.975, error.df) * error.size
+        low, high = (value if limit is None else limit for limit in (low, high))
+        return Estimate(value, min(low, value - half), max(high, value + half))
+    if low is None or high is None:
+        return estimate
+    halves = [
+        t_quantile(0.975, len(runs) - 1) * float(_medians(runs).std(ddof=1)) / math.sqrt(len(runs))
+        for runs in (first, second)
+        if len(runs) > 1
+    ]
+    return Estimate(value, value - math.hypot(value - low, *halves), value + math.hypot(high - value, *halves))
 
 
 def sign_flip_p(differences: Floats, seed: int) -> list[float]:
@@ -132,10 +221,18 @@ class Rank(NamedTuple):
 def rank_methods(scores: Floats, seed: int) -> list[list[Rank]]:
     """`scores` is indexed by metric, method and subject. Higher is better, and none is NaN."""
     metrics, methods, units = scores.shape
-    if units < FEWEST_FOR_BOOTSTRAP:
+    if units < FEWEST_FOR_INTERVAL:
         return [_ranks(values, None) for values in scores]
     sums = resampled_sums(scores.reshape(-1, units), seed).reshape(metrics, methods, RESAMPLES)
-    return [_ranks(values, resampled) for values, resampled in zip(scores, sums, strict=True)]
+    return [_ranks(values, own if varies(values).any() else None) for values, own in zip(scores, sums, strict=True)]
+
+
+def rank_by_medians(methods: Sequence[Floats], seed: int) -> list[Rank]:
+    """By the mean of each method's runs' medians. A method has a row for each run. Higher is better."""
+    medians = np.array([[mean_of_medians(runs)] for runs in methods])
+    if methods[0].shape[1] < FEWEST_FOR_INTERVAL or not varies(np.concatenate(methods)).any():
+        return _ranks(medians, None)
+    return _ranks(medians, np.array([np.mean([resampled_medians(run, seed) for run in runs], 0) for runs in methods]))
 
 
 def first_rankings(ranks: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
@@ -151,7 +248,7 @@ def first_rankings(ranks: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str,
 def _ranks(values: Floats, resampled_sums: Floats | None) -> list[Rank]:
     tie = NOISE * float(np.abs(values).max()) * values.shape[1]
     observed = _places(values.sum(axis=1, keepdims=True), tie)
-    if resampled_sums is None or not varies(values).any():
+    if resampled_sums is None:
         return [Rank(place) for place in observed[:, 0].tolist()]
     places = _places(resampled_sums, tie)
     ordered, tail = np.sort(places), RESAMPLES // 40

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -35,9 +37,9 @@ def test_each_of_two_models_that_pool_alike_wins_one_column(cli, two_models, tmp
         it["group"]: it["method"] for it in read_csv(tmp_path / "ranks.csv") if it["rank"] + it["metric"] == "1dice"
     }
     assert firsts == {"lesioned": "eager", "lesion_free": "cautious"}
-    assert "eager is better than cautious in: Dice" in done.stdout
-    assert "cautious is better than eager in: Proportion clean" in done.stdout
-    assert "these pairs cannot be told apart" in done.stdout and max(map(len, done.stdout.splitlines())) <= 80
+    assert re.search(r"^Dice +30 +-0.400 +< 0.001 +eager$", done.stdout, re.MULTILINE)
+    assert re.search(r"^Proportion clean .* cautious$", done.stdout, re.MULTILINE)
+    assert max(map(len, done.stdout.splitlines())) <= 80
 
 
 def test_names_order_and_reruns(cli, two_models, tmp_path):
@@ -111,8 +113,7 @@ def test_methods_that_write_1_and_255_share_their_label(tmp_path):
 def test_a_measure_that_was_not_judged_is_not_said_to_be_alike(cli, base, tmp_path):
     shy = scored(tmp_path / "shy", [(4, 0), *CASES[1:]])
     shown = cli("compare", *(f"{name}={base}" for name in "abc"), shy, "-o", tmp_path / "out", "--metrics", "precision")
-    assert "defined on different images, for some or all pairs: Precision." in " ".join(shown.stdout.split())
-    assert "a cannot be told apart in any judged measure from b, c.\n" in shown.stdout
+    assert "Not judged where they are defined on different images: Precision." in shown.stdout
 
 
 def test_bad_arguments_are_refused_and_no_result_is_lost(cli, base, two_models, tmp_path):
@@ -138,8 +139,8 @@ def test_a_metric_with_other_defined_cases_is_not_ranked(base, tmp_path):
 
 
 def test_many_methods_are_described_in_brief(cli, base, tmp_path):
-    shown = cli("compare", *(f"{name}={base}" for name in "abcd"), "-o", tmp_path).stdout
-    assert "a cannot be told apart in any judged measure from b, c, d." in shown  # one image is lesion-free
+    shown = cli("compare", *(f"{name}={base}" for name in "abcdefghij"), "-o", tmp_path).stdout
+    assert len(shown.splitlines()) < 35
     assert {row["rank"] for row in read_csv(tmp_path / "ranks.csv")} == {"1"}
 
 

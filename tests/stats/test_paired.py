@@ -6,8 +6,9 @@ from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
+from segeval.stats import paired
 from segeval.stats.bootstrap import resampled_sums
-from segeval.stats.paired import Difference, Rank, holm, mcnemar_p, paired_differences, rank_methods, sign_flip_p
+from segeval.stats.paired import Rank, SignFlip, holm, mcnemar_p, rank_methods, sign_flip_p, sign_flips
 
 
 def scipy_p(differences, resamples):
@@ -50,18 +51,37 @@ def test_holm_is_that_of_statsmodels():
 
 def test_the_bootstrap_z_test():
     differences = np.random.default_rng(0).gamma(2, size=(1, 40)) - 2.3
-    (result,) = paired_differences(differences, 0)
-    peer = stats.bootstrap(differences, np.mean, method="percentile", rng=0)
+    (result,) = sign_flips(differences, 0)
     # The resamples' deviation tends to this one, and 2,000 of them leave an error of 1.6%.
     assert result.z == pytest.approx(differences.mean() / stats.sem(differences[0], ddof=0), rel=0.06) and result.z < 0
     assert result.p_z == pytest.approx(2 * stats.norm.cdf(result.z))
-    assert result[1:3] == pytest.approx(peer.confidence_interval, abs=0.25 * peer.standard_error)
     assert result.normality_p == pytest.approx(stats.jarque_bera(resampled_sums(differences, 0)).pvalue)
 
 
-def test_few_or_constant_differences_have_no_interval():
-    rows = np.array([[np.nan] * 6, [1, 2, *[np.nan] * 4], [0] * 6, [0.5] * 6])
-    assert paired_differences(rows, 0) == [Difference(), Difference(1.5), Difference(0, p=1), Difference(0.5, p=2 / 64)]
+def test_few_differences_have_no_z_test_and_two_have_no_test():
+    assert sign_flips(np.array([[0.5] * 6, [0] * 6]), 0) == [SignFlip(2 / 64), SignFlip(1)]
+    assert sign_flips(np.arange(1.0, 30)[None], 0)[0].p_z is None
+    assert sign_flips(np.array([[1.0, 2]]), 0) == [SignFlip()]
+
+
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_signed_ranks_give_wilcoxons_test(decimals):
+    differences = np.random.default_rng(3).normal(1, 2, 11).round(decimals)
+    expected = stats.wilcoxon(differences, method=stats.PermutationMethod(n_resamples=np.inf)).pvalue
+    assert sign_flip_p(paired.signed_ranks(differences)[None], 0) == pytest.approx([expected])
+
+
+def test_single_runs_have_the_paired_t_test_and_its_power():
+    first, second = np.random.default_rng(0).normal(size=(2, 1, 34))
+    assert paired.runs_p(first, second) == pytest.approx(stats.ttest_rel(first[0], second[0]).pvalue)
+    effect = paired.standard_error(first, second).least_detectable / (first - second).std(ddof=1)
+    assert stats.nct.sf(stats.t.ppf(0.975, 33), 33, effect * 34**0.5) == pytest.approx(0.8, abs=0.002)
+
+
+def test_runs_that_differ_by_a_constant_have_welchs_test():
+    cases, first, second = np.arange(9.0), np.array([0.1, 0.5, 0.2]), np.array([0.9, 1.6, 0.7, 1.2])
+    expected = stats.ttest_ind(first, second, equal_var=False).pvalue
+    assert paired.runs_p(first[:, None] + cases, second[:, None] + cases) == pytest.approx(expected)
 
 
 def test_ranks_and_kendalls_tau_are_scipys():

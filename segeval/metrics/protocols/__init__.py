@@ -17,6 +17,7 @@ from segeval.labels.names import label_order
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Better
 from segeval.options.settings import MetricOptions, Settings
 from segeval.table import Table
 
@@ -54,6 +55,7 @@ class Protocol:
     definition: str
     score: Callable[[AlignedCase, Label], Values]
     citation: str = ""
+    ranked: Mapping[str, Better] = field(default_factory=dict)  # the metrics by which it ranks methods, for `compare`
     # Unless the user names labels. A protocol that includes ABSENT must give ref_voxels and pred_voxels.
     own_labels: Callable[[AlignedCase], list[Label]] = foreground
     ref_only_labels: tuple[str, ...] = ()  # values that its references hold and its predictions do not

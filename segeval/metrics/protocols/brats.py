@@ -13,6 +13,7 @@ from segeval.metrics.lesions import Lesions
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import Misfit, Protocol, Values, check_values, detection_counts, own_pair
 from segeval.metrics.registry import CROP_MISS_DISTANCE_MM as PENALTY_MM
+from segeval.metrics.registry import Better
 
 _REGIONS = {"WT": ("1", "2", "3"), "TC": ("1", "3"), "ET": ("3",)}
 
@@ -25,6 +26,7 @@ def _task(*, name: str, dilations: int, least_mm3: float) -> Protocol:
         "1 and 0.",
         score=partial(_score, dilations=dilations, least_mm3=least_mm3),
         own_labels=_regions,
+        ranked={"lesion_dice": Better.HIGHER, "lesion_hd95_mm": Better.LOWER},
         worst={"recall": 0, "dice": 0, "hd95_mm": PENALTY_MM, "lesion_dice": 0, "lesion_hd95_mm": PENALTY_MM},
     )
 

@@ -13,6 +13,7 @@ from segeval.metrics.families.surface import slice_axis
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import Misfit, Protocol, Values, check_values, foreground, own_pair
+from segeval.metrics.registry import Better
 from segeval.metrics.surfaces import voxel_distances
 
 WMH_OTHER_PATHOLOGY = "2"
@@ -111,12 +112,24 @@ PROTOCOLS = [
         name="isles2022",
         definition="ISLES 2022: 26-connected lesions, detected by any overlap. Two empty masks score 1.",
         score=isles2022,
+        ranked={
+            "dice": Better.HIGHER,
+            "lesion_f1": Better.HIGHER,
+            "abs_lesion_count_error": Better.LOWER,
+            "abs_volume_error_ml": Better.LOWER,
+        },
         worst=_NO_CREDIT,
     ),
     Protocol(
         name="isles2024",
         definition="ISLES 2024: 26-connected lesions, matched greedily at IoU >= 0.2. Two empty masks score 1.",
         score=isles2024,
+        ranked={
+            "dice": Better.HIGHER,
+            "lesion_f1": Better.HIGHER,
+            "abs_lesion_count_error": Better.LOWER,
+            "abs_volume_error_ml": Better.LOWER,
+        },
         worst=_NO_CREDIT,
     ),
     Protocol(
@@ -124,6 +137,12 @@ PROTOCOLS = [
         definition="ATLAS v2: 6-connected lesions, detected by any overlap; volumes in voxels. "
         "Two empty masks score 1.",
         score=atlas,
+        ranked={
+            "dice": Better.HIGHER,
+            "lesion_f1": Better.HIGHER,
+            "abs_lesion_count_error": Better.LOWER,
+            "abs_volume_error_voxels": Better.LOWER,
+        },
         worst=_NO_CREDIT,
     ),
     Protocol(
@@ -132,6 +151,13 @@ PROTOCOLS = [
         "undefined for an empty mask; lesion F1 from the proportions of each mask's 26-connected lesions that touch "
         "the other.",
         score=wmh2017,
+        ranked={
+            "dice": Better.HIGHER,
+            "hd95_mm": Better.LOWER,
+            "abs_log_volume_ratio": Better.LOWER,
+            "lesion_recall": Better.HIGHER,
+            "lesion_f1": Better.HIGHER,
+        },
         own_labels=wmh_labels,
         ref_only_labels=(WMH_OTHER_PATHOLOGY,),
         worst=_NO_CREDIT,
@@ -141,5 +167,6 @@ PROTOCOLS = [
         definition="autoPET III: 18-connected lesions, cleared by any overlap. Lesion-free images count only for the "
         "false-positive volume.",
         score=autopet,
+        ranked={"dice": Better.HIGHER, "fp_lesion_ml": Better.LOWER, "fn_lesion_ml": Better.LOWER},
     ),
 ]

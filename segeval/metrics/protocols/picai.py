@@ -13,6 +13,7 @@ from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.lesions import Lesions, best_matches
 from segeval.metrics.probabilities import average_precision, placements
 from segeval.metrics.protocols import Misfit, Protocol, Values, detection_counts
+from segeval.metrics.registry import Better
 
 _LEAST_IOU = 0.1
 
@@ -78,6 +79,7 @@ PROTOCOLS = [
         definition="PI-CAI: 26-connected candidates, matched one to one at IoU >= 0.1. The score is the mean of "
         "case-level AUROC and lesion-level average precision.",
         score=picai,
+        ranked={"score": Better.HIGHER},
         implies_binary=True,  # its references hold grades, and its predictions confidences
         detection_maps=True,
         worst={"lesioned": 0},

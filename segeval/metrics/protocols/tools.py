@@ -18,6 +18,7 @@ from segeval.metrics.families.overlap import dice, fn, fp, iou, tp
 from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import ABSENT, Misfit, Protocol, ProtocolResults, Values, detection_counts, own_pair
+from segeval.metrics.registry import Better
 from segeval.metrics.surfaces import Surfaces
 from segeval.options.settings import Settings
 from segeval.table import Table
@@ -149,6 +150,7 @@ PROTOCOLS = [
         definition="panoptica's defaults: components of each value, matched greedily at IoU >= 0.5; lesion_f1 is its "
         "RQ. Two empty masks are left out.",
         score=panoptica,
+        ranked={"pq": Better.HIGHER},
         worst=dict.fromkeys(_PANOPTICA_SCORES, 0),
     ),
     Protocol(
@@ -156,6 +158,7 @@ PROTOCOLS = [
         definition="nnU-Net v2: voxel overlap for each label or region. Two empty masks are left out, while a "
         "lesion-free image with any prediction counts as 0.",
         score=nnunet,
+        ranked={"dice": Better.HIGHER},
         own_labels=nnunet_labels,
         worst={"dice": 0, "iou": 0},
         further_rows=_foreground_means,
