@@ -91,13 +91,18 @@ class Grid:
     patient_id: str | None = field(default=None, repr=False)  # DICOM's; only ever compared, never shown or stored
     series_uid: str | None = None  # the DICOM series whose slices these are
     qform: Floats | None = None  # a NIfTI header's second affine, if it puts the same voxels in another place
+    # Only for contours on their own planes: the heights along `slice_normal` of a scan's unevenly spaced slices.
+    uneven_slices_mm: Floats | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
         object.__setattr__(self, "affine", np.asarray(self.affine, np.float64))
-        check_shape(self.shape)
+        self._check_size()
         if not is_usable_affine(self.affine):
             raise GridError("its voxel spacing is zero, out of range or not a number, or its axes coincide")
+
+    def _check_size(self) -> None:
+        check_shape(self.shape)
 
     @classmethod
     def from_xyz(cls, shape: Index, affine: ArrayLike, *, positioned: bool = True) -> "Grid":
@@ -118,6 +123,13 @@ class Grid:
     def spacing_mm(self) -> Floats:
         spacing: Floats = np.sqrt(np.square(self.axes_mm).sum(axis=0))
         return spacing
+
+    @property
+    def slice_normal(self) -> Floats:
+        """The unit vector across the first axis' slices. Its largest coordinate is positive."""
+        normal: Floats = np.cross(self.axes_mm[:, 1], self.axes_mm[:, 2])
+        normal /= np.linalg.norm(normal) * np.sign(normal[np.abs(normal).argmax()])
+        return normal
 
     @cached_property
     def voxel_ml(self) -> float:

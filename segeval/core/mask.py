@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from segeval.core.grid import Box, Grid, Index
 from segeval.core.region import Array, Region, changes
 from segeval.errors import InputError
 from segeval.notes import Note
+
+if TYPE_CHECKING:
+    from segeval.core.drawing import Drawing
 
 PROBABILITY_SLACK = 1e-3  # interpolation and scaled integers overshoot 0 and 1 a little
 
@@ -76,6 +80,8 @@ class Mask:
     colours: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of structures that are indices of a palette
     # The probability of a union of structures, where the model gives it. The union is cut from it at `threshold`.
     joint_maps: dict[frozenset[str], ProbabilityMap] = field(default_factory=dict)
+    # If all masks of the case are contours: each structure as it was drawn. `structures` is then only a coarse copy.
+    drawings: "dict[str, Drawing] | None" = None
 
     @property
     def foreground(self) -> Region:

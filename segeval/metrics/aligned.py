@@ -1,6 +1,6 @@
 """The masks of one case on a common lattice, a label at a time."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -19,9 +19,11 @@ from segeval.labels.checks import Backdrop, check_names
 from segeval.labels.names import FULL_SCALE_VALUES, is_number
 from segeval.labels.resolver import case_labels
 from segeval.labels.spec import Label
+from segeval.metrics.slice_range import Extent
 from segeval.options.settings import Settings
 
 if TYPE_CHECKING:
+    from segeval.core.drawing import Sections
     from segeval.metrics.pair import MaskPair
 
 
@@ -33,14 +35,25 @@ class ScoredArea:
     ignored: Region = EMPTY
     roi: Region | None = None
     image_only: bool = False
+    known_voxels: int | None = None  # for contours, which were cut to the area before they were filled
 
     def of(self, region: Region) -> Region:
         region = region - self.ignored if self.roi is None else (region & self.roi) - self.ignored
         return region.clipped(self.grid.box) if self.image_only else region
 
+    def within(self, box: Box) -> "ScoredArea":
+        view = self.grid.box.intersection(box)
+        if self.known_voxels is not None:
+            return replace(self, known_voxels=round(self.known_voxels * view.size / self.grid.box.size))
+        if self.roi is not None:
+            return replace(self, roi=self.roi.clipped(box))
+        return replace(self, roi=Region.of_box(view) if view.size else EMPTY)
+
     @property
     def image_voxels(self) -> int:
         """How many of them lie in the reference's field of view."""
+        if self.known_voxels is not None:
+            return self.known_voxels
         if self.roi is None:
             return self.grid.box.size - self.ignored.voxels
         return self.of(self.roi).clipped(self.grid.box).voxels
@@ -65,6 +78,36 @@ class AlignedLabel:
     pred_field: ProbabilityMap | None = None
     lost_places: Region = EMPTY  # the voxels in which the lost lesions lay
     pred_peak: float = -np.inf  # a resampled map's own highest value that counts, which interpolation may lower
+    # For contours against contours, the polygons that `ref` and `pred` were filled from.
+    ref_shapes: "Sections | None" = None
+    pred_shapes: "Sections | None" = None
+    extent: Extent | None = None  # with --extent, the slices to which both masks were cut
+
+    def against(self, ref: "AlignedLabel") -> "AlignedLabel":
+        """This prediction, with the prediction of another as its reference."""
+        return replace(
+            self, ref=ref.pred, ref_objects=ref.pred_objects, ref_field=ref.pred_field, ref_shapes=ref.pred_shapes
+        )
+
+    def within_extent(self, rule: str | None) -> "AlignedLabel":
+        if rule is None or not self.ref or self.flat_axis is not None:
+            return self
+        extent = Extent.of(self.ref, self.pred, self.grid, rule, is_drawn=self.ref_shapes is not None)
+        box = extent.box
+        lost_places = self.lost_places.clipped(box)
+        return replace(
+            self,
+            ref=self.ref.clipped(box),
+            pred=self.pred.clipped(box),
+            pred_lesions_lost=self.pred_lesions_lost if lost_places else 0,
+            ref_objects=self.ref_objects and self.ref_objects.clipped(box),
+            pred_objects=self.pred_objects and self.pred_objects.clipped(box),
+            area=self.area.within(box),
+            lost_places=lost_places,
+            ref_shapes=self.ref_shapes and self.ref_shapes.within(extent.first, extent.stop),
+            pred_shapes=self.pred_shapes and self.pred_shapes.within(extent.first, extent.stop),
+            extent=extent,
+        )
 
     @property
     def has_prediction(self) -> bool:
@@ -131,7 +174,18 @@ class AlignedCase:
             for role, names in self.ignored_names.items()
             if names
         )
-        self.area = ScoredArea(self.grid, ignored, inside, options.geometry.outside == "ignore")
+        self.area = ScoredArea(self.grid, ignored, inside, options.geometry.outside == "ignore" and self.has_view)
+        self._drawn: dict[tuple[object, ...], AlignedLabel] = {}
+
+    @cached_property
+    def is_drawn(self) -> bool:
+        """Whether all masks are contours that are measured on their own planes."""
+        return all(mask.drawings is not None for role, mask in self.masks.items() if role not in self.missing)
+
+    @property
+    def has_view(self) -> bool:
+        """Contours without a scan have no field of view that anything could lie beyond."""
+        return not (self.is_drawn and self.grid.is_crop)
 
     def structure_names(self, role: str) -> list[str]:
         """Without the ignored ones."""
@@ -166,9 +220,34 @@ class AlignedCase:
 
         masks = self.carried(b, members)
         if a is not None:
-            ref = self.carried(a, members)
-            masks = replace(masks, ref=ref.pred, ref_objects=ref.pred_objects, ref_field=ref.pred_field)
+            masks = masks.against(self.carried(a, members))
         return MaskPair(masks, self.options)
+
+    def measured_pair(self, a: str | None, b: str, members: Members, among: Collection[Members] = ()) -> "MaskPair":
+        """As `pair`, but for scores: contours are on a lattice of their own, and --extent applies.
+
+        All roles of a label share that lattice, and so do the labels `among` which it is given.
+        """
+        from segeval.metrics.pair import MaskPair
+
+        masks = self.measured(b, members, among)
+        if a is not None:
+            masks = masks.against(self.measured(a, members, among))
+        return MaskPair(masks.within_extent(self.plan.extent(members.name)), self.options)
+
+    def measured(self, role: str, members: Members, among: Collection[Members] = ()) -> AlignedLabel:
+        """As `carried`, but contours are on the lattice of `measured_pair`."""
+        if not self.is_drawn:
+            return self.carried(role, members)
+        from segeval.metrics.drawn_label import drawn_label, lattice_for
+
+        key = (members.name, role, *(tuple(label.items()) for label in (members, *among)))
+        if key not in self._drawn:
+            lattice = lattice_for(self, among or [members])
+            if lattice is None:
+                return self.carried(role, members)
+            self._drawn[key] = drawn_label(self, lattice, members.name, role, members.get(role, ()))
+        return self._drawn[key]
 
     def carried(self, role: str, members: Members) -> AlignedLabel:
         """One role's label on the common grid, as the prediction of an empty reference."""
@@ -219,6 +298,12 @@ class AlignedCase:
     def select(self, label: Label) -> AlignedLabel:
         return self._select(label.name, "pred", label.pred, label.ref)
 
+    def scored(self, label: Label) -> AlignedLabel:
+        """As `select`, but for scores, like `measured_pair`."""
+        if not self.is_drawn:
+            return self.select(label).within_extent(self.plan.extent(label.name))
+        return self.measured_pair("ref", "pred", Members(label.name, {"ref": label.ref, "pred": label.pred})).masks
+
     def _select(self, name: str, role: str, names: Sequence[str], base_names: Sequence[str] = ()) -> AlignedLabel:
         """Some structures of a role as the prediction, against some of the mask that gives the grid."""
         grid, area, mask, alignment = self.grid, self.area, self.masks[role], self.alignments[role]
@@ -231,7 +316,7 @@ class AlignedCase:
             pred_objects = None if pred_objects is None else alignment.runs(pred_objects)
         ref, pred = area.of(_union(self._base, base_names)), area.of(whole)
         ref_objects = self._objects(self._base, base_names)
-        outside = whole.voxels - whole.clipped(grid.box).voxels
+        outside = whole.voxels - whole.clipped(grid.box).voxels if self.has_view else 0
         # Compared by index, the prediction's own header is not to be trusted.
         own_grid = mask.grid if mask.grid.physical and not self.options.geometry.ignore_geometry else grid
         return AlignedLabel(
@@ -307,12 +392,14 @@ class AlignedCase:
     def _objects(self, mask: Mask, names: Sequence[str]) -> Runs | None:
         if not self.plan.instances or not names or mask.probability_maps:
             return None
-        objects = valued_runs(enumerate((mask.structures[name] for name in names), 1))
-        if objects.has_overlap:
-            raise InputError(
-                mask.source_name, "its segments overlap, so they cannot be instances", "Remove --instances"
-            )
-        return objects
+        return numbered_objects(mask, (mask.structures[name] for name in names))
+
+
+def numbered_objects(mask: Mask, regions: Iterable[Region]) -> Runs:
+    objects = valued_runs(enumerate(regions, 1))
+    if objects.has_overlap:
+        raise InputError(mask.source_name, "its segments overlap, so they cannot be instances", "Remove --instances")
+    return objects
 
 
 def _is_alike(one: Grid, other: Grid) -> bool:

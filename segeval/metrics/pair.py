@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from segeval.core.grid import Grid
+from segeval.core.grid import Grid, is_sheared
 from segeval.core.morphology import components
 from segeval.core.region import Region, Runs
 from segeval.errors import InputError
@@ -60,11 +60,37 @@ class MaskPair:
     @property
     def surfaces(self) -> Surfaces:
         options = self.options.metrics
-        return Surfaces(self.grid.axes_mm, self.masks.flat_axis, options.surface, options.surface_connectivity)
+        masks = self.masks
+        return Surfaces(self.grid.axes_mm, masks.flat_axis, options.surface, options.surface_connectivity, masks.extent)
 
     @cached_property
     def surface_distances(self) -> SurfaceDistances:
+        masks, extent = self.masks, self.masks.extent
+        is_upright = masks.flat_axis is None and not is_sheared(self.grid.axes_mm)
+        if masks.ref_shapes and masks.pred_shapes and is_upright and self.options.metrics.surface == "surfel":
+            from segeval.metrics.contour_surfaces import contour_distances
+
+            cut_faces = (extent.first, extent.stop) if extent else ()
+            return contour_distances((masks.ref_shapes, self.ref), (masks.pred_shapes, self.pred), self.grid, cut_faces)
         return self.surfaces.between(self.ref, self.pred)
+
+    def drawn_path_mm(self, tolerance_mm: float) -> float | None:
+        """The added path length on the polygons. None unless both masks are contours."""
+        if not (self.masks.ref_shapes and self.masks.pred_shapes):
+            return None
+        from segeval.metrics.contour_surfaces import added_path_mm
+
+        return added_path_mm(self.masks.ref_shapes, self.masks.pred_shapes, tolerance_mm)
+
+    @property
+    def drawn_planes(self) -> float | None:
+        """How many planes hold a contour of either mask. None unless both masks are contours."""
+        if not (self.masks.ref_shapes and self.masks.pred_shapes):
+            return None
+        sides = self.masks.pred_shapes, self.masks.ref_shapes
+        return float(
+            sum({n: share for side in sides for n, share in zip(side.slices, side.shares, strict=True)}.values())
+        )
 
     @cached_property
     def lesions(self) -> Lesions:

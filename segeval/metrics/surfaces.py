@@ -19,6 +19,7 @@ from segeval.core.keys import Keys
 from segeval.core.morphology import Connectivity, axes_within, boundary
 from segeval.core.region import EMPTY, Array, Region, Runs
 from segeval.metrics.nearest import nearest_mm
+from segeval.metrics.slice_range import Extent
 
 _FLOAT32_SLACK_MM = 1e-4  # so that a spacing stored as float32 does not decide
 _AXIS_FLAGS = (2, 1, 4)
@@ -167,11 +168,17 @@ def _facets(group: list[int]) -> list[_Vector]:
 
 
 def surfel_distances(
-    ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None
+    ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None, extent: Extent | None = None
 ) -> tuple[DirectedDistances, DirectedDistances]:
     """From the reference's surface to the prediction's, and back. Neither region may be empty."""
     starts, lengths, codes = _corner_stretches(ref, pred)
     areas = element_areas(axes_mm, flat_axis).take(codes)
+    if extent is not None:
+        # At a cut face a mask goes on as it was, and only the half of each element within the extent counts.
+        corners, flag = keys.along(starts, extent.axis), _AXIS_FLAGS[extent.axis]
+        for face, continued in ((extent.first, codes << flag), (extent.stop, codes >> flag)):
+            is_cut = corners == face
+            areas[:, is_cut] = element_areas(axes_mm, flat_axis).take((codes | continued)[:, is_cut]) / 2
     on_surface = (areas > 0) & (lengths > 0)
     shared = (on_surface[0] & on_surface[1]).nonzero()[0]
     shared_keys = keys.ranges(starts[shared], lengths[shared])
@@ -227,11 +234,12 @@ class Surfaces:
     flat_axis: int | None
     kind: str = "surfel"
     connectivity: Connectivity = 6
+    extent: Extent | None = None  # its cut faces are no surface
 
     def between(self, ref: Region, pred: Region) -> SurfaceDistances:
         """Neither region may be empty."""
         if self.kind == "surfel":
-            return SurfaceDistances(*surfel_distances(ref, pred, self.axes_mm, self.flat_axis))
+            return SurfaceDistances(*surfel_distances(ref, pred, self.axes_mm, self.flat_axis, self.extent))
         return voxel_distances(self._boundary(ref), self._boundary(pred), self.axes_mm, self.kind)
 
     def by_lesion(self, ref: Runs, pred: Runs, link_ref: Array, link_pred: Array) -> dict[int, SurfaceDistances]:
@@ -242,6 +250,14 @@ class Surfaces:
         lesions, pair_of_link = np.unique(link_ref, return_inverse=True)
         if not len(lesions):
             return {}
+        if self.extent is not None:  # the cut faces would not move with the pairs
+            return {
+                lesion: self.between(
+                    Region.of(ref.select(ref.values == lesion + 1)),
+                    Region.of(pred.select(np.isin(pred.values, link_pred[link_ref == lesion] + 1))),
+                )
+                for lesion in lesions.tolist()
+            }
         sides = _Members(ref, lesions, np.arange(len(lesions))), _Members(pred, link_pred, pair_of_link)
         low, high = np.minimum(sides[0].low, sides[1].low), np.maximum(sides[0].high, sides[1].high)
         # No two points of a pair are further apart than its reach, in planes.
@@ -279,6 +295,8 @@ class Surfaces:
         return voxels, np.ones(len(voxels))
 
     def _boundary(self, region: Region) -> Region:
+        if self.extent is not None:
+            return boundary(self.extent.continued(region), self.connectivity).clipped(self.extent.box)
         return boundary(region, self.connectivity, axes_within(self.flat_axis))
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, reduce
 from itertools import pairwise
 from operator import and_
 from statistics import median_low
@@ -12,6 +12,7 @@ import shapely
 from numpy.typing import NDArray
 
 from segeval.core import keys
+from segeval.core.drawing import Shapes, without_lines
 from segeval.core.grid import Box, Floats, Grid
 from segeval.core.keys import Keys
 from segeval.core.region import Region, Spans
@@ -35,6 +36,25 @@ def fill_nested(outlines: Sequence[Floats], slices: Sequence[int], pixel_mm: flo
     if plain:
         parts.append(fill([outlines[number] for number in plain], [slices[number] for number in plain]))
     return Region.union(parts)
+
+
+def plane_shapes(outlines_mm: Sequence[Floats], planes: Keys, *, is_xor: bool) -> Shapes:
+    """What the outlines of each plane enclose, by the rules of `fill` or `fill_nested`. Planes count from 0."""
+    polygons = _polygons(outlines_mm, is_snapped=False)[0]
+    for number in np.flatnonzero(~shapely.is_valid(polygons)):  # an outline may cross or touch itself
+        polygons[number] = without_lines(shapely.make_valid(polygons[number]))
+    shapes = np.empty(planes.max() + 1, object)
+    for plane in range(len(shapes)):
+        numbers = np.flatnonzero(planes == plane)
+        group, within = polygons[numbers], None
+        if len(numbers) > 1 and not is_xor:
+            within = _nesting_if_overlapping([outlines_mm[number] for number in numbers], 1.0)
+        if within is None:
+            shapes[plane] = reduce(shapely.symmetric_difference, group)
+        else:
+            solids = (group[outer].difference(shapely.union_all(group[holes])) for outer, holes in _solids(within))
+            shapes[plane] = shapely.union_all(list(solids))
+    return shapes
 
 
 def _nesting_if_overlapping(outlines: Sequence[Floats], pixel_mm: float) -> list[set[int]] | None:
@@ -64,18 +84,23 @@ def _nesting_if_overlapping(outlines: Sequence[Floats], pixel_mm: float) -> list
 
 def _without_holes(outlines: Sequence[Floats], index: int, within: list[set[int]]) -> Iterator[Region]:
     """The voxels of each outline that is no hole itself."""
+    for number, holes in _solids(within):
+        region = fill([outlines[number]], [index])
+        for hole in holes:
+            region &= fill([outlines[number], outlines[hole]], [index, index])
+        yield region
+
+
+def _solids(within: list[set[int]]) -> Iterator[tuple[int, list[int]]]:
+    """Each outline that is no hole, with its holes."""
 
     @cache
     def depth(number: int) -> int:
         return max((depth(outer) + 1 for outer in within[number]), default=0)
 
-    for number, outline in enumerate(outlines):
+    for number in range(len(within)):
         if depth(number) % 2 == 0:
-            region = fill([outline], [index])
-            for hole, outers in enumerate(within):
-                if number in outers and depth(hole) % 2:
-                    region &= fill([outline, outlines[hole]], [index, index])
-            yield region
+            yield number, [hole for hole, outers in enumerate(within) if number in outers and depth(hole) % 2]
 
 
 def fill(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
@@ -100,11 +125,11 @@ def fill(outlines: Sequence[Floats], slices: Sequence[int]) -> Region:
     return odd | Region.from_runs(starts[on_line[:-1]], stops[on_line[:-1]])
 
 
-def _polygons(outlines: Sequence[Floats]) -> tuple[NDArray[np.object_], Floats, Keys]:
+def _polygons(outlines: Sequence[Floats], *, is_snapped: bool = True) -> tuple[NDArray[np.object_], Floats, Keys]:
     """A polygon for each outline, all their vertices, and the outline of each vertex."""
     # Closed, and with the four points that a ring needs even if it is only a point or a line.
     rings = [np.concatenate((outline, outline[[0] * max(4 - len(outline), 1)])) for outline in outlines]
-    vertices = (np.concatenate(rings) * _PARTS).round()
+    vertices = (np.concatenate(rings) * _PARTS).round() if is_snapped else np.concatenate(rings)
     ring_of_vertex = np.arange(len(rings)).repeat([len(ring) for ring in rings])
     polygons = shapely.polygons(shapely.linearrings(vertices, indices=ring_of_vertex))
     return np.asarray(polygons), vertices, ring_of_vertex

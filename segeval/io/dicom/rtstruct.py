@@ -6,22 +6,21 @@ from functools import reduce
 from itertools import accumulate
 
 import numpy as np
+import shapely
 
 from segeval.core import keys
+from segeval.core.drawing import Drawing, Sections
 from segeval.core.grid import LPS_TO_RAS, Box, Floats, Grid, check_shape, transform
 from segeval.core.mask import Mask
 from segeval.core.region import EMPTY, Region
 from segeval.errors import InputError, format_list
-from segeval.io.dicom.contours import drawn_slices, fill, fill_nested, interpolated, skipped_gaps
+from segeval.io.dicom.contours import drawn_slices, fill, fill_nested, interpolated, plane_shapes, skipped_gaps
 from segeval.io.dicom.frames import (
     GIVE_SERIES,
-    THICKEST_SLICE_MM,
     extended,
-    fitted_step_mm,
     frame_uid,
     levels,
     patient_id,
-    tolerance_mm,
 )
 from segeval.io.dicom.header import (
     NOT_CLOSED,
@@ -36,13 +35,14 @@ from segeval.io.dicom.header import (
     roi_frames,
     series_uids,
 )
+from segeval.io.dicom.planes import ON_SLICE, SAME_PLANE, Skips, grid_around, is_on_slices, ladder_for, own_step_mm
 from segeval.io.dicom.series import source_stack
 from segeval.io.source import ReadRequest, Source, Undecided
 from segeval.notes import Note
 
-ON_SLICE = 0.1  # of the distance between slices
-SAME_PLANE = 0.02  # likewise
 _MAX_SLANT_SLICES = 0.5
+_SAME_PLANE_MM = 0.03
+_DOT_MM = 0.05  # the radius of a contour that encloses nothing
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,16 @@ class Contours:
         low, high = np.minimum.reduceat(indices, self.firsts), np.maximum.reduceat(indices, self.firsts)
         return (low + high) / 2, float((high - low).max(initial=0))
 
+    def normal(self) -> Floats:
+        """The direction across the planes: an axis of the patient, unless the contours are oblique."""
+        offsets = self.points_mm - self.points_mm[:, self.firsts].repeat(
+            np.diff([*self.firsts, self.points_mm.shape[1]]), axis=1
+        )
+        if (is_flat := np.abs(offsets).max(axis=1) <= _SAME_PLANE_MM).any():
+            return np.asarray(np.eye(3)[is_flat][-1])
+        normal: Floats = np.linalg.eigh(offsets @ offsets.T)[1][:, 0]
+        return normal if normal[np.abs(normal).argmax()] > 0 else -normal
+
 
 def contour_grid(
     header: Header, contours: Contours, source: Source, request: ReadRequest
@@ -64,51 +74,70 @@ def contour_grid(
     referred = referred_series(header)
     uids, listed = series_uids(referred), {len(item.items("ContourImageSequence")) for item in referred} - {0}
 
+    def around_contours() -> tuple[Grid, tuple[Note, ...]] | None:
+        if not (request.own_planes and contours.firsts):
+            return None
+        normal = contours.normal()
+        planes_mm = levels(normal @ contours.points_mm[:, contours.firsts], _SAME_PLANE_MM)[0]
+        grid = grid_around(contours.points_mm, normal, planes_mm, listed)
+        if grid is None or contours.heights(grid)[1] > _MAX_SLANT_SLICES:
+            return None
+        return replace(grid, series_uid=min(uids, default=None)), ()
+
     def fitted(grid: Grid, notes: tuple[Note, ...], *, is_scan: bool) -> tuple[Grid, tuple[Note, ...]]:
         """The grid, with the contours' own planes for its slices if they were drawn on thicker or thinner ones."""
         planes = levels(contours.heights(grid)[0], SAME_PLANE)[0]
+        if grid.uneven_slices_mm is not None:
+            # Where slices were lost in copying, the contours were drawn on even ones.
+            is_whole = len(grid.uneven_slices_mm) >= max(listed, default=0) or not _has_even_lattice(grid)
+            return grid if is_whole else replace(grid, uneven_slices_mm=None), notes
         is_whole_scan = is_scan and grid.shape[0] > 1 and (grid.series_uid in uids or not listed)
-        if _is_on_slices(planes).all() and (is_whole_scan or grid.shape[0] in listed):
+        if is_on_slices(planes).all() and (is_whole_scan or grid.shape[0] in listed):
             return grid, notes
         if not len(planes) or _are_one_slice_apart(planes):
             return grid, notes
-        step_mm = _own_step_mm(planes * grid.spacing_mm[0])
+        step_mm = own_step_mm(planes * grid.spacing_mm[0])
+        is_around_contours = request.own_planes and grid.is_crop
         # A scan keeps its slices for contours that are closer, or that tell no thickness.
-        if step_mm and not (is_whole_scan and step_mm < grid.spacing_mm[0]):
+        if step_mm and not (is_whole_scan and not is_around_contours and step_mm < grid.spacing_mm[0]):
             notes += (Note("own_slices", "with slices {mm:.4g} mm apart, as its contours are", data={"mm": step_mm}),)
             return _respaced(grid, planes[0], step_mm), notes
         if is_scan:
             return grid, notes
+        if own := around_contours():
+            return own
         cause = "the thickness of its slices is unknown: its contours lie on too few planes, or on unevenly spaced ones"
         raise Undecided(source.path, cause, GIVE_SERIES)
 
-    scan = source_stack(source).grid if source.series else None
+    scan = source_stack(source, may_be_uneven=request.own_planes).grid if source.series else None
     if scan and scan.positioned:
         grid = _facing(scan, contours)
-        is_on_slices = grid is not None and _is_on_slices(contours.heights(grid)[0]).all()
+        lies_on_slices = grid is not None and is_on_slices(contours.heights(grid)[0]).all()
         if scan.series_uid in uids:
             if grid is None:
                 cause = "its contours are not parallel to the slices of the series that it refers to"
                 raise InputError(source.path, cause, "Export it again with contours on those slices")
-            if 1 < grid.shape[0] < max(listed, default=0) and not is_on_slices:
+            if 1 < grid.shape[0] < max(listed, default=0) and not (lies_on_slices or request.own_planes):
                 cause = f"slices of its series are missing: it lists {max(listed)}, and {grid.shape[0]} were found"
                 raise InputError(source.path, cause, "Copy or export the whole series again")
             return fitted(grid, (), is_scan=True)
-        if grid and is_on_slices:
+        if grid and (lies_on_slices or grid.uneven_slices_mm is not None):
             note = Note("unnamed_series", "filled on a series that it does not name, in the same frame of reference")
             return fitted(grid, (note,), is_scan=True)
     other = request.other_grid()
     if other is None or not other.positioned:
-        return None
+        return around_contours()
     grid = _facing(other, contours)
     if grid is None:
         raise Undecided(source.path, "its contours are not parallel to the slices of the other mask", GIVE_SERIES)
-    note = Note("borrowed_grid", "filled on the other mask's grid")
-    return fitted(grid, (note,), is_scan=other.series_uid in uids)
+    notes = () if request.own_planes else (Note("borrowed_grid", "filled on the other mask's grid"),)
+    return fitted(grid, notes, is_scan=other.series_uid in uids)
 
 
-def _is_on_slices(heights: Floats) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-    return np.abs(heights - heights.round()) <= ON_SLICE
+def _has_even_lattice(grid: Grid) -> bool:
+    """Whether an uneven scan's slices are some of an even one's."""
+    assert grid.uneven_slices_mm is not None
+    return bool(is_on_slices(np.diff(grid.uneven_slices_mm) / (grid.slice_normal @ grid.axes_mm[:, 0])).all())
 
 
 def _facing(grid: Grid, contours: Contours) -> Grid | None:
@@ -119,23 +148,15 @@ def _facing(grid: Grid, contours: Contours) -> Grid | None:
         return None
     order = [axis, *(other for other in range(3) if other != axis)]
     shape = tuple(grid.shape[n] for n in order)
-    return replace(grid, shape=shape, affine=grid.affine[:, [*order, 3]], slice_axis=0)
+    uneven_mm = None if axis else grid.uneven_slices_mm
+    return replace(grid, shape=shape, affine=grid.affine[:, [*order, 3]], slice_axis=0, uneven_slices_mm=uneven_mm)
 
 
 def _are_one_slice_apart(planes: Floats) -> bool:
     """Whether planes, given as indices, are as far apart as the grid's slices."""
     gaps = np.diff(planes)
     is_one = np.abs(gaps - 1) <= SAME_PLANE
-    return bool(is_one.any() and (_is_on_slices(planes).all() or is_one.mean() >= 0.5))
-
-
-def _own_step_mm(planes_mm: Floats) -> float | None:
-    """The distance between slices that the planes show. One gap shows none: it may lie between two lesions."""
-    gaps_mm = np.sort(np.diff(planes_mm))
-    if len(gaps_mm) < 2 or gaps_mm[0] > THICKEST_SLICE_MM:
-        return None
-    narrowest_mm = gaps_mm[gaps_mm <= gaps_mm[0] + 2 * tolerance_mm(gaps_mm[0])]
-    return fitted_step_mm(planes_mm, float(np.median(narrowest_mm))) if len(narrowest_mm) > 1 else None
+    return bool(is_one.any() and (is_on_slices(planes).all() or is_one.mean() >= 0.5))
 
 
 def _respaced(grid: Grid, plane: float, step_mm: float) -> Grid:
@@ -145,7 +166,7 @@ def _respaced(grid: Grid, plane: float, step_mm: float) -> Grid:
     to_old = np.diag([step, 1, 1, 1])
     to_old[0, 3] = plane + first * step
     shape = (max(int(last - first), 1), *grid.shape[1:])
-    return replace(grid, shape=shape, affine=grid.affine @ to_old, series_uid=None)
+    return replace(grid, shape=shape, affine=grid.affine @ to_old, series_uid=grid.series_uid if grid.is_crop else None)
 
 
 # The notes on single structures, by code.
@@ -154,6 +175,7 @@ _REMARKS = {
     "other_frame": "structures in another frame of reference were ignored ({names})",
     "contours_moved": "contours between slices were moved to the nearest slice ({names})",
     "below_one_voxel": "a structure that holds no voxel's centre was given the nearest voxel ({names})",
+    "no_area": "a structure whose contours enclose nothing was taken as a dot ({names})",
     "interpolated": "skipped slices were interpolated ({names})",
     "empty_slices": "slices without a contour were left empty ({names})",
     "namesakes_joined": "structures of one name were joined ({names})",
@@ -190,22 +212,27 @@ def read(source: Source, request: ReadRequest) -> Mask:
     _check_reach(grid, contours, source)
     parts: dict[str, list[Region]] = defaultdict(list)
     remarks: dict[str, list[str]] = defaultdict(list)
+    drawings: dict[str, list[Drawing]] = defaultdict(list)
     skipping = []
+    step_mm = own_step_mm(levels(contours.heights(grid)[0], SAME_PLANE)[0] * grid.spacing_mm[0])
     for roi in rois:
         if roi.has_others:
             remarks["open_contours"].append(roi.name)
         if roi.closed and roi.is_elsewhere:
             remarks["other_frame"].append(roi.name)
         elif roi.closed or not roi.has_others:
-            region, oddities = _filled(roi, grid) if roi.closed else (EMPTY, [])
-            gaps = [] if request.keep_contour_gaps else skipped_gaps(region, grid.spacing_mm[0])
-            if gaps and request.interpolate_contours:
-                region = interpolated(region, gaps, grid)
-                oddities.append("interpolated")
-            elif gaps and request.is_scored(roi.name):
-                skipping.append(roi.name)
-            if region and region.box.shape[0] > len(drawn_slices(region)):
-                oddities.append("empty_slices")
+            if not roi.closed:
+                region, oddities = EMPTY, list[str]()
+            elif request.own_planes:
+                drawing, oddities = _as_drawn(roi, grid, request, step_mm)
+                region = _coarse_copy(drawing, grid)
+                drawings[roi.name].append(drawing)
+            else:
+                region, oddities = _on_voxels(roi, grid, request)
+            if "skips" in oddities:
+                oddities.remove("skips")
+                if request.is_scored(roi.name):
+                    skipping.append(roi.name)
             parts[roi.name].append(region)
             for oddity in oddities:
                 remarks[oddity].append(roi.name)
@@ -223,9 +250,10 @@ def read(source: Source, request: ReadRequest) -> Mask:
     notes += tuple(Note(code, _REMARKS[code], data={"names": format_list(names, 3)}) for code, names in remarks.items())
     # Contours may reach beyond a cropped grid.
     box = reduce(Box.hull, (region.box for region in structures.values() if region), grid.box)
-    grid, shift = extended(_own(grid, header), box)
+    whole, shift = extended(_own(grid, header), box)
     structures = {name: region.shifted(shift) for name, region in structures.items()}
-    return Mask(str(source.path), grid, structures, notes=notes)
+    drawn = {name: Drawing.joined(drawings[name]).moved(grid, whole) for name in structures}
+    return Mask(str(source.path), whole, structures, notes=notes, drawings=drawn if request.own_planes else None)
 
 
 def _own(grid: Grid, header: Header) -> Grid:
@@ -292,6 +320,55 @@ def _check_reach(grid: Grid, contours: Contours, source: Source) -> None:
         cause = f"its contours and the field of view of their grid do not overlap (the grid has {grid})"
         raise InputError(source.path, cause, f"Check that both belong to one scan. {GIVE_SERIES}")
     check_shape(box.hull(grid.box).shape)
+
+
+def _as_drawn(roi: Roi, grid: Grid, request: ReadRequest, step_of_set_mm: float | None) -> tuple[Drawing, list[str]]:
+    """The structure on its own planes, and what was odd."""
+    contours, slice_mm = _joined([roi]), grid.spacing_mm[0]
+    planes, plane_of_contour = levels(contours.heights(grid)[0], min(SAME_PLANE, 2 * _SAME_PLANE_MM / slice_mm))
+    ladder = ladder_for(planes, grid, step_of_set_mm and step_of_set_mm / slice_mm)
+    heights = ladder.numbers(planes)
+    rungs = np.floor(heights + 0.501).astype(np.int64)
+    nearest = {int(rungs[plane]): plane for plane in np.abs(heights - rungs).argsort(kind="stable")[::-1].tolist()}
+    oddities = [] if is_on_slices(heights).all() and len(nearest) == len(planes) else ["contours_moved"]
+    vertices_mm = (transform(np.linalg.inv(grid.affine), contours.points_mm)[1:].T + 0.5) * grid.spacing_mm[1:]
+    shapes = plane_shapes(np.split(vertices_mm, contours.firsts[1:]), plane_of_contour, is_xor=roi.is_xor)
+    kept = [plane for plane in sorted(nearest.values()) if shapes[plane].area > 0]
+    if not kept:
+        # It was drawn, so it must not make its image lesion-free or clean.
+        kept = [int(plane_of_contour[0])]
+        shapes[kept[0]] = shapely.Point(vertices_mm[0]).buffer(_DOT_MM)
+        oddities.append("no_area")
+    sections = Sections(rungs[kept], shapes[kept], np.ones(len(kept)))
+    if not request.keep_contour_gaps:
+        skips = Skips(sections, float(np.median(np.diff(ladder.slabs(sections.slices)))) * slice_mm)
+        if skips.gaps:
+            oddities.append("interpolated" if request.interpolate_contours else "skips")
+            sections = skips.interpolated() if request.interpolate_contours else sections
+    if np.diff(sections.slices).max(initial=1) > 1:
+        oddities.append("empty_slices")
+    return Drawing(sections.shapes, ladder.slabs(sections.slices)), oddities
+
+
+def _coarse_copy(drawing: Drawing, grid: Grid) -> Region:
+    """The voxels that a picture or a written mask shows. There is at least one."""
+    vertices_mm, ring_of_vertex, slices = drawing.sections().rings
+    outlines = np.split(vertices_mm / grid.spacing_mm[1:] - 0.5, np.flatnonzero(np.diff(ring_of_vertex)) + 1)
+    if len(slices) and (region := fill(outlines, slices.tolist())):
+        return region
+    middle = shapely.get_coordinates(drawing.shapes[0].centroid)[0] / grid.spacing_mm[1:] - 0.5
+    voxel = keys.pack(np.append(drawing.slabs[0].mean(), middle).round()[:, None])
+    return Region(voxel, voxel + 1)
+
+
+def _on_voxels(roi: Roi, grid: Grid, request: ReadRequest) -> tuple[Region, list[str]]:
+    region, oddities = _filled(roi, grid)
+    if gaps := [] if request.keep_contour_gaps else skipped_gaps(region, grid.spacing_mm[0]):
+        oddities.append("interpolated" if request.interpolate_contours else "skips")
+        region = interpolated(region, gaps, grid) if request.interpolate_contours else region
+    if region and region.box.shape[0] > len(drawn_slices(region)):
+        oddities.append("empty_slices")
+    return region, oddities
 
 
 def _filled(roi: Roi, grid: Grid) -> tuple[Region, list[str]]:

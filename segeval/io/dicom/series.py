@@ -62,11 +62,11 @@ def read(source: Source, request: ReadRequest) -> Mask:
     return mask
 
 
-def source_stack(source: Source) -> Stack:
+def source_stack(source: Source, *, may_be_uneven: bool = False) -> Stack:
     """The series that a SEG or an RTSTRUCT was drawn on. It may repeat its slices, as echoes and phases do."""
     folder = source.series[0].parent
     try:
-        return _stack(_read_headers(source.series), folder, None)
+        return _stack(_read_headers(source.series), folder, None, may_be_uneven=may_be_uneven)
     except GridError as error:
         raise InputError(folder, str(error), "Export the series again") from None
 
@@ -116,7 +116,9 @@ def _read_headers(paths: Sequence[Path]) -> list[Frames]:
     return [file for file in files if "LOCALIZER" not in file.header.code("ImageType")] or files
 
 
-def _stack(files: list[Frames], origin: Path, spacing_mm: tuple[float, ...] | None) -> Stack:
+def _stack(
+    files: list[Frames], origin: Path, spacing_mm: tuple[float, ...] | None, *, may_be_uneven: bool = False
+) -> Stack:
     planes = planes_of(files)
     if planes is None:
         if files[0].shape[0] > 1:
@@ -125,14 +127,22 @@ def _stack(files: list[Frames], origin: Path, spacing_mm: tuple[float, ...] | No
     heights_mm, slices = levels(planes.heights_mm, SAME_PLANE_MM)
     first_mm, last_mm = planes.origins_mm[[slices.argmin(), slices.argmax()]]
     notes: tuple[Note, ...] = ()
+    series_uid = files[0].header.code("SeriesInstanceUID") or None
     if len(heights_mm) > 1:
-        _check_even_steps(heights_mm, slices, files, origin)
+        try:
+            _check_even_steps(heights_mm, slices, files, origin)
+        except InputError:
+            if not may_be_uneven:
+                raise
+            steps = np.ptp(heights_mm) / np.quantile(np.diff(heights_mm), 0.1, method="lower")
+            grid = planes.grid(round(steps) + 1, (last_mm - first_mm) / steps, first_mm)
+            uneven_mm = heights_mm * np.sign(planes.normal @ grid.slice_normal)
+            return Stack(replace(grid, series_uid=series_uid, uneven_slices_mm=uneven_mm), files, slices)
         step_mm = (last_mm - first_mm) / (len(heights_mm) - 1)  # under a tilted gantry, not along the normal
     else:
         thickness_mm = files[0].stated_mm("SpacingBetweenSlices") or files[0].stated_mm("SliceThickness")
         notes = () if thickness_mm else (Note("no_thickness", "the only slice has no thickness: 1 mm was used"),)
         step_mm = planes.normal * (thickness_mm or 1)
-    series_uid = files[0].header.code("SeriesInstanceUID") or None
     grid = replace(planes.grid(len(heights_mm), step_mm, first_mm), series_uid=series_uid)
     _check_in_line(planes, grid, slices, files, origin)
     return Stack(grid, files, slices, notes)
