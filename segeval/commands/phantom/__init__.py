@@ -54,6 +54,32 @@ class CohortDesign(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class VisitDesign(Options):
+    """Visits."""
+
+    visits: int = option(
+        1,
+        "The number of visits. With several, --cases counts subjects, and names follow BIDS.",
+        metavar="N",
+        within=(1, 50),
+    )
+    new_lesions: float = option(1.0, "The mean number of new lesions at a later visit.", metavar="N", within=(0, 1000))
+    new_ml: Sequence[float] = option((0.02, 1.0), "The new lesions' volumes in mL.", metavar="MIN[,MAX]", within=_ML)
+    growing: float = option(
+        0.2, "The proportion of lesions that at least double by the next visit.", metavar="P", within=_PROPORTION
+    )
+    vanishing: float = option(
+        0.1, "The proportion of lesions that are gone by the next visit.", metavar="P", within=_PROPORTION
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_range("--new-ml", self.new_ml)
+        if self.growing + self.vanishing > 1 + 1e-9:
+            raise UsageError("--growing and --vanishing", "they add up to more than 1", "Lower them")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Perturbations(Options):
     """Errors in the predictions."""
 
@@ -94,6 +120,7 @@ class PhantomOptions(Options):
 
     run: RunOptions = group(RunOptions(), without=("overwrite", "shard"))
     design: CohortDesign = group(CohortDesign())
+    timeline: VisitDesign = group(VisitDesign())
     errors: Perturbations = group(Perturbations())
     format: Literal["nii.gz", "nii", "nrrd", "mha", "png", "dicom", "seg", "rtstruct"] = option(
         "nii.gz", "The masks' file format. With seg and rtstruct, scans are written to images/."
@@ -107,6 +134,8 @@ class PhantomOptions(Options):
         super().__post_init__()
         if self.errors.relabel and self.design.labels < 2:
             raise UsageError("--relabel", "there is no other label", "Pass --labels 2 or more")
+        if self.timeline.visits == 1 and self.timeline != VisitDesign():
+            raise UsageError("--visits", "lesions can change only between two or more visits", "Pass --visits 2")
         if self.format == "png" and self.design.shape[2] > 1:
             raise UsageError("--format png", "a 2D image has one slice", "Pass --shape X,Y,1")
         if self.probabilities and (self.design.labels > 1 or self.format not in ("nii.gz", "nii", "nrrd", "mha")):

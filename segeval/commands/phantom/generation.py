@@ -1,6 +1,7 @@
 """A synthetic cohort's files and true values, and the sweep of errors against metrics."""
 
 import math
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,9 +19,9 @@ from segeval.commands.phantom.synthesis import (
     phantom_grid,
     predict,
     probability_map,
-    reference,
     scattered,
 )
+from segeval.commands.phantom.visits import VISIT_COLUMNS, reference_at, visit_names
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.core.region import Region, Runs, regions_by_value
@@ -55,27 +56,34 @@ _SWEEP_CASES = _SIZES * _CASES_PER_SIZE
 
 
 def _find_cases(options: PhantomOptions) -> list[Case]:
-    """They have no files yet. Each name ends in the case's number."""
+    """They have no files yet. Each name holds the case's number and, among several visits, the visit's."""
     phantom_grid(options.design)  # refuses a shape past the limit
     sweep = [f"{_SWEEP}_{number}" for number in range(1, _SWEEP_CASES + 1)] if options.sweep else []
-    return [Case(name, {}) for name in (*case_names(options.design), *sweep)]
+    return [Case(name, {}) for name in (*_names(options), *sweep)]
+
+
+def _names(options: PhantomOptions) -> list[str]:
+    return visit_names(options.design, options.timeline) if options.timeline.visits > 1 else case_names(options.design)
 
 
 def _mask_files(run: Run[PhantomOptions]) -> list[str]:
-    return [
-        f"{role}/{case}.{run.options.format}" for case in case_names(run.options.design) for role in ("ref", "pred")
-    ]
+    return [f"{role}/{case}.{run.options.format}" for case in _names(run.options) for role in ("ref", "pred")]
 
 
 def _make_case(case: Case, run: Run[PhantomOptions]) -> tuple[CaseRecord, dict[str, bytes]]:
     """Its result is its rows of truth.csv or of the sweep."""
     options, design = run.options, run.options.design
-    kind, number = case.name.split("_")
-    index, grid = int(number) - 1, phantom_grid(design)
-    if kind == _SWEEP:
+    index, *later = (int(number) - 1 for number in re.findall("[0-9]+", case.name))
+    visit, grid = sum(later), phantom_grid(design)
+    if case.name.startswith(_SWEEP):
         return CaseRecord(case.name, "ok", result=_sweep_case(design, index)), {}
-    made = predict(reference(design, index, grid), grid, design, options.errors, index)
-    rows = [made.truth(label) | {"case": case.name} for label in range(1, design.labels + 1)]
+    lesions, changes = reference_at(design, options.timeline, index, visit, grid)
+    index += visit * design.cases  # each visit has errors of its own
+    made = predict(lesions, grid, design, options.errors, index)
+    rows = [
+        made.truth(label) | {"case": case.name} | {name: changes[label, name] for name in VISIT_COLUMNS if visit}
+        for label in range(1, design.labels + 1)
+    ]
     files = {}
     if options.run.out is not None:
         masks = {"ref": painted(made.ref), "pred": painted(made.pred)}
@@ -87,7 +95,8 @@ def _make_case(case: Case, run: Run[PhantomOptions]) -> tuple[CaseRecord, dict[s
 
 def _reduce_cases(records: Sequence[CaseRecord], run: Run[PhantomOptions]) -> Outputs:
     rows = [row for record in records if record.status == "ok" for row in record.result]
-    tables = {"truth": Table.from_rows(TRUTH_COLUMNS, (row for row in rows if "case" in row))}
+    columns = (*TRUTH_COLUMNS, *VISIT_COLUMNS) if run.options.timeline.visits > 1 else TRUTH_COLUMNS
+    tables = {"truth": Table.from_rows(columns, (row for row in rows if "case" in row))}
     if run.options.sweep:
         tables["sweep"] = _sweep_table(row for row in rows if "grade" in row)
     return Outputs(tables)
