@@ -104,7 +104,7 @@ def _has_one(masks: list[tuple[str, BidsName]], others: Collection[str]) -> bool
     return len(fitting_names([name], (other for other in others if subject in other))[name]) == 1
 
 
-def other_spaces(matches: Mapping[str, str], path: Path) -> list[UsageError]:
+def other_spaces(matches: Mapping[str, str], path: object) -> list[UsageError]:
     """The problem, if paired masks lie in different spaces. A name without a space is in the scan's own."""
     apart = []
     for names in matches.items():

@@ -222,9 +222,9 @@ def lesion_table(
     if not ref_count + false_count:
         return {}
     false = lesions.false_positive
-    parts = [(lesions.ref_voxels, _centroids(lesions.ref, lesions.ref_voxels))] if ref_count else []
+    parts = [(lesions.ref_voxels, centroids(lesions.ref, lesions.ref_voxels))] if ref_count else []
     if false_count:
-        parts.append((lesions.pred_voxels[false], _centroids(lesions.pred, lesions.pred_voxels)[:, false]))
+        parts.append((lesions.pred_voxels[false], centroids(lesions.pred, lesions.pred_voxels)[:, false]))
     # Rounded, so that noise in the last bits neither shows nor decides the order.
     places = [grid.to_ras_mm(centres).round(6) + 0.0 for _, centres in parts]
     orders = [large_to_small(sizes, place) for (sizes, _), place in zip(parts, places, strict=True)]
@@ -274,7 +274,7 @@ def large_to_small(sizes: Array, places_mm: Floats) -> Array:
     return _FIRST if len(sizes) == 1 else np.lexsort((*places_mm[::-1].round(2), -sizes))
 
 
-def _centroids(lesions: Runs, voxels: Array) -> Floats:
+def centroids(lesions: Runs, voxels: Array) -> Floats:
     """Mean indices, as a (3, lesions) array."""
     moments = lesions.first_indices * lesions.lengths
     moments[2] += lesions.lengths * (lesions.lengths - 1) >> 1
@@ -282,5 +282,5 @@ def _centroids(lesions: Runs, voxels: Array) -> Floats:
         sums = moments.sum(axis=1, keepdims=True)
     else:
         sums = np.array([np.bincount(lesions.values, axis)[1:] for axis in moments])
-    centroids: Floats = sums / voxels
-    return centroids
+    means: Floats = sums / voxels
+    return means

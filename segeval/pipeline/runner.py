@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from segeval.dataset.atlases import with_atlases
 from segeval.dataset.cases import PRED, Case, Layout, Pairing, pair_cases, unpaired_note
 from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, GateError, UsageError, format_list, group_by_cause, pluralize
 from segeval.metrics.protocols import with_implied_settings
 from segeval.notes import Note, log_error, log_note
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
+from segeval.options.regions import RegionOptions
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
 from segeval.pipeline.bids_defaults import with_bids_defaults
@@ -62,8 +64,10 @@ def run_command(command: Command[AnyOptions], options: AnyOptions) -> Result:
     group_of(options, PageOptions).check_has_folder(running.out)
     if command.find_cases:
         pairing = Pairing(command.find_cases(options))
+    elif command.pair_masks:
+        pairing = command.pair_masks(run)
     else:
-        pairing = command.pair_masks(run) if command.pair_masks else pair_cases(layout_of(run))
+        pairing = with_atlases(pair_cases(layout_of(run)), group_of(options, RegionOptions), layout_of(run).images)
     cohort = pairing.cases
     run = prepared(command, replace(run, cases=[case.name for case in cohort], unpaired=pairing.unpaired), cohort)
     with ExitStack() as stack:
@@ -93,6 +97,10 @@ def group_of(options: Options, kind: type[Group]) -> Group:
 
 def settings_of(command: Command[AnyOptions], options: AnyOptions) -> Settings:
     settings = with_implied_settings(command.settings(options) if command.settings else group_of(options, Settings))
+    if settings.slices and group_of(options, RegionOptions).regions:
+        raise UsageError(
+            "--regions", "it assigns whole lesions, so it cannot be combined with --slices", "Use only one"
+        )
     settings.labels  # noqa: B018 - parsed and checked once, before any worker starts
     return settings
 
@@ -135,7 +143,8 @@ def result_folder(command: Command[AnyOptions], run: Run[AnyOptions], cases: Seq
     running, files = group_of(run.options, RunOptions), group_of(run.options, FileOptions)
     out, shard = Path(running.out or ""), running.shard_numbers
     metadata = group_of(run.options, SubjectOptions).metadata
-    paths = (*(role.path for role in run.roles), files.roi, files.images, files.pairs, metadata)
+    atlas = group_of(run.options, RegionOptions).regions
+    paths = (*(role.path for role in run.roles), files.roi, files.images, files.pairs, metadata, atlas)
     given = [Path(path) for path in (*paths, *command.inputs(run.options)) if path is not None]
     sources = [source for case in cases for source in case.sources.values()]
     check_not_input_folder(out, given, (source.path for source in sources))

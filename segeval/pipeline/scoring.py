@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from segeval.core import keys
+from segeval.core.alignment import Alignment
 from segeval.core.grid import Box, Grid
 from segeval.core.mask import ProbabilityMap
 from segeval.core.region import Region, Runs
@@ -21,9 +23,11 @@ from segeval.metrics.families.overlap import case_confusion
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named
+from segeval.metrics.regions import Atlas, LabelRegions
 from segeval.metrics.registry import Value, chosen_metrics
 from segeval.notes import Note
 from segeval.options.settings import Settings
+from segeval.pipeline.atlas import placed_atlas
 from segeval.pipeline.command import Run
 from segeval.results.records import CaseRecord, Confusion, LabelDetails, LabelScores, ProtocolScores, SliceScores
 from segeval.stats.cohort import absence_failure, find_absences, is_skipped, refused_roles
@@ -196,12 +200,14 @@ def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
     return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings.metrics)}
 
 
-def _score_image(masks: AlignedLabel, settings: Settings) -> LabelScores:
+def _score_image(masks: AlignedLabel, settings: Settings, atlas: tuple[Atlas, Alignment] | None = None) -> LabelScores:
     pair = MaskPair(masks, settings)
     has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings.metrics))
-    return LabelScores(
-        score_pair(pair, settings), pair.lesion_table() if has_lesions else {}, label_details(pair, settings)
-    )
+    details, namer = label_details(pair, settings), None
+    if atlas is not None:
+        regions = LabelRegions(masks, *atlas)
+        details.regions, namer = regions.scores(), regions.of_lesions
+    return LabelScores(score_pair(pair, settings), pair.lesion_table(namer) if has_lesions else {}, details)
 
 
 def _score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
@@ -215,6 +221,8 @@ def score_masks(
 ) -> CaseRecord:
     record = CaseRecord(case.name, "ok", "; ".join(case.notes), case.alignment.kind)
     explicit = case.plan.is_explicit
+    if (atlas := placed_atlas(case)) and measure is _score_label:
+        measure = partial(_score_image, atlas=atlas)
     if explicit:
         record.ref_structures = {name: bool(case.ref.structures[name]) for name in case.ref_names}
         record.pred_structures = {name: bool(region) for name, region in case.pred.structures.items()}
