@@ -22,8 +22,27 @@ class AbsentColumn(UsageError):
     """A table's header lacks a column that was asked for."""
 
 
-def read_text(path: Path) -> str:
+class TableInMemory(str):
+    """A DataFrame in the place of a CSV file's path. Messages and run.json show only its name."""
+
+    text: str
+
+    @classmethod
+    def of(cls, frame: Any) -> "TableInMemory":
+        """A named index is a column too. Whole numbers stay whole beside missing values."""
+        table = cls("<DataFrame>")
+        levels = [name for name in frame.index.names if name not in (None, *frame)]
+        table.text = frame.reset_index(levels).convert_dtypes().to_csv(index=False)
+        return table
+
+
+UserFile = Path | TableInMemory
+
+
+def read_text(path: UserFile) -> str:
     """A UTF-8 file, with or without a byte-order mark."""
+    if isinstance(path, TableInMemory):
+        return path.text
     try:
         with path.open("rb") as file:
             stored = file.read(_MAX_BYTES + 1)
@@ -51,7 +70,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def rows_by_line(
-    path: Path, columns: Sequence[str], optional: Sequence[str] = (), remedy: str = ""
+    path: UserFile, columns: Sequence[str], optional: Sequence[str] = (), remedy: str = ""
 ) -> dict[int, dict[str, str]]:
     """Each row's cells as text, under the names as they are asked for. An absent optional column's are empty.
 
@@ -104,14 +123,14 @@ class _Header:
         keys = set(map(_column_key, self.cells))
         return [name for name in columns if _column_key(name) not in keys]
 
-    def place_of(self, name: str, path: Path) -> int | None:
+    def place_of(self, name: str, path: UserFile) -> int | None:
         places = [place for place, cell in enumerate(self.cells) if _column_key(cell) == _column_key(name)]
         if len(places) > 1:
             raise UsageError(path, f"line {self.line} has the column {name} more than once", "Keep one of them")
         return places[0] if places else None
 
 
-def _find_header(path: Path, text: str, columns: Sequence[str], remedy: str) -> _Header:
+def _find_header(path: UserFile, text: str, columns: Sequence[str], remedy: str) -> _Header:
     """The first row that names the columns. That settles the delimiter too, and skips any title."""
     candidates = []
     for delimiter in _DELIMITERS:

@@ -14,7 +14,7 @@ from segeval.io.formats import split_extension
 from segeval.labels.names import spelling
 from segeval.notes import Note
 from segeval.options.settings import SubjectOptions
-from segeval.user_files import AbsentColumn, rows_by_line
+from segeval.user_files import AbsentColumn, TableInMemory, rows_by_line
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _LOOSE_END = re.compile(r"(?<=.)\.0*$")  # as in "north." and "1.0"
@@ -37,7 +37,7 @@ class Metadata:
     """Rows of other cases are ignored, but every case must have its own, or that of its BIDS subject."""
 
     def __init__(self, cases: Sequence[str], options: SubjectOptions, columns: Sequence[str] = ()) -> None:
-        self.path = Path(options.metadata or "")
+        self.path = options.metadata if isinstance(options.metadata, TableInMemory) else Path(options.metadata or "")
         self.notes: list[Note] = []
         self._cases = cases
         self._lines: dict[str, int] = {}
