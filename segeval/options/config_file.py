@@ -15,7 +15,7 @@ _REPLACES = {
     "binary": ("label",),
     "label": ("binary",),
     "labels": ("label", "binary", "instances"),
-    "pairs": ("ref", "pred", "auto", "corrected"),
+    "pairs": ("ref", "pred", "auto", "corrected", "ref_where", "pred_where", "case_from"),
     "ref": ("pairs",),
     "pred": ("pairs",),
     "auto": ("pairs",),

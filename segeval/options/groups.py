@@ -14,7 +14,9 @@ class FileOptions(Options):
     """Finding files."""
 
     pairs: FilePath | None = option(
-        None, "A CSV file that lists the masks, in the columns case, ref, pred and optionally roi.", metavar="FILE.csv"
+        None,
+        "A CSV or Excel file that lists the masks, in the columns case, ref, pred and optionally roi.",
+        metavar="FILE.csv",
     )
     case: str | None = option(
         None, "Process only this case. For single files, the name to give the case.", metavar="NAME"
@@ -131,4 +133,10 @@ class SummaryOptions(Options):
         "Fail, with exit status 3, unless this limit is met: 'dice>=0.7' or 'core:hd95_mm.median<=5'. Repeatable.",
         metavar="LIMIT",
     )
+    limit: Sequence[str] = option(
+        (),
+        "Pass or fail each case by this limit, in qa.csv and qa.html: 'dice>=0.8' or 'Heart:hd95_mm<=5'. Repeatable.",
+        metavar="LIMIT",
+    )
+    xlsx: bool = option(False, "Also write results.xlsx, with the summary, the cases by label and the settings.")
     json: bool = option(False, "Print JSON instead of a table.")

@@ -15,7 +15,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from segeval.errors import CohortError, format_list, pluralize
-from segeval.labels.names import name_key
+from segeval.labels.names import name_keys
 from segeval.labels.resolver import CaseStructures, CohortLabels, resolve_labels
 from segeval.labels.spec import LabelSpec
 from segeval.metrics.lesions import LESION_COLUMNS
@@ -45,11 +45,14 @@ def find_absences(
     `ref_only` are labels that only mark something in some references.
     """
     parts: dict[tuple[str, str], dict[str, set[str]]] = {}  # by case and role, then by the label's key
+    part_key = name_keys(
+        names for record in records for held in record.named_structures.values() for names in held.values()
+    )
     for record in records:
         for role, held in record.named_structures.items():
             own = parts[record.case, role] = {}
             for label, names in held.items():
-                own.setdefault(labels.key_of.get(label, label), set()).update(map(name_key, names))
+                own.setdefault(labels.key_of.get(label, label), set()).update(part_key[name] for name in names)
     if not parts:
         return {}
     has_sides = {label.name for label in spec.named if label.ref != label.pred}
@@ -177,6 +180,7 @@ class Cohort:
     notes: list[Note]
     label_failure: CohortError | None
     key_of: dict[str, str] = field(default_factory=dict)  # equal for a label's spellings
+    one_sided: dict[str, str] = field(default_factory=dict)  # what --organs left out, each with the role that draws it
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -288,12 +292,16 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
             ordered, settings.labels, lambda some: reduce_records(some, strict, is_part).label_failure
         )
     spec, ref_only = settings.labels, ref_only_labels(settings)
-    labels = resolve_labels(spec, list(map(_structures, ordered)), ref_only=ref_only, is_part=is_part)
+    labels = resolve_labels(
+        spec, list(map(_structures, ordered)), ref_only=ref_only, is_part=is_part, shared_only=settings.organs
+    )
     scans: list[Row] = []
     rows: list[Row] = []
     skipped: list[Row] = []
     rules = {"ref": settings.missing_ref, "pred": settings.missing}
     absences = find_absences(ordered, labels, spec, ref_only)
+    if settings.organs:
+        absences |= _not_contoured(ordered, labels)
     for record in ordered:
         scores = zip(labels.names, _label_scores(record, labels), strict=True)
         images = [Row(record, label, found or LabelScores({})) for label, found in scores]
@@ -309,13 +317,13 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
                 skipped.append(row)
             else:
                 rows.append(_as_worst(row) if "pred" in row.absent and settings.missing == "worst" else row)
-    notes = [*labels.notes, *_case_notes(ordered, scans, settings)]
+    notes = [*labels.notes, *_alias_notes(ordered, spec), *_case_notes(ordered, scans, settings)]
     failure = (
         threshold_failure((row.scores.details for row in rows), settings.reading.threshold, is_part)
         or labels.failure
         or absence_failure(absences, rules, ordered, spec)
     )
-    return Cohort(settings, ordered, labels.names, rows, skipped, notes, failure, labels.key_of)
+    return Cohort(settings, ordered, labels.names, rows, skipped, notes, failure, labels.key_of, labels.one_sided)
 
 
 def _structures(record: CaseRecord) -> CaseStructures:
@@ -348,6 +356,24 @@ def _with_absences(row: Row, absences: Absences, rules: Mapping[str, str]) -> Ro
     return row._replace(absent=roles)
 
 
+def _not_contoured(records: Sequence[CaseRecord], labels: CohortLabels) -> Absences:
+    """Planning systems export the empty structures of a template. The patient has the organ, but nobody drew it."""
+    return {
+        (record.case, label): ("ref",)
+        for record in records
+        for label, scores in zip(labels.names, _label_scores(record, labels), strict=True)
+        if scores is not None and not scores.values["lesioned"]
+    }
+
+
+def _alias_notes(records: Sequence[CaseRecord], spec: LabelSpec) -> list[Note]:
+    if not records or any(record.used_aliases is None for record in records):
+        return []
+    unused = spec.unused_aliases({alias for record in records for alias in record.used_aliases or ()})
+    data = {"aliases": format_list(unused)}
+    return [Note("unused_alias", "--alias: no structure matches {aliases}", data=data)] if unused else []
+
+
 def _slices(scan: Row) -> Iterator[Row]:
     if scan.status == "error":
         yield scan
@@ -372,18 +398,20 @@ def _case_notes(records: list[CaseRecord], rows: list[Row], settings: Settings) 
     resampled = tuple(record.case for record in records if record.alignment == "resampled")
     without_reference = tuple(record.case for record in records if not record.has_reference)
     beyond = _having(rows, "pred_outside_ml")
+    part = "island" if settings.organs else "lesion"
     notes = [
         Note("missing_prediction", f"no usable prediction, {treated}", missing),
         Note("resampled", "resampled onto the reference grid", resampled),
         Note("outside_field_of_view", f"predicted voxels beyond the reference's field of view, {outside}", beyond),
-        Note("lesion_erased", "resampling erased a predicted lesion", _having(rows, "pred_lesions_lost")),
+        Note("lesion_erased", f"resampling erased a predicted {part}", _having(rows, "pred_lesions_lost")),
         Note("missing_reference", f"no reference, {taken}", without_reference),
     ]
     notes = [note for note in notes if note.cases]
     absent = [row for row in rows if row.absent and not row.is_refused]
     for role, noun, fate in (("ref", "reference", taken), ("pred", "prediction", treated)):
         if lacking := [f"{row.label} in {row.record.case}" for row in absent if row.is_absent_from_mask(role)]:
-            wording = f"absent from the {noun}, {fate}: {{structures}}"
+            state = "not contoured in" if settings.organs and role == "ref" else "absent from"
+            wording = f"{state} the {noun}, {fate}: {{structures}}"
             notes.append(Note(f"absent_from_{noun}", wording, data={"structures": format_list(lacking, 5)}))
     cases_by_text = defaultdict(list)
     for record in records:

@@ -8,6 +8,7 @@ from segeval.commands import Subcommand
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.errors import SegevalError
 from segeval.notes import log_error, log_note
+from segeval.options.schema import FilePath, option
 from segeval.reports import console
 
 if TYPE_CHECKING:
@@ -20,6 +21,12 @@ class CheckOptions(EvaluateOptions):
 
     The options of `evaluate`, so that one command line serves both.
     """
+
+    save: FilePath | None = option(
+        None,
+        "Write pairs.csv, and segeval.toml with these options and proposed aliases, to this folder.",
+        metavar="DIR",
+    )
 
 
 def _print(result: "Result", options: CheckOptions) -> None:
@@ -42,7 +49,7 @@ command = Subcommand(
     "segeval.commands.check.survey:run_check",
     help="""Show the pairs, grids, labels and all problems that evaluate would find.
 
-    It takes the options of evaluate and reads every mask completely. Nothing is scored or written.
+    It takes the options of evaluate and reads every mask completely. Nothing is scored, and only --save writes.
 
     Exit status: 0 if evaluate would succeed. Otherwise 1 or 2, as for evaluate.
     """,

@@ -3,19 +3,22 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segeval.commands.check import CheckOptions
+from segeval.commands.check.proposal import CONFIG_FILE, PAIRS_FILE, check_can_save, save
 from segeval.commands.evaluate.evaluation import COMMAND as EVALUATE
 from segeval.core.alignment import TOLERANCE_VOXELS
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.dataset.cases import PAIR, PRED, REF, ROI, Case, Pairing, pair_what_can_be, unpaired_note
+from segeval.dataset.folders import one_search
 from segeval.errors import CohortError, InputError, UsageError, cause_key, format_list, group_by_cause, pluralize
 from segeval.labels.names import label_order
 from segeval.metrics.aligned import AlignedCase, AlignedLabel
@@ -140,6 +143,12 @@ _PAIR_COLUMNS = (
     *("case", "status", "ref", "pred", "roi", "alignment", "difference"),
     *("ref_grid", "pred_grid", "ref_labels", "pred_labels", "note"),
 )
+_HEADER_COLUMNS = {
+    "maker": ("Manufacturer",),
+    "set_label": ("StructureSetLabel", "ContentLabel"),
+    "date": ("StructureSetDate", "ContentDate"),
+    "approval": ("ApprovalStatus",),
+}
 
 
 def run_check(options: CheckOptions) -> Result:
@@ -160,6 +169,8 @@ def run_check(options: CheckOptions) -> Result:
             prepared(EVALUATE, run, pairing.cases)
     with _collecting(refusals):
         _check_result_folder(run, pairing.cases)
+    if options.save is not None:
+        check_can_save(Path(options.save))
     with _collecting(refusals):
         records = _survey(
             run if has_settings else replace(run, settings=Settings.from_flat({"binary": True})), pairing.cases
@@ -179,6 +190,10 @@ def run_check(options: CheckOptions) -> Result:
         "labels": _labels(list(surveys.values()), run.settings if has_settings else None),
         "problems": Table({"case": [case for case, _ in problems], "problem": [problem for _, problem in problems]}),
     }
+    if options.save is not None and has_settings and records:
+        refs, preds = ([survey.structures.get(role, []) for survey in surveys.values()] for role in _ROLES)
+        save(Path(options.save), options, tables["pairs"], refs, preds)
+        notes.append(f"wrote {PAIRS_FILE} and {CONFIG_FILE} to {options.save}")
     result = Result(tables, list(map(str, notes)))
     if problems:
         kind = UsageError if refusals else CohortError  # for the exit status that evaluate would have
@@ -255,8 +270,23 @@ def _pairs(cases: list[Case], records: dict[str, CaseRecord]) -> Table:
         row |= {role: str(source.path) for role, source in case.sources.items()}
         for role in survey.grids.keys() & _ROLES:
             row |= {f"{role}_grid": survey.grids[role], f"{role}_labels": ", ".join(survey.structures[role])}
-        rows.append(row)
-    return Table.from_rows(_PAIR_COLUMNS, rows)
+        rows.append(row | _header_cells(case))
+    return Table.from_rows(list(dict.fromkeys(chain(_PAIR_COLUMNS, *rows))), rows)
+
+
+@one_search()
+def _header_cells(case: Case) -> dict[str, str | None]:
+    """Who made each SEG and RTSTRUCT, and when."""
+    cells = {}
+    for role in _ROLES:
+        if (source := case.sources.get(role)) and source.format in ("dicom.rtstruct", "dicom.seg"):
+            from segeval.dataset.by_header import attributes_of
+
+            with suppress(UsageError):  # a damaged file is among the problems
+                header = attributes_of(source, "check")
+                for name, keywords in _HEADER_COLUMNS.items():
+                    cells[f"{role}_{name}"] = next(filter(None, map(header.shown, keywords)), None)
+    return cells
 
 
 def _labels(surveys: list[Survey], settings: Settings | None) -> Table:
@@ -284,7 +314,12 @@ def check_summary(tables: dict[str, Table]) -> list[Block]:
         return [Notice("failed", "No case could be read.")]
     states = Counter(row["alignment"] or row["status"] for row in pairs)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    blocks: list[Block] = [_pair_sheet(pairs), *_grid_sheets(pairs), _label_sheet(tables["labels"], pairs)]
+    blocks: list[Block] = [
+        _pair_sheet(pairs),
+        *_header_sheet(pairs),
+        *_grid_sheets(pairs),
+        _label_sheet(tables["labels"], pairs),
+    ]
     blocks.append(Notice("info", f"{pluralize(len(pairs), 'case')}: {counts}"))
     if not tables["problems"]["problem"]:
         blocks.append(Notice("info", "No problem found: evaluate would go through."))
@@ -305,6 +340,17 @@ def _pair_sheet(pairs: list[_Row]) -> Sheet:
             columns.append([title, *((row[role] or "-").removeprefix(folder) for row in pairs)])
     columns.append(["Grid", *(row["alignment"] or row["status"] for row in pairs)])
     return _sheet("Pairs", list(zip(*columns, strict=True)), len(columns), "; ".join(folders))
+
+
+def _header_sheet(pairs: list[_Row]) -> list[Sheet]:
+    lines = [
+        (row["case"], role, *(cell or "-" for cell in cells))
+        for row in pairs
+        for role in _ROLES
+        if any(cells := [row.get(f"{role}_{name}") for name in _HEADER_COLUMNS])
+    ]
+    header = ("Case", "Side", "Maker", "Label", "Date", "Approval")
+    return [_sheet("DICOM headers", [header, *lines], len(header))] if lines else []
 
 
 def _shared_folder(paths: list[str]) -> str:
