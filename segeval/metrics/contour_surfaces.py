@@ -114,7 +114,7 @@ def contour_distances(
     return SurfaceDistances(there, back)
 
 
-def added_path_mm(ref: Sections, pred: Sections, tolerance_mm: float) -> float:
+def uncovered_path_mm(ref: Sections, pred: Sections, tolerance_mm: float) -> float:
     """The length of the reference's outlines that is beyond the tolerance of the prediction's in the same plane."""
     reach_mm = max(tolerance_mm, _SAME_PATH_MM) + 1e-6
     added = shapely.boundary(ref.shapes)

@@ -78,9 +78,9 @@ class MaskPair:
         """The added path length on the polygons. None unless both masks are contours."""
         if not (self.masks.ref_shapes and self.masks.pred_shapes):
             return None
-        from segeval.metrics.contour_surfaces import added_path_mm
+        from segeval.metrics.contour_surfaces import uncovered_path_mm
 
-        return added_path_mm(self.masks.ref_shapes, self.masks.pred_shapes, tolerance_mm)
+        return uncovered_path_mm(self.masks.ref_shapes, self.masks.pred_shapes, tolerance_mm)
 
     @property
     def drawn_planes(self) -> float | None:
