@@ -103,16 +103,18 @@ def resolve_labels(
     ref_only: Collection[str] = (),
     is_part: bool = False,
     shared_only: bool = False,
+    is_training: bool = False,
 ) -> CohortLabels:
     """A cohort's labels, with all checks. The first role is compared with each of the others.
 
     `ref_only` are labels that no prediction is expected to have. `is_part` says that `summarize` sees more cases.
+    With `is_training`, the model may be untrained, so its values show nothing about the labels.
     With `shared_only`, a structure is a label only if every role draws it somewhere, or if the user names it.
     """
     masks = {role: {case.name: case.structures[role] for case in cases if role in case.structures} for role in roles}
     labels = _chosen_labels(spec, masks, predictions) if spec.is_explicit else _found_labels(masks)
     # In a part of a cohort, a model may have taken one class for another. But 255 is no other class.
-    may_differ = is_part and WHITE_VALUES.isdisjoint(labels.names)
+    may_differ = is_training or (is_part and WHITE_VALUES.isdisjoint(labels.names))
     if shared_only and not spec.is_explicit:
         _keep_shared(labels, masks, is_part=is_part)
     elif not spec.is_explicit and labels.joined is None:
@@ -125,7 +127,8 @@ def resolve_labels(
         labels.notes.append(Note("unused_ignore_label", wording, data={"values": format_list(unused)}))
 
     checked = [case for case in cases if case.is_scored and case.backdrops is not None]
-    sides = [_side(role, checked, role in predictions, ref_only) for role in roles]
+    judged = [role for role in roles if not (is_training and role in predictions)]
+    sides = [_side(role, checked, role in predictions, ref_only) for role in judged]
     if checked:
         labels.failure = _check_backgrounds(spec, sides) or labels.failure
         if labels.joined is None:

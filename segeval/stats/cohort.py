@@ -292,8 +292,11 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
             ordered, settings.labels, lambda some: reduce_records(some, strict, is_part).label_failure
         )
     spec, ref_only = settings.labels, ref_only_labels(settings)
+    # An Accumulator's masks have no files.
+    is_training = any(not mask.path for record in ordered for mask in record.inputs.values())
+    structures = list(map(_structures, ordered))
     labels = resolve_labels(
-        spec, list(map(_structures, ordered)), ref_only=ref_only, is_part=is_part, shared_only=settings.organs
+        spec, structures, ref_only=ref_only, is_part=is_part, is_training=is_training, shared_only=settings.organs
     )
     scans: list[Row] = []
     rows: list[Row] = []
@@ -319,7 +322,7 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
                 rows.append(_as_worst(row) if "pred" in row.absent and settings.missing == "worst" else row)
     notes = [*labels.notes, *_alias_notes(ordered, spec), *_case_notes(ordered, scans, settings)]
     failure = (
-        threshold_failure((row.scores.details for row in rows), settings.reading.threshold, is_part)
+        threshold_failure((row.scores.details for row in rows), settings.reading.threshold, is_part or is_training)
         or labels.failure
         or absence_failure(absences, rules, ordered, spec)
     )
