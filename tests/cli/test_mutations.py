@@ -1,10 +1,12 @@
 """Seeded nonsense never gives a traceback, a hang or a score for a damaged file. MUTATIONS=2000 tries harder."""
 
 import gzip
+import io
 import os
 import random
 import re
 import resource
+import zipfile
 from importlib import import_module
 
 import nibabel as nib
@@ -128,6 +130,31 @@ def test_a_file_that_fails_its_checksum_is_never_scored(tmp_path, cli):
             expected[str(number)] = "error"
     assert_orderly(cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out"), None)
     assert {row["case"]: row["status"] for row in read_csv(tmp_path / "out/cases.csv")} == expected
+
+
+@pytest.mark.parametrize("damaged", ["archive", "array"])
+def test_mutated_probabilities(tmp_path, cli, damaged):
+    """The archive's checksum guards its bytes. An array that was damaged before it was packed has a right one."""
+
+    def packed(content):
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
+            file.writestr(zipfile.ZipInfo("probabilities.npy"), content, zipfile.ZIP_DEFLATED)
+        return archive.getvalue()
+
+    array, rng, graded = io.BytesIO(), random.Random(damaged), 0.75 * MASK.T
+    np.save(array, np.array([1 - graded, graded], np.float32))
+    ref, pred = save_cohort(tmp_path, {str(number): (MASK, MASK) for number in range(MUTATIONS)})
+    whole = array.getvalue()
+    for number in range(MUTATIONS):
+        data = mutated(packed(whole), rng, len(whole)) if damaged == "archive" else packed(mutated(whole, rng, 128))
+        (pred / f"{number}.npz").write_bytes(data)
+    options = ("--probabilities", "--metrics", "soft_dice", "-j", 1)
+    outcome = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", *options)
+    assert_orderly(outcome, outcome.stderr)
+    assert outcome.status == 1
+    scores = [float(row["soft_dice"]) for row in read_csv(tmp_path / "out/cases.csv") if row["status"] == "ok"]
+    assert scores == pytest.approx([2 * 0.75 / 1.75] * len(scores))
 
 
 @pytest.fixture
