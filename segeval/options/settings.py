@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from segeval.errors import UsageError
+from segeval.labels.extents import parse_extents
 from segeval.labels.spec import LabelSpec
 from segeval.labels.tables import Entry
 from segeval.options.schema import FilePath, Options, group, option
@@ -358,10 +359,18 @@ class Settings(Options):
         """Whether the predictions come with graded values, such as probabilities."""
         return self.reading.threshold is not None or self.prediction.probabilities
 
+    @property
+    def keeps_contours(self) -> bool:
+        """Whether contours against contours stay on their own planes. Some options work on the scan's voxels."""
+        changes_voxels = self.prediction.changes_masks or self.prediction.sweep
+        counts_voxels = self.slices or self.metrics.protocol or self.metrics.confusion or self.geometry.ignore_geometry
+        return self.reading.contour_grid == "own" and not (changes_voxels or counts_voxels)
+
     @cached_property
     def labels(self) -> LabelSpec:
         """Parsed on first use, which reads the file of --labels. Worker processes receive the result."""
-        return LabelSpec.from_options(**vars(self.label_options), label_tolerance=self.metrics.label_tolerance)
+        spec = LabelSpec.from_options(**vars(self.label_options), label_tolerance=self.metrics.label_tolerance)
+        return replace(spec, extents=parse_extents(self.metrics.extent))
 
     def stored(self) -> dict[str, Any]:
         """The flat values, with what the file of --labels defines in place of its path. The file may be gone later."""

@@ -109,7 +109,7 @@ def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings,
         for_references = for_predictions  # without a method, --threshold is for all masks
 
     formats = {case.sources[other.name].format for other in roles if other.name in case.sources}
-    own_planes = settings.reading.contour_grid == "own" and formats == {"dicom.rtstruct"}
+    own_planes = settings.keeps_contours and formats == {"dicom.rtstruct"}
 
     def request(of: Role) -> ReadRequest:
         return replace(for_predictions if of.is_prediction else for_references, own_planes=own_planes)
