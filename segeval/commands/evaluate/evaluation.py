@@ -11,17 +11,19 @@ from typing import Any
 
 from segeval.commands import write_report
 from segeval.commands.evaluate import EvaluateOptions
+from segeval.commands.evaluate.qa_record import check_record_options, record_options, with_record
 from segeval.commands.evaluate.sweep import add_sweep, sweep_table
 from segeval.dataset.cases import PAIR, PRED, Case, Role
 from segeval.dataset.groups import case_groups, group_column
 from segeval.dataset.metadata import Metadata
 from segeval.dataset.nnunet import DATASET_FILE, fold_of, model_file, validation_folders
 from segeval.errors import SegevalError, UsageError, format_list, pluralize
+from segeval.io.source import Source
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.protocols import with_implied_settings
 from segeval.metrics.registry import chosen_metrics
 from segeval.notes import Note
-from segeval.options.settings import Settings
+from segeval.options.settings import Settings, StatisticsOptions
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.invalid import without_prediction
 from segeval.pipeline.runner import run_command
@@ -65,9 +67,12 @@ def _prepare(run: Run[EvaluateOptions], cases: Sequence[Case]) -> Run[EvaluateOp
         raise UsageError("--invalid worst", cause, "Give each healthy control an empty reference mask")
     summary = run.options.summary
     gates, options = parse_gates(summary.require, chosen_metrics(run.settings.metrics)), summary.statistics
-    columns = [*map(group_column, options.group_by), *filter(None, [options.visit])]
+    check_record_options(summary, run.settings)
+    _header_groups(options, {case.name: case.sources for case in cases})  # refused before any work
+    group_by = [column for column in options.group_by if column not in options.header_groups]
+    columns = [*map(group_column, group_by), *filter(None, [options.visit])]
     metadata = Metadata(run.cases, options.subjects, columns)
-    groups, visits = case_groups(metadata, options.group_by), None
+    groups, visits = case_groups(metadata, group_by), None
     if options.visit:
         visits = visits_by_subject(metadata.identifiers(options.visit), metadata.subjects or {}, options)
     run.options.page.check_overlays(run.cases)
@@ -104,6 +109,7 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
     notes, failures = list(cohort.notes), list[SegevalError | None]([cohort.label_failure])
     if not (cohort.label_failure or any(record.status == "error" for record in records)):
         try:
+            grouping = _with_header_groups(grouping, run.options.summary.statistics, records)
             challenge_tables, documents = challenge_outputs(cohort)
             statistics, remarks = cohort_tables(cohort, run.options.summary.statistics, grouping)
             tables = challenge_tables | statistics
@@ -124,7 +130,23 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
         tables["gates"] = check_gates(gates, cohort, tables["summary"])
         failures.append(gate_failure(tables["gates"]))
     outputs = _case_outputs(cohort, run, documents)
-    return replace(outputs, tables=outputs.tables | tables, notes=notes, failures=failures, reports_failures=True)
+    outputs = replace(outputs, tables=outputs.tables | tables, notes=notes, failures=failures, reports_failures=True)
+    return with_record(outputs, cohort, run)
+
+
+def _header_groups(options: StatisticsOptions, sources: dict[str, dict[str, Source]]) -> dict[str, dict[str, str]]:
+    if not options.header_groups:
+        return {}
+    from segeval.dataset.header_groups import header_groups  # pydicom is slow to import
+
+    return {column: header_groups(column, sources) for column in options.header_groups}
+
+
+def _with_header_groups(grouping: Grouping, options: StatisticsOptions, records: Sequence[CaseRecord]) -> Grouping:
+    """From the files that the records name, so that `summarize` finds them too."""
+    records = records if options.header_groups else ()
+    sources = {record.case: {role: mask.source for role, mask in record.inputs.items()} for record in records}
+    return replace(grouping, groups={**grouping.groups, **_header_groups(options, sources)})
 
 
 def _with_folds(grouping: Grouping, records: Sequence[CaseRecord]) -> Grouping:
@@ -155,7 +177,7 @@ def _case_outputs(cohort: Cohort, run: Run[EvaluateOptions], documents: dict[str
                 yield f"cases/{case}.csv", Table.from_rows(list(cohort.cases), rows).to_csv()
 
     facts: dict[str, Any] = {
-        "options": summary.statistics.flat(),
+        "options": summary.statistics.flat() | record_options(summary),
         "require": list(summary.require),
         "labels": cohort.labels,
     }
