@@ -12,7 +12,7 @@ from segeval.core.grid import Floats, Grid
 from segeval.core.keys import Keys
 from segeval.core.mask import ProbabilityMap
 from segeval.core.region import Array, Runs, Spans
-from segeval.metrics.extent import axial_diameters_mm, touches_border
+from segeval.metrics.lesion_extent import axial_diameters_mm, touches_border
 
 LESION_COLUMNS = (
     *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),

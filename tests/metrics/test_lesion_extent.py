@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 import segeval
 from segeval.core.grid import Grid
 from segeval.core.region import Runs
-from segeval.metrics.extent import axial_diameters_mm, touches_border
+from segeval.metrics.lesion_extent import axial_diameters_mm, touches_border
 
 
 def by_all_pairs(mask, grid, across):
