@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sample_data.make_bids import bids_masks, bids_tables
 from segeval.commands.phantom import CohortDesign, Perturbations
 from segeval.commands.phantom.synthesis import (
     Lesion,
@@ -71,6 +72,7 @@ def sample_masks() -> Iterator[tuple[str, Runs, Grid]]:
         for rater, errors in _RATERS.items():
             if (rater, case) != ("c", _NOT_SEEN_BY_RATER_C):
                 yield f"raters/{rater}/{case}.nii.gz", painted(predict(ref, grid, _DESIGN, errors, index).pred), grid
+    yield from bids_masks()
 
 
 def _audited(corrected: list[Lesion], automatic: list[Lesion], index: int) -> list[Lesion]:
@@ -101,6 +103,8 @@ def write_sample(folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(mask_bytes(runs, grid))
     (folder / "metadata.csv").write_bytes(sample_metadata().to_csv())
+    for name, text in bids_tables().items():
+        (folder / name).write_bytes(text.encode())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from segeval.version import __version__
 if TYPE_CHECKING:
     from segeval.api import (
         apply_rules,
+        changes,
         check,
         compare,
         edits,
@@ -34,6 +35,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "apply_rules",
+    "changes",
     "check",
     "compare",
     "edits",

@@ -207,7 +207,8 @@ def report(
     Parameters
     ----------
     result
-        The `Result` or the result folder of `evaluate`, `summarize`, `compare`, `raters`, `edits` or `volumes`.
+        The `Result` or the result folder of `evaluate`, `summarize`, `compare`, `changes`, `raters`, `edits`
+        or `volumes`.
     out
         The folder for the report. By default, the result folder.
 
@@ -247,6 +248,35 @@ def volumes(masks: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Un
     >>> to_review = segeval.volumes("sample_data/pred").review
     """
     return _run("volumes", options, masks=masks, out=out)
+
+
+@_list_options
+def changes(
+    ref: FilePath | None = _NOT_GIVEN,
+    pred: FilePath | None = _NOT_GIVEN,
+    out: FilePath | None = _NOT_GIVEN,
+    **options: Unpack["keywords.Changes"],
+) -> "Result":
+    """Follow lesions from each visit to the next, and score the new and the enlarging ones.
+
+    Parameters
+    ----------
+    ref, pred
+        The reference masks and the predicted masks of all visits, which must be registered. Subjects and visits
+        come from BIDS names, or from `metadata` with `subject` and `visit`.
+    out
+        The result folder. Without it, nothing is written.
+
+    Returns
+    -------
+    The tables `lesion_changes`, `cases` and `summary`.
+
+    Examples
+    --------
+    >>> masks = "sample_data/bids/derivatives"
+    >>> summary = segeval.changes(f"{masks}/manual", f"{masks}/model", min_lesion_mm=3).summary
+    """
+    return _run("changes", options, ref=ref, pred=pred, out=out)
 
 
 @_list_options

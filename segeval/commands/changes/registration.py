@@ -1,0 +1,87 @@
+"""Whether two visits plainly are not registered. Only references can show it: a bad model is a result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from segeval.core import keys
+from segeval.core.grid import Floats, Grid, transform
+from segeval.core.region import Array, Runs
+from segeval.metrics.lesions import Lesions, centroids
+
+_MANY_LESIONS = 5
+_LEAST_IN_PLACE = 0.25  # the proportion of many lesions
+_LEAST_GAIN_DICE = 0.2
+_GOOD_DICE = 0.5
+_LANDMARKS = 30  # the largest lesions of each visit
+_SEEDS = 3  # of those, the ones that are tried as each other's match
+_SAMPLED_VOXELS = 4000
+_FITS = 6
+
+
+def misregistration(visits: Lesions, grid: Grid) -> str | None:
+    """The evidence, in words. `visits` has the earlier lesions as `ref`, and the later ones as `pred`."""
+    if visits.links_per_ref.all() or visits.links_per_pred.all():  # no lesion can have moved away from itself
+        return None
+    before, after = len(visits.ref_voxels), len(visits.pred_voxels)
+    in_place = max(np.mean(visits.links_per_ref > 0), np.mean(visits.links_per_pred > 0))
+    if min(before, after) >= _MANY_LESIONS and in_place < _LEAST_IN_PLACE:
+        return f"only {np.count_nonzero(visits.links_per_pred):,} of {after:,} reference lesions overlap an earlier one"
+    to_dice = 2 * visits.ref.voxels / (visits.ref.voxels + visits.pred.voxels)
+    dice = to_dice * visits.link_voxels.sum() / visits.ref.voxels
+    needed = max(dice + _LEAST_GAIN_DICE, _GOOD_DICE)
+    if needed > min(to_dice, 2 - to_dice):
+        return None
+    numbers, voxels = _sample(visits.ref)
+    indices, to_indices = keys.unpack(voxels), np.linalg.inv(grid.affine)
+
+    def overlap(motion: Floats) -> tuple[float, int]:
+        """The Dice, and the number of earlier lesions that meet a later one."""
+        moved = keys.pack(np.floor(transform(to_indices @ motion @ grid.affine, indices) + 0.5))
+        runs = visits.pred.starts.searchsorted(moved, "right") - 1
+        meets = (runs >= 0) & (moved < visits.pred.stops[runs])
+        return to_dice * float(meets.mean()), int(np.count_nonzero(np.bincount(numbers[meets])))
+
+    meeting = overlap(np.eye(4))[1]
+    sides = ((visits.ref, visits.ref_voxels), (visits.pred, visits.pred_voxels))
+    earlier, later = (
+        grid.to_ras_mm(centroids(runs, sizes))[:, (-sizes).argsort()[:_LANDMARKS]] for runs, sizes in sides
+    )
+    for motion in _rigid_motions(earlier, later):
+        moved_dice, moved_meeting = overlap(motion)
+        if moved_dice >= needed and moved_meeting > meeting:
+            distance_mm = np.linalg.norm(transform(motion, earlier) - earlier, axis=0).mean()
+            gain = f"raises their Dice with the later ones from {dice:.2f} to {min(moved_dice, 1):.2f}"
+            return f"moving the earlier reference lesions by about {distance_mm:.0f} mm {gain}"
+    return None
+
+
+def _sample(lesions: Runs) -> tuple[Array, Array]:
+    """The lesions' numbers and the keys of evenly spaced voxels."""
+    ends = lesions.lengths.cumsum()
+    places = np.arange(0, lesions.voxels, max(lesions.voxels / _SAMPLED_VOXELS, 1)).astype(np.int64)
+    runs = ends.searchsorted(places, "right")
+    return lesions.values[runs], lesions.stops[runs] - (ends[runs] - places)
+
+
+def _rigid_motions(earlier: Floats, later: Floats) -> Iterator[Floats]:
+    """Affines that may carry the earlier points onto the later: shifts, and fits of nearest points from each."""
+    shifts = (later[:, None, :_SEEDS] - earlier[:, :_SEEDS, None]).reshape(3, -1).T
+    motions = np.tile(np.eye(4), (len(shifts) + 1, 1, 1))
+    motions[1:, :3, 3] = shifts
+    yield from motions[1:].copy()
+    if min(earlier.shape[1], later.shape[1]) < 3:
+        return
+    for _ in range(_FITS):
+        moved = motions[:, :3, :3] @ earlier + motions[:, :3, 3:]
+        distances = np.linalg.norm(moved[..., None] - later[:, None], axis=1)
+        targets, gaps = later.T[distances.argmin(axis=2)], distances.min(axis=2)
+        weights = 1 / (1 + gaps[..., None] ** 2)  # a lesion that is gone has no near match
+        weights /= weights.sum(axis=1, keepdims=True)
+        sources, ends = ((weights * points).sum(axis=1, keepdims=True) for points in (earlier.T, targets))
+        # Kabsch's rotation.
+        left, _, right = np.linalg.svd((weights * (targets - ends)).swapaxes(1, 2) @ (earlier.T - sources))
+        left[..., 2] *= np.linalg.det(left @ right)[:, None]
+        motions[:, :3, :3] = left @ right
+        motions[:, :3, 3:] = ends.swapaxes(1, 2) - motions[:, :3, :3] @ sources.swapaxes(1, 2)
+    yield from motions
