@@ -219,7 +219,7 @@ def score_masks(
     settings: Settings,
     measure: Callable[[AlignedLabel, Settings], LabelScores] = _score_label,
 ) -> CaseRecord:
-    record = CaseRecord(case.name, "ok", "; ".join(case.notes), case.alignment.kind)
+    record = CaseRecord(case.name, "ok", "; ".join(case.notes), "contours" if case.is_drawn else case.alignment.kind)
     explicit = case.plan.is_explicit
     if (atlas := placed_atlas(case)) and measure is _score_label:
         measure = partial(_score_image, atlas=atlas)
@@ -228,7 +228,7 @@ def score_masks(
         record.pred_structures = {name: bool(region) for name, region in case.pred.structures.items()}
     labels = {label.name: label for label in case.labels}
     for label in labels.values():
-        masks = case.select(label)
+        masks = case.scored(label)
         if not explicit:
             # A value is in a file only by its voxels, while a segment is there even when it is empty.
             if label.ref and (masks.ref or not is_number(label.name)):
@@ -246,7 +246,7 @@ def score_masks(
         )
         preds = preds or [name for name in record.pred_structures if name in case.pred.probability_maps]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
-            record.joined = measure(case.select(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
+            record.joined = measure(case.scored(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
     record.backdrops, record.ignored = case_backdrops(case), list(case.ignored)
     if settings.metrics.protocol is not None:
         record.protocol = _protocol_scores(case, settings.metrics.protocol)
@@ -299,6 +299,8 @@ def _study_notes(case: AlignedCase, labels: Collection[Members]) -> Iterator[Not
     def note(code: str, role: str, text: object) -> Note:
         return Note(code, "{role}: {text}" if len(case.masks) > 1 else "{text}", data={"role": role, "text": str(text)})
 
+    if case.is_drawn:
+        yield Note("own_planes", "contours were measured on their own planes")
     for role in case.missing:
         rule = case.options.missing if role in case.predictions else case.options.missing_ref
         gap = "unreadable mask" if role in case.sources else "no mask"
@@ -306,7 +308,7 @@ def _study_notes(case: AlignedCase, labels: Collection[Members]) -> Iterator[Not
     for role, mask in case.masks.items():
         alignment = case.alignments[role]
         yield from (note(own.code, role, own) for own in (*mask.notes, alignment.note) if own)
-        if alignment.kind == "resampled":
+        if alignment.kind == "resampled" and not case.is_drawn:
             yield note("resampled", role, "resampled onto the common grid")
         if any(case.carried(role, label).pred_outside_ml for label in labels):
             treated = "counted" if case.options.geometry.outside == "count" else "left out"
