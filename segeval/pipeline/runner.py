@@ -15,7 +15,7 @@ from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, GateError, UsageError, format_list, group_by_cause, pluralize
 from segeval.metrics.protocols import with_implied_settings
 from segeval.notes import Note, log_error, log_note
-from segeval.options.groups import FileOptions, PageOptions, RunOptions
+from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RunOptions
 from segeval.options.regions import RegionOptions
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
@@ -117,6 +117,8 @@ def layout_of(run: Run[Any]) -> Layout:
         settings.missing_ref,
         invalid=settings.prediction.invalid,
         probabilities=settings.prediction.probabilities,
+        headers=group_of(run.options, HeaderOptions),
+        share_files=bool(settings.pred_suffix),
     )
 
 

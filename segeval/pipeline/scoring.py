@@ -29,6 +29,7 @@ from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.pipeline.atlas import placed_atlas
 from segeval.pipeline.command import Run
+from segeval.pipeline.sides import swap_notes
 from segeval.results.records import CaseRecord, Confusion, LabelDetails, LabelScores, ProtocolScores, SliceScores
 from segeval.stats.cohort import absence_failure, find_absences, is_skipped, refused_roles
 from segeval.table import Table
@@ -248,6 +249,10 @@ def score_masks(
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
             record.joined = measure(case.scored(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
     record.backdrops, record.ignored = case_backdrops(case), list(case.ignored)
+    record.note = "; ".join([*case.notes, *swap_notes(case, record.labels)])
+    if case.plan.aliases:
+        names = {name for mask in case.masks.values() for name in mask.structures}
+        record.used_aliases = sorted({alias for name in names for alias in case.plan.aliases_of(name)})
     if settings.metrics.protocol is not None:
         record.protocol = _protocol_scores(case, settings.metrics.protocol)
     if settings.metrics.confusion:
