@@ -48,7 +48,7 @@ def test_a_submission_that_is_refused_as_a_whole_is_the_worst_throughout(tmp_pat
 
 def test_a_value_that_the_protocol_refuses_costs_only_its_case(tmp_path):
     ref, pred = save_cohort(tmp_path, {"a": (MASK, MASK), "b": (MASK, MASK + 9 * MASK[::-1])})
-    result = segeval.evaluate(ref, pred, invalid="worst", protocol="brats2023-gli", label={"a": 1}, jobs=1)
+    result = segeval.evaluate(ref, pred, invalid="worst", protocol="brats2023-gli", jobs=1)
     assert list(result.invalid.case) == ["b"]
 
 
