@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from segeval.commands import Subcommand, show_summary
 from segeval.errors import OutputError
 from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RunOptions, SummaryOptions
+from segeval.options.regions import RegionOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings
 from segeval.reports import console
@@ -25,6 +26,7 @@ class EvaluateOptions(Options):
     files: FileOptions = group(FileOptions())
     headers: HeaderOptions = group(HeaderOptions())
     settings: Settings = group(Settings())
+    atlas: RegionOptions = group(RegionOptions())
     summary: SummaryOptions = group(SummaryOptions())
     page: PageOptions = group(PageOptions())
 
