@@ -10,6 +10,7 @@ from typing import Any
 
 from segeval.commands import find_subcommand, subcommand_names
 from segeval.commands.summarize import SummarizeOptions
+from segeval.dataset.atlases import ATLAS, ATLAS_NAMES
 from segeval.dataset.cases import AUTOMATIC, PRED, ROI
 from segeval.dataset.discovery import require_masks
 from segeval.dataset.matching import match_names
@@ -98,7 +99,7 @@ class _ResultTypes(dict[str, object]):
 
 
 def _has_reference(record: CaseRecord) -> bool:
-    return bool(record.inputs.keys() - {PRED, AUTOMATIC, ROI})
+    return bool(record.inputs.keys() - {PRED, AUTOMATIC, ROI, ATLAS, ATLAS_NAMES})
 
 
 def _options_for(command: Command[Any], options: SummarizeOptions, parts: list[StoredResult]) -> Any:
