@@ -16,7 +16,7 @@ from segeval.stats.cohort import Cohort, Row
 from segeval.stats.estimates import mean_estimates
 from segeval.stats.groups import GAP_COLUMNS, MOST_GROUPS_FOR_GAPS, gap_rows, split_groups
 from segeval.stats.images import Images, label_images, too_few
-from segeval.stats.intervals import FEWEST_FOR_INTERVAL, by_size, subject_means, subject_numbers, varies
+from segeval.stats.intervals import FEWEST_FOR_INTERVAL, subject_means, subject_numbers
 from segeval.table import Table
 
 _COLUMNS = {
@@ -57,10 +57,11 @@ def cohort_tables(
     for row in cohort.skipped:
         skipped[row.label].append(row)
     for images in labels:
-        rows["summary"] += summary.summary_rows(images, cohort.metrics, skipped[images.label])
+        described = summary.summary_rows(images, cohort.metrics, skipped[images.label])
+        rows["summary"] += described
         for name, more in _further_rows(images, cohort, options, grouping).items():
             rows[name] += more
-        for remark in (*_sample_remarks(images), *_label_remarks(images, cohort, grouping)):
+        for remark in (*_sample_remarks(images, described), *_label_remarks(images, cohort, grouping)):
             places[remark].append(f"label {images.label}")
     for column, group_of_case in grouping.groups.items():
         # Cases with a blank cell are a group too, so that none is lost.
@@ -70,8 +71,9 @@ def cohort_tables(
         for group, images in split_groups(group_of_case, labels):
             left_out = [row for row in skipped[images.label] if group_of_case[row.record.case] == group]
             names = {"group_by": column, "group": group or None}
-            group_rows += [names | row for row in summary.summary_rows(images, cohort.metrics, left_out)]
-            for remark in _sample_remarks(images):
+            described = summary.summary_rows(images, cohort.metrics, left_out)
+            group_rows += [names | row for row in described]
+            for remark in _sample_remarks(images, described):
                 places[remark].append(f"{column} {group!r}" + (f" of label {images.label}" if len(labels) > 1 else ""))
         rows["groups"] += group_rows
         if len(set(group_of_case.values()) - {""}) > MOST_GROUPS_FOR_GAPS:
@@ -130,17 +132,12 @@ def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterat
         yield "single_visits", "no subject has two visits, so there is no change"
 
 
-def _sample_remarks(images: Images) -> Iterator[_Remark]:
+def _sample_remarks(images: Images, rows: _Rows) -> Iterator[_Remark]:
     lesioned = images.lesioned
     for name, group in zip(summary.GROUPS, (lesioned, images.lesion_free), strict=True):
         if group.independent_units < FEWEST_FOR_INTERVAL:
             yield "too_few_images", too_few(group, name)
-    if images.method.is_bootstrap and lesioned.independent_units >= FEWEST_FOR_INTERVAL:
-        names = [name for name in headline_metrics() if name in images.places]
-        constant = [
-            names[row]
-            for rows, values in by_size(subject_means(lesioned.samples(names), lesioned.subjects))
-            for row in rows[~varies(values)]
-        ]
-        if constant:
-            yield "constant_score", f"a constant score has no bootstrap interval ({format_list(constant)})"
+    if lesioned.independent_units >= FEWEST_FOR_INTERVAL:
+        constant = [row["metric"] for row in rows if row["lesioned_sd"] == 0 and row["lesioned_ci_low"] is None]
+        if constant := [name for name in constant if name in headline_metrics()]:
+            yield "constant_score", f"these are the same in all images, and have no interval ({format_list(constant)})"

@@ -65,6 +65,7 @@ def mean_estimates(
         elif method.is_bootstrap:
             found = list(map(percentile_estimate, values.mean(axis=1).tolist(), resampled_means(values, method.seed)))
         else:
+            values.sort()  # so that not even the last bit depends on the order of the cases
             found = [
                 Estimate(sample.mean, *(_MEAN_LIMITS[kinds[row]](sample) or ()))
                 for row, sample in zip(rows.tolist(), limits.moments(values), strict=True)

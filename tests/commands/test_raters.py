@@ -103,22 +103,34 @@ def test_a_method_is_scored_against_the_share_of_raters_and_against_the_others(t
     def dice(one, other):
         return 2 * (one * other).sum() / (one.sum() + other.sum())
 
-    others = [sum(masks) - mask == 2 for mask in masks]
+    pairs = [dice(masks[one], masks[other]) for one, other in ((0, 1), (0, 2), (1, 2))]
     values = statistics(result).value
     assert values["rater_weighted_dice"] == pytest.approx(dice(sum(masks) / 3, method))
-    assert values["left_out_rater_dice"] == pytest.approx(np.mean(list(map(dice, others, masks))))
-    assert values["method_dice"] == pytest.approx(np.mean([dice(it, method) for it in others]))
-    assert np.isnan(values["within_rater_variation"])  # one case cannot say
+    assert values["left_out_rater_dice"] == pytest.approx(np.mean(pairs))
+    assert values["method_dice"] == pytest.approx(np.mean([dice(it, method) for it in masks]))
+    assert list(result.by_rater.dice) == pytest.approx([(sum(pairs) - pair) / 2 for pair in pairs[::-1]])
+    assert "non_inferior" not in values  # it needs a margin
 
 
-def test_a_method_as_good_as_the_raters_lies_within_their_variation_and_a_poor_one_does_not(tmp_path):
+def test_a_method_as_good_as_the_raters_is_non_inferior_and_a_poor_one_is_not(tmp_path):
     design = {"cases": 40, "lesion_free": 0, "shape": (64, 64, 32), "spacing": (1, 1, 2), "lesion_ml": (0.5, 1.5)}
     for number, ragged in enumerate((1.5, 1.5, 1.5, 1.5, 4)):
         phantom(out=tmp_path / str(number), method=number, ragged=ragged, lesions=1, quiet=True, **design)
     folders = [tmp_path / f"{number}/pred" for number in range(5)]
-    alike, poor = (statistics(raters(folders[:3], pred=it, metrics="dice", quiet=True)) for it in folders[3:])
-    assert (alike.value["within_rater_variation"], poor.value["within_rater_variation"]) == (1, 0)
+    alike, poor = (
+        statistics(raters(folders[:3], pred=it, margin=0.05, metrics="dice", quiet=True)) for it in folders[3:]
+    )
+    assert (alike.value["non_inferior"], poor.value["non_inferior"]) == (1, 0)
     assert poor.ci_high["dice_difference"] < alike.ci_low["dice_difference"]
+
+
+def test_a_careless_rater_does_not_make_a_poor_method_non_inferior(tmp_path):
+    for case in range(8):
+        for name, length in {"a": 20, "b": 19, "careless": 2, "method": 11 + case % 2}.items():
+            save(tmp_path / name / f"{case}.nii", boxes(s[:length, 0, 0], shape=(24, 3, 3)))
+    folders = [tmp_path / name for name in ("a", "b", "careless")]
+    found = statistics(raters(folders, pred=tmp_path / "method", margin=0.02, metrics="dice", quiet=True))
+    assert found.ci_low["dice_difference"] > 0 and found.value["non_inferior"] == 0
 
 
 def test_the_tolerance_covers_95_percent_of_the_raters_surfaces(tmp_path):

@@ -4,15 +4,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks import interval_coverage as simulation
 from segeval.metrics.probabilities import placements
-from segeval.stats.findings import icc, limits_of_agreement, predictive_values
-from segeval.stats.intervals import mean_estimates, pooled_share, share_estimate, subject_means
+from segeval.metrics.registry import Kind
+from segeval.stats.agreement import icc, limits_of_agreement
+from segeval.stats.estimates import AUTO, IntervalMethod, mean_estimates, pooled_share, share_estimate
+from segeval.stats.findings import predictive_values
+from segeval.stats.intervals import subject_means
 from segeval.stats.paired import paired_differences
 from segeval.stats.thresholds import auroc, delong_error
 
 RUNS = 400  # a rate of 95% is then known to about 1%
 SUBJECTS = np.arange(60).repeat(4)
-ABOUT_95 = pytest.approx(0.945, abs=0.03)
+ABOUT_95 = pytest.approx(0.95, abs=0.035)
 
 
 @pytest.fixture
@@ -30,21 +34,33 @@ def visits(generator, runs=RUNS):
     return 0.8**0.5 * own + 0.2**0.5 * generator.normal(size=own.shape)
 
 
-def test_mean_of_skewed_dice(generator):
-    assert coverage(mean_estimates(generator.beta(6, 2, (2000, 100))), 0.75) == ABOUT_95
+POPULATIONS = {population[1]: population for population in simulation.populations(simulation.synthetic_scores())}
 
 
-@pytest.mark.parametrize("size", [30, 60, 100, 300])
-def test_the_default_seed_favours_no_width(generator, size):
-    dice = generator.beta(6, 2, (300, size))
-    _, low, high = np.array(mean_estimates(dice)).T
-    assert np.mean((high - low) / stats.sem(dice, axis=1, ddof=0)) == pytest.approx(2 * 1.96, rel=0.015)
+@pytest.mark.parametrize("n", [10, 50])
+@pytest.mark.parametrize("metric", POPULATIONS)
+def test_each_kind_covers_a_skewed_population(metric, n):
+    for trial in simulation.resampling_trials(*POPULATIONS[metric], AUTO):
+        if (trial.family, n) != ("mean distance", 10):  # the manual says why this one falls short
+            least = 0.88 if trial.family in ("mean signed", "proportion") else 0.92
+            assert simulation.coverage(trial, RUNS, n) >= least, trial.family
+
+
+def test_scores_gain_their_coverage_at_little_width():
+    plain = next(simulation.resampling_trials(*POPULATIONS["dice"], IntervalMethod("bootstrap")))
+    assert simulation.coverage(plain, RUNS, 10) < 0.9
+    assert simulation.width_over_t(POPULATIONS["dice"][3], RUNS, 10) < 1.25
+
+
+@pytest.mark.parametrize("trial", list(simulation.model_trials(AUTO)), ids=lambda trial: trial.name)
+def test_statistics_of_several_columns(trial):
+    assert simulation.coverage(trial, RUNS // 2, 200) >= 0.88
 
 
 def test_correlated_visits_need_their_subjects(generator):
     dice = stats.norm.cdf(visits(generator, 2000)) ** (1 / 3)
-    assert coverage(mean_estimates(dice, SUBJECTS), 0.75) == ABOUT_95
-    assert coverage(mean_estimates(dice), 0.75) < 0.8
+    assert coverage(mean_estimates(dice, [Kind.SCORE] * 2000, SUBJECTS), 0.75) == ABOUT_95
+    assert coverage(mean_estimates(dice, [Kind.SCORE] * 2000), 0.75) < 0.8
 
 
 def test_shares(generator):

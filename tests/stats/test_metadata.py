@@ -166,3 +166,31 @@ def test_a_sheet_without_a_case_column_points_to_the_option(tmp_path):
     (tmp_path / "sheet.csv").write_text("patient_id,site\na,north\n")
     with pytest.raises(UsageError, match=r"no column case.*--case-column"):
         Metadata(["a"], SubjectOptions(metadata=tmp_path / "sheet.csv"))
+
+
+def ages(*cells):
+    return "name,age\n" + "".join(f'{case},"{cell}"\n' for case, cell in zip(CASES, cells, strict=True))
+
+
+def test_bins_hold_their_lower_edge_and_each_pair_has_a_gap(summarize):
+    tables = summarize(ages("65", "65.0", "9", "50", "49.9", "NA"), group_by="age:50,65").tables
+    rows = [row for row in tables["groups"].rows() if row["metric"] == "dice"]
+    cells = [(row["group"], row["lesioned"], row["lesioned_n"]) for row in rows]
+    assert cells == [("<50", 0.5, 2), ("50 to <65", 0, 1), (">=65", 1, 2), (None, None, 0)]
+    gaps = [
+        (row["group_a"], row["group_b"], row["difference"]) for row in tables["gaps"].rows() if row["metric"] == "dice"
+    ]
+    assert gaps == [("<50", "50 to <65", 0.5), ("<50", ">=65", -0.5), ("50 to <65", ">=65", -1)]
+
+
+@pytest.mark.parametrize(
+    ("group_by", "cell", "cause"),
+    [
+        ("age:65,50", "1", "increasing"),
+        ("age:50,,65", "1", "increasing"),
+        ("age:50", "52,5", "line 2 has the age '52,5'"),
+    ],
+)
+def test_bins_refuse_what_is_not_a_number(summarize, group_by, cell, cause):
+    with pytest.raises(UsageError, match=cause):
+        summarize(ages(cell, *"12345"), group_by=group_by)

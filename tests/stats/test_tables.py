@@ -105,7 +105,6 @@ def test_names_and_lesion_free_images_change_no_lesioned_interval(tables, tmp_pa
         ([(0, 0), (0, 1)], "no lesioned image"),
         ([(4, 2)], "fewer than 5 lesioned images"),
         ([(4, 2), (6, 5)], "fewer than 5 lesioned images"),
-        ([(4, 2)] * 6, "a constant score has no interval"),
     ],
 )
 def test_what_cannot_be_estimated_is_empty_with_a_note(cli, tmp_path, cases, note):
@@ -175,3 +174,32 @@ def test_default_statistics_import_nothing_slow(folders):
         segeval.evaluate(*sys.argv[1:], jobs=1)"""
     done = subprocess.run([sys.executable, "-c", script, *folders], capture_output=True, text=True, check=True)
     assert done.stdout == "[] False\n"
+
+
+def test_constant_scores_have_an_interval_unless_it_is_a_bootstrap(cli, tmp_path):
+    ref, pred = save_bars(tmp_path, [(4, 4)] * 10)
+    done = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--require", "dice.ci_low>0.77")
+    assert done.status == 0 and "1.000 [0.773, 1.000]" in done.stdout and "0.00 [0.00, 0.51]" in done.stdout
+    done = cli("summarize", tmp_path / "out", "-o", tmp_path / "plain", "--interval", "bootstrap")
+    assert "have no interval (dice" in done.stderr
+    assert read_csv(tmp_path / "plain/summary.csv")[0]["lesioned_ci_low"] == ""
+
+
+def test_pooled_overlap_and_volume_ratios_are_of_the_lesioned_images(tmp_path):
+    found = rows_by(segeval.evaluate(*save_bars(tmp_path, CASES)).tables["cohort"], "statistic")
+    shared = 2 + 2 + 10 + 4 + 20
+    assert found["aggregated_dice"]["value"] == pytest.approx(2 * shared / (REF_ML.sum() + PRED_ML.sum()))
+    assert (found["pooled_precision"]["value"], found["pooled_precision"]["n"]) == (shared / PRED_ML.sum(), 6)
+    logs = np.log(PRED_ML[:6] / REF_ML[:6])
+    ratios = [found[name]["value"] for name in ("ratio_loa_low", "volume_ratio", "ratio_loa_high")]
+    assert ratios == pytest.approx(np.exp(logs.mean() + np.array([-1.96, 0, 1.96]) * logs.std(ddof=1)))
+
+
+def test_a_value_from_few_images_shows_its_n_and_a_stray_voxel_is_no_detection(cli, tmp_path):
+    ref, pred = save_bars(tmp_path / "empty", [(4, 4), *[(4, 0)] * 5])
+    done = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--require", "precision>0.9")
+    assert "1.000 n = 1" in done.stdout and "n = 1 of 6" in " ".join(done.stdout.split())
+    assert [(gate["n"], gate["group_n"]) for gate in read_csv(tmp_path / "out/gates.csv")] == [("1", "6")]
+    ref, pred = save_bars(tmp_path / "stray", [(4, bar(1, row=4))] * 6)
+    lines = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "other").stdout.splitlines()
+    assert [line.split()[-1] for line in lines if line.startswith("Sensitivity")] == ["0/6", "6/6"]
