@@ -11,6 +11,12 @@ from segeval.stats.bootstrap import RESAMPLES
 from segeval.stats.limits import MOST_FOR_GAMMA
 
 MISSING_FATES = {"skip": "excluded", "empty": "scored as empty", "worst": "scored as empty and never counted as clean"}
+OWN_PLANES = (
+    "Contours were compared with contours on their own planes, each plane standing for a slab that reached halfway to "
+    "the neighbouring slices. For overlap and volume, each structure was filled with pixels of at most 1 mm, chosen "
+    "by its size and independent of the scan's resolution. Added path length and area-weighted surface distances "
+    "were measured on the polygons."
+)
 HOW_RESAMPLED = "labels by nearest neighbour, and probabilities linearly before their threshold"
 _HALL = "the outer limits of Student's t and Hall's skewness-corrected t (Hall, J R Stat Soc B 1992;54:221)"
 _MEAN_INTERVALS = {
@@ -54,6 +60,8 @@ def input_sentences(results: Results) -> Iterator[str]:
         yield f"Voxels marked {' or '.join(ignored).replace(',', ' or ')} in the reference were left out."
     if results.run.with_roi:
         yield "Only voxels inside a region of interest were scored."
+    if any(note.code == "own_planes" for note in results.run.notes):
+        yield OWN_PLANES
     if settings.geometry.spacing is not None:
         size = " x ".join(f"{step:g}" for step in settings.geometry.spacing)
         yield f"Files with no voxel size or an identity affine were given a voxel size of {size} mm."

@@ -10,6 +10,7 @@ from segeval.metrics.registry import CROP_MISS_DISTANCE_MM, Kind, in_words, metr
 from segeval.reports.display import Check
 from segeval.reports.methods import (
     MISSING_FATES,
+    OWN_PLANES,
     bootstrap_words,
     in_plane_sentence,
     input_sentences,
@@ -34,7 +35,10 @@ def methods_sentences(results: Results, cohort: Cohort) -> Iterator[str]:
     yield "The cases came from [source and selection], and [were / were not] used to develop the method."
     yield "The reference masks were made by [who, with what experience, and how]."
     yield from input_sentences(results)
-    if "dicom.rtstruct" in formats:
+    if any(record.alignment == "contours" for record in cohort.records):
+        yield OWN_PLANES
+    on_voxels = (record for record in cohort.records if record.alignment not in ("contours", None))
+    if any(mask.format == "dicom.rtstruct" for record in on_voxels for mask in record.inputs.values()):
         yield "Contours were filled with the voxels whose centres lay inside or on them."
     yield from _geometry(cohort)
     yield from _exclusions(cohort, len(results.run.unpaired_predictions))

@@ -57,7 +57,7 @@ _Statistic = tuple[str, Estimate, int]  # with the number of cases behind it
 
 @dataclass
 class RatedLabel:
-    voxels: dict[str, int]  # by rater, of those who vote
+    voxels: dict[str, float]  # by rater, of those who vote
     pairs: dict[str, dict[str, dict[str, Value]]]  # by the rater who is the reference, then by the other
     dice: list[float] = field(default_factory=list)  # of each pair in which either rater marked a voxel
     distance_95_mm: float | None = None
@@ -120,11 +120,13 @@ def rate_case(case: AlignedCase, run: Run[RatersOptions]) -> CaseRecord:
 
 
 def _rate_label(case: AlignedCase, raters: Sequence[str], members: Members, settings: Settings) -> RatedLabel:
-    regions = {rater: case.carried(rater, members).pred for rater in raters}
-    rated = RatedLabel({rater: regions[rater].voxels for rater in raters}, {rater: {} for rater in raters})
+    masks = {rater: case.measured(rater, members) for rater in raters}
+    regions = {rater: own.pred for rater, own in masks.items()}
+    sizes = {rater: own.pred.voxels * (own.grid.voxel_ml / case.grid.voxel_ml) for rater, own in masks.items()}
+    rated = RatedLabel(sizes, {rater: {} for rater in raters})
     distances: list[DirectedDistances] = []
     for one, other in combinations(raters, 2):
-        forth, back = case.pair(one, other, members), case.pair(other, one, members)
+        forth, back = case.measured_pair(one, other, members), case.measured_pair(other, one, members)
         if forth.ref and forth.pred and forth.grid.physical:
             measured = forth.surface_distances
             distances += (measured.there, measured.back)
@@ -141,13 +143,13 @@ def _rate_label(case: AlignedCase, raters: Sequence[str], members: Members, sett
         weights = np.concatenate([part.weights for part in distances])
         rated.distance_95_mm = DirectedDistances(distances_mm, weights).percentile(95)
     if AUTOMATIC in case.masks:
-        method = case.carried(AUTOMATIC, members)
+        method = case.measured(AUTOMATIC, members)
         rated.method_is_clean = not method.has_prediction
-        if marked := sum(rated.voxels.values()):
+        if marked := sum(region.voxels for region in regions.values()):
             shared = {rater: (region & method.pred).voxels for rater, region in regions.items() if region}
             rated.weighted_dice = 2 * sum(shared.values()) / (marked + len(raters) * method.pred.voxels)
             for rater, voxels in shared.items():
-                rated.method_dice[rater] = 2 * voxels / (rated.voxels[rater] + method.pred.voxels)
+                rated.method_dice[rater] = 2 * voxels / (regions[rater].voxels + method.pred.voxels)
     return rated
 
 

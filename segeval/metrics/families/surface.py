@@ -144,7 +144,12 @@ def _skeleton(region: Region, grid: Grid, flat_axis: int | None) -> Region:
     return Region.union(skeletons)
 
 
-def added_path_length_mm(ref: Region, pred: Region, grid: Grid, tolerance_mm: float = 0.0) -> float:
+def added_path_mm(pair: MaskPair, tolerance_mm: float = 0.0) -> float:
+    drawn_mm = pair.drawn_path_mm(tolerance_mm)
+    return added_path_length_mm(pair.ref, pair.pred, pair.grid, tolerance_mm) if drawn_mm is None else drawn_mm
+
+
+def added_path_length_mm(ref: Region, pred: Region, grid: Grid, tolerance_mm: float) -> float:
     """The reference's contour pixels that the prediction's contour does not cover, times the mean pixel size.
 
     A pixel is covered if a predicted contour pixel of its slice is within the tolerance. Either region may be empty.
@@ -186,10 +191,10 @@ def _apl_method(settings: Settings) -> str:
 def apl_mm(pair: MaskPair) -> float:
     """Added path length: the length of the reference's contours, on the acquired slices, that lies beyond
     --apl-tolerance of the prediction's."""
-    return added_path_length_mm(pair.ref, pair.pred, pair.grid, pair.options.metrics.apl_tolerance)
+    return added_path_mm(pair, pair.options.metrics.apl_tolerance)
 
 
 @metric(family="editing", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED)
 def apl_per_slice_mm(pair: MaskPair) -> float:
     """Added path length over the number of slices that hold either mask."""
-    return apl_mm(pair) / occupied_slices(pair.ref | pair.pred, pair.grid)
+    return apl_mm(pair) / (pair.drawn_planes or occupied_slices(pair.ref | pair.pred, pair.grid))
