@@ -42,7 +42,7 @@ def methods_sentences(results: Results, cohort: Cohort) -> Iterator[str]:
         yield "Contours were filled with the voxels whose centres lay inside or on them."
     yield from _geometry(cohort)
     yield from _exclusions(cohort, len(results.run.unpaired_predictions))
-    yield from _groups(results)
+    yield from _organs(cohort) if settings.organs else _groups(results)
     misses = [
         row.scores.values for row in cohort.rows if row.scores.values["lesioned"] and not row.scores.details.predicted
     ]
@@ -105,6 +105,13 @@ def _was(count: int) -> str:
     return "was" if count == 1 else "were"
 
 
+def _organs(cohort: Cohort) -> Iterator[str]:
+    yield "Each organ was scored separately, in the cases whose reference had contours of it."
+    for role, noun in (("ref", "references"), ("pred", "predictions")):
+        if names := [name for name, own in cohort.one_sided.items() if own == role]:
+            yield f"Structures that only the {noun} had were not scored ({', '.join(names)})."
+
+
 def _groups(results: Results) -> Iterator[str]:
     image, (first, *others) = results.image, results.labels
     unit = f"{results.settings.slices} slice" if image == "slice" else "whole image"
@@ -130,13 +137,14 @@ def _statistics(results: Results, cohort: Cohort) -> Iterator[str]:
         yield f"Values are means, and distances are medians{of_means}."
     else:
         yield "Values are means."
-    if "localised_sensitivity" in statistics:
+    if "localised_sensitivity" in statistics and not results.settings.organs:
         yield f"Sensitivity was the proportion of lesioned {image}s in which the prediction overlapped the reference."
     if "loa_low_ml" in statistics:
         has_ratios = any(error_grows_with_size(label.statistics) for label in labels)
+        within = "" if results.settings.organs else f" in lesioned {image}s"
         ratios = ", also as ratios since the error grew with size" if has_ratios else ""
         yield (
-            f"Volume agreement in lesioned {image}s was described by ICC(A,1) and by 95% limits of agreement "
+            f"Volume agreement{within} was described by ICC(A,1) and by 95% limits of agreement "
             f"(Bland and Altman, Stat Methods Med Res 1999;8:135){ratios}."
         )
     yield from interval_sentences(
@@ -147,7 +155,8 @@ def _statistics(results: Results, cohort: Cohort) -> Iterator[str]:
         largest_n=max(map(sample_size, labels)),
     )
     if unit != "image":
-        yield f"Counts, pooled rates and measures of agreement used each {image} or lesion."
+        counted = image if results.settings.organs else f"{image} or lesion"
+        yield f"Counts, pooled rates and measures of agreement used each {counted}."
     if "auroc" in statistics:
         delong = "DeLong's interval" + ("" if unit == "image" else " in Obuchowski's form for clustered data")
         newcombe = "the outer limits of Newcombe's interval (Newcombe, Stat Med 2006;25:559) and of "

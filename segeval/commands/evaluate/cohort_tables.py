@@ -1,6 +1,6 @@
 """The display tables of a cohort, and the terminal's choice among them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def _shown_metrics(usual: Sequence[str], results: Results) -> list[str]:
     return [*(name for name in usual if name in measured), *others]
 
 
-def _summary_cell(row: Row, group: str) -> Cell:
+def summary_cell(row: Row, group: str) -> Cell:
     """From a row of summary.csv. A distance is a median, since one miss swamps its mean."""
     metric, unit, count = metric_named(row["metric"]), unit_of(row["metric"]), row[f"{group}_n"]
     if metric is None or metric.kind is not Kind.DISTANCE:
@@ -99,10 +99,10 @@ def _with_aside(cell: Cell, text: str) -> Cell:
     return Cell(cell.text, f"{cell.aside} {text}".strip())
 
 
-def _metric_cell(label: LabelResults, metric: str, group: str) -> Cell:
+def metric_cell(label: LabelResults, metric: str, group: str) -> Cell:
     """A metric that some images leave undefined says how many it rests on."""
     row, counts_subjects = label.summary[metric], label.results.unit == "subject"
-    cell, n = _summary_cell(row, group), row[f"{group}_n"] or 0
+    cell, n = summary_cell(row, group), row[f"{group}_n"] or 0
     if 0 < n < label.summary["subjects" if counts_subjects else "images"][group]:
         return _with_aside(cell, f"n = {n:,.0f}{' subjects' if counts_subjects else ''}")
     return cell
@@ -122,7 +122,7 @@ def _metric_title(name: str, results: Results) -> str:
 
 
 def _metric_rows(label: LabelResults, titles: dict[str, str]) -> list[list[Cell]]:
-    return [[Cell(text), *(_metric_cell(label, name, group) for group in GROUPS)] for name, text in titles.items()]
+    return [[Cell(text), *(metric_cell(label, name, group) for group in GROUPS)] for name, text in titles.items()]
 
 
 def _group_header(label: LabelResults) -> list[Cell]:
@@ -139,10 +139,10 @@ def main_sheet(label: LabelResults) -> Sheet:
     """Dice and the proportion clean are rows of their own, so that neither passes for the other."""
     summary, rows = label.summary, []
     if "dice" in summary:
-        rows.append([Cell("Dice"), _summary_cell(summary["dice"], "lesioned"), Cell(NONE)])
+        rows.append([Cell("Dice"), summary_cell(summary["dice"], "lesioned"), Cell(NONE)])
         dice = summary["dice"]
         clean = _with_count(
-            _summary_cell(dice, "lesion_free"), dice["lesion_free"], dice["lesion_free_n"], label.results
+            summary_cell(dice, "lesion_free"), dice["lesion_free"], dice["lesion_free_n"], label.results
         )
         rows.append([Cell("Proportion clean"), Cell(NONE), clean])
     rows.append([Cell("Missed entirely"), count_cell(summary["missed_images"]["lesioned"]), Cell(NONE)])
@@ -193,16 +193,16 @@ def overview_sheet(results: Results) -> Sheet:
             columns.append((Cell("Proportion clean"), "dice", "lesion_free"))
 
     def cell(label: LabelResults, name: str, group: str) -> Cell:
-        return count_cell(label.summary[name][group]) if name in counts else _metric_cell(label, name, group)
+        return count_cell(label.summary[name][group]) if name in counts else metric_cell(label, name, group)
 
     rows = [[Cell(label.name), *(cell(label, name, group) for _, name, group in columns)] for label in results.labels]
     header, note = [Cell("Label"), *(heading for heading, _, _ in columns)], _HOW_TO_READ + results.averaging
     return Sheet(f"Result for each of the {len(rows):,} labels", header, rows, note, "table", is_overview=True)
 
 
-def absence_notices(results: Results) -> Iterator[Notice]:
+def absence_notices(results: Results, wording: Mapping[str, str] | None = None) -> Iterator[Notice]:
     """The counts that the overview has no column for."""
-    for name, text in _ABSENT.items():
+    for name, text in {**_ABSENT, **(wording or {})}.items():
         counts = {label.name: _count(label, name) for label in results.labels}
         by_label = [f"{label} ({count:,})" for label, count in counts.items() if count]
         if by_label:
@@ -262,7 +262,7 @@ def _groups_sheet(label: LabelResults, most_groups: int) -> list[Sheet]:
     tables = dice_by_group(label)
     rows = [
         text_cells(column, row["group"] or "(none)")
-        + [cell for group in GROUPS for cell in (count_cell(row[f"{group}_n"]), _summary_cell(row, group))]
+        + [cell for group in GROUPS for cell in (count_cell(row[f"{group}_n"]), summary_cell(row, group))]
         for column, table in tables.items()
         for row in list(table.rows())[:most_groups]
     ]
