@@ -11,7 +11,7 @@ from segeval.errors import format_list
 from segeval.metrics.registry import headline_metrics
 from segeval.notes import Note
 from segeval.options.settings import StatisticsOptions
-from segeval.stats import change, findings, summary, thresholds
+from segeval.stats import change, findings, regions, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
 from segeval.stats.estimates import mean_estimates
 from segeval.stats.groups import GAP_COLUMNS, MOST_GROUPS_FOR_GAPS, gap_rows, split_groups
@@ -26,6 +26,7 @@ _COLUMNS = {
     "groups": ("group_by", "group", *summary.COLUMNS),
     "gaps": GAP_COLUMNS,
     "change": change.COLUMNS,
+    "regions": regions.COLUMNS,
     "label_average": ("metric", "value", "ci_low", "ci_high", "n"),
     **thresholds.COLUMNS,
 }
@@ -94,6 +95,8 @@ def _further_rows(images: Images, cohort: Cohort, options: StatisticsOptions, gr
     if cohort.settings.has_maps:
         rows |= thresholds.curve_rows(images)
         found += thresholds.curve_findings(images)
+    if regions.has_regions(cohort):
+        rows["regions"] = regions.region_rows(images)
     if grouping.visits is not None:
         rows["change"] = change.change_rows(images, grouping.visits)
         found += change.change_findings(rows["change"], images.method)
