@@ -1,7 +1,8 @@
 """One label's voxels and lesions, by the regions of an atlas."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +23,20 @@ class Atlas:
     names: list[str]
 
 
+class PlacedAtlas(NamedTuple):
+    atlas: Atlas
+    alignment: Alignment
+    grid: Grid  # the case's, to which the alignment leads
+
+
 class LabelRegions:
     """Only the masks' own voxels are looked up in the atlas, so the atlas is never resampled."""
 
-    def __init__(self, masks: AlignedLabel, atlas: Atlas, alignment: Alignment) -> None:
+    def __init__(self, masks: AlignedLabel, placed: PlacedAtlas) -> None:
+        atlas, alignment, grid = placed
+        if masks.grid is not grid:  # contours are measured on a lattice of their own
+            to_lattice = np.linalg.inv(masks.grid.affine) @ grid.affine
+            alignment = replace(alignment, kind="resampled", to_target=to_lattice @ alignment.to_target)
         self._masks, self._names = masks, ["", *atlas.names, OUTSIDE]
         marked = masks.ref | masks.pred
         batches = marked.lengths.cumsum() // _VOXELS_AT_A_TIME

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from segeval.core.alignment import Alignment, align
+from segeval.core.alignment import align
 from segeval.core.grid import Grid
 from segeval.core.region import valued_runs
 from segeval.dataset.atlases import ATLAS, ATLAS_NAMES, read_region_names
@@ -12,12 +12,12 @@ from segeval.io.formats import read_mask
 from segeval.io.source import ReadRequest, Source
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase
-from segeval.metrics.regions import Atlas
+from segeval.metrics.regions import Atlas, PlacedAtlas
 from segeval.results.fingerprint import file_states
 
 
-def placed_atlas(case: AlignedCase) -> tuple[Atlas, Alignment] | None:
-    """With the way from its grid to the case's. None without --regions."""
+def placed_atlas(case: AlignedCase) -> PlacedAtlas | None:
+    """None without --regions."""
     if ATLAS not in case.sources:
         return None
     source, names, geometry = case.sources[ATLAS], case.sources.get(ATLAS_NAMES), case.options.geometry
@@ -26,7 +26,8 @@ def placed_atlas(case: AlignedCase) -> tuple[Atlas, Alignment] | None:
     atlas = _read_atlas(source, names, geometry.spacing and tuple(geometry.spacing), own_grid, states)
     grid = replace(atlas.grid, frame_of_reference=None) if geometry.ignore_frame_of_reference else atlas.grid
     # --ignore-geometry is about the prediction's header, so the atlas is always placed by its own.
-    return atlas, align(grid, case.grid, str(source.path), case.ref.source_name, may_be_padded=True)
+    alignment = align(grid, case.grid, str(source.path), case.ref.source_name, may_be_padded=True)
+    return PlacedAtlas(atlas, alignment, case.grid)
 
 
 @lru_cache(maxsize=1)  # one atlas often serves all cases

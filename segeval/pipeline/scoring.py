@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from segeval.core import keys
-from segeval.core.alignment import Alignment
 from segeval.core.grid import Box, Grid
 from segeval.core.mask import ProbabilityMap
 from segeval.core.region import Region, Runs
@@ -23,7 +22,7 @@ from segeval.metrics.families.overlap import case_confusion
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named
-from segeval.metrics.regions import Atlas, LabelRegions
+from segeval.metrics.regions import LabelRegions, PlacedAtlas
 from segeval.metrics.registry import Value, chosen_metrics
 from segeval.notes import Note
 from segeval.options.settings import Settings
@@ -201,12 +200,12 @@ def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
     return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings.metrics)}
 
 
-def _score_image(masks: AlignedLabel, settings: Settings, atlas: tuple[Atlas, Alignment] | None = None) -> LabelScores:
+def _score_image(masks: AlignedLabel, settings: Settings, atlas: PlacedAtlas | None = None) -> LabelScores:
     pair = MaskPair(masks, settings)
     has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings.metrics))
     details, namer = label_details(pair, settings), None
     if atlas is not None:
-        regions = LabelRegions(masks, *atlas)
+        regions = LabelRegions(masks, atlas)
         details.regions, namer = regions.scores(), regions.of_lesions
     return LabelScores(score_pair(pair, settings), pair.lesion_table(namer) if has_lesions else {}, details)
 
