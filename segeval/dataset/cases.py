@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from segeval.dataset.bids import other_spaces, several_masks
 from segeval.dataset.discovery import TwoMasks, case_name, find_masks, images_path, is_single_mask, require_masks
 from segeval.dataset.folders import one_search
 from segeval.dataset.matching import (
@@ -315,6 +316,8 @@ def _leading_cases(layout: Layout, images: Path | None, problems: list[UsageErro
         if is_single and (cases or layout.case):
             found = _renamed(found, next(iter(cases)) if cases else case_name(layout.case or ""))
         known = match_names(found, cases) if cases else {}
+        problems += several_masks(found, cases, Path(role.path or ""), role.flag)
+        problems += other_spaces(known, Path(role.path or ""))
         for name, source in found.items():
             cases.setdefault(known.get(name, name), {})[role.name] = source
     for role in layout.leading:
@@ -351,6 +354,7 @@ def _with_prediction(
         cases = [Case(name, {ref_role: chosen[name]}) for name in refs]
     else:
         matches = match_names(refs, preds)
+        problems += [*several_masks(preds, refs, path, role.flag), *other_spaces(matches, path)]
     cases = _with_matches(cases, role.name, preds, matches)
     unpaired = sorted(preds.keys() - matches.values())
     if is_one_ref and (matches or is_other_case(refs[0], unpaired)):

@@ -17,6 +17,7 @@ from segeval.commands.evaluate.evaluation import COMMAND as EVALUATE
 from segeval.core.alignment import TOLERANCE_VOXELS
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
+from segeval.dataset.atlases import with_atlases
 from segeval.dataset.cases import PAIR, PRED, REF, ROI, Case, Pairing, pair_what_can_be, unpaired_note
 from segeval.dataset.folders import one_search
 from segeval.errors import CohortError, InputError, UsageError, cause_key, format_list, group_by_cause, pluralize
@@ -24,10 +25,19 @@ from segeval.labels.names import label_order
 from segeval.metrics.aligned import AlignedCase, AlignedLabel
 from segeval.metrics.pair import MaskPair
 from segeval.notes import Note
+from segeval.options.regions import RegionOptions
 from segeval.options.settings import Settings
 from segeval.pipeline.command import Result, Run
 from segeval.pipeline.loading import counts_as_missing, load_case, read_roi, read_role
-from segeval.pipeline.runner import layout_of, prepared, process_cases, result_folder, settings_of, stored_records
+from segeval.pipeline.runner import (
+    group_of,
+    layout_of,
+    prepared,
+    process_cases,
+    result_folder,
+    settings_of,
+    stored_records,
+)
 from segeval.pipeline.scoring import label_details, presence, score_masks
 from segeval.pipeline.workers import Executor
 from segeval.reports.display import Block, Cell, Notice, Sheet
@@ -60,7 +70,8 @@ def survey_case(case: Case, run: Run[Any]) -> CaseRecord:
 
 
 def _survey_aligned(case: AlignedCase, settings: Settings) -> CaseRecord:
-    if settings.slices or (settings.metrics.min_lesion_ml and not case.grid.physical):
+    has_smallest_lesion = settings.metrics.min_lesion_ml or settings.metrics.min_lesion_mm
+    if settings.slices or (has_smallest_lesion and not case.grid.physical):
         record = score_masks(case, settings)  # only measuring shows whether these are refused
     else:
         record = score_masks(case, settings, _presence)
@@ -163,6 +174,7 @@ def run_check(options: CheckOptions) -> Result:
         run, has_settings = replace(run, settings=settings_of(EVALUATE, options)), True
     with _collecting(refusals):
         pairing = pair_what_can_be(layout_of(run), refusals)
+        pairing = with_atlases(pairing, group_of(options, RegionOptions), options.files.images)
     run = replace(run, cases=[case.name for case in pairing.cases])
     if has_settings and run.cases:
         with _collecting(refusals):
