@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar, cast, get_args, get_
 
 from segeval.errors import UsageError, format_list, suggestion
 from segeval.labels.tables import Entry, parse_entries
+from segeval.user_files import TableInMemory
 
 FilePath = str | os.PathLike[str]
 REQUIRED: Any = MISSING
@@ -79,6 +80,8 @@ class Declaration(NamedTuple):
         """The value in its one stored form. Lists become tuples, and a single value counts as a list."""
         if value is None and self.default is None:
             return None
+        if self.name == "metadata" and (isinstance(value, TableInMemory) or hasattr(value, "columns")):
+            return value if isinstance(value, TableInMemory) else TableInMemory.of(value)
         if isinstance(value, Mapping) and "=" not in (self.about.metavar or ""):
             raise UsageError(self.flag, "it does not accept a mapping", f"Give {_EXPECTED[self.kind]}")
         if self.kind is Entry:
