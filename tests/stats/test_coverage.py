@@ -11,7 +11,7 @@ from segeval.stats.agreement import icc, limits_of_agreement
 from segeval.stats.estimates import AUTO, IntervalMethod, mean_estimates, pooled_share, share_estimate
 from segeval.stats.findings import predictive_values
 from segeval.stats.intervals import subject_means
-from segeval.stats.paired import paired_differences
+from segeval.stats.paired import sign_flips
 from segeval.stats.thresholds import auroc, delong_error
 
 RUNS = 400  # a rate of 95% is then known to about 1%
@@ -92,10 +92,11 @@ def test_auroc_with_correlated_visits(generator):
 
 def test_equal_methods_differ_by_chance_alone(generator):
     first, second = (stats.norm.cdf(visits(generator, 2000)) ** (1 / 3) for _ in range(2))
-    results = paired_differences(subject_means(first - second, SUBJECTS), 0)
+    differences = subject_means(first - second, SUBJECTS)
+    results = sign_flips(differences, 0)
     assert np.mean([it.p < 0.05 for it in results]) == pytest.approx(0.05, abs=0.015)
     assert np.mean([it.p_z < 0.05 for it in results]) == pytest.approx(0.055, abs=0.015)
-    assert coverage(results, 0) == ABOUT_95
+    assert coverage(mean_estimates(differences, [Kind.SIGNED] * 2000), 0) == ABOUT_95
 
 
 def test_equal_areas_differ_by_chance_alone(generator):
