@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from segeval.commands.evaluate.cohort_listing import cohort_lesions, cohort_listing
 from segeval.commands.evaluate.cohort_methods import checklist, methods_sentences
 from segeval.commands.evaluate.cohort_plots import LABEL_PLOTS, overview_plots
+from segeval.commands.evaluate.cohort_regions import region_plots, region_sentences, region_sheets
 from segeval.commands.evaluate.cohort_tables import (
     absence_notices,
     cohort_sheets,
@@ -41,9 +42,9 @@ def cohort_page(results: Results) -> Page:
         results,
         overview=_overview,
         panel=_panel,
-        plots=LABEL_PLOTS,
-        details=detail_sheets,
-        methods=lambda results: methods_sentences(results, cohort),
+        plots=[*LABEL_PLOTS, region_plots],
+        details=lambda label: [*detail_sheets(label), *region_sheets(label)],
+        methods=lambda results: [*methods_sentences(results, cohort), *region_sentences(results)],
         # A plot of one point says less than the table does.
         worth_plots=[label.name for label in worst_first if is_few or label.lesioned.sum() > 1],
     )
