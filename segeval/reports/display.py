@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from segeval.reports.page import Results
     from segeval.reports.planes import Overlay
     from segeval.results.records import RunDescription
+    from segeval.table import Table
 
 
 Row = Mapping[str, Any]
@@ -23,6 +24,7 @@ _STATISTIC_TITLES = {"auroc": "AUROC", "detection_rate": "Detection rate"}
 class Cell(NamedTuple):
     text: str
     aside: str = ""  # an interval, or quartiles
+    is_bold: bool = False
 
     def __str__(self) -> str:
         return f"{self.text} {self.aside}".strip()
@@ -39,6 +41,8 @@ class Sheet:
     name: str | None = None  # of its files in paper/, if it has any
     text_columns: int = 1  # those before the numbers
     is_overview: bool = False  # each row begins with a label, which selects it on the page
+    has_spans: bool = False  # in LaTeX, neighbouring columns with the same heading share it
+    numbers: "Table | None" = None  # unrounded, for NAME.csv in paper/
 
 
 class Notice(NamedTuple):

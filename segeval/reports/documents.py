@@ -3,13 +3,14 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.resources import files
+from itertools import groupby
 
 import jinja2
 
 from segeval.reports.console import printable
-from segeval.reports.display import NONE, Listing, Page, Sheet
+from segeval.reports.display import NONE, Cell, Listing, Page, Sheet
 from segeval.reports.figures import Drawn
 from segeval.reports.planes import COLOURS, LEGEND
 from segeval.version import __version__
@@ -88,6 +89,7 @@ _LATEX = str.maketrans(
     {letter: rf"\{letter}" for letter in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "≥": r"$\geq$", "≤": r"$\leq$", "\N{MINUS SIGN}": "$-$"}
+    | {"\N{PLUS-MINUS SIGN}": r"$\pm$", "\N{DAGGER}": r"$^\dagger$"}
     # In braces, so that neither a line's end nor a rule takes them as its option.
     | {letter: f"{{{letter}}}" for letter in "[]*"}
 )
@@ -105,6 +107,7 @@ def paper_files(page: Page, drawn: Mapping[str, Drawn]) -> dict[str, bytes]:
         if sheet.name:
             texts |= {f"{sheet.name}.md": markdown_table(sheet), f"{sheet.name}.tex": latex_table(sheet)}
     files = {name: text.encode() for name, text in texts.items()}
+    files |= {f"{sheet.name}.csv": sheet.numbers.to_csv() for sheet in page.sheets if sheet.name and sheet.numbers}
     for name, picture in drawn.items():
         files |= {f"{name}.svg": picture.svg, f"{name}.png": picture.png}
     return files
@@ -114,11 +117,26 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text)).replace("<", "&lt;")
 
 
+def _marked_up(cell: Cell, escaped: Callable[[str], str], bold: str) -> str:
+    return f"{bold % escaped(cell.text)} {escaped(cell.aside)}".strip() if cell.is_bold else escaped(str(cell))
+
+
 def markdown_table(sheet: Sheet) -> str:
-    rows = [[markdown_text(str(cell)) for cell in row] for row in (sheet.header, *sheet.rows)]
+    rows = [[_marked_up(cell, markdown_text, "**%s**") for cell in row] for row in (sheet.header, *sheet.rows)]
     rows.insert(1, ["---"] * len(sheet.header))
     lines = [f"**{markdown_text(sheet.title)}**", "", *(f"| {' | '.join(row)} |" for row in rows)]
     return "\n".join([*lines, "", markdown_text(sheet.note)]).rstrip() + "\n"
+
+
+def _spanning_line(headings: list[str]) -> str:
+    """Each heading once, over a rule that shows its columns. The first column has none."""
+    cells, rules, column = headings[:1], "", 2
+    for heading, columns in groupby(headings[1:]):
+        width = len(list(columns))
+        cells.append(rf"\multicolumn{{{width}}}{{c}}{{{heading}}}")
+        rules += rf"\cmidrule(lr){{{column}-{column + width - 1}}}"
+        column += width
+    return " & ".join(cells) + r" \\ " + rules
 
 
 def latex_table(sheet: Sheet) -> str:
@@ -132,8 +150,11 @@ def latex_table(sheet: Sheet) -> str:
     columns = "l" * len(sheet.header)
     caption = rf"\caption{{{escaped(f'{sheet.title}. {sheet.note}'.strip())}}}"
     asides = [line(cell.aside for cell in sheet.header)] if any(cell.aside for cell in sheet.header) else []
-    head = [r"\toprule", line(cell.text for cell in sheet.header), *asides, r"\midrule"]
-    body = [*(line(map(str, row)) for row in sheet.rows), r"\bottomrule"]
+    headings = [cell.text for cell in sheet.header]
+    top = _spanning_line(list(map(escaped, headings))) if sheet.has_spans else line(headings)
+    head = [r"\toprule", top, *asides, r"\midrule"]
+    body = [" & ".join(_marked_up(cell, escaped, r"\textbf{%s}") for cell in row) + r" \\" for row in sheet.rows]
+    body.append(r"\bottomrule")
     if len(sheet.rows) > _MOST_ROWS_ON_A_PAGE:
         packages = "booktabs,longtable"
         lines = [r"{\footnotesize", rf"\begin{{longtable}}{{{columns}}}", rf"{caption} \\"]

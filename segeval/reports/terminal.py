@@ -64,7 +64,7 @@ def _stacked(cell: Cell) -> _Lines:
 def _wrapped_header(header: Sequence[Cell], body: list[list[_Lines]]) -> list[_Lines]:
     """Each heading is as narrow as its column's cells, or as its longest word."""
     return [
-        [line for text in cell for line in wrapped(text, max([1, width, *map(len, str(cell).split())]))]
+        [line for text in cell[:2] for line in wrapped(text, max([1, width, *map(len, str(cell).split())]))]
         for cell, width in zip(header, _widths(body) or [0] * len(header), strict=True)
     ]
 
