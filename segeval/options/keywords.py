@@ -22,6 +22,12 @@ class _File(TypedDict, total=False):
     roi: FilePath | None
 
 
+class _Header(TypedDict, total=False):
+    ref_where: str | Sequence[str]
+    pred_where: str | Sequence[str]
+    case_from: str | Sequence[str]
+
+
 class _Label(TypedDict, total=False):
     binary: bool
     label: str | Sequence[str] | Mapping[str, Any]
@@ -36,6 +42,15 @@ class _Reading(TypedDict, total=False):
     ref_threshold: float | None
     interpolate_contours: bool
     keep_contour_gaps: bool
+    contour_grid: Literal["own", "scan"]
+
+
+class _Prediction(TypedDict, total=False):
+    probabilities: bool
+    remove_below_ml: float
+    keep_largest: bool
+    sweep: bool
+    invalid: Literal["refuse", "worst"]
 
 
 class _Geometry(TypedDict, total=False):
@@ -51,26 +66,36 @@ class _Metric(TypedDict, total=False):
     surface_connectivity: Literal[6, 18, 26]
     tolerance: float | Sequence[float]
     label_tolerance: str | Sequence[str] | Mapping[str, Any]
+    extent: str | Sequence[str] | Mapping[str, Any]
     apl_tolerance: float
     miss_distance: float | None
     connectivity: Literal[6, 18, 26]
     match_iou: float | None
     min_lesion_ml: float
+    min_lesion_mm: float
     lesion_distances: bool
     confusion: bool
     protocol: str | None
 
 
-class _Settings(_Label, _Reading, _Geometry, _Metric, total=False):
+class _Settings(_Label, _Reading, _Prediction, _Geometry, _Metric, total=False):
     missing: Literal["refuse", "empty", "worst", "skip"]
     missing_ref: Literal["refuse", "empty", "skip"]
     slices: Literal["axial", "coronal", "sagittal"] | None
+    organs: bool
+    pred_suffix: str | None
+
+
+class _Region(TypedDict, total=False):
+    regions: FilePath | None
+    region_names: FilePath | None
 
 
 class _Subject(TypedDict, total=False):
     metadata: FilePath | None
     case_column: str
     subject: str | None
+    interval: Literal["auto", "bootstrap"]
     seed: int
 
 
@@ -86,6 +111,8 @@ class _Statistics(_Subject, total=False):
 class _Summary(_Statistics, total=False):
     case_files: bool
     require: str | Sequence[str]
+    limit: str | Sequence[str]
+    xlsx: bool
     json: bool
 
 
@@ -96,7 +123,7 @@ class _Page(TypedDict, total=False):
     hide_names: bool
 
 
-class Evaluate(_Run, _File, _Settings, _Summary, _Page, total=False):
+class Evaluate(_Run, _File, _Header, _Settings, _Region, _Summary, _Page, total=False):
     pass
 
 
@@ -109,8 +136,38 @@ class ApplyRules(TypedDict, total=False):
     images: FilePath | None
 
 
+class _ChangeLimits(TypedDict, total=False):
+    min_change_pct: float
+    min_change_ml: float
+    registered: bool
+
+
+class Changes(_ChangeLimits, _Subject, _Run, _Reading, _Page, total=False):
+    visit: str | None
+    visit_order: str | None
+    pairs: FilePath | None
+    images: FilePath | None
+    roi: FilePath | None
+    missing: Literal["refuse", "empty", "worst", "skip"]
+    missing_ref: Literal["refuse", "empty", "skip"]
+    binary: bool
+    label: str | Sequence[str] | Mapping[str, Any]
+    labels: FilePath | None
+    alias: str | Sequence[str] | Mapping[str, Any]
+    ignore_label: str | Sequence[str]
+    ignore_frame_of_reference: bool
+    spacing: float | Sequence[float] | None
+    connectivity: Literal[6, 18, 26]
+    match_iou: float | None
+    min_lesion_ml: float
+    min_lesion_mm: float
+
+
 class Compare(_Subject, _Page, total=False):
     metrics: str | Sequence[str]
+    primary: str | Sequence[str]
+    baseline: str | None
+    margin: str | Sequence[str] | Mapping[str, Any]
     config: FilePath | None
     quiet: bool
 
@@ -138,6 +195,14 @@ class _CohortDesign(TypedDict, total=False):
     seed: int
 
 
+class _VisitDesign(TypedDict, total=False):
+    visits: int
+    new_lesions: float
+    new_ml: float | Sequence[float]
+    growing: float
+    vanishing: float
+
+
 class _Perturbations(TypedDict, total=False):
     shift: float
     grow: float
@@ -154,7 +219,7 @@ class _Perturbations(TypedDict, total=False):
     method: int
 
 
-class Phantom(_CohortDesign, _Perturbations, total=False):
+class Phantom(_CohortDesign, _VisitDesign, _Perturbations, total=False):
     config: FilePath | None
     quiet: bool
     jobs: int | None
@@ -209,4 +274,5 @@ class Volumes(_Run, _Label, _Reading, _Page, total=False):
 
 
 class Score(_Label, _Reading, _Geometry, _Metric, total=False):
-    pass
+    remove_below_ml: float
+    keep_largest: bool
