@@ -16,6 +16,7 @@ from pydicom.datadict import dictionary_description, keyword_dict
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset, FileDataset
 from pydicom.filereader import read_file_meta_info, read_partial
+from pydicom.valuerep import PersonName
 
 from segeval.core.grid import Floats
 from segeval.core.region import EMPTY, Region
@@ -60,7 +61,7 @@ class Item:
 
     def text(self, keyword: str) -> str:
         value = self._value(keyword)
-        parts = [value] if isinstance(value, str | bytes | int | float) else value or []
+        parts = [value] if isinstance(value, str | bytes | int | float | PersonName) else value or []
         return "\\".join(map(str, parts)).strip(" \0")
 
     def code(self, keyword: str) -> str:

@@ -95,8 +95,11 @@ def write_seg(path: Path, mask: Mask, subject: str) -> None:
     _save(file, path)
 
 
-def write_rtstruct(path: Path, mask: Mask, subject: str) -> None:
-    """Contours along the voxels' edges, so that filling them by voxel centre gives the mask back."""
+def write_rtstruct(path: Path, mask: Mask, subject: str, **attributes: str) -> None:
+    """Contours along the voxels' edges, so that filling them by voxel centre gives the mask back.
+
+    `attributes` are set in the header, by their keywords.
+    """
     grid, structures = mask.grid, _structures(mask)
     scan_uid = _scan_uid(grid, subject)
     file = _instance(uid.RTStructureSetStorage, "RTSTRUCT", subject, _mask_uid("rtstruct", mask, subject), 1)
@@ -129,6 +132,7 @@ def write_rtstruct(path: Path, mask: Mask, subject: str) -> None:
             ],
         )
     )
+    file.update(_item(**attributes))
     _save(file, path)
 
 
