@@ -14,9 +14,12 @@ PATH = Path(__file__).parents[2] / "segeval/options/keywords.py"
 HEADER = '''"""The Python functions' keywords, for type checkers. Do not edit: run `python -m tests.api.keywords`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from segeval.options.schema import FilePath
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 '''
 
 
@@ -27,6 +30,8 @@ def annotation(declared):
     kinds = [kind, f"Sequence[{kind}]"] if declared.is_list else [kind]
     if "=" in (declared.about.metavar or ""):
         kinds.append("Mapping[str, Any]")
+    if declared.name == "metadata":
+        return '"FilePath | DataFrame | None"'
     return " | ".join([*kinds, "None"] if declared.default is None else kinds)
 
 
@@ -53,6 +58,7 @@ def typed_dict(name, options, named, classes):
 
 def source():
     from segeval import api
+    from segeval.training import AccumulatorOptions
 
     commands = {name.replace("-", "_"): find_subcommand(name).options for name in subcommand_names()}
     classes = {}
@@ -60,6 +66,7 @@ def source():
         if hasattr(api, name) and name != "check":  # it takes the keywords of evaluate
             named = inspect.getargs(getattr(api, name).__code__).args
             typed_dict(name.title().replace("_", ""), options, set(named), classes)
+    typed_dict("Accumulator", AccumulatorOptions, set(), classes)
     return "\n\n".join([HEADER, *classes.values()])
 
 
