@@ -30,7 +30,7 @@ def write_export(folder: Path) -> None:
             "Heart": _organ((12, 24 + (3 if patient == "RT003" else 0.3)), (11 + number, 10)),
             "Lt Lung": _organ((15, 37), (17.5, 11 + number)),
             "Rt Lung": _organ((15.3, 10), (18 + number, 12)),
-            "Esophagus": _organ((22, 24), (5, 5.8)),
+            "Esophagus": _organ((22, 24), (5, 6.5)),
         }
         values = -1000 + 1040 * body.to_array(GRID.box) - 800 * (left | right).to_array(GRID.box)
         with TemporaryDirectory() as name:

@@ -181,7 +181,7 @@ def _several_error(sources: Sequence[Source], flag: str) -> UsageError:
     cause = f"it and {others} were drawn on the same scan, and nothing chooses between them"
     if not differing:
         return UsageError(sources[0].path, cause, f"Keep one of them, choose with {flag}, or list the pairs in --pairs")
-    values = sorted(filter(None, (own.shown(differing[0]) for own in headers)))
+    values = sorted(filter(None, (own.whole(differing[0]) for own in headers))) or ["VALUE"]
     cause += f" ({'; '.join(_values(keyword, headers) for keyword in differing)})"
     example = shlex.quote(f"{differing[0]}={values[0]}")
     return UsageError(sources[0].path, cause, f"Choose each side with --ref-where and --pred-where: {flag} {example}")

@@ -36,12 +36,12 @@ def test_names_that_do_not_pair_need_no_option_and_show_no_patient_id(tmp_path, 
 
 
 def test_several_sets_of_one_scan_are_refused_with_what_differs(tmp_path, evaluate):
-    folder = export(tmp_path / "export", PATIENTS)
+    folder = export(tmp_path / "export", PATIENTS, StructureSetLabel="raw")
     outcome = evaluate(folder, folder)
     assert outcome.status == 2
     assert "Manufacturer is 'AutoContour', 'Planning'" in outcome.stderr
     structure_set(folder / "RS.3.dcm", "RT0", {"Heart": 2}, Manufacturer="AutoContour", StructureSetLabel="edited")
-    assert "StructureSetLabel is 'SYNTHETIC', 'edited'" in evaluate(folder, folder, *SORTED).stderr
+    assert "StructureSetLabel is 'edited', 'raw'" in evaluate(folder, folder, *SORTED).stderr
     assert "both choose RS.1.0" in evaluate(folder, folder, *SORTED[:2], "--pred-where", "Modality=RT*").stderr
 
 

@@ -37,7 +37,7 @@ from segeval.stats.qa import FAIL
 from segeval.table import Table
 
 _HOW_TO_READ = "Mean [95% interval]; distances: median [95% interval] or (quartiles). n: the contoured cases."
-_SHORT_TITLES = {"nsd": "Surface Dice", "hd95_mm": "HD95, mm", "apl_mm": "Added path, mm"}
+_SHORT_TITLES = {"nsd": Cell("Surface", "Dice"), "apl_mm": Cell("Added", "path, mm")}
 
 
 def organ_summary(results: Results) -> Iterator[Block]:
@@ -94,7 +94,7 @@ def _overview_sheet(results: Results) -> Sheet:
         ]
         for organ in results.labels
     ]
-    header = text_cells("Organ", "n", *(_SHORT_TITLES.get(name, mean_title(name)) for name in metrics))
+    header = [*text_cells("Organ", "n"), *(_SHORT_TITLES.get(name, Cell(mean_title(name))) for name in metrics)]
     note = _HOW_TO_READ + results.averaging
     return Sheet("Result for each organ", header, rows, note, "table", is_overview=True)
 
