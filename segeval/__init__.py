@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     )
     from segeval.commands.evaluate.arrays import Scores
     from segeval.pipeline.command import Result
+    from segeval.training import Accumulator
 
 __all__ = [
+    "Accumulator",
     "CohortError",
     "GateError",
     "InputError",
@@ -48,7 +50,11 @@ __all__ = [
     "volumes",
 ]
 
-_MODULE_OF = {"Scores": "segeval.commands.evaluate.arrays", "Result": "segeval.pipeline.command"}
+_MODULE_OF = {
+    "Accumulator": "segeval.training",
+    "Scores": "segeval.commands.evaluate.arrays",
+    "Result": "segeval.pipeline.command",
+}
 
 if not TYPE_CHECKING:
 

@@ -77,7 +77,10 @@ def rows_by_line(
     `remedy` is for a column that is absent.
     """
     remedy = remedy or f"Begin it with a header that names {format_list(columns)}"
-    text = _sheet_text(path, columns, remedy) if path.suffix.lower() in _WORKBOOKS else read_text(path)
+    if isinstance(path, Path) and path.suffix.lower() in _WORKBOOKS:
+        text = _sheet_text(path, columns, remedy)
+    else:
+        text = read_text(path)
     header = _find_header(path, text, columns, remedy)
     places = {name: header.place_of(name, path) for name in (*columns, *optional)}
     named = max(place for place, name in enumerate(header.cells, 1) if name)
