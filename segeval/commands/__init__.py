@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -65,12 +65,17 @@ def find_presentation(name: str) -> "Presentation | None":
 
 def show_summary(result: "Result", options: Any) -> None:
     """Print the display tables of the command that the result is of. A shard has none."""
+    from segeval.commands.report.label_names import find_label_names
     from segeval.reports import console, terminal
+    from segeval.reports.display import with_label_names
     from segeval.reports.page import Results
 
     run = result.run
     if run and not run.shard and not options.run.quiet and (presentation := find_presentation(run.command)):
-        console.show(terminal.draw(presentation.summary(Results(result.tables, run))))
+        results = Results(result.tables, run)
+        names = find_label_names(run, (label.name for label in results.labels))
+        blocks = presentation.summary(replace(results, label_names=names))
+        console.show(terminal.draw(with_label_names(block, names) for block in blocks))
 
 
 def write_report(folder: "ResultFolder", tables: "dict[str, Table]", page: PageOptions, workers: RunOptions) -> None:

@@ -1,17 +1,20 @@
 """NIfTI-1, NIfTI-2 and Analyze 7.5: nibabel parses the header, and the voxels are streamed."""
 
+import io
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
+from nibabel.spatialimages import HeaderDataError
 
 from segeval.core.grid import Floats, Grid, Index, check_shape, is_usable_affine, transform
 from segeval.core.mask import Mask
@@ -24,6 +27,7 @@ from segeval.io.values import Volume, decode
 from segeval.notes import Note
 
 _UNITS = {1: ("metres", 1000.0), 3: ("microns", 0.001)}
+_MOST_HEADER_BYTES = 2**22  # in which to look for names
 _CIFTI_INTENTS = range(3000, 3100)
 _DISAGREEMENT_VOXELS = 0.1
 _SPACING_ROUNDING = 0.01  # some writers round pixdim to two digits
@@ -46,6 +50,21 @@ def probe(source: Source, request: ReadRequest) -> Grid:
 def read(source: Source, request: ReadRequest) -> Mask:
     with _open_volume(source, request.spacing_mm) as volume:
         return decode(volume, request)
+
+
+def value_names(path: Path) -> dict[str, str]:
+    """From the label table that TotalSegmentator and Workbench keep in an extension. Empty if none can be read."""
+    names = {}
+    with suppress(InputError, OSError, EOFError, HeaderDataError, ElementTree.ParseError), open_stream(path) as stream:
+        start = stream.file.read(Nifti2Header.sizeof_hdr)
+        header = parse_header(start, path)
+        if header.single_vox_offset < header["vox_offset"] < _MOST_HEADER_BYTES:
+            start += stream.file.read(max(int(header["vox_offset"]) - len(start), 0))
+            for extension in type(header).from_fileobj(io.BytesIO(start), check=False).extensions:
+                if b"<LabelTable" in (content := extension.get_content()):
+                    for label in ElementTree.fromstring(content.rstrip(b"\0")).iter("Label"):
+                        names[label.get("Key", "")] = (label.text or "").strip()
+    return {value: name for value, name in names.items() if name}
 
 
 def data_files(header: Path) -> tuple[Path, ...]:

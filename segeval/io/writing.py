@@ -53,11 +53,14 @@ def stored_axes(source: Source, grid: Grid) -> int:
 
 
 def structure_file(case: str, structure: str, extension: str) -> str:
-    """The name that the pattern {case}/{label}.<extension> reads. What no file name may hold is escaped."""
-    safe = "".join(
-        quote(char, safe="") if char in '%/\\:*?"<>|' or not char.isprintable() else char for char in structure
-    )
-    return f"{case}/{'_' if safe.startswith('.') else ''}{safe}.{extension}"
+    """The name that the pattern {case}/{label}.<extension> reads."""
+    return f"{case}/{safe_name(structure)}.{extension}"
+
+
+def safe_name(name: str) -> str:
+    """For a file or a folder. What no file name may hold is escaped."""
+    safe = "".join(quote(char, safe="") if char in '%/\\:*?"<>|' or not char.isprintable() else char for char in name)
+    return f"_{safe}" if safe.startswith(".") else safe
 
 
 def mask_bytes(runs: Runs, grid: Grid, extension: str = "nii.gz", *, slope: float = 1.0, axes: int = 3) -> bytes:

@@ -151,7 +151,9 @@ def scatter(
     if not known.any():
         return None
     count, series = f"n = {pluralize(int(known.sum()), point)}", [points(x[1], y[1], names, known)]
-    return Plot(name, title, caption, XYChart(x[0], y[0], count, series, levels, diagonal))
+    return Plot(
+        name, title, caption, XYChart(x[0], y[0], count, series, levels, diagonal, names_labels=point == "label")
+    )
 
 
 def size_chart(

@@ -1,8 +1,8 @@
 """Display tables and the other parts of a report. All text is plain: each output format escapes it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from segeval.errors import pluralize
 from segeval.metrics.registry import metric_named
@@ -18,7 +18,35 @@ if TYPE_CHECKING:
 
 Row = Mapping[str, Any]
 NONE = "\N{EN DASH}"  # in a cell without a value
-_STATISTIC_TITLES = {"auroc": "AUROC", "detection_rate": "Detection rate"}
+_STATISTIC_TITLES = {
+    "auroc": "AUROC",
+    "detection_rate": "Detection rate",
+    "true_positives": "Lesioned, with a prediction",
+    "false_negatives": "Lesioned, without a prediction",
+    "false_positives": "Lesion-free, with a prediction",
+    "true_negatives": "Lesion-free and clean",
+    "sensitivity": "Sensitivity, any prediction",
+    "localised_sensitivity": "Sensitivity, with overlap",
+    "specificity": "Specificity",
+    "prevalence": "Prevalence",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "fp_per_image": "False lesions per image",
+    "volume_bias_ml": "Volume bias, mL",
+    "loa_low_ml": "Lower limit of agreement, mL",
+    "loa_high_ml": "Upper limit of agreement, mL",
+    "ratio_loa_low": "Lower limit of agreement, as a ratio",
+    "ratio_loa_high": "Upper limit of agreement, as a ratio",
+    "error_size_correlation": "Rank correlation of error and size",
+    "icc": "Volume ICC(A,1)",
+    "average_precision": "Average precision",
+    "froc_mean_sensitivity": "FROC, mean sensitivity",
+    "change_bias_ml": "Bias in change, mL",
+    "abs_change_error_ml": "Abs. error in change, mL",
+    "change_loa_low_ml": "Lower limit of agreement in change, mL",
+    "change_loa_high_ml": "Upper limit of agreement in change, mL",
+    "change_icc": "ICC(A,1) of change",
+}
 
 
 class Cell(NamedTuple):
@@ -41,6 +69,7 @@ class Sheet:
     name: str | None = None  # of its files in paper/, if it has any
     text_columns: int = 1  # those before the numbers
     is_overview: bool = False  # each row begins with a label, which selects it on the page
+    views: Sequence[tuple[str, str]] = ()  # if rows begin with a case: the label and the x,y,z at which each opens
     has_spans: bool = False  # in LaTeX, neighbouring columns with the same heading share it
     numbers: "Table | None" = None  # unrounded, for NAME.csv in paper/
 
@@ -51,6 +80,7 @@ class Notice(NamedTuple):
 
 
 Block = Sheet | Notice
+Shown = TypeVar("Shown", bound=Block)
 
 
 @dataclass
@@ -154,6 +184,26 @@ def title(name: str) -> str:
     """A metric in words."""
     metric = metric_named(name)
     return metric.title if metric else _STATISTIC_TITLES.get(name, name)
+
+
+def column_cell(name: str) -> Cell:
+    """A metric or a statistic in words, with its name in the CSV files beside it."""
+    return Cell(sentence(name.replace("_", " ")) if title(name) == name else title(name), name)
+
+
+def with_label_names(block: Shown, names: Mapping[str, str]) -> Shown:
+    """In a column of labels, each value is followed by the name that the files give it."""
+    if not isinstance(block, Sheet) or not names or Cell("Label") not in block.header:
+        return block
+    column = block.header.index(Cell("Label"))
+    rows = [list(row) for row in block.rows]
+    for row in rows:
+        row[column] = Cell(label_title(row[column].text, names))
+    return replace(block, rows=rows)
+
+
+def label_title(label: str, names: Mapping[str, str]) -> str:
+    return f"{label} {names[label]}" if label in names else label
 
 
 def mean_title(name: str) -> str:

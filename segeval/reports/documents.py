@@ -10,9 +10,10 @@ from itertools import groupby
 import jinja2
 
 from segeval.reports.console import printable
-from segeval.reports.display import NONE, Cell, Listing, Page, Sheet
+from segeval.reports.display import NONE, Cell, Listing, Page, Sheet, label_title
 from segeval.reports.figures import Drawn
 from segeval.reports.planes import COLOURS, LEGEND
+from segeval.reports.terms import page_terms
 from segeval.version import __version__
 
 FIRST_ROWS = 25  # of the listing; these are there without JavaScript too
@@ -37,6 +38,9 @@ def page_html(page: Page, drawn: Mapping[str, Drawn], template: str = "report.ht
     html = environment.get_template(template).render(
         page=page,
         data=_script_data(page),
+        terms=page_terms(page),
+        label_titles={panel.label: label_title(panel.label or "", page.label_names) for panel in page.panels},
+        overview_rows={label_title(panel.label or "", page.label_names): n for n, panel in enumerate(page.panels)},
         panel_numbers={panel.label: number for number, panel in enumerate(page.panels)},
         drawn=drawn,
         legend=LEGEND,

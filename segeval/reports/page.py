@@ -18,7 +18,18 @@ from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.reports.charts import Plot, floats
 from segeval.reports.console import printable
-from segeval.reports.display import Listing, Notice, Page, Panel, Row, Sheet, number, sentence
+from segeval.reports.display import (
+    Listing,
+    Notice,
+    Page,
+    Panel,
+    Row,
+    Sheet,
+    label_title,
+    number,
+    sentence,
+    with_label_names,
+)
 from segeval.results.records import RunDescription
 from segeval.stats.cohort import Cohort
 from segeval.table import NamedRows, Table
@@ -34,11 +45,12 @@ _NAME_COLUMNS = ("method", "method_a", "method_b", "better", "rater", "rater_a",
 class Results:
     tables: Mapping[str, Table]  # by file name without .csv
     run: RunDescription
-    # Only for a page:
+    # Only for a page, but for the label names:
     cohort: Cohort | None = None  # of evaluate and summarize
     plot_labels: Sequence[str] = ()
     notices: Sequence[Notice] = ()  # the run's failures and notes
     short_names: Mapping[str, str] = field(default_factory=dict)  # of methods or raters that are named by a path
+    label_names: Mapping[str, str] = field(default_factory=dict)  # those that the files give to label values
 
     @property
     def settings(self) -> Settings:
@@ -163,8 +175,12 @@ class LabelResults:
     def image(self) -> str:
         return self.results.image
 
+    @property
+    def title(self) -> str:
+        return label_title(self.name, self.results.label_names)
+
     def heading(self, words: str) -> str:
-        return words if self.name == "1" and len(self.results.labels) == 1 else f"{words}, label {self.name}"
+        return words if self.title == "1" and len(self.results.labels) == 1 else f"{words}, label {self.title}"
 
     def table(self, name: str) -> Table:
         return self.results.by_label(name).get(self.name, Table())
@@ -238,7 +254,8 @@ def fill_page(
     page.plotted_labels = _plotted_labels(names, names if worth_plots is None else worth_plots, results.plot_labels)
     if len(names) > 1:
         page.facts.append(pluralize(len(names), "label"))
-        page.panels.append(replace(overview(results), about_plots="Choose a label at the top for its own plots."))
+        about = "Choose a label at the top for its own plots." if page.plotted_labels else ""
+        page.panels.append(replace(overview(results), about_plots=about))
     endings = file_endings(names)
     others = [name for name in names if name not in page.plotted_labels][:_MOST_PANELS]
     for label in results.labels:
@@ -254,9 +271,17 @@ def fill_page(
             page.panels.append(own)
         elif label.name in others:
             own = panel(label)
-            why = f"There are too many labels to plot them all. The option --plot-label '{label.name}' adds this one."
+            why = "There are too many labels to plot them all."
+            if worth_plots is not None and label.name not in worth_plots:
+                why = (
+                    f"This label has fewer than two lesioned {results.image}s, so a plot would show one point at most."
+                )
+            why += f" The option --plot-label '{label.name}' adds its plots."
             headline = [replace(sheet, name=None) for sheet in own.headline[:1]]
             page.panels.append(Panel(label.name, headline, own.notices, about_plots=why))
+    page.label_names = results.label_names
+    for own in page.panels:
+        own.headline = [with_label_names(sheet, page.label_names) for sheet in own.headline]
     if results.is_finished:
         page.methods = " ".join(methods(results))
     return page

@@ -64,8 +64,26 @@ class Views(NamedTuple):
 
 
 def cut_planes(grid: Grid, flat_axis: int | None, ref: Region, pred: Region, scan: Scan | None) -> Views:
-    """The planes follow the grid's own axes, so that oblique slices appear as they were acquired."""
+    """Through the largest error. If one mask does not show there, more planes follow, through its largest part."""
     voxel, host, remark = _focus(grid, ref, pred)
+    planes, seen = _cut_at(voxel, host, grid, flat_axis, (ref, pred), scan)
+    for name, region, is_seen in zip(("reference", "prediction"), (ref, pred), seen, strict=True):
+        if region and not is_seen:
+            part = _largest(region, grid)
+            elsewhere = _central_voxel(part, grid)
+            planes += _cut_at(elsewhere, part.box, grid, flat_axis, (ref, pred), scan)[0]
+            gap = f"{np.linalg.norm(grid.axes_mm @ (elsewhere - voxel)):.0f} {'mm' if grid.physical else 'pixels'}"
+            remark += f" The {name} is not there. The other planes show its largest part, {gap} away."
+    return Views(planes, remark + ("" if grid.positioned else " The file gives no orientation, so no side is marked."))
+
+
+def _cut_at(
+    voxel: Floats, host: Box, grid: Grid, flat_axis: int | None, masks: tuple[Region, Region], scan: Scan | None
+) -> tuple[list[Plane], list[bool]]:
+    """The planes follow the grid's own axes, so that oblique slices appear as they were acquired.
+
+    With them comes, for each mask, whether it shows.
+    """
     basis = display_basis(grid)
     to_display = basis @ grid.axes_mm
     focus = to_display @ voxel
@@ -82,7 +100,8 @@ def cut_planes(grid: Grid, flat_axis: int | None, ref: Region, pred: Region, sca
     # The small step keeps a pixel on the border of two voxels from depending on how the file is stored.
     nudge = np.linalg.inv(to_display) @ np.full((3, 1), 1e-6 * side)
     voxels = keys.pack(np.floor(indices + nudge + 0.5).clip(keys.LATTICE.low[0], keys.LATTICE.high[0]))
-    kinds = np.array([0, 2, 3, 1], np.uint8)[_holds(ref, voxels) + 2 * _holds(pred, voxels)]
+    in_ref, in_pred = (_holds(mask, voxels) for mask in masks)
+    kinds = np.array([0, 2, 3, 1], np.uint8)[in_ref + 2 * in_pred]
     shape = (len(views), PIXELS, PIXELS)
     in_view = keys.inside(grid.box, voxels).reshape(shape)
     greys = None if scan is None else _greys(scan, indices, kinds > 0).reshape(shape)
@@ -102,7 +121,7 @@ def cut_planes(grid: Grid, flat_axis: int | None, ref: Region, pred: Region, sca
                 (x, y),
             )
         )
-    return Views(planes, remark + ("" if grid.positioned else " The file gives no orientation, so no side is marked."))
+    return planes, [bool(in_ref.any()), bool(in_pred.any())]
 
 
 def _focus(grid: Grid, ref: Region, pred: Region) -> tuple[Floats, Box, str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from segeval.core.grid import Box, Grid, transform
+from segeval.core.grid import Box, Floats, Grid, transform
 from segeval.core.region import Region
 from segeval.reports.console import printable
 from segeval.reports.planes import SOFT_TISSUE_HU, Scan, display_basis, is_ct
@@ -25,6 +25,11 @@ class Scene(NamedTuple):
     grid: Grid
     flat_axis: int | None
     regions: Mapping[str, Sequence[Region | None]]  # by label, then in the order of the masks. None: there is no mask
+    finer: "Mapping[str, Scene]"  # the labels that were scored on a lattice of their own, as contours are
+
+    def to_grid(self, grid: Grid) -> Floats:
+        """From its indices to those of another grid."""
+        return np.asarray(np.linalg.inv(grid.affine) @ self.grid.affine, np.float64)
 
     @property
     def foreground(self) -> Region:
@@ -32,11 +37,23 @@ class Scene(NamedTuple):
 
 
 def pack_masks(scene: Scene) -> str:
-    grid = scene.grid
+    finer = [(printable(label), _content(own, scene.grid)) for label, own in scene.finer.items()]
+    return _packed(orjson.dumps(_content(scene, scene.grid) | {"finer": finer}, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _content(scene: Scene, image: Grid) -> dict[str, Any]:
+    """The slices and voxels that the viewer names are those of the `image`."""
+    grid, to_image = scene.grid, scene.to_grid(image)
+    corners = transform(np.linalg.inv(to_image), image.box.corners())
     directions = display_basis(grid) @ grid.axes_mm / grid.spacing_mm
     axes = max(itertools.permutations(range(3)), key=lambda order: np.abs(directions[:, order].diagonal()).sum())
-    content = {
-        "shape": grid.shape,
+    return {
+        "imageShape": image.shape,
+        "toImage": to_image[:3].tolist(),
+        "image": {
+            "low": np.rint(corners.min(axis=1) + 0.5).tolist(),
+            "high": np.rint(corners.max(axis=1) - 0.5).tolist(),
+        },
         "affine": grid.affine[:3].tolist(),
         "spacing": grid.spacing_mm.tolist(),
         # The grid's axes that run nearest to right, anterior and superior, and whether each runs that way or back.
@@ -48,7 +65,6 @@ def pack_masks(scene: Scene) -> str:
         "flatAxis": scene.flat_axis,
         "labels": [[printable(label), list(map(_differences, regions))] for label, regions in scene.regions.items()],
     }
-    return _packed(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _differences(region: Region | None) -> Any:

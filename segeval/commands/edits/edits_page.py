@@ -13,11 +13,14 @@ from segeval.reports.charts import BLUE, ORANGE, VERMILION, BarChart, Plot, Scal
 from segeval.reports.display import (
     Block,
     Cell,
+    Listing,
     Notice,
     Page,
     Panel,
     Presentation,
+    Row,
     Sheet,
+    ShownMask,
     count_cell,
     estimate_cell,
     small_sample,
@@ -25,8 +28,9 @@ from segeval.reports.display import (
     value_cell,
 )
 from segeval.reports.methods import input_sentences, interval_sentences, treatment_sentences, version
-from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, case_names, fill_page
+from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, case_names, fill_page, lesion_listing
 from segeval.stats.summary import GROUPS
+from segeval.table import Table
 
 _EFFORT = {
     "untouched": ("Proportion left untouched", ""),
@@ -53,14 +57,28 @@ def edits_page(results: Results) -> Page:
     cases = results.tables["cases"]
     columns = {"edits": ("Edits", ""), "corrected_ml": ("Corrected, mL", "mL")}
     columns |= {name: _EFFORT[name] for name in ("added_ml", "removed_ml", "apl_mm", "dice")}
-    columns |= {f"{kind}_edits": (kind.capitalize(), "") for kind in dict.fromkeys(results.tables["kinds"]["edit"])}
+    columns |= {
+        f"{kind}_edits": (f"{kind.capitalize()} edits", "") for kind in dict.fromkeys(results.tables["kinds"]["edit"])
+    }
     listing = case_listing(cases, [-(count or 0) for count in cases["edits"]], columns, "The most edited is first.")
     facts = [results.case_count, pluralize(results.tables["edits"].row_count, "edit")]
     page = Page("Edits to automatic masks", facts, listing, [Notice("caution", _OPTIMISTIC)])
+    page.lesions = _edit_listing(results.tables["edits"])
     return fill_page(page, results, overview=_overview, panel=_panel, plots=[_kinds, _sizes, _effort], methods=_methods)
 
 
-PRESENTATION = Presentation(edits_summary, edits_page)
+def _edit_listing(edits: Table) -> Listing | None:
+    columns = {"edit": ("Edit", None), "added_ml": _EFFORT["added_ml"], "removed_ml": _EFFORT["removed_ml"]}
+    keys = [-(ml or 0) for ml in edits["changed_ml"]]
+    return lesion_listing("Edits", edits, keys, columns, "The largest change is first.")
+
+
+_MASKS = (
+    ShownMask("corrected", "Corrected"),
+    ShownMask("automatic", "Automatic", is_prediction=True),
+    ShownMask("audited", "Audited", is_optional=True),
+)
+PRESENTATION = Presentation(edits_summary, edits_page, lambda run: [mask for mask in _MASKS if mask.role in run.roles])
 
 
 def _cell(label: LabelResults, metric: str, group: str) -> Cell:
@@ -124,7 +142,7 @@ def _edit_sheets(results: Results, part: Results | LabelResults) -> Iterator[She
             text_cells(
                 str(row["rule"]),
                 row["label"],
-                row["delete_if"] + (" (withdrawn)" if row.get("withdrawn") else ""),
+                row["delete_if"] + _why_withdrawn(row, results.run.options["loss_weight"]),
                 f"{row['errors_fixed']:,} of {row['errors_seen']:,}",
                 f"{row['true_lesions_lost']:,} of {row['true_lesions_seen']:,}",
             )
@@ -132,9 +150,14 @@ def _edit_sheets(results: Results, part: Results | LabelResults) -> Iterator[She
         ]
         header = text_cells("Rule", "Label", "Delete a lesion if", "False lesions fixed", "True lesions lost")
         note = "Counted on subjects that had no part in learning or choosing the rule."
-        if any(row.get("withdrawn") for row in rules):
-            note += " A rule is withdrawn if it loses too many true lesions."
         yield Sheet("Proposed rules", header, rows, note, "table-rules", text_columns=3)
+
+
+def _why_withdrawn(rule: Row, loss_weight: float) -> str:
+    if not rule.get("withdrawn"):
+        return ""
+    lost, needed = pluralize(rule["true_lesions_lost"], "true lesion"), loss_weight * rule["true_lesions_lost"]
+    return f" (withdrawn: it lost {lost}, so it had to fix {needed:g} false ones, and fixed {rule['errors_fixed']:,})"
 
 
 def _kinds(label: LabelResults) -> Plot:
@@ -164,7 +187,7 @@ def _effort(label: LabelResults) -> Plot | None:
     x = Scale("Corrected volume, mL (log scale)", "log"), label.column("corrected_ml")
     y = Scale("Edits", "count"), label.column("edits")
     caption = "A point for each lesioned image."
-    return scatter("edits-by-volume", "Edits against lesion volume", caption, "lesioned image", x, y)
+    return scatter("edits-by-volume", "Edits against lesion volume", caption, "lesioned image", x, y, names=label.cases)
 
 
 def _methods(results: Results) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from segeval.commands.evaluate.cohort_tables import _shown_metrics
-from segeval.metrics.registry import Better, Metric, Value
+from segeval.metrics.registry import Better, Metric, Missed, Value
 from segeval.reports.display import Listing, title, unit_of
 from segeval.reports.page import Results, case_listing, lesion_listing
 from segeval.stats.cohort import Row
@@ -27,8 +27,10 @@ def ranking_metric(metrics: Sequence[Metric]) -> Metric | None:
 def worst_first_key(values: Mapping[str, Value], metric: Metric | None) -> tuple[int, float, float]:
     """Failed cases, lesioned images from the worst score, false alarms, then the clean. Among equals, the largest."""
     size = next((amount for name in SIZES if (amount := values.get(name))), 0)
-    if not values.get("lesioned"):
-        return {None: 0, 0: 2, 1: 3}[None if values.get("lesioned") is None else int(values["clean"] or 0)], 0, -size
+    if values.get("lesioned") is None:
+        return 0, 0, 0
+    if not values["lesioned"]:
+        return 3 if values["clean"] else 2, 0, -size
     value = values.get(metric.name) if metric else None
     if metric is None or value is None:
         return 1, -math.inf if values.get("missed") else math.inf, -size
@@ -46,15 +48,15 @@ def cohort_listing(results: Results) -> Listing:
     columns |= {name: (title(name), unit_of(name)) for name in shown}
     note = "Worst first. An empty cell is undefined, as Dice is without a lesion."
     signs = [_PENALTY if has_penalty(row) else "" for row in cohort.rows]
-    marks = {metric.name: signs for metric in cohort.metrics if metric.name in shown and is_distance(metric)}
+    marks = {metric.name: signs for metric in cohort.metrics if metric.name in shown and is_penalised(metric)}
     if marks and any(signs):
         note += f" {_PENALTY} Not measured: nothing was predicted, so the distance is the penalty for a miss."
     table = Table(results.tables["cases"], outcome=list(map(_outcome, cohort.rows)))
     return case_listing(table, keys, columns, note, marks)
 
 
-def is_distance(metric: Metric) -> bool:
-    return metric.family == "surface" and metric.unit == "mm" and metric.name != "apl_mm"
+def is_penalised(metric: Metric) -> bool:
+    return metric.when_missed is Missed.DIAGONAL
 
 
 def has_penalty(row: Row) -> bool:
@@ -88,6 +90,7 @@ def cohort_lesions(results: Results) -> Listing | None:
         for row in lesions.rows()
     ]
     note = "Missed lesions, then false ones, each from the largest; then detected ones, from the lowest Dice."
+    lesions = Table(lesions, outcome=[outcome.replace("_", " ") for outcome in lesions.get("outcome", ())])
     return lesion_listing("Lesions", lesions, keys, columns, note)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from segeval.commands.evaluate.cohort_listing import cohort_lesions, cohort_listing
+from segeval.commands.evaluate.cohort_listing import cohort_lesions, cohort_listing, has_penalty, is_penalised
 from segeval.commands.evaluate.cohort_methods import checklist, methods_sentences
 from segeval.commands.evaluate.cohort_plots import LABEL_PLOTS, overview_plots
 from segeval.commands.evaluate.cohort_regions import region_plots, region_sentences, region_sheets
@@ -87,10 +87,10 @@ def _gate_notices(results: Results) -> Iterator[Notice]:
 def _overview(results: Results) -> Panel:
     labels, image = results.labels, results.image
     findings = {
-        f"Missed entirely in some {image}": [label.name for label in labels if _missed_count(label)],
-        f"Predicted in some {image} that lacks it": [label.name for label in labels if 0 in label.column("clean")],
+        f"Missed entirely in some {image}": [label.title for label in labels if _missed_count(label)],
+        f"Predicted in some {image} that lacks it": [label.title for label in labels if 0 in label.column("clean")],
         f"A small sample, under {SMALL_SAMPLE}": [
-            label.name for label in labels if 0 < sample_size(label) < SMALL_SAMPLE
+            label.title for label in labels if 0 < sample_size(label) < SMALL_SAMPLE
         ],
     }
     notices = []
@@ -115,6 +115,11 @@ def _label_notices(label: LabelResults) -> Iterator[Notice]:
     if missed := _missed_count(label):
         names = _case_names(label, label.column("dice") == 0)
         yield Notice("caution", f"Missed entirely: {missed:,} of {pluralize(lesioned, f'lesioned {image}')}{names}.")
+    cohort = label.results.cohort
+    distances = [label.column(metric.name) for metric in cohort.metrics if is_penalised(metric)] if cohort else []
+    if cohort and np.isfinite(distances).any() and (empty := sum(map(has_penalty, cohort.rows_of_label(label.name)))):
+        text = f"Nothing was predicted in {pluralize(empty, f'lesioned {image}')}. The distances there are a penalty"
+        yield Notice("caution", f"{text}, not measured, and count in the result.")
     if (alarms := label.column("clean") == 0).any():
         names = _case_names(label, alarms)
         yield Notice("caution", f"Not clean: {alarms.sum():,} of {pluralize(free, f'lesion-free {image}')}{names}.")

@@ -158,7 +158,11 @@ def _ratio_plot(label: LabelResults, ref: Floats, pred: Floats) -> Plot | None:
     x = Scale("Mean of the two volumes, mL (log scale)", "log"), (ref + pred)[kept] / 2
     y = Scale("Predicted / reference (log scale)", "log"), ratios
     title, point = "Volume agreement (Bland-Altman)", f"lesioned {label.image}"
-    return scatter("bland-altman", title, caption, point, x, y, levels=levels if varies(ratios) else levels[:1])
+    levels, names = (
+        levels if varies(ratios) else levels[:1],
+        list(compress(compress(label.cases, label.lesioned), kept)),
+    )
+    return scatter("bland-altman", title, caption, point, x, y, levels=levels, names=names)
 
 
 @label_plot
@@ -199,8 +203,9 @@ def _dice_intervals(name: str, title: str, rows: Sequence[Row], column: str, res
 def _change(label: LabelResults) -> Plot | None:
     x = Scale("Reference change, mL"), label.column("ref_change_ml", "change")
     y = Scale("Predicted change, mL"), label.column("pred_change_ml", "change")
+    names = label.table("change").get("case_to", ())
     caption = "A point for each visit and the next. On the dotted line, the change in volume is right."
-    return scatter("change", "Change between visits", caption, "change", x, y, diagonal=True)
+    return scatter("change", "Change between visits", caption, "change", x, y, diagonal=True, names=names)
 
 
 @label_plot
@@ -251,9 +256,13 @@ def _thresholds(label: LabelResults) -> Plot | None:
     ]
     if not (series := [line for line in series if np.isfinite(line.y).any()]):
         return None
-    chart = XYChart(
-        Scale("Threshold", "score"), Scale("Dice, or proportion clean", "score"), _both_groups(label), series
-    )
+    used = label.results.settings.reading.threshold
+    marks = [] if used is None else [(used, f"in use: {used:g}")]
+    if np.isfinite(dice).any():
+        best = min(x[dice == np.nanmax(dice)], key=lambda threshold: abs(threshold - (used or 0)))
+        marks.append((best, f"best Dice: {best:g}"))
+    scales = Scale("Threshold", "score"), Scale("Dice, or proportion clean", "score")
+    chart = XYChart(*scales, _both_groups(label), series, marks=marks)
     caption = "The band is the 95% interval. A threshold that is chosen here must be tested on other cases."
     return Plot("thresholds", "Dice against threshold", caption, chart)
 
@@ -269,13 +278,17 @@ def _quoted(label: LabelResults, statistic: str, title: str) -> str:
 def overview_plots(results: Results) -> list[Plot]:
     labels, plots = results.labels, []
     if "dice" in measured_metrics(results):
-        rows = [label.summary["dice"] for label in sorted(labels, key=lambda label: label.mean_dice)]
+        worst_first = sorted(labels, key=lambda label: label.mean_dice)
+        rows = [{**label.summary["dice"], "label": label.title} for label in worst_first]
         plots.append(_dice_intervals("dice-by-label", "Dice by label, worst first", rows, "label", results))
     volumes = floats(label.summary.get("ref_volume_ml", {}).get("lesioned") for label in labels)
     x = Scale("Mean reference volume, mL (log scale)", "log"), volumes
     y = Scale("Mean Dice", "score"), floats(label.mean_dice for label in labels)
     caption = "A point for each label. Small structures tend to get a lower Dice, so a mean over labels says little."
-    by_volume = scatter("labels-by-volume", "Dice against the size of the structure", caption, "label", x, y)
+    names = [label.name for label in labels]
+    by_volume = scatter(
+        "labels-by-volume", "Dice against the size of the structure", caption, "label", x, y, names=names
+    )
     if by_volume and np.isfinite(volumes).sum() > FEW_LABELS:
         plots.append(by_volume)
     return plots

@@ -6,7 +6,7 @@ import numpy as np
 
 from segeval.errors import format_list, pluralize
 from segeval.metrics.registry import Kind, in_words
-from segeval.reports.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, scatter, shortened
+from segeval.reports.charts import MOST_ROWS, ORANGE, Estimates, IntervalChart, Plot, Scale, scatter, shortened
 from segeval.reports.display import (
     Block,
     Cell,
@@ -16,6 +16,7 @@ from segeval.reports.display import (
     Presentation,
     Row,
     Sheet,
+    ShownMask,
     count_cell,
     estimate_cell,
     small_sample,
@@ -23,6 +24,7 @@ from segeval.reports.display import (
 )
 from segeval.reports.methods import bootstrap_words, input_sentences, interval_sentences, treatment_sentences, version
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing, fill_page
+from segeval.results.records import RunDescription
 
 _AGREEMENT = {
     "marked_by_all": ("Cases marked by all raters", ""),
@@ -68,7 +70,12 @@ def raters_page(results: Results) -> Page:
     return fill_page(page, results, overview=_overview, panel=_panel, plots=plots, methods=_methods)
 
 
-PRESENTATION = Presentation(raters_summary, raters_page)
+def _masks(run: RunDescription) -> list[ShownMask]:
+    raters = [ShownMask(rater, rater, is_optional=True) for rater in run.raters]
+    return raters + [ShownMask(role, "Method", is_prediction=True) for role in run.roles if role not in run.raters]
+
+
+PRESENTATION = Presentation(raters_summary, raters_page, _masks)
 
 
 def _cell(row: Row) -> Cell:
@@ -121,17 +128,22 @@ def _overview(results: Results) -> Panel:
 
 
 def _pairs(label: LabelResults) -> Plot | None:
-    rows = [row for row in label.rows("pairwise") if row["metric"] == "dice" and row["lesioned"] is not None]
-    if not (rows := rows[:MOST_ROWS]):
+    """A row for each pair. Its two directions differ only where one rater marked a case that the other did not."""
+    pairs: dict[frozenset[str], list[Row]] = {}
+    for row in label.rows("pairwise"):
+        if row["metric"] == "dice" and row["lesioned"] is not None:
+            pairs.setdefault(frozenset((row["rater_a"], row["rater_b"])), []).append(row)
+    if not (shown := list(pairs.values())[:MOST_ROWS]):
         return None
-    chart = IntervalChart(
-        Scale("Dice", "score"),
-        f"At the right, n: the {label.results.n_counts} that the first rater marked",
-        [f"{shortened(row['rater_a'], 26)}, {shortened(row['rater_b'], 26)}" for row in rows],
-        [f"{row['lesioned_n']:,}" for row in rows],
-        [Estimates.of(rows, "lesioned", "lesioned_ci_")],
-    )
-    caption = "Mean and 95% interval, with the first rater as the reference."
+    forth, back = (Estimates.of([rows[end] for rows in shown], "lesioned", "lesioned_ci_") for end in (0, -1))
+    series, caption = [forth], "Mean and 95% interval, over the cases that the raters marked."
+    sizes = [f"{rows[0]['lesioned_n']:,}" for rows in shown]
+    if not np.allclose(forth.values, back.values):
+        series = [forth._replace(label="Marked by the first"), back._replace(label="By the second", color=ORANGE)]
+        caption += " A case that only one rater marked counts as 0 for that rater."
+        sizes = [f"{size} / {rows[-1]['lesioned_n']:,}" for size, rows in zip(sizes, shown, strict=True)]
+    names = [f"{shortened(rows[0]['rater_a'], 26)}, {shortened(rows[0]['rater_b'], 26)}" for rows in shown]
+    chart = IntervalChart(Scale("Dice", "score"), f"At the right, n of {label.results.n_counts}", names, sizes, series)
     return Plot("rater-pairs", "Each pair of raters", caption, chart)
 
 
@@ -139,14 +151,16 @@ def _dice_by_volume(label: LabelResults) -> Plot | None:
     x = Scale("The raters' mean volume, mL (log scale)", "log"), label.column("mean_volume_ml")
     y = Scale("Dice between raters", "score"), label.column("dice")
     caption = "Each case's mean over the pairs of raters."
-    return scatter("dice-by-volume", "Agreement against volume", caption, "case", x, y)
+    return scatter("dice-by-volume", "Agreement against volume", caption, "case", x, y, names=label.cases)
 
 
 def _method(label: LabelResults) -> Plot | None:
     x = Scale("A left-out rater's Dice", "score"), label.column("left_out_rater_dice")
     y = Scale("The method's Dice", "score"), label.column("method_dice")
     caption = "Both against the other raters. Above the dotted line, the method is closer to them."
-    return scatter("method-and-raters", "The method beside the raters", caption, "case", x, y, diagonal=True)
+    return scatter(
+        "method-and-raters", "The method beside the raters", caption, "case", x, y, names=label.cases, diagonal=True
+    )
 
 
 def _methods(results: Results) -> Iterator[str]:

@@ -17,6 +17,9 @@ from segeval.reports.scenes import pack_masks, pack_scan
 MOST_MASK_BYTES, MOST_SCAN_BYTES = 8_000_000, 16_000_000
 _MOST_SCAN_VOXELS = 1_500_000  # of one case: about 2 MB
 _FIRST_BATCH = 8
+NO_SCAN = "There is no scan. The option --images adds scans."
+UNFIT_SCAN = "The scan cannot be read, or does not fit the masks."
+NOT_SCORED = "Not drawn: it could not be scored, or its masks can no longer be found."
 _STALE_EFFECTS = {
     "changed": "The numbers are those of the earlier masks: run the command that scored them again.",
     "moved": "The numbers still hold, but those masks cannot be drawn.",
@@ -102,16 +105,18 @@ def _draw_case(job: _Job, *, check_hashes: bool) -> Drawing:
         if drawing.scan is None:
             drawing.scan_problem = f"{case.name}: its masks lie outside the scan"
     for label in job.overlay_labels:
-        ref, pred = (region or EMPTY for region in scene.regions.get(label, (None, None)))
-        drawing.views[label] = cut_planes(scene.grid, scene.flat_axis, ref, pred, scan)
+        own = scene.finer.get(label, scene)
+        ref, pred = (region or EMPTY for region in own.regions.get(label, (None, None)))
+        own_scan = scan and scan._replace(from_masks=scan.from_masks @ own.to_grid(scene.grid))
+        drawing.views[label] = cut_planes(own.grid, own.flat_axis, ref, pred, own_scan)
     return drawing
 
 
 def _why_no_scan(case: ScoredCase, drawing: Drawing) -> str:
     if case.scan is None:
-        return "There is no scan. The option --images adds scans."
+        return NO_SCAN
     if drawing.scan_problem:
-        return "The scan cannot be read, or does not fit the masks."
+        return UNFIT_SCAN
     return "This page has no room for the scan. The command segeval view shows it."
 
 

@@ -10,7 +10,7 @@ from segeval.commands.evaluate.cohort_listing import SIZES, ranking_metric, wors
 from segeval.commands.report.drawing import Drawing
 from segeval.metrics.registry import Metric, Value
 from segeval.reports.charts import OverlayChart, Plot
-from segeval.reports.display import Page, millilitres, sentence, value_cell
+from segeval.reports.display import Page, label_title, millilitres, sentence, value_cell
 from segeval.reports.page import FEW_LABELS, Results, file_endings
 from segeval.reports.planes import Overlay
 from segeval.stats.cohort import Cohort
@@ -20,7 +20,8 @@ _MOST_OVERLAYS = 48  # about 2.5 MB, over scans
 _MOST_CASES = 24  # each one's scan is read
 _MOST_LABELS_OF_A_REQUEST = 6
 _ORDINALS = ("", "Second ", "Third ")
-_MOST_IN_A_FIGURE = 6
+_MOST_IN_THE_OVERVIEW = 6
+_MOST_TRIPLES_IN_A_FIGURE = 12
 
 _Values = Mapping[str, Value]
 
@@ -51,30 +52,34 @@ def add_overlays(page: Page, results: Results, choices: Sequence[Choice], drawin
         overlays[label].append(Overlay(case, label, reason, scores, remark, planes))
     endings = file_endings(label.name for label in results.labels)
     for panel in page.panels:
-        panel.overlays = _overview(overlays) if panel.label is None else overlays[panel.label]
+        panel.overlays = _overview(overlays, page.label_names) if panel.label is None else overlays[panel.label]
         if panel.label is None or panel.plots:
             page.paper_plots += _figures("overlays" + endings.get(panel.label or "", ""), panel.overlays)
 
 
-def _overview(overlays: Mapping[str, Sequence[Overlay]]) -> list[Overlay]:
+def _overview(overlays: Mapping[str, Sequence[Overlay]], names: Mapping[str, str]) -> list[Overlay]:
     """The first of each of the worst labels, then the requested ones."""
     worst, requested = dict[str, Overlay](), []
     for label, own in overlays.items():
         for overlay in own:
-            named = replace(overlay, reason=f"Label {label} · {overlay.reason}")
+            named = replace(overlay, reason=f"Label {label_title(label, names)} · {overlay.reason}")
             if overlay.reason == _REQUESTED:
                 requested.append(named)
             else:
                 worst.setdefault(label, named)
-    return [*list(worst.values())[:_MOST_IN_A_FIGURE], *requested]
+    return [*list(worst.values())[:_MOST_IN_THE_OVERVIEW], *requested]
 
 
 def _figures(name: str, overlays: Sequence[Overlay]) -> Iterator[Plot]:
     """For a paper: one figure, and more where it would outgrow a page."""
-    drawn = [overlay for overlay in overlays if overlay.planes]
+    drawn = [
+        replace(overlay, planes=overlay.planes[row : row + 3], reason="Elsewhere in" if row else overlay.reason)
+        for overlay in overlays
+        for row in range(0, len(overlay.planes), 3)
+    ]
     caption = "Planes through each case's largest error. Blue: agreed. Yellow: missed. Vermilion: extra."
-    for place, first in enumerate(range(0, len(drawn), _MOST_IN_A_FIGURE), 1):
-        chart = OverlayChart(drawn[first : first + _MOST_IN_A_FIGURE])
+    for place, first in enumerate(range(0, len(drawn), _MOST_TRIPLES_IN_A_FIGURE), 1):
+        chart = OverlayChart(drawn[first : first + _MOST_TRIPLES_IN_A_FIGURE])
         yield Plot(f"{name}_{place}" if first else name, "Overlays", caption, chart)
 
 

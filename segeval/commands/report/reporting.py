@@ -11,7 +11,8 @@ from typing import Any
 
 from segeval.commands import find_presentation
 from segeval.commands.report import ReportOptions
-from segeval.commands.report.drawing import about_viewer, draw_cases, drawing_notices
+from segeval.commands.report.drawing import NOT_SCORED, about_viewer, draw_cases, drawing_notices
+from segeval.commands.report.label_names import find_label_names
 from segeval.commands.report.overlays import add_overlays, choose_overlays
 from segeval.commands.report.scored_masks import scored_cases, shown_masks
 from segeval.dataset.discovery import images_path
@@ -145,6 +146,7 @@ def build_page(
         shown = options.shown_names([*run.inputs, *run.failures, *case_names(tables)])
         results = Results(tables, run, plot_labels=options.plot_label).for_sharing(shown)
     options.check_overlays(shown)
+    results = replace(results, label_names=find_label_names(run, (label.name for label in results.labels)))
     return _page_function(result, run)(results), results, shown
 
 
@@ -175,14 +177,12 @@ def _add_cases(
     overlay_labels: dict[str, list[str]] = {name: [] for name in requested}
     for choice in choices:
         overlay_labels.setdefault(choice.case, []).append(choice.label)
-    in_order = (*overlay_labels, *(row[0] for row in page.listing.rows), *sorted(scored))
+    in_order = dict.fromkeys((*overlay_labels, *(row[0] for row in page.listing.rows)))
     cases = {name: scored[name] for name in in_order if name in scored}
     drawings, viewed = draw_cases(cases, overlay_labels, executor, check_hashes=check_hashes)
     page.notices += drawing_notices(cases, drawings, wants_scans=results.run.images is not None)
-    viewed |= {
-        name: ViewedCase(remark="Not drawn: it has no scored masks.") for name in shown.values() if name not in cases
-    }
-    page.viewer = new_viewer(results, viewed, about_viewer(viewed, len(shown)))
+    viewed |= {name: ViewedCase(remark=NOT_SCORED) for name in in_order if name not in cases}
+    page.viewer = new_viewer(results, viewed, about_viewer(viewed, len(in_order)))
     if choices:
         add_overlays(page, results, choices, drawings)
 

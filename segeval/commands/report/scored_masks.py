@@ -28,6 +28,7 @@ from segeval.reports.display import ShownMask
 from segeval.reports.planes import Scan
 from segeval.reports.scenes import Scene
 from segeval.results.fingerprint import describe_input
+from segeval.results.folder import RECORDS_FILE, RUN_FILE
 from segeval.results.records import Input, RunDescription
 from segeval.results.store import read_records, read_run
 
@@ -74,14 +75,25 @@ class ScoredCase:
         }
         first = next(iter(cases.values()))
         members = {result: _members(case, self.labels) for result, case in cases.items()}
-        regions: dict[str, list[Region | None]] = {label: [] for label in self.labels}
-        for mask in self.masks:
-            case = cases.get(mask.result)
-            for label, own in regions.items():
-                own.append(case and _region(case, mask.role, members[mask.result][label], first.grid))
         flat_axes = {alignment.flat_axis for alignment in first.alignments.values()}
-        present = {label: own for label, own in regions.items() if any(own) or len(regions) == 1}
-        return Scene(first.grid, flat_axes.pop() if len(flat_axes) == 1 else None, present)
+        flat_axis = flat_axes.pop() if len(flat_axes) == 1 else None
+        regions, finer = {}, {}
+        for label in self.labels:
+            scored = {result: _as_scored(case, members[result][label]) for result, case in cases.items()}
+            masks = [scored.get(mask.result, {}).get(mask.role) for mask in self.masks]
+            if len(self.labels) > 1 and not any(mask and mask.region for mask in masks):
+                continue
+            grid = next((mask.grid for mask in masks if mask), first.grid)
+            if grid is not first.grid:
+                finer[label] = Scene(
+                    grid, None if flat_axis is None else grid.flat_axis, {label: _on_grid(masks, grid)}, {}
+                )
+                masks = [
+                    own and _coarse(cases[mask.result], mask.role, members[mask.result][label])
+                    for mask, own in zip(self.masks, masks, strict=True)
+                ]
+            regions[label] = _on_grid(masks, first.grid)
+        return Scene(first.grid, flat_axis, regions, finer)
 
     def read_scan(self, grid: Grid) -> Scan:
         assert self.scan is not None
@@ -114,13 +126,27 @@ def _members(case: AlignedCase, labels: Sequence[str]) -> dict[str, Members]:
     return found
 
 
-def _region(case: AlignedCase, role: str, members: Members, grid: Grid) -> Region | None:
-    if role not in case.masks or role in case.missing or case.lacks(role, members):
-        return None
-    carried = case.carried(role, members)
-    if carried.grid is grid:
-        return carried.pred
-    return align(carried.grid, grid, case.masks[role].source_name, "the reference").region(carried.pred)
+class _Placed(NamedTuple):
+    region: Region
+    grid: Grid
+
+
+def _as_scored(case: AlignedCase, members: Members) -> dict[str, _Placed]:
+    """By role, for those that have the label, even if it is empty."""
+    scored = {role: _coarse(case, role, members) for role in case.masks}
+    return {role: own for role, own in scored.items() if role not in case.missing and not case.lacks(role, members)}
+
+
+def _coarse(case: AlignedCase, role: str, members: Members) -> _Placed:
+    return _Placed(case.carried(role, members).pred, case.grid)
+
+
+def _on_grid(masks: Sequence[_Placed | None], grid: Grid) -> list[Region | None]:
+    return [
+        mask
+        and (mask.region if mask.grid is grid else align(mask.grid, grid, "a mask", "the first").region(mask.region))
+        for mask in masks
+    ]
 
 
 def shown_masks(run: RunDescription) -> Sequence[ShownMask]:
@@ -140,6 +166,9 @@ def scored_cases(
         except SegevalError as error:
             log_problem(str(error))
             continue
+        if folder is not None and _is_newer(Path(folder, RECORDS_FILE), result / RUN_FILE):
+            log_problem(f"{folder}: it was scored again after the comparison, so it is not drawn. Compare it again")
+            continue
         images = images or own.images
         roles = [
             Role(mask.role, is_prediction=mask.is_prediction, is_optional=mask.is_optional) for mask in shown_masks(own)
@@ -147,7 +176,7 @@ def scored_cases(
         for name, record in read_records(result if folder is None else Path(folder)).items():
             lacking = record.missing_roles or (["pred"] if record.status == "missing" else [])
             inputs = {role: mask for role, mask in record.inputs.items() if role not in lacking}
-            if record.status != "error" and inputs:
+            if record.status != "error" and inputs and all(mask.path for mask in inputs.values()):  # arrays have none
                 readings.setdefault(name, {})[folder] = Reading(own.settings, roles, inputs)
     scans = {}
     if images is not None:
@@ -161,6 +190,10 @@ def scored_cases(
     return {
         name: replace(case, scan=_referenced_series(case.sources) or scans.get(name)) for name, case in cases.items()
     }
+
+
+def _is_newer(path: Path, other: Path) -> bool:
+    return path.exists() and path.stat().st_mtime > other.stat().st_mtime
 
 
 def log_problem(message: str) -> None:

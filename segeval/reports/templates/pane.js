@@ -84,9 +84,11 @@ class Pane {
     const { view, canvas, axis } = this;
     const { scene, cursor } = view;
     this.slider.value = cursor[axis];
-    const isInside = cursor[axis] >= 0 && cursor[axis] < scene.shape[axis];
-    this.part("output").textContent = axis === scene.flatAxis ? ""
-      : `Slice ${cursor[axis]} (${isInside ? "" : "outside "}0–${scene.shape[axis] - 1})`;
+    const steps = scene.toImage.map((row) => Math.abs(row[axis]));
+    const imageAxis = steps.indexOf(Math.max(...steps));
+    const [slice, last] = [view.imageVoxel()[imageAxis], scene.imageShape[imageAxis] - 1];
+    const isInside = slice >= 0 && slice <= last;
+    this.part("output").textContent = axis === scene.flatAxis ? "" : `Slice ${slice} (${isInside ? "" : "outside "}0–${last})`;
     this.size = [canvas.clientWidth, canvas.clientHeight];
     if (!this.size[0] || !this.size[1]) return;
     [canvas.width, canvas.height] = this.size.map((px) => Math.round(px * devicePixelRatio));
@@ -96,7 +98,7 @@ class Pane {
     context.scale(canvas.width / this.size[0], canvas.height / this.size[1]);
     context.fillRect(0, 0, ...this.size);
     context.fillStyle = FIELD_OF_VIEW;
-    if (isInside) context.fillRect(...this.rectangle([0, 0, 0], scene.shape));
+    if (isInside) context.fillRect(...this.rectangle(scene.image.low, scene.image.high.map((index) => index + 1)));
     if (scene.scan) context.drawImage(this.scanPicture(), 0, 0, ...this.size);
     if (view.showsCursor) this.drawCursor(context);
     for (const regions of view.regions) this.drawMasks(context, regions);
@@ -120,7 +122,7 @@ class Pane {
     const inScan = (x, y) => {
       const place = [...cursor];
       [x, y].forEach((px, n) => (place[this.axes[n]] = this.toIndex(n, px + 0.5)));
-      return transformed(scan.fromMasks, place);
+      return scan.indices(place);
     };
     const [gain, offset] = [(255 * scan.slope) / width, (255 * (scan.intercept - level + width / 2)) / width];
     const image = new ImageData(columns, rows);

@@ -10,14 +10,19 @@ async function unpacked(text) {
 
 async function unpackScene({ masks, scan }) {
   const scene = await (await unpacked(masks)).json();
-  scene.labels = new Map(scene.labels.map(([label, regions]) => [label, regions.map((region) => region && runsOf(region))]));
-  const regions = [...scene.labels.values()].flat().filter(Boolean);
-  scene.box = boxOf([[[0, 0, 0, 1], [scene.shape[0] - 1, scene.shape[1] - 1, 0, scene.shape[2]]], ...regions]);
+  scene.finer = new Map(scene.finer);
+  for (const own of [scene, ...scene.finer.values()]) {
+    own.labels = new Map(own.labels.map(([label, regions]) => [label, regions.map((region) => region && runsOf(region))]));
+    const corners = [own.image.low, own.image.high].map(([plane, row, column]) => [plane, row, column, column + 1]);
+    own.box = boxOf([corners, ...[...own.labels.values()].flat().filter(Boolean)]);
+  }
   if (scan) {
     const bytes = new Uint8Array(await (await unpacked(scan.greys)).arrayBuffer());
     const greys = new Uint16Array(bytes.length / 2);
     for (let n = 0, grey = 0; n < greys.length; n++) greys[n] = grey = (grey + bytes[n] + 256 * bytes[greys.length + n]) & 65535;
-    scene.scan = { ...scan, greys };
+    for (const own of [scene, ...scene.finer.values()]) {
+      own.scan = { ...scan, greys, indices: (place) => transformed(scan.fromMasks, transformed(own.toImage, place)) };
+    }
   }
   return scene;
 }

@@ -109,23 +109,24 @@ class Viewer {
     if (!dialog.open) dialog.showModal();
     const packed = this.cases.get(name);
     if (name !== this.name) {
-      const scene = packed?.masks ? await unpackScene(packed) : null;
+      const whole = packed?.masks ? await unpackScene(packed) : null;
       if (this.followed !== wanted) return; // the reader has moved on
-      Object.assign(this, { name, scene });
+      Object.assign(this, { name, whole });
     }
-    const { scene } = this;
+    const labels = [...new Set([...(this.whole?.labels.keys() ?? []), ...(label && label !== "*" ? [label] : [])])];
+    const hasChoice = data.cases.hasLabels || labels.length > 1;
+    this.label = hasChoice && label !== "*" ? label : "";
+    const scene = (this.scene = this.whole?.finer.get(labels.length === 1 ? labels[0] : this.label) ?? this.whole);
     part("name").textContent = name;
     const cuts = [scene?.scan?.isCropped && "cropped", scene?.scan?.isReduced && "at a lower resolution"].filter(Boolean);
     part("remark").textContent = !scene ? "" : [
       cuts.length ? `The scan is ${cuts.join(" and ")}.` : packed.remark,
       scene.positioned ? "" : "The file gives no orientation, so no side is marked.",
+      scene.finer?.size && !this.label ? "These contours are coarse. Choose a label to see it as it was scored." : "",
     ].join(" ").trim();
     part("absent").textContent = scene ? "" : packed?.remark
       ?? `This page does not hold this case. To see it, run: segeval view RESULT ${/^[\w.-]+$/.test(name) ? name : "CASE"}`;
     dialog.classList.toggle("empty", !scene);
-    const labels = [...new Set([...(scene?.labels.keys() ?? []), ...(label && label !== "*" ? [label] : [])])];
-    const hasChoice = data.cases.hasLabels || labels.length > 1;
-    this.label = hasChoice && label !== "*" ? label : "";
     part("label").replaceChildren(new Option("All labels", ""), ...labels.map((own) => new Option(labelTitle(own), own)));
     part("label").value = this.label;
     part("label").parentElement.hidden = !hasChoice;
@@ -157,7 +158,7 @@ class Viewer {
     const box = boxOf(this.regions.flat().filter(Boolean));
     const position = at.split(",").map(parseFloat);
     const first = ["error", "lesion"].find((kind) => this.spots[kind].length);
-    this.cursor = scene.shape.map((size) => size >> 1);
+    this.cursor = scene.image.low.map((index, axis) => (index + scene.image.high[axis] + 1) >> 1);
     this.frame(box);
     if (position.length === 3 && position.every(Number.isFinite)) {
       const listed = this.spots.lesion.findIndex((spot) => spot.at === at);
@@ -274,19 +275,28 @@ class Viewer {
   frame(box) {
     const { scene } = this;
     if (!scene) return;
-    const sideMm = ({ low, high }) => Math.max(...low.map((index, axis) => (axis === scene.flatAxis ? 0 : (high[axis] - index + 1) * scene.spacing[axis])));
-    const wholeMm = 1.04 * sideMm(scene.box);
-    this.fieldMm = box ? Math.min(Math.max(1.5 * sideMm(box), 0.35 * wholeMm), wholeMm) : wholeMm;
-    const { low, high } = this.fieldMm < wholeMm ? box : scene.box;
-    this.centre = low.map((index, axis) => (index + high[axis]) / 2);
+    const wholeMm = 1.04 * this.sideMm(scene.box);
+    this.fieldMm = box ? Math.min(Math.max(1.4 * this.sideMm(box), 0.35 * wholeMm), wholeMm) : wholeMm;
+    const { low, high } = box ?? scene.box;
+    this.centre = low.map((index, axis) => {
+      // As near to the box's middle as leaves little space beyond the image.
+      const [first, last] = [scene.box.low[axis], scene.box.high[axis]];
+      const slack = Math.max((last - first) / 2 - (0.42 * this.fieldMm) / scene.spacing[axis], 0);
+      return Math.min(Math.max((index + high[axis]) / 2, (first + last) / 2 - slack), (first + last) / 2 + slack);
+    });
     this.draw();
+  }
+
+  sideMm({ low, high }) {
+    const { flatAxis, spacing } = this.scene;
+    return Math.max(...low.map((index, axis) => (axis === flatAxis ? 0 : (high[axis] - index + 1) * spacing[axis])));
   }
 
   // About the cursor.
   zoom(factor) {
     if (!this.scene) return;
-    const { spacing, shape } = this.scene;
-    const fieldMm = Math.min(Math.max(this.fieldMm / factor, 4 * Math.min(...spacing)), 20 * Math.max(...shape.map((size, axis) => size * spacing[axis])));
+    const { spacing } = this.scene;
+    const fieldMm = Math.min(Math.max(this.fieldMm / factor, 4 * Math.min(...spacing)), 4 * this.sideMm(this.scene.box));
     this.centre = this.centre.map((index, axis) => this.cursor[axis] + ((index - this.cursor[axis]) * fieldMm) / this.fieldMm);
     this.fieldMm = fieldMm;
     this.draw();
@@ -295,7 +305,7 @@ class Viewer {
   moveTo(voxel, { recentres = false } = {}) {
     const { box, spacing } = this.scene;
     this.cursor = voxel.map((index, axis) => Math.min(Math.max(index, box.low[axis]), box.high[axis]));
-    const isOut = this.cursor.some((index, axis) => Math.abs(index - this.centre[axis]) * spacing[axis] > 0.42 * this.fieldMm);
+    const isOut = this.cursor.some((index, axis) => Math.abs(index - this.centre[axis]) * spacing[axis] > 0.45 * this.fieldMm);
     if (recentres && isOut) this.centre = [...this.cursor];
     this.remember();
     this.draw();
@@ -303,6 +313,10 @@ class Viewer {
 
   moveAlong(axis, index) {
     this.moveTo(this.cursor.map((own, n) => (n === axis ? index : own)));
+  }
+
+  imageVoxel() {
+    return transformed(this.scene.toImage, this.cursor).map((index) => Math.round(index) + 0);
   }
 
   position() {
@@ -344,12 +358,12 @@ class Viewer {
 
   showPosition() {
     const { scene, cursor } = this;
-    const parts = [`Voxel ${[...cursor].reverse().join(", ")}`];
+    const parts = [`Voxel ${this.imageVoxel().reverse().join(", ")}`];
     if (scene.physical) {
       const side = (mm, axis) => (scene.positioned ? `${["LR", "PA", "IS"][axis][Number(mm >= 0)]} ${Math.abs(mm).toFixed(1)}` : mm.toFixed(1));
       parts.unshift(`${this.position().map(side).join(", ")} mm`);
     }
-    const grey = scene.scan ? greyAt(scene.scan, ...transformed(scene.scan.fromMasks, cursor)) : NaN;
+    const grey = scene.scan ? greyAt(scene.scan, ...scene.scan.indices(cursor)) : NaN;
     if (!Number.isNaN(grey)) {
       const value = grey * scene.scan.slope + scene.scan.intercept;
       parts.push(`${scene.scan.isReduced ? "about " : ""}${scene.scan.isCt ? `${Math.round(value)} HU` : `value ${Number(value.toPrecision(4))}`}`);
