@@ -158,6 +158,7 @@ class Page:
     checks: list[Check] = field(default_factory=list)
     lesions: Listing | None = None
     viewer: Viewer | None = None
+    part: str = "lesion"  # what the viewer calls a connected part of a mask
     label_names: Mapping[str, str] = field(default_factory=dict)  # those that the files give to label values
     paper_plots: "list[Plot]" = field(default_factory=list)  # those that the page shows in another form
 

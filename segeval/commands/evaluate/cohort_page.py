@@ -1,6 +1,6 @@
 """What `evaluate` and `summarize` show. A page never quotes an error: it may hold paths and DICOM identifiers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,9 @@ from segeval.commands.evaluate.cohort_tables import (
     partial_gate_notices,
     sample_size,
 )
+from segeval.commands.evaluate.organ_page import organ_page, organ_summary, qa_notices
 from segeval.errors import format_list, pluralize
-from segeval.reports.display import Notice, Page, Panel, Presentation, Sheet, ShownMask, sentence, small_sample
+from segeval.reports.display import Block, Notice, Page, Panel, Presentation, Sheet, ShownMask, sentence, small_sample
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, fill_page
 from segeval.stats.cohort import Cohort
 from segeval.stats.gates import rests_on
@@ -35,6 +36,9 @@ def cohort_page(results: Results) -> Page:
     cohort = results.cohort
     assert cohort is not None
     facts, notices = [pluralize(len(cohort.records), "case")], list(_cohort_notices(results, cohort))
+    if results.settings.organs:
+        return organ_page(results, facts, notices)
+    notices += qa_notices(results)
     worst_first = sorted(results.labels, key=lambda label: label.mean_dice)
     is_few = len(worst_first) <= FEW_LABELS
     page = fill_page(
@@ -55,7 +59,13 @@ def cohort_page(results: Results) -> Page:
 
 
 _MASKS = ShownMask("ref", "Reference"), ShownMask("pred", "Prediction", is_prediction=True)
-PRESENTATION = Presentation(cohort_summary, cohort_page, lambda run: _MASKS)
+
+
+def _summary(results: Results) -> Iterable[Block]:
+    return organ_summary(results) if results.settings.organs else [*cohort_summary(results), *qa_notices(results)]
+
+
+PRESENTATION = Presentation(_summary, cohort_page, lambda run: _MASKS)
 
 
 def _cohort_notices(results: Results, cohort: Cohort) -> Iterator[Notice]:

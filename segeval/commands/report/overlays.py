@@ -141,7 +141,7 @@ def _picks(values: Mapping[str, _Values], metric: Metric | None, worst: int, ala
     lesioned = [case for case in cases if values[case]["lesioned"]]
     false = [case for case in cases if values[case]["clean"] == 0]
     if len(lesioned) == 1 or metric is None:
-        picks = [(case, "Lesioned case") for case in lesioned[:worst]]
+        picks = [(case, "Scored case") for case in lesioned[:worst]]
     else:
         middle, name = len(lesioned) // 2, metric.title.partition(",")[0]
         picks = _ranked(lesioned[: min(worst, middle)], f"worst {name}")

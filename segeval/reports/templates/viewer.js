@@ -223,8 +223,9 @@ class Viewer {
   showSpot(kind, number) {
     this.spot = { kind, number };
     for (const [own, spots] of Object.entries(this.spots)) {
-      const noun = own[0].toUpperCase() + own.slice(1);
-      this.part(own).textContent = own === kind ? `${noun} ${number + 1} of ${spots.length}` : `${spots.length} ${own}${spots.length === 1 ? "" : "s"}`;
+      const word = this.part(own).dataset.noun;
+      const noun = word[0].toUpperCase() + word.slice(1);
+      this.part(own).textContent = own === kind ? `${noun} ${number + 1} of ${spots.length}` : `${spots.length} ${word}${spots.length === 1 ? "" : "s"}`;
       for (const button of all(`[data-kind=${own}]`)) button.ariaDisabled = String(!spots.length);
     }
     this.part("spot").textContent = this.spots[kind]?.[number].text ?? "";
