@@ -30,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, S
 class Channels(NamedTuple):
     """A softmax has a channel for each value. A model of regions has one for each region, and none for 0."""
 
-    count: int | None = None  # None without a dataset.json
+    number: int | None = None  # None without a dataset.json
     regions: tuple[frozenset[str], ...] = ()
     region_values: tuple[int, ...] = ()  # the value that each region writes, over those before it
 
@@ -138,7 +138,7 @@ def _from_ras(grid: Grid) -> Array:
     """For each RAS axis, the file's axis and its direction."""
     from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 
-    return np.asarray(ornt_transform(axcodes2ornt("RAS"), io_orientation(grid.xyz_affine)))  # type: ignore[no-untyped-call]
+    return np.asarray(ornt_transform(axcodes2ornt("RAS"), io_orientation(grid.xyz_affine)))
 
 
 def _check_header(
@@ -155,8 +155,8 @@ def _check_header(
     if shape[1:] != expected or shape[0] < 1:
         cause = f"its shape is {shape}, but the mask requires (channels, {', '.join(map(str, expected))})"
         raise Undecided(path, cause, f"Keep nnU-Net's plans.json with the masks. {_AGAIN}")
-    if channels.count not in (None, shape[0]):
-        cause = f"it has {pluralize(shape[0], 'channel')}, but dataset.json defines {channels.count}"
+    if channels.number not in (None, shape[0]):
+        cause = f"it has {pluralize(shape[0], 'channel')}, but dataset.json defines {channels.number}"
         raise Undecided(path, cause, "Use the dataset.json of this model")
 
 

@@ -82,7 +82,7 @@ class MaskLesions:
             else:
                 lesions = Runs(objects.starts, objects.stops, np.unique(objects.values, return_inverse=True)[1] + 1)
             features = describe(lesions, self.grid)
-            features["size_rank"] = in_order(features).argsort() + 1.0
+            features["size_rank"] = in_order(features).argsort().astype(np.float64) + 1
             self.labels[label] = LabelLesions(members.get(_ROLE, ()), lesions, features)
 
     def choose(self, rules: Sequence[Rule]) -> dict[str, Array]:

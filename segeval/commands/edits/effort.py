@@ -29,7 +29,7 @@ from segeval.commands.edits.inference import (
 from segeval.commands.edits.rules import RULES_FILE, check_unedited, propose_rules, rules_bytes
 from segeval.core.region import Array
 from segeval.dataset.cases import AUTOMATIC, Case, Role
-from segeval.errors import UsageError, pluralize
+from segeval.errors import UsageError, format_list, pluralize
 from segeval.metrics.features import as_table, stacked, taken
 from segeval.metrics.registry import Kind
 from segeval.notes import Note
@@ -108,7 +108,12 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[EditsOptions]) -> Outpu
     files = [(RULES_FILE, rules_bytes(rules, run.settings, proposals.remark))]
     if options.group_edits.groups:
         with_gaps = Table({**edits, GAP: gaps_mm})
-        files += group_files(with_gaps, list(lesions.values()), run.settings, names_labels=not cohort.is_joined)
+        own_files = dict(
+            group_files(with_gaps, list(lesions.values()), run.settings, names_labels=not cohort.is_joined)
+        )
+        files += own_files.items()
+        wording = "rules for the groups that delete, relabel or merge: {files}"
+        notes.append(Note("group_rules", wording, data={"files": format_list(own_files)}))
     return Outputs(tables, notes, facts, files)
 
 

@@ -272,5 +272,5 @@ def _effort(pair: MaskPair) -> Effort:
         voxels = {"auto_ml": automatic, "corrected_ml": corrected}
         voxels |= {"added_ml": corrected - shared, "removed_ml": automatic - shared}
         row |= {name: count * pair.grid.voxel_ml for name, count in voxels.items()}
-        row["apl_mm"] = added_path_length_mm(pair.ref, pair.pred, pair.grid)
+        row["apl_mm"] = added_path_length_mm(pair.ref, pair.pred, pair.grid, tolerance_mm=0)
     return row
