@@ -133,7 +133,13 @@ class _Placed(NamedTuple):
 
 def _as_scored(case: AlignedCase, members: Members) -> dict[str, _Placed]:
     """By role, for those that have the label, even if it is empty."""
-    scored = {role: _coarse(case, role, members) for role in case.masks}
+    if len(case.masks) == 2:  # --extent cuts a pair
+        first, second = case.masks
+        pair = case.measured_pair(first, second, members)
+        scored = dict(zip(case.masks, (_Placed(pair.ref, pair.grid), _Placed(pair.pred, pair.grid)), strict=True))
+    else:
+        measured = {role: case.measured(role, members) for role in case.masks}
+        scored = {role: _Placed(own.pred, own.grid) for role, own in measured.items()}
     return {role: own for role, own in scored.items() if role not in case.missing and not case.lacks(role, members)}
 
 

@@ -44,7 +44,7 @@ def run_view(options: ViewOptions) -> Path:
         cause = f"its masks have {stale} since they were scored"
         raise UsageError(name, cause, "Run the command that scored them again, on the masks as they are now")
     scene = case.load()
-    alone = Page(name, [], _of_case(page.listing, name), label_names=page.label_names)
+    alone = Page(name, [], _of_case(page.listing, name), part=page.part, label_names=page.label_names)
     alone.lesions = page.lesions and _of_case(page.lesions, name)
     alone.viewer = new_viewer(results, {name: _viewed(case, scene)}, "")
     files = {VIEW_FILE: page_html(alone, {}, "base.html", alone=(name, label or ""))}
