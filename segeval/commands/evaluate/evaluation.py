@@ -113,6 +113,8 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
             challenge_tables, documents = challenge_outputs(cohort)
             statistics, remarks = cohort_tables(cohort, run.options.summary.statistics, grouping)
             tables = challenge_tables | statistics
+            if list(grouping.groups) == ["fold"] and not run.options.summary.statistics.group_by:
+                tables.pop("gaps", None)  # nobody asked, and folds differ only by chance
             if run.settings.prediction.sweep:
                 tables["sweep"] = sweep_table(cohort, grouping.subjects)
             if run.settings.prediction.changes_masks:  # other thresholds would give other lesions to delete
