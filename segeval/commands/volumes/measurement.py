@@ -1,5 +1,6 @@
 """Volumes of cases and lesions, where there is no reference, and the outliers among them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -68,7 +69,10 @@ def measure_case(case: AlignedCase, run: Run[VolumesOptions]) -> CaseRecord:
     def measure(labels: Mapping[str, Members]) -> Measured:
         lesions = {}
         for name, members in labels.items():
-            features = describe(case.pair(None, _ROLE, members).lesions.pred, case.grid)
+            pair = case.measured_pair(None, _ROLE, members)
+            features = describe(pair.lesions.pred, pair.grid)
+            # Contours are filled on a finer lattice, so they hold fractions of the case's voxels.
+            features["voxels"] = features["voxels"] * (pair.grid.voxel_ml / case.grid.voxel_ml)
             lesions[name] = taken(features, in_order(features))
         return Measured(case.grid.voxel_ml if case.grid.physical else None, lesions)
 
@@ -84,7 +88,7 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[VolumesOptions]) -> Out
             is_absent = bool(cohort.absent(case, label))
             if is_absent and rule == "skip":
                 continue
-            voxels = found[label]["voxels"].astype(np.int64) if label in found else np.zeros(0, np.int64)
+            voxels = found[label]["voxels"] if label in found else np.zeros(0)
             row = {"case": case, "label": label}
             # No volume is the worst one, and an absent structure must not pass for a lesion-free image.
             is_unknown = is_absent and (rule == "refuse" or (rule == "worst" and not len(voxels)))
@@ -110,8 +114,8 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[VolumesOptions]) -> Out
 
 
 def _volumes(lesion_voxels: Array, voxel_ml: float | None) -> dict[str, Any]:
-    voxels, largest = int(lesion_voxels.sum()), int(lesion_voxels.max(initial=0))
-    row = {"lesions": len(lesion_voxels), "voxels": voxels, "voxel_ml": voxel_ml}
+    voxels, largest = float(lesion_voxels.sum()), float(lesion_voxels.max(initial=0))
+    row = {"lesions": len(lesion_voxels), "voxels": math.ceil(round(voxels, 6)), "voxel_ml": voxel_ml}
     return row if voxel_ml is None else row | {"volume_ml": voxels * voxel_ml, "largest_ml": largest * voxel_ml}
 
 

@@ -1,27 +1,32 @@
-"""How far the ends of a label differ. They have values only for the labels of --extent."""
+"""How far the ends of a label differ. --extent adds this family."""
 
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, metric
+from segeval.metrics.slice_range import Extent
 from segeval.options.settings import Settings
 
 _SLICES = {"reference": "the slices that the reference spanned", "common": "the slices that both masks spanned"}
+_ENDS = "The difference at each end was how far the whole prediction reached beyond the reference."
 
 
 def _method(settings: Settings) -> str:
-    rules = "; ".join(f"{label} on {_SLICES[rule]}" for label, rule in settings.labels.extents)
-    return rules and (
-        f"Some labels were scored over a part of their length ({rules}), with the two cut faces left out of the "
-        "surfaces. How far the prediction's ends lay beyond the reference's was reported separately."
-    )
+    if rules := "; ".join(f"{label} on {_SLICES[rule]}" for label, rule in settings.labels.extents):
+        return f"Some labels were scored over a part of their length, without the two cut faces ({rules}). {_ENDS}"
+    return _ENDS
 
 
-@metric(family="extent", unit="mm", better=Better.NEAR_ZERO, when_missed=Missed.MEASURED, method=_method)
+def _uncut(pair: MaskPair) -> Extent:
+    masks = pair.masks
+    return masks.extent or Extent.of(pair.ref, pair.pred, pair.grid, "reference", is_drawn=bool(masks.ref_shapes))
+
+
+@metric(family="extent", unit="mm", better=Better.NEAR_ZERO, when_missed=Missed.EMPTY, method=_method)
 def superior_end_mm(pair: MaskPair) -> float | None:
-    """With --extent: how far the prediction reaches above the reference. It is negative if it stops short."""
-    return pair.masks.extent.superior_mm if pair.masks.extent else None
+    """How far the prediction reaches above the reference, before any --extent. It is negative if it stops short."""
+    return _uncut(pair).superior_mm
 
 
-@metric(family="extent", unit="mm", better=Better.NEAR_ZERO, when_missed=Missed.MEASURED, method=_method)
+@metric(family="extent", unit="mm", better=Better.NEAR_ZERO, when_missed=Missed.EMPTY, method=_method)
 def inferior_end_mm(pair: MaskPair) -> float | None:
-    """With --extent: how far the prediction reaches below the reference. It is negative if it stops short."""
-    return pair.masks.extent.inferior_mm if pair.masks.extent else None
+    """How far the prediction reaches below the reference, before any --extent. It is negative if it stops short."""
+    return _uncut(pair).inferior_mm
