@@ -1,7 +1,8 @@
 """`segeval compare`: paired statistics and ranks of methods."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import PageOptions, RunOptions
@@ -33,22 +34,42 @@ class CompareOptions(Options):
     margin: Sequence[str] = option(
         (), "Judge non-inferiority and equivalence within this margin, such as dice=0.02.", metavar="METRIC=SIZE"
     )
+    group_by: Sequence[str] = option(
+        (), "Also compare within each group of this column of --metadata, such as site or age:50,65.", metavar="COLUMN"
+    )
+    external: Sequence[str] = option(
+        (),
+        "A method's results on an external test set. Give it for every method. SET/NAME=FOLDER names the test set.",
+        metavar="NAME=FOLDER",
+    )
     run: RunOptions = group(RunOptions(), only=("out", "config", "quiet"))
     subjects: SubjectOptions = group(SubjectOptions())
     page: PageOptions = group(PageOptions())
+    in_memory: dict[str, Any] = field(default_factory=dict)  # Python's results, by the text that stands for each
 
     def __post_init__(self) -> None:
-        if isinstance(self.results, Mapping):
-            object.__setattr__(self, "results", _assignments(self.results))
-        if isinstance(self.margin, Mapping):
-            object.__setattr__(self, "margin", _assignments(self.margin))
+        if isinstance(self.results, list | tuple) or hasattr(self.results, "records"):
+            object.__setattr__(self, "results", [self._stand_in(result) for result in _listed(self.results)])
+        for name in ("results", "external", "margin"):
+            if isinstance(mapping := getattr(self, name), Mapping):
+                texts = [f"{key}={self._stand_in(item)}" for key, value in mapping.items() for item in _listed(value)]
+                object.__setattr__(self, name, texts)
         super().__post_init__()
+        if self.group_by:
+            self.subjects.require_metadata("--group-by")
+
+    def _stand_in(self, value: Any) -> Any:
+        """Options hold text and paths, so a `Result` is put aside."""
+        if not hasattr(value, "records"):
+            return value
+        text = next((text for text, known in self.in_memory.items() if known is value), None)
+        text = text or f"<result {len(self.in_memory) + 1}>"
+        self.in_memory[text] = value
+        return text
 
 
-def _assignments(mapping: Mapping[str, object]) -> list[str]:
-    """As on the command line, where a name is repeated for each of its values."""
-    lists = {name: value if isinstance(value, list | tuple) else [value] for name, value in mapping.items()}
-    return [f"{name}={value}" for name, values in lists.items() for value in values]
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 command = Subcommand(

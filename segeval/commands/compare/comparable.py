@@ -1,6 +1,8 @@
 """Methods are compared only on identical data. This file refuses anything else."""
 
+import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from segeval.commands.compare.methods import MethodRun
 from segeval.errors import UsageError, format_list, pluralize
@@ -95,6 +97,16 @@ def _check_same_cases(run: MethodRun, first: MethodRun) -> None:
 
 
 def _check_same_inputs(run: MethodRun, first: MethodRun) -> None:
+    if _reads_files(run) != _reads_files(first):  # an Accumulator hashes voxels, and a file's hash cannot be compared
+        own_ml, expected_ml = (
+            {(row.record.case, row.scores.details.ref_ml) for row in side.cohort.rows if row.scores.details.ref_ml}
+            for side in (run, first)
+        )
+        volumes = zip_longest(sorted(own_ml), sorted(expected_ml), fillvalue=("", math.nan))
+        if not all(math.isclose(a, b, rel_tol=1e-4) for (_, a), (_, b) in volumes):
+            cause = f"its references differ in volume from those of {first.path}"
+            raise UsageError(run.path, cause, "Score every method with the same references and voxel size")
+        return
     for role, key, noun in (
         ("ref", "sha256", "references"),
         ("ref", "series_sha256", "reference images (--images)"),  # they give the references their grid
@@ -111,6 +123,17 @@ def _check_same_inputs(run: MethodRun, first: MethodRun) -> None:
         if changed := [case for case in own if own[case] != expected.get(case, own[case])]:
             cause = f"its {noun} differ in content from those of {first.path}: {format_list(changed)}"
             raise UsageError(run.path, cause, f"{EVALUATE_AGAIN} with the same {noun}")
+
+
+def _reads_files(run: MethodRun) -> bool:
+    return any(mask.path for record in run.cohort.records for mask in record.inputs.values())
+
+
+def check_same_metrics(run: MethodRun, first: MethodRun) -> None:
+    """For test sets that share a table. Each may store its labels in its own way."""
+    own, expected = _metric_settings(run), _metric_settings(first)
+    names = [name for name in first.cohort.settings.metrics.flat() if own.get(name) != expected.get(name)]
+    _check_same_settings(run, first, names)
 
 
 def _check_same_settings(run: MethodRun, first: MethodRun, names: Sequence[str]) -> None:

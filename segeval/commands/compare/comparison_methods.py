@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from segeval.commands.compare.comparison_tables import baseline_name, family, family_size, measure_title, run_count
 from segeval.commands.compare.differences import ALPHA
 from segeval.commands.compare.measures import PROTOCOL
+from segeval.commands.compare.methods import TEST_SET
 from segeval.errors import pluralize
 from segeval.metrics.protocols import protocol_named
 from segeval.metrics.registry import Kind, in_words, metric_sentences
@@ -83,11 +84,16 @@ def _tests(results: Results, tests: Sequence[Row]) -> Iterator[str]:
         return
     families = {family(test) for test in tests}
     if primary := dict.fromkeys(measure_title(test) for test in tests if family(test) == "primary"):
-        averaged = ", averaged over each image's labels" if "labels" in families else ""
+        averaged = ", averaged over each image's labels," if "labels" in families else ""
         yield f"The primary measures{averaged} were: {'; '.join(primary)}."
         yield f"Holm's correction ran over {family_size(results, 'primary')}, at a level of {ALPHA}."
     if "labels" in families:
         yield f"The single labels were a second family, with its own correction over {family_size(results, 'labels')}."
+    groups = results.table("group_comparison").group_by("group_by")
+    if groups.pop(TEST_SET, None):
+        yield "Each external test set was analysed apart, with its own corrections."
+    if groups:
+        yield f"Comparisons within the subgroups of {in_words(groups)} were exploratory."
     if "exploratory" in families:
         yield "Other tests were exploratory, and not corrected."
     if margins := dict.fromkeys(f"{test['margin']:g} for {measure_title(test)}" for test in tests if test["margin"]):
@@ -104,6 +110,9 @@ def _geometry(results: Results) -> str:
 def _missing(results: Results) -> Iterator[str]:
     run = results.run
     for method, name in zip(run.methods, results.names, strict=True):
+        for note in run.notes:
+            if note.code == "method_steps" and note.data["method"] == method:
+                yield f"For {name}: {note.data['steps']}"
         own = (note for note in run.notes if note.code == "method_missing" and note.data["method"] == method)
         for rule in dict.fromkeys(note.data["rule"] for note in own):
             is_penalised = rule == "worst" and "family" in results.tables["comparison"]

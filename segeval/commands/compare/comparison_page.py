@@ -8,10 +8,23 @@ import numpy as np
 from segeval.commands.compare import comparison_tables as tables
 from segeval.commands.compare.comparison_methods import methods_sentences
 from segeval.commands.compare.comparison_tables import family, main_rankings, measure_title, measure_unit, pair_names
+from segeval.commands.compare.results_table import results_sheets
 from segeval.core.grid import Floats
 from segeval.errors import format_list, pluralize
 from segeval.reports.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, floats, scatter, shortened
-from segeval.reports.display import Block, Listing, Notice, Page, Panel, Presentation, Row, small_sample, title, unit_of
+from segeval.reports.display import (
+    Block,
+    Listing,
+    Notice,
+    Page,
+    Panel,
+    Presentation,
+    Row,
+    Sheet,
+    small_sample,
+    title,
+    unit_of,
+)
 from segeval.reports.page import LabelResults, PlotMaker, Results, case_listing, fill_page
 from segeval.stats.paired import first_rankings
 from segeval.table import Table
@@ -30,18 +43,21 @@ def comparison_summary(results: Results) -> Iterator[Block]:
         primary = tables.deciding_tests(label)
         yield from tables.ranking_sheets(label, with_wins=not lists_pairs)
         if lists_pairs:
-            yield from tables.difference_sheets(results, primary, label.heading("Paired differences"))
+            yield from tables.difference_sheets(results, primary, tables.heading(label, "Paired differences"))
         if pair_count <= tables.MOST_PAIRS:
             yield from tables.win_sheets(primary)
         yield from tables.margin_sheets(label.rows("comparison"))
     if by_label := [test for test in tests if family(test) == "labels"]:
-        if len(by_label) <= _MOST_LISTED_TESTS:
+        if pair_count == 1 and len(by_label) <= _MOST_LISTED_TESTS:
             yield from tables.difference_sheets(results, by_label, "Paired differences by label")
         else:
             yield tables.label_overview(results, with_values=len(results.names) <= tables.MOST_PAIRS)
+    if "group_comparison" in results.tables:
+        yield from (sheet for sheet in _group_sheets(results) if len(sheet.rows) <= _MOST_LISTED_TESTS // 2)
+        yield Notice("info", "group_ranks.csv and group_comparison.csv have every subgroup and test set.")
     if pair_count == 1:
         for label in labels:
-            yield from tables.difference_sheets(results, _exploratory(label), label.heading("Exploratory"))
+            yield from tables.difference_sheets(results, _exploratory(label), tables.heading(label, "Exploratory"))
     if not lists_pairs:
         if unjudged := [test for test in tests if family(test) == "primary" and not test["same_cases"]]:
             measures = "; ".join(dict.fromkeys(map(measure_title, unjudged)))
@@ -56,7 +72,11 @@ def comparison_page(results: Results) -> Page:
     identical = Notice("info", "All methods were scored on identical references, with the same metric settings.")
     page = Page("Comparison of methods", facts, _listing(results), [*_caveats(results), identical])
     plots: list[PlotMaker] = [_difference_plot, _case_plot, _stability_plots]
-    return fill_page(page, results, overview=_overview, panel=_panel, plots=plots, methods=methods_sentences)
+    fill_page(page, results, overview=_overview, panel=_panel, plots=plots, methods=methods_sentences)
+    if results.is_finished:
+        page.panels[0].headline[:0] = results_sheets(results)
+        page.panels[0].details += _group_sheets(results)
+    return page
 
 
 PRESENTATION = Presentation(comparison_summary, comparison_page)
@@ -68,6 +88,17 @@ def _caveats(results: Results) -> Iterator[Notice]:
     if single:
         whose = "each method" if len(single) == len(results.names) else format_list(single)
         yield Notice("info", f"With one run of {whose}, a verdict is about these trained models, not the methods.")
+
+
+def _group_sheets(results: Results) -> Iterator[Sheet]:
+    """The primary tests again, in each subgroup and test set."""
+    tests = results.tables["comparison"].rows()
+    primary = {tables.measure_key(test) for test in tests if family(test) == "primary"}
+    labels = {label.name for label in tables.primary_labels(results)}
+    for column, table in results.table("group_comparison").group_by("group_by").items():
+        own = [row for row in table.rows() if family(row) == "primary"]
+        own = own or [row for row in table.rows() if row["label"] in labels and tables.measure_key(row) in primary]
+        yield from tables.difference_sheets(results, own, f"Paired differences by {column}")
 
 
 def _exploratory(label: LabelResults) -> list[Row]:

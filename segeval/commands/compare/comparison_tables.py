@@ -1,6 +1,6 @@
 """The display tables of a comparison. A folder without the column `family` had one family of all its tests."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from segeval.commands.compare.differences import ALPHA, FEWEST_FOR_VERDICT
@@ -43,7 +43,7 @@ def measure_title(row: Row, *, with_group: bool = True) -> str:
     if metric != row["metric"]:
         return f"{name} (protocol)"
     if row.get("statistic") == "median":
-        name += ", median"
+        name = f"Median {name}"
     return f"{name} (lesion-free)" if with_group and row["group"] == "lesion_free" else name
 
 
@@ -65,6 +65,11 @@ def primary_labels(results: Results) -> list[LabelResults]:
     """The only label, or else the average of the labels."""
     names = (test["label"] for test in results.tables["comparison"].rows() if family(test) == "primary")
     return [LabelResults(name, results) for name in dict.fromkeys(names)] or results.labels[:1]
+
+
+def heading(label: LabelResults, words: str) -> str:
+    is_average = all(label.name != own.name for own in label.results.labels)
+    return f"{words}, average of the labels" if is_average else label.heading(words)
 
 
 def deciding_tests(label: LabelResults) -> list[Row]:
@@ -130,19 +135,19 @@ def ranking_sheets(label: LabelResults, *, with_wins: bool = False) -> Iterator[
             note += " Beats: the number of methods that it is better than."
         note += penalty_note((row, row["method"], row.get("penalties")) for row in penalties)
         shown = [cells for cells in rows.values() if len(cells) == len(header)]
-        yield Sheet(label.heading("Ranking"), header, shown, note, f"table-{start}" if start else "table")
+        yield Sheet(heading(label, "Ranking"), header, shown, note, f"table-{start}" if start else "table")
 
 
 def penalty_note(counts: Iterable[tuple[Row, str, int | None]]) -> str:
     """From a row of each measure, a method, and how many of its values are penalties."""
-    by_measure: dict[str, dict[str, None]] = {}
-    for row, method, count in counts:
-        if count:
-            by_measure.setdefault(measure_title(row), {})[f"{method} {count:,}"] = None
-    by_counts: dict[str, list[str]] = {}
-    for title, parts in by_measure.items():
-        by_counts.setdefault(", ".join(parts), []).append(title)
-    listed = "; ".join(f"{parts} in {' and '.join(titles)}" for parts, titles in by_counts.items())
+    distinct = {(measure_title(row), method, row.get("subgroup")): count for row, method, count in counts if count}
+    by_measure: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for (title, method, _), count in distinct.items():
+        by_measure[title][method] += count
+    by_counts = defaultdict(list)
+    for title, totals in by_measure.items():
+        by_counts[", ".join(f"{count:,} of {method}" for method, count in totals.items())].append(title)
+    listed = "; ".join(f"{parts} ({' and '.join(titles)})" for parts, titles in by_counts.items())
     return listed and f" Values that are the penalty for a miss or a missing prediction: {listed}."
 
 
@@ -159,7 +164,7 @@ def _verdict(test: Row) -> str:
 
 
 def _test_sheet(
-    heading: str, tests: Sequence[Row], header: list[Cell], cells: Iterable[list[Cell]], note: str, name: str | None
+    title: str, tests: Sequence[Row], header: list[Cell], cells: Iterable[list[Cell]], note: str, name: str | None
 ) -> Sheet:
     """With columns for the subgroup, the label and the pair, where the tests differ in those."""
     keys = {
@@ -167,15 +172,15 @@ def _test_sheet(
         "Label": [test["label"] for test in tests],
         "Methods": [f"{test['method_a']} \N{MINUS SIGN} {test['method_b']}" for test in tests],
     }
-    keys = {title: texts for title, texts in keys.items() if len(set(texts)) > 1}
+    keys = {key: texts for key, texts in keys.items() if len(set(texts)) > 1}
     if "Methods" not in keys:
         note = f"{tests[0]['method_a']} minus {tests[0]['method_b']}. {note}"
     keys["Measure"] = list(map(measure_title, tests))
     rows = [text_cells(*texts) + own for own, *texts in zip(cells, *keys.values(), strict=True)]
-    return Sheet(heading, text_cells(*keys) + header, rows, note, name, text_columns=len(keys))
+    return Sheet(title, text_cells(*keys) + header, rows, note, name, text_columns=len(keys))
 
 
-def difference_sheets(results: Results, tests: Sequence[Row], heading: str, name: str | None = None) -> list[Sheet]:
+def difference_sheets(results: Results, tests: Sequence[Row], title: str, name: str | None = None) -> list[Sheet]:
     """For tests of one family."""
     if not tests:
         return []
@@ -189,7 +194,12 @@ def difference_sheets(results: Results, tests: Sequence[Row], heading: str, name
         else:
             rows.append([*cells, _p_cell(test["p"]) if test["same_cases"] else Cell("not judged")])
     note = "In brackets, the 95% interval, uncorrected. "
-    note += meaning_of_better(results, family(tests[0])) if decides else "These p are uncorrected, and decide nothing."
+    if not decides:
+        note += "These p are uncorrected, and decide nothing."
+    elif "subgroup" in tests[0]:
+        note += f"Better: p < {ALPHA} after Holm's correction within each test set."
+    else:
+        note += meaning_of_better(results, family(tests[0]))
     if not all(test["same_cases"] for test in tests):
         note += " Not judged: defined on different images for the two."
     if decides and any(_verdict(test) == "too few" for test in tests):
@@ -197,7 +207,7 @@ def difference_sheets(results: Results, tests: Sequence[Row], heading: str, name
     if len({(test["label"], test.get("subgroup")) for test in tests}) == 1:
         distances = [test for test in tests if test.get("statistic") == "median"]
         note += penalty_note((t, t[f"method_{side}"], t[f"penalties_{side}"]) for t in distances for side in "ab")
-    return [_test_sheet(heading, tests, header, rows, note + results.averaging_and_n, name)]
+    return [_test_sheet(title, tests, header, rows, note + results.averaging_and_n, name)]
 
 
 def win_sheets(tests: Sequence[Row]) -> list[Sheet]:

@@ -164,6 +164,8 @@ def _test(pair: _Pair, flipped: paired.SignFlip, method: IntervalMethod) -> Cell
     # Ranks can favour one method and the medians the other. Then neither is better.
     if pair.by_ranks and lead * (paired.mean_of_medians(pair.merits[0]) - paired.mean_of_medians(pair.merits[1])) < 0:
         lead = 0
+    if measure.kind is Kind.SCORE:
+        estimate = estimate.within(-1, 1)
     row["favoured"] = pair.names[lead < 0] if lead else None
     row["least_detectable"] = error and error.least_detectable
     return row | {"difference": estimate.value, "ci_low": estimate.ci_low, "ci_high": estimate.ci_high}
@@ -174,8 +176,7 @@ def _delong(sample: AreaSample, names: tuple[str, str], estimate: Estimate) -> t
     difference, error = estimate.value or 0.0, delong_error(sample.lesioned, first - second, sample.subjects)
     if not error:
         return Estimate(difference), None
-    limits = max(difference - Z_95 * error, -1.0), min(difference + Z_95 * error, 1.0)
-    return Estimate(difference, *limits), two_sided_p(difference / error)
+    return Estimate(difference, difference - Z_95 * error, difference + Z_95 * error), two_sided_p(difference / error)
 
 
 def _wins(pair: _Pair) -> Cells:

@@ -7,11 +7,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from segeval.errors import UsageError
+from segeval.errors import UsageError, format_list
 from segeval.options.schema import FilePath
+from segeval.pipeline.command import Result
 from segeval.results.joining import joined_records, load_parts
 from segeval.results.records import RunDescription
+from segeval.results.store import SCORING_COMMANDS, StoredResult
 from segeval.stats.cohort import Cohort, reduce_records
+
+TEST_SET = "test set"  # in the column group_by
+INTERNAL, EXTERNAL = "internal", "external"  # the usual names of test sets
 
 
 @dataclass(frozen=True)
@@ -39,20 +44,25 @@ def all_runs(methods: Sequence[Method]) -> list[MethodRun]:
     return [run for method in methods for run in method.runs]
 
 
-def load_methods(paths: Mapping[str, Sequence[Path]]) -> list[Method]:
+def load_methods(paths: Mapping[str, Sequence[Path]], in_memory: Mapping[str, Result]) -> list[Method]:
     return [
-        Method(name, [_load_run(name, number, path) for number, path in enumerate(own, 1)])
+        Method(name, [_load_run(name, number, path, in_memory.get(str(path))) for number, path in enumerate(own, 1)])
         for name, own in paths.items()
     ]
 
 
-def _load_run(name: str, number: int, path: Path) -> MethodRun:
-    parts = load_parts([path])
+def _load_run(name: str, number: int, path: Path, result: Result | None) -> MethodRun:
+    if result is None:
+        parts = load_parts([path])
+    elif result.run is None or result.run.command not in SCORING_COMMANDS or result.run.shard or not result.records:
+        raise UsageError(name, "this result holds no whole scored cohort", "Give a result of `evaluate` or `summarize`")
+    else:
+        parts = [StoredResult(path, result.run, list(result.records))]
     description = parts[0].run
     return MethodRun(name, number, path, description, reduce_records(joined_records(parts), description.settings))
 
 
-def named_paths(results: Collection[FilePath], flag: str = "RESULTS") -> dict[str, list[Path]]:
+def named_paths(results: Collection[FilePath]) -> dict[str, list[Path]]:
     """Each method's folders. Without NAME=, a method has its folder's name, or its path where folders share a name."""
     given: list[tuple[str | None, Path]] = []
     for result in map(os.fspath, results):
@@ -65,10 +75,28 @@ def named_paths(results: Collection[FilePath], flag: str = "RESULTS") -> dict[st
     for own, (chosen, path) in zip(short, given, strict=True):
         name = own if chosen or uses[own] == 1 else path.as_posix()
         if name in paths and not chosen:
-            raise UsageError(flag, f"two methods are called {name}", "Give each once, or name them: NAME=RESULT")
+            raise UsageError("RESULTS", f"two methods are called {name}", "Give each once, or name them: NAME=RESULT")
         paths.setdefault(name, []).append(path)
     _check_runs_differ(paths)
     return paths
+
+
+def external_paths(texts: Sequence[str], names: Sequence[str]) -> dict[str, dict[str, list[Path]]]:
+    """By test set, each method's folders."""
+    by_set: dict[str, dict[str, list[Path]]] = {}
+    for text in texts:
+        key, _, rest = text.partition("=")
+        test_set, _, name = (EXTERNAL, "", key) if key in names else key.partition("/")
+        if not rest or name not in names or test_set in ("", INTERNAL):
+            remedy = f"Write NAME=FOLDER or SET/NAME=FOLDER, where NAME is one of {format_list(names, 30)}"
+            raise UsageError("--external", f"{text!r} is not valid", remedy)
+        by_set.setdefault(test_set, {name: [] for name in names})[name] += _folders(rest)
+    for test_set, paths in by_set.items():
+        if absent := [name for name, own in paths.items() if not own]:
+            cause = f"the test set {test_set!r} has no result of {format_list(absent)}"
+            raise UsageError("--external", cause, "Give --external once for each method")
+        _check_runs_differ(paths)
+    return by_set
 
 
 def _folders(text: str) -> list[Path]:

@@ -11,6 +11,7 @@ from segeval.commands.compare.measures import AUROC, Plan
 from segeval.commands.compare.methods import MethodRun
 from segeval.errors import format_list, pluralize
 from segeval.notes import Note
+from segeval.reports.prediction_methods import prediction_sentences
 from segeval.stats.images import Images
 from segeval.stats.intervals import FEWEST_FOR_INTERVAL
 
@@ -79,6 +80,9 @@ def _provenance(runs: Sequence[MethodRun]) -> Iterator[Note]:
         if unpaired := run.description.unpaired_predictions:
             data = {"method": run.name, "predictions": pluralize(len(unpaired), "prediction")}
             yield Note("method_unpaired", "{method} has {predictions} without a reference, not compared", data=data)
+    for name, steps in dict.fromkeys((run.name, " ".join(prediction_sentences(run.cohort.settings))) for run in runs):
+        if steps:
+            yield Note("method_steps", "{method}: {steps}", data={"method": name, "steps": steps})
     cohort = runs[0].cohort
     if lacking := _in_cases(cohort.lacking("ref")):
         data = {"rule": cohort.settings.missing_ref, "missing": format_list(lacking, 5)}

@@ -56,6 +56,8 @@ class Sample:
             return {name: sign * values for name, values in self.values.items()}
         values, shares = (np.concatenate(list(part.values())) for part in (self.values, self.penalties))
         weight = (2 * np.abs(np.nan_to_num(values)).max() + 1) * values.size / shares[shares > 0].min()
+        if self.subjects is not None:  # a subject's other images dilute it
+            weight *= np.bincount(self.subjects).max()
         return {
             name: np.where(self.penalties[name] > 0, np.nan_to_num(sign * own) * (self.penalties[name] < 1), sign * own)
             - weight * self.penalties[name]
