@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from segeval.errors import format_list, pluralize
 from segeval.metrics.protocols import protocol_named
 from segeval.metrics.registry import Kind, catalogue, chosen_metrics, headline_metrics, metric_named
@@ -12,10 +10,10 @@ from segeval.reports.display import (
     NONE,
     Block,
     Cell,
-    Listing,
     Notice,
     Row,
     Sheet,
+    column_cell,
     count_cell,
     estimate_cell,
     mean_title,
@@ -26,16 +24,12 @@ from segeval.reports.display import (
     unit_of,
     value_cell,
 )
-from segeval.reports.page import FEW_LABELS, LabelResults, Results, case_listing
+from segeval.reports.page import FEW_LABELS, LabelResults, Results
 from segeval.stats.findings import HEADLINE_STATISTICS, error_grows_with_size
 from segeval.stats.gates import rests_on
 from segeval.stats.summary import GROUPS, UNSCORED
 from segeval.table import Table
 
-_LISTED = (
-    *("dice", "precision", "recall", "hd95_mm", "nsd", "ref_volume_ml", "pred_volume_ml"),
-    *("lesion_f1", "lesion_fn", "lesion_fp"),
-)
 _ABSENT = {"missing_predictions": "Without a prediction", "missing_references": "Without a reference"} | UNSCORED
 _COUNTS = ("images", "subjects", "missed_images", *_ABSENT)
 _HOW_TO_READ = "Mean [95% interval]; distances: median [95% interval] or (quartiles). Clean: nothing predicted."
@@ -220,11 +214,13 @@ def detail_sheets(label: LabelResults) -> list[Sheet]:
         *_findings_sheet(label),
     ]
     if statistics := label.rows("cohort"):
-        rows = [[Cell(row["statistic"]), count_cell(row["n"]), _statistic_cell(row)] for row in statistics]
+        rows = [[column_cell(row["statistic"]), count_cell(row["n"]), _statistic_cell(row)] for row in statistics]
         header = text_cells("Statistic", "n", "Value [95% interval]")
-        sheets.append(Sheet("Every statistic", header, rows, "Named as in cohort.csv."))
+        sheets.append(Sheet("Every statistic", header, rows, "In small letters, the name in cohort.csv."))
     rows = _metric_rows(label, {name: name for name in label.summary if name not in _COUNTS})
-    note = f"Named as in summary.csv: for lesion-free {label.image}s, dice is the proportion clean. {_HOW_TO_READ}"
+    rows = [[column_cell(name.text), *cells] for name, *cells in rows]
+    note = f"In small letters, the name in summary.csv. For lesion-free {label.image}s, Dice is the proportion clean."
+    note += f" {_HOW_TO_READ}"
     return [*sheets, Sheet("Every metric", _group_header(label), rows, note + label.results.averaging)]
 
 
@@ -308,22 +304,3 @@ def cohort_sheets(results: Results, protocol_metrics: int | None = None) -> Iter
         protocol, header = protocol_named(name), text_cells("Label", "Metric", "n", "Value")
         note = f"By the rules of {protocol.definition} {protocol.pooling} These may differ from the result above."
         yield Sheet(f"Protocol {name}", header, rows, note, "table-protocol", text_columns=2)
-
-
-def cohort_listing(results: Results) -> Listing:
-    """The worst first: failed cases, lesioned images by rising Dice, false alarms by falling size, then the clean."""
-    cases = results.tables["cases"]
-    lesioned, clean, dice, extra = (
-        np.array(cases.get(name, [None] * cases.row_count), np.float64) for name in ("lesioned", "clean", "dice", "fp")
-    )
-    group = np.select([lesioned == 1, clean == 0, clean == 1], [1, 2, 3], 0)
-    ranks = np.lexsort((np.nan_to_num(np.where(group == 1, dice, -extra)), group)).argsort().tolist()
-    outcomes = np.array(["failed", "lesioned", "false alarm", "clean"], object)[group]
-    outcomes[dice == 0] = "missed"
-    is_missing = np.array(cases["status"], object) == "missing"
-    outcomes[is_missing] = np.where(group[is_missing] == 1, "lesioned, no prediction", "lesion-free, no prediction")
-    outcomes[np.array(cases["alignment"], object) == "resampled"] += ", resampled"
-    columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
-    columns |= {name: (title(name), unit_of(name)) for name in _shown_metrics(_LISTED, results)}
-    note = "Worst first. Click a heading to sort by it. An empty cell is undefined, as Dice is without a lesion."
-    return case_listing(Table(cases, outcome=outcomes.tolist()), ranks, columns, note)
