@@ -37,7 +37,8 @@ def scored():
 def test_each_metric_keeps_to_its_declaration(metric, scored):
     value = {situation: scores[metric.name] for situation, scores in scored.items()}
     assert all(it is None or math.isfinite(it) for it in value.values())
-    if metric.name == "pred_lesions_lost":  # only resampling raises it
+    # Only resampling raises the first, and these masks begin on the same slice.
+    if metric.name in ("pred_lesions_lost", "inferior_end_mm"):
         assert value["perfect"] == 0
     elif metric.better is not Better.NEITHER:
         badness = {Better.HIGHER: lambda it: -it, Better.LOWER: float, Better.NEAR_ZERO: abs}[metric.better]
