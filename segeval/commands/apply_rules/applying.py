@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -108,6 +108,7 @@ def _roles(options: ApplyRulesOptions) -> list[Role]:
 def run_apply_rules(options: ApplyRulesOptions) -> Result:
     """Write the masks to `out` as the rules change them. The table `changes` lists the changed lesions."""
     rules, settings = read_rules(Path(options.rules))
+    settings = replace(settings, reading=replace(settings.reading, contour_grid="scan"))  # it writes the scan's voxels
     command = Command(
         "apply-rules",
         ApplyRulesOptions,

@@ -13,7 +13,7 @@ from segeval.dataset.cases import AUTOMATIC
 from segeval.labels.names import label_order
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members
 from segeval.metrics.bridges import shortest_bridge
-from segeval.metrics.families.surface import added_path_length_mm
+from segeval.metrics.families.surface import added_path_mm
 from segeval.metrics.features import COMPARABLE, FEATURES, Features, describe, in_order, stacked, taken
 from segeval.metrics.pair import MaskPair
 from segeval.pipeline.command import Run
@@ -112,6 +112,8 @@ def _relabelled(pairs: Mapping[str, MaskPair], deleted: dict[str, Array]) -> Ite
         are_disjoint([getattr(pair, side) for pair in pairs.values()]) for side in ("ref", "pred")
     ):
         return
+    if len({pair.grid.affine.tobytes() for pair in pairs.values() if pair.ref or pair.pred}) > 1:
+        return  # contours, each on a lattice of its own
     done = EMPTY
     for source, pair in pairs.items():
         orphans = pair.lesions.pred.select(deleted[source][pair.lesions.pred.values - 1])
@@ -185,32 +187,40 @@ def _gap_mm(pair: MaskPair, parts: Array) -> float:
 
 
 def edit_case(case: AlignedCase, run: Run[EditsOptions]) -> CaseRecord:
-    voxel_ml = case.grid.voxel_ml if case.grid.physical else np.nan
     no_effort = _effort(case.pair(CORRECTED, AUTOMATIC, Members()))
 
-    def pairs(labels: Mapping[str, Members], before: str, after: str) -> dict[str, MaskPair]:
+    def pairs(labels: Mapping[str, Members], before: str, after: str, among: list[Members]) -> dict[str, MaskPair]:
         """A label that is skipped takes no part in a relabelling either."""
         skipping = [role for role in (before, after) if run.rule(role) == "skip"]
         return {
-            name: case.pair(after, before, members)
+            name: case.measured_pair(after, before, members, among)
             for name, members in labels.items()
             if not any(case.lacks(role, members) for role in skipping)
         }
 
     def analyse(labels: Mapping[str, Members]) -> Edited:
-        names, first_pass = sorted(labels, key=label_order), pairs(labels, AUTOMATIC, CORRECTED)
+        # Contours of labels that can be relabelled as each other need one lattice.
+        may_compete = case.is_drawn and any(
+            are_disjoint([case.carried(role, members).pred for members in labels.values()]) for role in case.masks
+        )
+        among = list(labels.values()) if may_compete else []
+        names, first_pass = sorted(labels, key=label_order), pairs(labels, AUTOMATIC, CORRECTED, among)
         edits, lesions, deleted = infer_edits(first_pass)
-        parts, audit = [_columns(part, names, voxel_ml) for part in edits], None
+        parts, audit = [_columns(part, names, first_pass) for part in edits], None
         if AUDITED in case.masks:
             audited, automatic = (
-                {name: case.carried(role, members).pred for name, members in labels.items()}
+                {name: case.measured(role, members, among).pred for name, members in labels.items()}
                 for role in (AUDITED, AUTOMATIC)
             )
             judged = [own | _verdicts(part.proportion_in(audited)) for own, part in zip(parts, edits, strict=True)]
-            second_pass = infer_edits(pairs(labels, CORRECTED, AUDITED)).edits
-            new = [_new_edits(part, _columns(part, names, voxel_ml), automatic) for part in second_pass]
+            second_pass = pairs(labels, CORRECTED, AUDITED, among)
+            second_edits = infer_edits(second_pass).edits
+            new = [_new_edits(part, _columns(part, names, second_pass), automatic) for part in second_edits]
             audit = stacked([_in_order(judged, AUDIT_COLUMNS), _in_order(new, AUDIT_COLUMNS)], AUDIT_COLUMNS)
         for name, pair in first_pass.items():
+            if case.is_drawn or pair.masks.extent:  # `apply-rules` sees whole lesions, on the scan's voxels
+                pair = case.pair(CORRECTED, AUTOMATIC, labels[name])
+                lesions[name], deleted[name] = describe(pair.lesions.pred, pair.grid), pair.lesions.links_per_pred == 0
             features = lesions[name] | {"deleted": deleted[name]}
             if stored := case.as_stored(AUTOMATIC, labels[name]):
                 features = _as_rules_see(*stored, pair, deleted[name])
@@ -230,7 +240,9 @@ def _as_rules_see(stored: AlignedLabel, alignment: Alignment, pair: MaskPair, de
     return taken(features | {"deleted": ~is_kept}, np.isin(numbers, carried.within(compared).values))
 
 
-def _columns(edits: Edits, labels: Sequence[str], voxel_ml: float) -> Columns:
+def _columns(edits: Edits, labels: Sequence[str], pairs: Mapping[str, MaskPair]) -> Columns:
+    grid = pairs[edits.label].grid
+    voxel_ml = grid.voxel_ml if grid.physical else np.nan
     changed = edits.added + edits.removed if edits.from_label is None else edits.features["voxels"]
     source = -1 if edits.from_label is None else labels.index(edits.from_label)
     return edits.features | {
@@ -272,5 +284,5 @@ def _effort(pair: MaskPair) -> Effort:
         voxels = {"auto_ml": automatic, "corrected_ml": corrected}
         voxels |= {"added_ml": corrected - shared, "removed_ml": automatic - shared}
         row |= {name: count * pair.grid.voxel_ml for name, count in voxels.items()}
-        row["apl_mm"] = added_path_length_mm(pair.ref, pair.pred, pair.grid, tolerance_mm=0)
+        row["apl_mm"] = added_path_mm(pair, tolerance_mm=0)
     return row
