@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         report,
         score,
         summarize,
+        view,
         volumes,
     )
     from segeval.commands.evaluate.arrays import Scores
@@ -47,6 +48,7 @@ __all__ = [
     "report",
     "score",
     "summarize",
+    "view",
     "volumes",
 ]
 

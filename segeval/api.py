@@ -229,6 +229,32 @@ def report(
 
 
 @_list_options
+def view(result: FilePath, case: str, *, out: FilePath | None = _NOT_GIVEN, **options: "Unpack[keywords.View]") -> Path:
+    """Write view.html for one case, on its scan, and its masks as they were scored.
+
+    Parameters
+    ----------
+    result
+        The result folder of any command that has a report.
+    case
+        The name of one of its cases.
+    out
+        The folder for the page and the masks. By default, views/CASE in the result folder.
+
+    Returns
+    -------
+    The path of view.html.
+
+    Examples
+    --------
+    >>> _ = segeval.evaluate("sample_data/ref", "sample_data/pred", "results/a")
+    >>> segeval.view("results/a", "case_005").name
+    'view.html'
+    """
+    return cast(Path, _run("view", options, result=result, case=case, out=out))
+
+
+@_list_options
 def volumes(masks: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Volumes]) -> "Result":
     """Measure masks and find outliers, without a reference.
 
