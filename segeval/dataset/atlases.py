@@ -74,7 +74,8 @@ def read_region_names(path: Path) -> dict[str, str]:
         if not (index := re.fullmatch(r"0*([0-9]{1,19})(\.0*)?", row["index"])) or not row["name"]:
             cause = f"line {number} has the index {row['index']!r} and the name {row['name']!r}"
             raise UsageError(path, cause, "Give each region a whole number and a name")
-        if names.setdefault(index[1], row["name"]) != row["name"]:
+        name = " ".join(row["name"].split())
+        if names.setdefault(index[1], name) != name:
             raise UsageError(path, f"line {number} gives the index {index[1]} a second name", "Keep one of them")
     if not names:
         raise UsageError(path, "it names no region", "Add a row for each region below the header")

@@ -20,8 +20,8 @@ def touches_border(lesions: Runs, count: int, grid: Grid) -> NDArray[np.bool_]:
     """Whether a voxel lies in the image's outermost layer, or beyond it. An axis of one voxel has no border."""
     touches = np.zeros(count + 1, bool)
     for axis, (first, size) in enumerate(zip(lesions.first_indices, grid.shape, strict=True)):
-        if size > 1:
-            stop = first + lesions.lengths if axis == 2 else first + 1
+        stop = first + lesions.lengths if axis == 2 else first + 1
+        if size > 1 and (first.min() <= 0 or stop.max() >= size):
             touches[lesions.values[(first <= 0) | (stop >= size)]] = True
     return touches[1:]
 
@@ -41,8 +41,9 @@ def axial_diameters_mm(lesions: Runs, count: int, grid: Grid) -> Floats:
 
     def squared_mm2(rows: Array, columns: Array, mixed: float = mixed_mm2) -> Floats:
         """Between two voxels that lie so many steps apart, with the half voxel at each end."""
-        down = row_mm2 * rows + mixed * columns
-        along = mixed * rows + column_mm2 * columns
+        down, along = row_mm2 * rows, column_mm2 * columns
+        if mixed:
+            down, along = down + mixed * columns, along + mixed * rows
         squared: Floats = rows * down + columns * along
         return squared + np.maximum(2 * np.abs(down) + row_mm2, 2 * np.abs(along) + column_mm2)
 
@@ -81,7 +82,7 @@ def _rows_of_sections(lesions: Runs, across: int) -> tuple[Array, Array, Array, 
         indices, numbers = lesions.first_indices, lesions.values
         slices, rows, lefts = indices[across], indices[1 - across], indices[2]
         rights = lefts + (lesions.lengths - 1)
-        order = last_order = _section_order(numbers, slices)
+        order = last_order = _section_order(numbers, slices) if across else _stable_order(numbers)
     else:  # the runs cross the slices, so rows end where a lesion's neighbouring run does not cover them
         step = keys.STEPS[1]
         here, there, shared = lesions.overlaps(Spans(lesions.starts + step, lesions.stops + step))
@@ -93,14 +94,20 @@ def _rows_of_sections(lesions: Runs, across: int) -> tuple[Array, Array, Array, 
         _, rights, last_slices = keys.unpack(closing.voxel_keys())
         order = _section_order(numbers, slices)
         last_order = _section_order(closing.values.repeat(closing.lengths), last_slices)
-    numbers, rows = numbers[order], rows[order]
-    sections = (numbers.astype(np.int64) << keys.AXIS_BITS) + slices[order]
-    firsts, sizes = _groups((sections << keys.AXIS_BITS) + rows)
-    return sections[firsts], numbers[firsts], rows[firsts], lefts[order[firsts]], rights[last_order[firsts + sizes - 1]]
+    sections = (numbers.astype(np.int64, copy=False) << keys.AXIS_BITS) + slices
+    firsts, sizes = _groups(((sections << keys.AXIS_BITS) + rows)[order])
+    first, last = order[firsts], last_order[firsts + sizes - 1]
+    return sections[first], numbers[first], rows[first], lefts[first], rights[last]
 
 
 def _section_order(numbers: Array, slices: Array) -> Array:
-    return ((numbers.astype(np.int64) << keys.AXIS_BITS) + slices).argsort(kind="stable")
+    by_slice = _stable_order(slices - slices.min())
+    return by_slice[_stable_order(numbers[by_slice])]
+
+
+def _stable_order(values: Array) -> Array:
+    """NumPy sorts small types by radix, which is several times quicker."""
+    return values.astype(np.min_scalar_type(values.max())).argsort(kind="stable")
 
 
 def _groups(ordered: Array) -> tuple[Array, Array]:
@@ -114,7 +121,7 @@ def _groups(ordered: Array) -> tuple[Array, Array]:
 def _hull_side(sections: Array, rows: Array, columns: Array) -> tuple[Array, Array, Array]:
     """Without most of the points that are no corner of their section's hull, on the side of the high columns."""
     while np.square(_groups(sections)[1]).sum() > _FEW_PAIRS + 6 * len(rows):
-        down, along = np.diff(rows), np.diff(columns)
+        down, along = rows[1:] - rows[:-1], columns[1:] - columns[:-1]
         is_kept = np.ones(len(rows), bool)
         is_kept[1:-1] = (sections[2:] != sections[:-2]) | (along[:-1] * down[1:] > along[1:] * down[:-1])
         if is_kept.all():

@@ -8,8 +8,8 @@ import numpy as np
 
 from segeval.core import keys
 from segeval.core.alignment import Alignment
-from segeval.core.grid import Grid
-from segeval.core.region import EMPTY, Array, Region, Runs, Spans
+from segeval.core.grid import Box, Grid
+from segeval.core.region import EMPTY, Array, Runs, Spans
 from segeval.metrics.aligned import AlignedLabel
 
 OUTSIDE = "(no region)"
@@ -19,8 +19,9 @@ _VOXELS_AT_A_TIME = 2**18
 @dataclass(frozen=True)
 class Atlas:
     grid: Grid
-    runs: Runs  # each value is a place in `names`, from 1
     names: list[str]
+    box: Box  # around all regions, with a rim
+    places: Array  # for each voxel of the box, its region's place in `names`, from 1; or 0
 
 
 class PlacedAtlas(NamedTuple):
@@ -42,7 +43,8 @@ class LabelRegions:
         batches = marked.lengths.cumsum() // _VOXELS_AT_A_TIME
         bounds = np.append(np.diff(batches, prepend=-1).nonzero()[0], len(batches)).tolist()
         parts = (Spans(marked.starts[start:stop], marked.stops[start:stop]) for start, stop in pairwise(bounds))
-        self._runs = Runs.joined([EMPTY.numbered(0), *(_looked_up(part, atlas, alignment) for part in parts)])
+        found = [_looked_up(part, atlas, alignment) for part in parts] or [EMPTY.numbered(0)]
+        self._runs = found[0] if len(found) == 1 else Runs.joined(found)
 
     def of_lesions(self, lesions: Runs) -> list[str]:
         """Where most of each lesion lies. In a tie, the atlas's first region wins."""
@@ -58,27 +60,28 @@ class LabelRegions:
     def scores(self) -> dict[str, list[float | None]]:
         """The Dice, reference mL and predicted mL of the voxels within each region that either mask reaches."""
         masks = self._masks
-        refs, preds, shared = (self._voxels(part) for part in (masks.ref, masks.pred, masks.ref & masks.pred))
+        in_ref = self._runs.within(masks.ref)
+        refs, shared, either = (
+            np.bincount(runs.values, runs.lengths, len(self._names))
+            for runs in (in_ref, in_ref.within(masks.pred), self._runs)
+        )
+        preds = either - refs + shared
         scores: dict[str, list[float | None]] = {}
-        for region in (refs + preds).nonzero()[0].tolist():
-            ref, pred = float(refs[region]), float(preds[region])
-            dice = 2 * float(shared[region]) / (ref + pred) if ref else None
-            volumes_ml = (voxels * masks.grid.voxel_ml if masks.grid.physical else None for voxels in (ref, pred))
-            scores[self._names[region]] = [dice, *volumes_ml]
+        voxel_ml = masks.grid.voxel_ml
+        for name, ref, pred, both in zip(self._names, refs.tolist(), preds.tolist(), shared.tolist(), strict=True):
+            if ref or pred:
+                volumes_ml = (ref * voxel_ml, pred * voxel_ml) if masks.grid.physical else (None, None)
+                scores[name] = [2 * both / (ref + pred) if ref else None, *volumes_ml]
         return scores
-
-    def _voxels(self, region: Region) -> Array:
-        runs = self._runs.within(region)
-        return np.bincount(runs.values, runs.lengths, len(self._names))
 
 
 def _looked_up(spans: Spans, atlas: Atlas, alignment: Alignment) -> Runs:
     """The voxels, each with the region that holds its centre. The number after the last region's stands for none."""
     voxels = spans.voxel_keys()
     indices = alignment.source_indices(keys.unpack(voxels))
-    places = keys.pack(indices.clip(-1, np.array(atlas.grid.shape)[:, None]))
-    runs = atlas.runs.starts.searchsorted(places, "right") - 1
-    regions = np.where((runs >= 0) & (places < atlas.runs.stops[runs]), atlas.runs.values[runs], len(atlas.names) + 1)
+    indices -= np.array(atlas.box.low)[:, None]
+    regions = atlas.places.take(np.ravel_multi_index(tuple(indices), atlas.places.shape, mode="clip"))
     breaks = ((np.diff(voxels) != 1) | (np.diff(regions) != 0)).nonzero()[0]
     firsts, lasts = np.append(0, breaks + 1), np.append(breaks, -1)
-    return Runs(voxels[firsts], voxels[lasts] + 1, regions[firsts])
+    places = regions[firsts].astype(np.int64)
+    return Runs(voxels[firsts], voxels[lasts] + 1, np.where(places, places, len(atlas.names) + 1))

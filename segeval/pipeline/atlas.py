@@ -3,9 +3,11 @@
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
+
 from segeval.core.alignment import align
 from segeval.core.grid import Grid
-from segeval.core.region import valued_runs
+from segeval.core.region import Runs, valued_runs
 from segeval.dataset.atlases import ATLAS, ATLAS_NAMES, read_region_names
 from segeval.errors import InputError
 from segeval.io.formats import read_mask
@@ -49,4 +51,5 @@ def _read_atlas(
     runs = valued_runs((places[name_of.get(name, name)], region) for name, region in structures.items())
     if runs.has_overlap:
         raise InputError(source.path, "its regions overlap", "Give an atlas in which each voxel has one region")
-    return Atlas(mask.grid, runs, list(places))
+    box, compact = runs.box.grown(1), Runs(runs.starts, runs.stops, runs.values.astype(np.min_scalar_type(len(places))))
+    return Atlas(mask.grid, list(places), box, compact.to_array(box))

@@ -59,7 +59,8 @@ def misregistration(visits: Lesions, grid: Grid) -> str | None:
 def _sample(lesions: Runs) -> tuple[Array, Array]:
     """The lesions' numbers and the keys of evenly spaced voxels."""
     ends = lesions.lengths.cumsum()
-    places = np.arange(0, lesions.voxels, max(lesions.voxels / _SAMPLED_VOXELS, 1)).astype(np.int64)
+    count = min(lesions.voxels, _SAMPLED_VOXELS)
+    places = np.arange(count) * lesions.voxels // count
     runs = ends.searchsorted(places, "right")
     return lesions.values[runs], lesions.stops[runs] - (ends[runs] - places)
 
