@@ -23,6 +23,7 @@ MAX_CELLS = 2_000_000  # up to each row's last one. An empty row counts as one
 _AS_CSV = "Save the sheet as CSV (UTF-8)"
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MOST_LETTERS_WIDE = 60
+_BOLD = Font(name="Calibri", size=11, bold=True)
 
 
 def sheets_as_csv(path: Path) -> dict[str, str]:
@@ -97,13 +98,16 @@ def workbook_bytes(sheets: Mapping[str, Table], marked: Iterable[str] = ()) -> b
     for name, table in sheets.items():
         sheet = book.create_sheet(name)
         for column, (heading, values) in enumerate(table.items(), 1):
-            _put(sheet.cell(1, column), heading).font = Font(bold=True)
+            head = _put(sheet.cell(1, column), heading)
+            head.font = _BOLD
+            if any(isinstance(value, int | float) for value in values):
+                head.alignment = Alignment(horizontal="right", indent=2)  # clear of the filter's button
             for row, value in enumerate(values, 2):
                 cell = _put(sheet.cell(row, column), value)
                 if value in marks:
-                    cell.font, cell.fill = Font(bold=True), PatternFill("solid", fgColor="F8CBAD")
+                    cell.font, cell.fill = _BOLD, PatternFill("solid", fgColor="F8CBAD")
             letters = max(len(text) for text in (heading, *values) if isinstance(text, str))
-            sheet.column_dimensions[get_column_letter(column)].width = min(max(letters, 7), _MOST_LETTERS_WIDE) + 4
+            sheet.column_dimensions[get_column_letter(column)].width = min(max(letters, 8), _MOST_LETTERS_WIDE) + 4
         sheet.freeze_panes, sheet.auto_filter.ref, sheet.print_title_rows = "A2", sheet.dimensions, "1:1"
         sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
         sheet.sheet_properties.pageSetUpPr.fitToPage = True
@@ -119,5 +123,5 @@ def _put(cell: Any, value: Any) -> Any:
         cell.data_type, cell.number_format = "s", "@"  # never a formula or an error, even after it is edited
         cell.alignment = Alignment(indent=1, horizontal="left", wrap_text=len(value) > _MOST_LETTERS_WIDE)
     elif value is not None and value == value:
-        cell.value, cell.number_format = value, "0" if isinstance(value, int) else "0.000"
+        cell.value, cell.number_format = value, "0" if isinstance(value, int) or abs(value) >= 1e4 else "0.000"
     return cell

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from segeval.dataset.companions import files_to_ignore, is_usual_mask
-from segeval.dataset.folders import Parts, is_special, one_search, walk
+from segeval.dataset.folders import Parts, is_special, one_search, remembered, walk
 from segeval.dataset.nnunet import fold_of, validation_folders
 from segeval.dataset.patterns import Match, find_matches, fixed_beginning, is_pattern, label_pattern
 from segeval.errors import UsageError, as_unicode, format_list
@@ -113,9 +113,14 @@ def is_single_mask(path: Path) -> bool:
         return "{label}" in str(path) and "{case}" not in str(path)
     if not os.path.isdir(path):  # noqa: PTH112
         return os.path.lexists(path)
-    if any(is_usual_mask(name) for _, found in walk(path, []) for name in found.files):
+    return _is_one_case(path)
+
+
+@remembered
+def _is_one_case(folder: Path) -> bool:
+    if any(is_usual_mask(name) for _, found in walk(folder, []) for name in found.files):
         return False
-    return [parts for parts, _ in _in_folder(path, "", None, [])] == [()]
+    return [parts for parts, _ in _in_folder(folder, "", None, [])] == [()]
 
 
 def case_name(text: str) -> str:
@@ -124,8 +129,17 @@ def case_name(text: str) -> str:
 
 
 def _in_folder(folder: Path, flag: str, images: Path | None, problems: list[UsageError]) -> list[Named]:
+    """One search serves all options that name a folder of masks. For those, only the messages depend on the flag."""
+    named, met = _search_folder(folder, flag if flag == "--images" else "", images)
+    problems += _search_folder(folder, flag, images)[1] if met else []
+    return list(named)
+
+
+@remembered
+def _search_folder(folder: Path, flag: str, images: Path | None) -> tuple[list[Named], list[UsageError]]:
+    problems: list[UsageError] = []
     folders = [(parts, found.paths) for parts, found in walk(folder, problems)]
-    return _among(folders, files_to_ignore(_all_files(folders), flag, problems), images)
+    return _among(folders, files_to_ignore(_all_files(folders), flag, problems), images), problems
 
 
 def _all_files(folders: Iterable[Folder]) -> list[Path]:

@@ -84,7 +84,8 @@ def workbook(cohort: Cohort, tables: dict[str, Table], choices: dict[str, Any]) 
     if "groups" in tables:
         sheets["Groups"] = shown(tables["groups"])
     settings = {"segeval": __version__, "date": _today()}
-    for name, value in (choices | cohort.settings.stored()).items():
+    tolerances = [f"{label}={mm:g}" for label, mm in cohort.settings.labels.tolerances]
+    for name, value in (choices | cohort.settings.stored() | {"label_tolerance": tolerances}).items():
         if value not in (None, "", [], ()) and value is not False and not (organs and "lesion" in name):
             settings[name] = "; ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     sheets["Settings"] = Table(setting=list(settings), value=list(settings.values()))

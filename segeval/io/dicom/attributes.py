@@ -15,7 +15,8 @@ PATIENT_ID = "PatientID"
 _PATIENT_GROUP = 0x0010
 _HARMLESS = (PATIENT_ID, "PatientSex")  # of the patient's group
 _NAMES = ("PatientName", "OtherPatientNames", "PatientBirthName")
-_TEXT_TYPES = {"AE", "AS", "CS", "DA", "DS", "DT", "IS", "LO", "LT", "PN", "SH", "ST", "TM", "UC", "UI", "US", "UT"}
+_CODE_TYPES = {"AE", "AS", "CS", "DA", "DS", "DT", "IS", "TM", "UI"}  # ASCII, which is quick to read
+_TEXT_TYPES = {"LO", "LT", "PN", "SH", "ST", "UC", "US", "UT"}
 _HIDDEN = "***"
 
 
@@ -29,7 +30,7 @@ def attribute_keyword(text: str, flag: str) -> str:
     tag = keyword_dict[keyword]
     if tag >> 16 == _PATIENT_GROUP and keyword not in _HARMLESS:
         raise UsageError(flag, f"{keyword} could identify a patient, so it is never used", "Choose another attribute")
-    if dictionary_VR(tag) not in _TEXT_TYPES:
+    if dictionary_VR(tag) not in _CODE_TYPES | _TEXT_TYPES:
         raise UsageError(flag, f"{keyword} holds no text", "Choose another attribute, such as StructureSetLabel")
     return keyword
 
@@ -86,7 +87,7 @@ class Attributes:
 
     def _name_patterns(self) -> list[str]:
         patient_id = self._values.get(PATIENT_ID, "")
-        names = [self._values.get(keyword, "").strip("^ ") for keyword in _NAMES]
+        names = [name.strip() for keyword in _NAMES for name in re.split(r"[\^=\\]", self._values.get(keyword, ""))]
         # Anonymisers write one code, such as HN-017, as both the ID and the name.
         names = [name for name in names if not (name == patient_id and re.search(r"[0-9]", name))]
         words = sorted(set(re.findall(r"[^\W\d_]{2,}", " ".join(names))), key=lambda word: (-len(word), word))
@@ -107,4 +108,6 @@ class Attributes:
 def read_attributes(path: Path) -> Attributes:
     header = read_header(path)
     keywords = filter(None, map(keyword_for_tag, list(header.dataset.keys())))
-    return Attributes({name: header.text(name) for name in keywords if dictionary_VR(name) in _TEXT_TYPES})
+    types = {keyword: dictionary_VR(keyword_dict[keyword]) for keyword in keywords}
+    codes = {keyword: header.code(keyword) for keyword, kind in types.items() if kind in _CODE_TYPES}
+    return Attributes(codes | {keyword: header.text(keyword) for keyword, kind in types.items() if kind in _TEXT_TYPES})
