@@ -151,7 +151,7 @@ def test_a_rule_that_fails_its_test_is_listed_but_not_in_force(cli, tmp_path):
         for row in read_csv(out / "rules.csv"):
             outcomes.append([row[it] for it in ("errors_fixed", "true_lesions_lost", "true_lesions_seen", "withdrawn")])
             assert "withdrawn" in printed
-            assert "(withdrawn)" in (out / "report.html").read_text()
+            assert "(withdrawn: it lost" in (out / "report.html").read_text()
         assert "No deletion rule helps" in printed
         assert len(apply_rules(out / "rules.toml", tmp_path / "auto", quiet=True).changes) == 0
     assert outcomes == [["0", "3", "4", "1"]]
