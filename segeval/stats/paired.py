@@ -222,17 +222,21 @@ def rank_methods(scores: Floats, seed: int) -> list[list[Rank]]:
     """`scores` is indexed by metric, method and subject. Higher is better, and none is NaN."""
     metrics, methods, units = scores.shape
     if units < FEWEST_FOR_INTERVAL:
-        return [_ranks(values, None) for values in scores]
+        return [stable_ranks(values, None) for values in scores]
     sums = resampled_sums(scores.reshape(-1, units), seed).reshape(metrics, methods, RESAMPLES)
-    return [_ranks(values, own if varies(values).any() else None) for values, own in zip(scores, sums, strict=True)]
+    return [
+        stable_ranks(values, own if varies(values).any() else None) for values, own in zip(scores, sums, strict=True)
+    ]
 
 
 def rank_by_medians(methods: Sequence[Floats], seed: int) -> list[Rank]:
     """By the mean of each method's runs' medians. A method has a row for each run. Higher is better."""
     medians = np.array([[mean_of_medians(runs)] for runs in methods])
     if methods[0].shape[1] < FEWEST_FOR_INTERVAL or not varies(np.concatenate(methods)).any():
-        return _ranks(medians, None)
-    return _ranks(medians, np.array([np.mean([resampled_medians(run, seed) for run in runs], 0) for runs in methods]))
+        return stable_ranks(medians, None)
+    return stable_ranks(
+        medians, np.array([np.mean([resampled_medians(run, seed) for run in runs], 0) for runs in methods])
+    )
 
 
 def first_rankings(ranks: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
@@ -245,7 +249,8 @@ def first_rankings(ranks: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str,
     return list(rankings.values())
 
 
-def _ranks(values: Floats, resampled_sums: Floats | None) -> list[Rank]:
+def stable_ranks(values: Floats, resampled_sums: Floats | None) -> list[Rank]:
+    """By the sum of each method's row of `values`. `resampled_sums` has a column for each resample."""
     tie = NOISE * float(np.abs(values).max()) * values.shape[1]
     observed = _places(values.sum(axis=1, keepdims=True), tie)
     if resampled_sums is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import PageOptions, RunOptions
@@ -33,6 +33,11 @@ class CompareOptions(Options):
     baseline: str | None = option(None, "Test each method only against this one.", metavar="NAME")
     margin: Sequence[str] = option(
         (), "Judge non-inferiority and equivalence within this margin, such as dice=0.02.", metavar="METRIC=SIZE"
+    )
+    rank: Literal["cases", "means", "wins"] | None = option(
+        None,
+        "Write leaderboard.csv over all labels and primary metrics: rank each case and then average, average and"
+        " then rank, or count significant wins.",
     )
     group_by: Sequence[str] = option(
         (), "Also compare within each group of this column of --metadata, such as site or age:50,65.", metavar="COLUMN"

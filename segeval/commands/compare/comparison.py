@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from segeval.commands import write_report
 from segeval.commands.compare import CompareOptions, differences, ranking
+from segeval.commands.compare.changes import change_tables
 from segeval.commands.compare.collecting import TestSet
 from segeval.commands.compare.comparable import check_comparable, check_same_metrics
 from segeval.commands.compare.differences import Cells
+from segeval.commands.compare.leaderboard import leaderboard_tables
 from segeval.commands.compare.measures import Plan, make_plan
 from segeval.commands.compare.methods import (
     INTERNAL,
@@ -35,6 +37,7 @@ from segeval.pipeline.runner import publish
 from segeval.results.folder import ResultFolder, check_not_input_folder, check_same_command
 from segeval.stats.estimates import IntervalMethod
 from segeval.table import Table
+from segeval.user_files import TableInMemory
 
 
 def run_compare(options: CompareOptions) -> Result:
@@ -135,9 +138,12 @@ def _compare(methods: Sequence[Method], others: Mapping[str, Sequence[Method]], 
     tables = {
         "scores": main.test_set.scores(main.plan.measures),
         **_group_tables(main, external),
+        **change_tables(main.test_set, main.plan, main.samples, options.baseline),
         "ranks": Table.from_rows(ranking.COLUMNS, main.ranks),
         "comparison": Table.from_rows(differences.COLUMNS, main.tests),
     }
+    if options.rank:
+        tables |= leaderboard_tables(options.rank, main.test_set, main.plan, main.samples, main.subjects.seed)
     folders = {method.name: [_folder_text(run, options) for run in method.runs] for method in methods}
     facts = {
         "methods": {name: own[0] for name, own in folders.items()},
@@ -145,7 +151,7 @@ def _compare(methods: Sequence[Method], others: Mapping[str, Sequence[Method]], 
         "with_roi": any("roi" in record.inputs for record in cohort.records),
         "thresholds": {method.name: method.runs[0].cohort.settings.reading.threshold for method in methods},
         "options": main.subjects.flat()
-        | {"baseline": options.baseline, "metrics": options.metrics, "results": folders},
+        | {"baseline": options.baseline, "rank": options.rank, "metrics": options.metrics, "results": folders},
         "counts": {"cases": len(cases)},
         "structures_without_reference": sum(map(len, cohort.lacking("ref").values())),
         "cases_without_reference": sum(not record.has_reference for record in cohort.records),
@@ -171,8 +177,7 @@ def _subject_options(given: SubjectOptions, runs: Sequence[MethodRun]) -> Subjec
         if given.subject is None and stored.get("subject"):
             if given.metadata is not None or not stored.get("metadata"):
                 return replace(given, subject=stored["subject"])
-            sheet = stored["metadata"]  # a Path may be a table in memory
-            if not (sheet if isinstance(sheet, Path) else Path(sheet)).is_file():
+            if not (isinstance(stored["metadata"], TableInMemory) or Path(stored["metadata"]).is_file()):
                 cause = f"it was summarised with --subject {stored['subject']}, but {stored['metadata']} is not there"
                 raise UsageError(run.path, cause, "Give that file with --metadata, and --subject")
             return replace(given, **{name: stored[name] for name in ("metadata", "case_column", "subject")})

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from segeval.commands.compare.comparison_tables import baseline_name, family, family_size, measure_title, run_count
 from segeval.commands.compare.differences import ALPHA
+from segeval.commands.compare.leaderboard_page import leaderboard_sentences
 from segeval.commands.compare.measures import PROTOCOL
 from segeval.commands.compare.methods import TEST_SET
 from segeval.errors import pluralize
@@ -59,6 +60,7 @@ def methods_sentences(results: Results) -> Iterator[str]:
     if ranks := results.tables["ranks"]["rank_low"]:
         again = f", and again in each of {RESAMPLES:,} resamples" if any(ranks) else ""
         yield f"Methods were ranked by their means{' (by medians for distances)' if by_ranks else ''}{again}."
+    yield from leaderboard_sentences(results)
 
 
 def _runs(results: Results) -> Iterator[str]:

@@ -8,6 +8,12 @@ import numpy as np
 from segeval.commands.compare import comparison_tables as tables
 from segeval.commands.compare.comparison_methods import methods_sentences
 from segeval.commands.compare.comparison_tables import family, main_rankings, measure_title, measure_unit, pair_names
+from segeval.commands.compare.leaderboard_page import (
+    change_details,
+    change_summary,
+    leaderboard_sheets,
+    review_sentence,
+)
 from segeval.commands.compare.results_table import results_sheets
 from segeval.core.grid import Floats
 from segeval.errors import format_list, pluralize
@@ -63,6 +69,10 @@ def comparison_summary(results: Results) -> Iterator[Block]:
             measures = "; ".join(dict.fromkeys(map(measure_title, unjudged)))
             yield Notice("info", f"Not judged where they are defined on different images: {measures}.")
         yield Notice("info", f"{tables.meaning_of_better(results, 'primary')} comparison.csv has every pair.")
+    yield from change_summary(results)
+    yield from leaderboard_sheets(results)
+    if review := review_sentence(results):
+        yield Notice("info", review)
     yield from (notice for label in labels for notice in _small_sample(label))
     yield from _caveats(results)
 
@@ -74,8 +84,8 @@ def comparison_page(results: Results) -> Page:
     plots: list[PlotMaker] = [_difference_plot, _case_plot, _stability_plots]
     fill_page(page, results, overview=_overview, panel=_panel, plots=plots, methods=methods_sentences)
     if results.is_finished:
-        page.panels[0].headline[:0] = results_sheets(results)
-        page.panels[0].details += _group_sheets(results)
+        page.panels[0].headline[:0] = [*leaderboard_sheets(results), *results_sheets(results)]
+        page.panels[0].details += [*_group_sheets(results), *change_summary(results), *change_details(results)]
     return page
 
 
