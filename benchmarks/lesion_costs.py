@@ -48,16 +48,16 @@ def write_hard_inputs(folder):
         yield folder / name
 
 
-def cpu_seconds(command, folder, *options):
-    """The least of three fresh runs."""
+def cpu_seconds(folder, *commands):
+    """For each command, the least of five fresh runs. They take turns, so that a busy machine slows all alike."""
     times = []
-    for _ in range(3):
+    for command in commands * 5:
         with tempfile.TemporaryDirectory() as out:
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             inputs = ("-r", folder / "ref", "-p", folder / "pred", "-o", out, "-j", "1", "-q")
-            subprocess.run([sys.executable, "-m", "segeval", command, *inputs, *options], check=True)
+            subprocess.run([sys.executable, "-m", "segeval", *command, *inputs], check=True)
             times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-    return min(times)
+    return np.reshape(times, (5, -1)).min(axis=0)
 
 
 def extent_seconds(folder):
@@ -87,13 +87,14 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         root = given.keep or Path(temporary)
         write_visits(given.masks, visits := root / "visits")
-        plain = cpu_seconds("evaluate", visits)
+        plain, changes, regions = cpu_seconds(visits, ["evaluate"], ["changes"], ["evaluate", "--regions", given.atlas])
         print(f"evaluate: {plain:.2f} s")
-        print(f"changes: {cpu_seconds('changes', visits) / plain:.2f}x")
-        print(f"--regions: {cpu_seconds('evaluate', visits, '--regions', given.atlas) / plain:.2f}x")
+        print(f"changes: {changes / plain:.2f}x")
+        print(f"--regions: {regions / plain:.2f}x")
         for folder in (visits, *write_hard_inputs(root)):
-            whole = plain if folder == visits else cpu_seconds("evaluate", folder)
-            print(f"diameters and borders, {folder.name}: {extent_seconds(folder) / whole:.1%} of {whole:.2f} s")
+            whole = plain if folder == visits else cpu_seconds(folder, ["evaluate"])[0]
+            spent = min(extent_seconds(folder) for _ in range(3))
+            print(f"diameters and borders, {folder.name}: {spent / whole:.1%} of {whole:.2f} s")
 
 
 if __name__ == "__main__":

@@ -26,12 +26,13 @@ def touches_border(lesions: Runs, count: int, grid: Grid) -> NDArray[np.bool_]:
     return touches[1:]
 
 
-def axial_diameters_mm(lesions: Runs, count: int, grid: Grid) -> Floats:
+def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
     """The longest distance within one axial slice, between the midpoints of the voxels' edges.
 
-    So a row of three 1 mm voxels measures 3 mm. A 2D image is measured in its own plane.
+    So a row of three 1 mm voxels measures 3 mm. A 2D image is measured in its own plane. With several masks,
+    the values of each one's lesions follow those of the mask before.
     """
-    if not lesions:
+    if not any(masks):
         return np.empty(0)
     across = grid.flat_axis
     if across is None:
@@ -48,7 +49,12 @@ def axial_diameters_mm(lesions: Runs, count: int, grid: Grid) -> Floats:
         return squared + np.maximum(2 * np.abs(down) + row_mm2, 2 * np.abs(along) + column_mm2)
 
     # A section is one lesion's part of one slice. Each of its rows has a leftmost and a rightmost voxel.
-    sections, numbers, rows, lefts, rights = _rows_of_sections(lesions, across)
+    parts, count = [], 0
+    for lesions in filter(None, masks):
+        sections, numbers, *ends = _rows_of_sections(lesions, across)
+        parts.append((sections + (count << keys.AXIS_BITS), numbers + count, *ends))
+        count += int(numbers[-1])
+    sections, numbers, rows, lefts, rights = map(np.concatenate, zip(*parts, strict=True))
     firsts, sizes = _groups(sections)
     heights = rows[firsts + sizes - 1] - rows[firsts]
     widths = np.maximum.reduceat(rights, firsts) - np.minimum.reduceat(lefts, firsts)

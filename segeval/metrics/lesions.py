@@ -128,7 +128,7 @@ class Lesions:
         def is_large(lesions: Runs, sizes: Array) -> Flags:
             if grid is None or not diameter_mm:
                 return sizes >= voxels
-            return (sizes >= voxels) & (axial_diameters_mm(lesions, len(sizes), grid) >= diameter_mm)
+            return (sizes >= voxels) & (axial_diameters_mm(grid, lesions) >= diameter_mm)
 
         large = is_large(self.ref, self.ref_voxels)
         on_large = np.bincount(self.link_pred, large[self.link_ref], len(self.pred_voxels)) > 0
@@ -236,7 +236,8 @@ def lesion_table(
     listed = [(lesions.ref, refs)] if ref_count else []
     if false_count:
         listed.append((_kept(lesions.pred, false), orders[-1]))
-    diameters_mm = np.concatenate([axial_diameters_mm(runs, len(order), grid)[order] for runs, order in listed])
+    rows = np.concatenate((refs, orders[-1] + ref_count)) if false_count else refs
+    diameters_mm = axial_diameters_mm(grid, *(runs for runs, _ in listed))[rows]
     at_border = np.concatenate([touches_border(runs, len(order), grid)[order] for runs, order in listed])
     table: Columns = {
         "lesion": list(range(1, len(x) + 1)),

@@ -45,10 +45,12 @@ class LabelRegions:
         parts = (Spans(marked.starts[start:stop], marked.stops[start:stop]) for start, stop in pairwise(bounds))
         found = [_looked_up(part, atlas, alignment) for part in parts] or [EMPTY.numbered(0)]
         self._runs = found[0] if len(found) == 1 else Runs.joined(found)
+        self._of_ref = masks.ref.overlaps(self._runs)
 
     def of_lesions(self, lesions: Runs) -> list[str]:
         """Where most of each lesion lies. In a tie, the atlas's first region wins."""
-        here, there, shared = lesions.overlaps(self._runs)
+        is_whole_ref = lesions.starts is self._masks.ref.starts
+        here, there, shared = self._of_ref if is_whole_ref else lesions.overlaps(self._runs)
         codes, places = np.unique(
             lesions.values[here] * len(self._names) + self._runs.values[there], return_inverse=True
         )
@@ -60,7 +62,8 @@ class LabelRegions:
     def scores(self) -> dict[str, list[float | None]]:
         """The Dice, reference mL and predicted mL of the voxels within each region that either mask reaches."""
         masks = self._masks
-        in_ref = self._runs.within(masks.ref)
+        _, there, spans = self._of_ref
+        in_ref = Runs(spans.starts, spans.stops, self._runs.values[there])
         refs, shared, either = (
             np.bincount(runs.values, runs.lengths, len(self._names))
             for runs in (in_ref, in_ref.within(masks.pred), self._runs)

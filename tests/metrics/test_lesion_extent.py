@@ -37,14 +37,14 @@ def test_diameter_and_border(across, shear, kind):
     grid, runs, count = Grid(shape, affine), Runs.from_array(numbers), numbers.max()
     masks = [numbers == number for number in range(1, count + 1)]
     expected = [by_all_pairs(mask, grid, across) for mask in masks]
-    assert axial_diameters_mm(runs, count, grid) == pytest.approx(expected, rel=1e-9)
+    assert axial_diameters_mm(grid, runs, runs) == pytest.approx(expected * 2, rel=1e-9)
     assert touches_border(runs, count, grid).tolist() == [mask.sum() > mask[1:-1, 1:-1, 1:-1].sum() for mask in masks]
 
 
 def test_a_disc_large_enough_to_need_its_hull():
     rows, columns = np.ogrid[-150:151, -150:151]
     disc = (rows**2 + columns**2 <= 150**2)[None].astype(int)
-    assert axial_diameters_mm(Runs.from_array(disc), 1, Grid(disc.shape, np.eye(4))) == pytest.approx([301])
+    assert axial_diameters_mm(Grid(disc.shape, np.eye(4)), Runs.from_array(disc)) == pytest.approx([301])
 
 
 def test_smallest_lesion_in_mm():

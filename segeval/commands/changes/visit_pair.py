@@ -114,7 +114,7 @@ def _columns(tracks: Tracks, whole: Runs, kept: Runs, grid: Grid) -> dict[str, A
         "change": tracks.changes[numbers],
         "from_ml": tracks.before_voxels[numbers] * grid.voxel_ml,
         "to_ml": tracks.after_voxels[numbers] * grid.voxel_ml,
-        "diameter_mm": axial_diameters_mm(kept, len(voxels), grid).round(6),
+        "diameter_mm": axial_diameters_mm(grid, kept).round(6),
         "x_mm": x,
         "y_mm": y,
         "z_mm": z,
