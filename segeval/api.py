@@ -172,7 +172,7 @@ def summarize(
 
 @_list_options
 def compare(
-    results: Sequence[FilePath] | Mapping[str, FilePath],
+    results: "Sequence[FilePath | Result] | Mapping[str, FilePath | Result | Sequence[FilePath | Result]]",
     out: FilePath | None = _NOT_GIVEN,
     **options: Unpack[keywords.Compare],
 ) -> "Result":
@@ -181,7 +181,8 @@ def compare(
     Parameters
     ----------
     results
-        Two or more result folders, or a mapping from the methods' names to their folders.
+        Two or more result folders, or a mapping from the methods' names to their folders. A pattern or a list gives
+        a method several runs. A `Result` can take the place of a folder.
     out
         The folder for the comparison. Without it, nothing is written.
 
