@@ -106,10 +106,10 @@ def interval_sentences(
     if not (kinds or with_shares or with_icc):
         return
     is_bootstrap = options.get("interval") != "auto"
-    if kinds and is_bootstrap:
+    if is_bootstrap and (kinds or with_icc):
         yield f"The 95% confidence intervals came from {bootstrap_words(results)}."
     else:
-        yield "Confidence intervals were at the 95% level."
+        yield f"Confidence intervals were at the 95% level, with {unit}s as the independent units."
         yield from (text for kind, text in _MEAN_INTERVALS.items() if kind in kinds)
         if Kind.AMOUNT in kinds and largest_n > MOST_FOR_GAMMA:
             yield f"Amounts with over {MOST_FOR_GAMMA} values above zero had Student's and Hall's limits instead."

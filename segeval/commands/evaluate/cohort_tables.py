@@ -74,6 +74,8 @@ def sample_size(label: LabelResults) -> int:
 def _shown_metrics(usual: Sequence[str], results: Results) -> list[str]:
     """A short choice of metrics is shown whole, as are those that exist only because they were named."""
     measured = measured_metrics(results)
+    if "volume_error_ml" not in measured:  # 2D images without a pixel size have no volume to speak of
+        usual = [name for name in usual if name != "volume_error_pct"]
     is_short = len(measured) <= len(usual) + 1
     others = [name for name in measured if name not in usual and (is_short or name not in catalogue())]
     return [*(name for name in usual if name in measured), *others]
