@@ -80,7 +80,8 @@ class Drawing:
     def sections(self, first_face: float = -0.5, step: float = 1.0) -> "Sections":
         """Slices `step` thick, of which slice 0 begins at `first_face`. Each takes the slabs that hold its centre."""
         ends = np.ceil((self.slabs - first_face) / step - 0.501).astype(np.int64)
-        found, shares = defaultdict(list), {}
+        found = defaultdict(list)
+        shares: dict[int, float] = {}
         for shape, (first, stop) in zip(self.shapes, ends.tolist(), strict=True):
             for index in range(first, stop):
                 found[index].append(shape)

@@ -45,7 +45,7 @@ def plane_shapes(outlines_mm: Sequence[Floats], planes: Keys, *, is_xor: bool) -
         polygons[number] = without_lines(shapely.make_valid(polygons[number]))
     shapes = np.empty(planes.max() + 1, object)
     for plane in range(len(shapes)):
-        numbers = np.flatnonzero(planes == plane)
+        numbers = np.flatnonzero(planes == plane).tolist()
         group, within = polygons[numbers], None
         if len(numbers) > 1 and not is_xor:
             within = _nesting_if_overlapping([outlines_mm[number] for number in numbers], 1.0)

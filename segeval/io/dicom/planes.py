@@ -13,6 +13,7 @@ ON_SLICE = 0.1  # of the distance between slices
 SAME_PLANE = 0.02  # likewise
 _FAR = 10**6  # slices beyond a scan's ends go on as its last ones do
 _GUARD_PIXELS = 256  # across a structure, to look for skipped slices and to interpolate them
+_ONE_DECIMAL_MM = 0.101
 _MOST_CHANGES_OF_STEP = 4
 
 
@@ -29,6 +30,16 @@ def own_step_mm(planes_mm: Floats) -> float | None:
     return fitted_step_mm(planes_mm, float(np.median(narrowest_mm))) if len(narrowest_mm) > 1 else None
 
 
+def _rounded_step_mm(planes_mm: Floats) -> float | None:
+    """For heights with one decimal, among which slices of 1.25 mm are 1.2 and 1.3 mm apart."""
+    gaps_mm = np.diff(planes_mm)
+    narrowest_mm = gaps_mm[gaps_mm <= gaps_mm.min() + _ONE_DECIMAL_MM]
+    counts = np.append(0, (gaps_mm / narrowest_mm.mean()).round().cumsum())
+    step_mm = float(np.ptp(planes_mm) / counts[-1])
+    is_even = np.abs(planes_mm - planes_mm[0] - counts * step_mm).max() <= min(_ONE_DECIMAL_MM, ON_SLICE * step_mm)
+    return step_mm if is_even and len(narrowest_mm) > 1 and step_mm <= THICKEST_SLICE_MM else None
+
+
 def grid_around(points_mm: Floats, normal: Floats, planes_mm: Floats, listed: set[int]) -> Grid | None:
     """For contours without a scan: pixels of 1 mm on their planes. None if the planes show no thickness.
 
@@ -37,10 +48,12 @@ def grid_around(points_mm: Floats, normal: Floats, planes_mm: Floats, listed: se
     gaps_mm = np.diff(planes_mm)
     if not len(gaps_mm):
         return None
-    step_mm, is_uneven = own_step_mm(planes_mm), False
+    step_mm, is_uneven = own_step_mm(planes_mm) or _rounded_step_mm(planes_mm), False
     changes = np.count_nonzero(np.abs(np.diff(gaps_mm)) > 2 * tolerance_mm(gaps_mm.min()))
     has_even_parts = changes <= min(_MOST_CHANGES_OF_STEP, len(gaps_mm) / 3) and gaps_mm.max() <= THICKEST_SLICE_MM
-    if len(planes_mm) in listed or (step_mm is None and changes and has_even_parts):  # each plane is a slice
+    is_gapless = step_mm is not None and gaps_mm.max() < 1.5 * step_mm
+    if not is_gapless and (len(planes_mm) in listed or (step_mm is None and changes and has_even_parts)):
+        # Each plane is a slice.
         step_mm, is_uneven = float(gaps_mm.min() if changes else gaps_mm.mean()), bool(changes)
     if step_mm is None:
         return None

@@ -49,6 +49,7 @@ _DOT_MM = 0.05  # the radius of a contour that encloses nothing
 class Contours:
     points_mm: Floats  # RAS, as the columns of a (3, n) array, one contour after another
     firsts: list[int]  # where each contour begins
+    counts: list[int]  # of the contours of each structure
 
     def heights(self, grid: Grid, axis: int = 0) -> tuple[Floats, float]:
         """Each contour's index along an axis, and how far the most slanted one reaches along it."""
@@ -75,14 +76,8 @@ def contour_grid(
     uids, listed = series_uids(referred), {len(item.items("ContourImageSequence")) for item in referred} - {0}
 
     def around_contours() -> tuple[Grid, tuple[Note, ...]] | None:
-        if not (request.own_planes and contours.firsts):
-            return None
-        normal = contours.normal()
-        planes_mm = levels(normal @ contours.points_mm[:, contours.firsts], _SAME_PLANE_MM)[0]
-        grid = grid_around(contours.points_mm, normal, planes_mm, listed)
-        if grid is None or contours.heights(grid)[1] > _MAX_SLANT_SLICES:
-            return None
-        return replace(grid, series_uid=min(uids, default=None)), ()
+        grid = _grid_without_scan(contours, listed) if request.own_planes and contours.firsts else None
+        return grid and (replace(grid, series_uid=min(uids, default=None)), ())
 
     def fitted(grid: Grid, notes: tuple[Note, ...], *, is_scan: bool) -> tuple[Grid, tuple[Note, ...]]:
         """The grid, with the contours' own planes for its slices if they were drawn on thicker or thinner ones."""
@@ -132,6 +127,18 @@ def contour_grid(
         raise Undecided(source.path, "its contours are not parallel to the slices of the other mask", GIVE_SERIES)
     notes = () if request.own_planes else (Note("borrowed_grid", "filled on the other mask's grid"),)
     return fitted(grid, notes, is_scan=other.series_uid in uids)
+
+
+def _grid_without_scan(contours: Contours, listed: set[int]) -> Grid | None:
+    """From the planes of all structures. Where some lie between the slices, the longest structure shows the slices."""
+    normal = contours.normal()
+    heights_mm = normal @ contours.points_mm[:, contours.firsts]
+    longest_mm = max(np.split(heights_mm, np.cumsum(contours.counts)[:-1]), key=np.ptp)
+    of_all, of_longest = (levels(heights, _SAME_PLANE_MM)[0] for heights in (heights_mm, longest_mm))
+    for planes_mm in (of_longest,) if len(of_longest) in listed else (of_all, of_longest):
+        if grid := grid_around(contours.points_mm, normal, planes_mm, listed):
+            return grid if contours.heights(grid)[1] <= _MAX_SLANT_SLICES else None
+    return None
 
 
 def _has_even_lattice(grid: Grid) -> bool:
@@ -307,9 +314,10 @@ def _roi(name: str, contours: list[Item], *, is_elsewhere: bool) -> Roi:
 
 
 def _joined(rois: list[Roi]) -> Contours:
-    closed = [contour for roi in rois if not roi.is_elsewhere for contour in roi.closed]
+    rois = [roi for roi in rois if roi.closed and not roi.is_elsewhere]
+    closed = [contour for roi in rois for contour in roi.closed]
     firsts = list(accumulate(map(len, closed), initial=0))[:-1]
-    return Contours(np.concatenate([np.empty((0, 3)), *closed]).T, firsts)
+    return Contours(np.concatenate([np.empty((0, 3)), *closed]).T, firsts, [len(roi.closed) for roi in rois])
 
 
 def _check_reach(grid: Grid, contours: Contours, source: Source) -> None:
