@@ -23,6 +23,7 @@ FEWEST_FOR_TEST = 3
 FEWEST_FOR_Z = 30  # below this, the bootstrap Z test gives a p that is far too small
 FLIPS = 9999
 _MOST_FOR_EXACT = 24
+_MOST_DF_OF_TWO_RUNS = 3.0
 _SIGNS_AT_A_TIME = 2**18
 
 
@@ -82,22 +83,26 @@ def standard_error(first: Floats, second: Floats) -> StandardError | None:
     """Of the difference of two methods' means. Each has a row for each run, and a column for each subject.
 
     The subjects' part is that of the paired t test. Each method with several runs adds the variance between its runs.
-    Satterthwaite's degrees of freedom take each mean square of runs whole. With only its excess over the residual,
-    the test would reject 8% of equal methods that have two runs each.
+    A variance from few runs is often far too small. Without these three rules, 6 to 10% of equal methods would differ:
+    Satterthwaite's degrees of freedom take each mean square of runs whole, the method with fewer runs varies at least
+    as much as both together, and two runs allow few degrees of freedom.
     """
     count, differences = first.shape[1], first.mean(axis=0) - second.mean(axis=0)
     variance = float(differences.var(ddof=1)) / count if varies(differences) else 0.0
     doubt = variance**2 / (count - 1)
-    for runs in (first, second):
-        if len(runs) > 1:
-            residuals = runs - runs.mean(axis=0) - runs.mean(axis=1, keepdims=True) + runs.mean()
-            between = float(runs.mean(axis=1).var(ddof=1)) / len(runs)
-            within = float((residuals**2).sum()) / ((len(runs) - 1) * (count - 1) * runs.size)
-            variance += max(between - within, 0)
-            doubt += between**2 / (len(runs) - 1)
+    repeated, most = [runs for runs in (first, second) if len(runs) > 1], max(len(first), len(second))
+    spreads = [float(runs.mean(axis=1).var(ddof=1)) for runs in repeated]
+    for runs, spread in zip(repeated, spreads, strict=True):
+        least = float(np.average(spreads, weights=[len(own) - 1 for own in repeated])) if len(runs) < most else 0.0
+        residuals = runs - runs.mean(axis=0) - runs.mean(axis=1, keepdims=True) + runs.mean()
+        between = max(spread, least) / len(runs)
+        within = float((residuals**2).sum()) / ((len(runs) - 1) * (count - 1) * runs.size)
+        variance += max(between - within, 0)
+        doubt += between**2 / (len(runs) - 1)
     if variance <= (NOISE * float(np.abs(first).max())) ** 2:
         return None
-    return StandardError(math.sqrt(variance), max(variance**2 / doubt, 1.0))
+    df = max(variance**2 / doubt, 1.0)
+    return StandardError(math.sqrt(variance), min(df, _MOST_DF_OF_TWO_RUNS) if most == 2 else df)
 
 
 def runs_p(first: Floats, second: Floats, *, by_ranks: bool = False) -> float:

@@ -79,7 +79,7 @@ def test_single_runs_have_the_paired_t_test_and_its_power():
 
 
 def test_runs_that_differ_by_a_constant_have_welchs_test():
-    cases, first, second = np.arange(9.0), np.array([0.1, 0.5, 0.2]), np.array([0.9, 1.6, 0.7, 1.2])
+    cases, first, second = np.arange(9.0), np.array([0.1, 0.5, 0.2]), np.array([0.9, 1.6, 0.7])
     expected = stats.ttest_ind(first, second, equal_var=False).pvalue
     assert paired.runs_p(first[:, None] + cases, second[:, None] + cases) == pytest.approx(expected)
 

@@ -64,7 +64,7 @@ class TestSet:
 
     def samples(self, measures: Sequence[Measure], cases: Collection[str] | None = None) -> list[Sample]:
         """Of all cases, or only these. The averages over labels come first. A group without images has no sample."""
-        standard = []
+        standard: list[Sample] = []
         for label, scored in self.images.items():
             kept = np.array([cases is None or row.record.case in cases for row in scored[0].rows], bool)
             standard += self._label_samples(label, [images.where(kept) for images in scored], measures)

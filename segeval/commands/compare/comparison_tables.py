@@ -23,7 +23,16 @@ from segeval.stats.paired import first_rankings
 
 MOST_PAIRS = 3  # without a baseline, more pairs than this are not listed one by one
 _MEASURES_IN_A_RANKING = 2
-_TITLES = {"localised_sensitivity": "Sensitivity, with overlap", "sensitivity": "Sensitivity, any prediction"}
+_TITLES = {
+    "localised_sensitivity": "Sensitivity, with overlap",
+    "sensitivity": "Sensitivity, any prediction",
+    # Only protocols have these:
+    "lesion_hd95_mm": "Lesion HD95, mm",
+    "abs_lesion_count_error": "Abs. error in lesion count",
+    "abs_volume_error_voxels": "Abs. volume error, voxels",
+    "abs_log_volume_ratio": "Abs. log volume ratio",
+    "score": "Score",
+}
 _FAMILIES = {"primary": "primary test", "labels": "label test"}
 
 
@@ -108,6 +117,8 @@ def own_value_cell(row: Row) -> Cell:
     if row.get("sd_runs") is None:
         return estimate_cell(row, measure_unit(row))
     value, spread = (value_cell(row[name], measure_unit(row)).text for name in ("value", "sd_runs"))
+    if "e" not in value:
+        spread = f"{row['sd_runs']:.{len(value.partition('.')[2])}f}"  # with the value's decimals
     return Cell(value, f"\N{PLUS-MINUS SIGN} {spread}")
 
 

@@ -65,7 +65,7 @@ def _load_run(name: str, number: int, path: Path, result: Result | None) -> Meth
 def named_paths(results: Collection[FilePath]) -> dict[str, list[Path]]:
     """Each method's folders. Without NAME=, a method has its folder's name, or its path where folders share a name."""
     given: list[tuple[str | None, Path]] = []
-    for result in map(os.fspath, results):
+    for result in [os.fspath(path) for path in results]:
         name, _, rest = result.partition("=")
         is_named = name and rest and not os.path.lexists(result)
         given += [(name if is_named else None, path) for path in _folders(rest if is_named else result)]
