@@ -1,9 +1,12 @@
 """The Python functions' keywords, for type checkers. Do not edit: run `python -m tests.api.keywords`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from segeval.options.schema import FilePath
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class _Run(TypedDict, total=False):
@@ -92,7 +95,7 @@ class _Region(TypedDict, total=False):
 
 
 class _Subject(TypedDict, total=False):
-    metadata: FilePath | None
+    metadata: "FilePath | DataFrame | None"
     case_column: str
     subject: str | None
     interval: Literal["auto", "bootstrap"]
@@ -168,6 +171,9 @@ class Compare(_Subject, _Page, total=False):
     primary: str | Sequence[str]
     baseline: str | None
     margin: str | Sequence[str] | Mapping[str, Any]
+    rank: Literal["cases", "means", "wins"] | None
+    group_by: str | Sequence[str]
+    external: str | Sequence[str] | Mapping[str, Any]
     config: FilePath | None
     quiet: bool
 
@@ -263,6 +269,12 @@ class Summarize(_Summary, _Page, total=False):
     quiet: bool
 
 
+class View(TypedDict, total=False):
+    label: str | None
+    quiet: bool
+    images: FilePath | None
+
+
 class Volumes(_Run, _Label, _Reading, _Page, total=False):
     outlier_score: float
     case: str | None
@@ -276,3 +288,11 @@ class Volumes(_Run, _Label, _Reading, _Page, total=False):
 class Score(_Label, _Reading, _Geometry, _Metric, total=False):
     remove_below_ml: float
     keep_largest: bool
+
+
+class Accumulator(_Label, _Metric, _Statistics, total=False):
+    threshold: float | None
+    ref_threshold: float | None
+    remove_below_ml: float
+    keep_largest: bool
+    quiet: bool
