@@ -19,7 +19,7 @@ def swap_notes(case: AlignedCase, scores: Mapping[str, LabelScores]) -> Iterator
         if side == other_side or words != other_words or not (label.ref and other.pred):
             continue
         values = scores[label.name].values
-        if values.get("missed") or 0 < (values.get("dice") or 0) < _LOW_DICE:
+        if values.get("missed", 1) or 0 < (values.get("dice") or 0) < _LOW_DICE:  # `check` measures neither
             crossed = case.select(Label(label.name, label.ref, other.pred))
             if 4 * (crossed.ref & crossed.pred).voxels > crossed.ref.voxels + crossed.pred.voxels:  # a Dice over 0.5
                 yield f"left and right may be swapped: the predicted {other.name} lies on the reference's {label.name}"

@@ -61,9 +61,10 @@ def test_the_record_has_pass_or_fail_for_each_patient_and_organ(tmp_path, run):
     assert "<b>" not in page
 
 
-def test_swapped_sides_and_unused_aliases_are_pointed_out(run):
+@pytest.mark.parametrize("command", ["evaluate", "check"])
+def test_swapped_sides_and_unused_aliases_are_pointed_out(run, command):
     swapped = {"RT0": ({"Lung_L": 2, "Lung_R": 20}, {"Lt Lung": 20, "Pulmo dx": 2})}
-    notes = run("evaluate", swapped, "--alias", "Lung_R=Pulmo*,Lunge re").stderr
+    notes = run(command, swapped, "--alias", "Lung_R=Pulmo*,Lunge re").stderr
     assert "the predicted Lung_R lies on the reference's Lung_L" in notes
     assert "no structure matches Lunge re\n" in notes
 
