@@ -36,7 +36,7 @@ def test_the_first_screen_keeps_the_groups_apart_and_names_what_went_wrong(grade
     table = report.table("Result")
     assert table["Metric"] == ["Lesioned images n = 5", "Lesion-free images n = 3"]
     assert table["Dice"][0].startswith(f"{(0.4 + 2 / 3 + 6 / 7 + 1) / 5:.3f} [")
-    assert table["Proportion clean"][1] == "0.667 [0.208, 0.939]"  # Wilson's interval for 2 of 3
+    assert table["Proportion clean"][1] == "0.667 [0.208, 0.939] 2/3"  # Wilson's interval for 2 of 3
     assert table["Precision"][0] == "1.000 n = 4"
     cautions = " ".join(report.notices("caution"))
     for words in ("1 of 5 lesioned images (found_0)", "1 of 3 lesion-free images (alarm)", "small sample of 5"):
@@ -71,8 +71,10 @@ def test_the_paper_files(graded):
     for name in ("dice-by-volume", "lesion-sizes", "precision-recall", "false-positives", "bland-altman", "overlays"):
         assert (paper / f"{name}.svg").read_text("utf-8").startswith("<?xml")
         assert Image.open(paper / f"{name}.png").info["dpi"] == pytest.approx((300, 300), abs=0.01)
-    assert "| Proportion clean | \N{EN DASH} | 0.667 \\[0.208, 0.939\\] |" in (paper / "table.md").read_text("utf-8")
-    assert r"& 0.667 {[}0.208, 0.939{]} \\" in (paper / "table.tex").read_text("utf-8")
+    assert "| Proportion clean | \N{EN DASH} | 0.667 \\[0.208, 0.939\\] 2/3 |" in (paper / "table.md").read_text(
+        "utf-8"
+    )
+    assert r"& 0.667 {[}0.208, 0.939{]} 2/3 \\" in (paper / "table.tex").read_text("utf-8")
     methods = (paper / "methods.md").read_text("utf-8")
     for words in ("2TP/(2TP+FP+FN)", "26-connected", "any predicted voxel", "within 1 mm", "No case was excluded"):
         assert words in methods
@@ -105,12 +107,12 @@ def test_methods_follow_the_settings_and_the_checklist_the_metrics(cli, tmp_path
         boxes(s[2:9, 2:9, 2:9]),
         np.array([[1.1, 0, 0, -11.2], [0, 1.4, 0, 7.2], [0, 0, 2, 30], [0, 0, 0, 1]]),
     )
-    options = "--connectivity 6 --match-iou 0.25 --tolerance 2.5 --miss-distance 90 --missing skip --seed 7 --binary"
+    options = "--connectivity 6 --match-iou 0.25 --tolerance 2.5 --miss-distance 90 --missing skip --binary"
     evaluate(cli, tmp_path, *options.split(), "--metrics", "dice,nsd,hd99_mm,lesion_f1", "--report")
     report = Report(tmp_path / "out")
     text = report.text("methods")
     for words in (
-        *("6-connected", "IoU of at least 0.25", "within 2.5 mm", "set to 90 mm", "seed 7", "joined into one label"),
+        *("6-connected", "IoU of at least 0.25", "within 2.5 mm", "set to 90 mm", "joined into one label"),
         *("1 case had no usable prediction and was excluded", "In 1 case, the prediction was resampled"),
         "reference masks of 7 of 8 cases",
         "HD99 was the larger of the two directed percentiles",
@@ -265,7 +267,7 @@ def test_slices_are_counted_as_slices(cli, tmp_path):
     assert evaluate(cli, tmp_path, "--slices", "axial", "--metrics", "dice,lesion_f1", "--report").status == 0
     report = Report(tmp_path / "out")
     assert report.table("Result")["Metric"][0] == "Lesioned slices n = 25, from 5 scans"
-    for words in ("The unit of analysis was the axial slice", "8-connected", "bootstrap of whole scans"):
+    for words in ("The unit of analysis was the axial slice", "8-connected", "scans as the independent units"):
         assert words in report.text("methods")
     assert len(report.rows) == 8 * 12
 

@@ -87,7 +87,8 @@ def test_raters(cli, tmp_path):
     assert cli("raters", *folders, "-p", folders[0], "-o", tmp_path / "out").status == 0
     assert cli("report", tmp_path / "out").status == 0
     report = Report(tmp_path / "out")
-    assert report.table("Agreement")["Dice between raters"] == ["0.800", "8"]
+    assert report.table("Agreement")["Dice between raters"][0].startswith("0.800 [")
+    assert report.table("Each rater").keys() >= {"ann", "007"}
     assert "ann, 007" in report.plots["Each pair of raters"]
     assert "majority vote" in (tmp_path / "out" / "paper" / "methods.md").read_text("utf-8")
     assert (tmp_path / "out" / "consensus" / "patient0.nii.gz").exists()
