@@ -12,6 +12,11 @@ class ReportOptions(Options):
     """Inputs."""
 
     result: FilePath = option(REQUIRED, "A result folder.", argument=True)
+    training: FilePath | None = option(
+        None,
+        "A result of `volumes` on the training set. Its lesion sizes are set beside the test set's.",
+        metavar="DIR",
+    )
     run: RunOptions = group(RunOptions(), without=("overwrite", "shard"))
     files: FileOptions = group(FileOptions(), only=("images",))
     page: PageOptions = group(PageOptions(report=True), without=("report",))

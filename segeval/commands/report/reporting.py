@@ -15,6 +15,7 @@ from segeval.commands.report.drawing import NOT_SCORED, about_viewer, draw_cases
 from segeval.commands.report.label_names import find_label_names
 from segeval.commands.report.overlays import add_overlays, choose_overlays
 from segeval.commands.report.scored_masks import scored_cases, shown_masks
+from segeval.commands.report.training_sizes import add_training_sizes
 from segeval.dataset.discovery import images_path
 from segeval.errors import OutputError, SegevalError, UsageError
 from segeval.notes import Note, log_note
@@ -41,7 +42,7 @@ def run_report(options: ReportOptions) -> Path:
         raise UsageError(out, "it holds another result", "Choose another folder with -o")
     with ResultFolder(out, [REPORT_FILE]) as folder, _as_output_error(result):
         tables = read_needed_tables(result, run)
-        _write(folder, result, run, tables, options.page, options.run, is_just_scored=False)
+        _write(folder, result, run, tables, options.page, options.run, is_just_scored=False, training=options.training)
         return folder.path / REPORT_FILE
 
 
@@ -114,8 +115,11 @@ def _write(
     workers: RunOptions,
     *,
     is_just_scored: bool,
+    training: FilePath | None = None,
 ) -> None:
     page, results, shown = build_page(result, run, tables, options)
+    if training is not None:
+        add_training_sizes(page, results, Path(training))
     with Executor(workers) as executor:
         _add_cases(page, result, results, shown, options, executor, check_hashes=not is_just_scored)
         drawn = _draw_plots(page, executor)
