@@ -16,6 +16,7 @@ from segeval.options.schema import FilePath
 from segeval.user_files import read_text, rows_by_line
 
 ATLAS, ATLAS_NAMES = "regions", "region_names"  # roles among a case's inputs
+TEXT = "text"  # the format of an input that is no mask
 _COLOUR_TABLE_LINE = re.compile(r"\s*([0-9]+)\s+(\S+)(?:\s+[0-9]+){3,}\s*")
 
 
@@ -45,7 +46,7 @@ def with_atlases(pairing: Pairing, options: RegionOptions, images: FilePath | No
         if options.region_names is not None or beside.is_file():
             table = Path(options.region_names or beside)
             tables.add(table)
-            sources[ATLAS_NAMES] = Source(table, "text", (table,))
+            sources[ATLAS_NAMES] = Source(table, TEXT, (table,))
         cases.append(replace(case, sources=case.sources | sources))
     for table in sorted(tables):
         read_region_names(table)  # checked before any work

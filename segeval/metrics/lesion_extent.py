@@ -56,15 +56,19 @@ def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
         count += int(numbers[-1])
     sections, numbers, rows, lefts, rights = map(np.concatenate, zip(*parts, strict=True))
     firsts, sizes = _groups(sections)
-    heights = rows[firsts + sizes - 1] - rows[firsts]
+    lasts = firsts + sizes - 1
+    heights = rows[lasts] - rows[firsts]
     widths = np.maximum.reduceat(rights, firsts) - np.minimum.reduceat(lefts, firsts)
     numbers = numbers[firsts]
-    # A section's box bounds its diameter from both sides, which settles a single row, and rules out most sections.
-    area_mm4 = row_mm2 * column_mm2 - mixed_mm2**2
-    longest = np.zeros(count + 1)
-    least = np.maximum((heights + 1) ** 2 * (area_mm4 / column_mm2), (widths + 1) ** 2 * (area_mm4 / row_mm2))
+    # A section's diameter is at most its box's diagonal. It is at least the box's width, and the way from its first row
+    # to its last. That settles small sections, and rules out most others.
     most = squared_mm2(heights, widths, abs(mixed_mm2))
-    np.maximum.at(longest, numbers, least if mixed_mm2 else np.where(sizes == 1, most, least))
+    least = np.maximum(
+        squared_mm2(heights, np.array([rights[lasts] - lefts[firsts], lefts[lasts] - rights[firsts]])).max(axis=0),
+        (widths + 1) ** 2 * (column_mm2 - mixed_mm2**2 / row_mm2),
+    )
+    longest = np.zeros(count + 1)
+    np.maximum.at(longest, numbers, least)
     if (is_open := most > longest[numbers] * (1 + 1e-12)).any():
         numbers, kept = numbers[is_open], keys.ranges(firsts[is_open], sizes[is_open])
         sections, rows = np.arange(len(numbers)).repeat(sizes[is_open]), rows[kept]

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, Self, TypeVar, cast
 
+from segeval.dataset.atlases import TEXT
 from segeval.errors import InputError, SegevalError
 from segeval.io.formats import preload
 from segeval.io.source import Source
@@ -109,7 +110,7 @@ class Executor:
             _keep_freed_memory()
             finished = ((index, guarded(task)) for index, task in enumerate(named))
         else:
-            preload(source for task in tasks for source in sources(task))
+            preload(source for task in tasks for source in sources(task) if source.format != TEXT)
             finished = run_in_pool(guarded, named, workers, _died)
         self._stack.callback(finished.close)
         return (

@@ -27,7 +27,7 @@ def cohort(tmp_path):
 def test_whole_lesions_and_voxels(cohort, tmp_path):
     ref, pred, atlas = cohort
     (tmp_path / "atlas.tsv").write_text("index\tname\n17\tlow x\n53\thigh x\n")
-    result = segeval.evaluate(ref, pred, regions=atlas, jobs=1)
+    result = segeval.evaluate(ref, pred, regions=atlas, jobs=2)
     assert list(result.lesions["region"]) == ["low x", "(no region)", "high x", "low x", "high x"]
     rows = result.regions.set_index(["metric", "region"])
     assert rows["lesioned"]["detection_rate"].to_dict() == {"high x": 0, "low x": 1, "(no region)": 0}

@@ -11,6 +11,7 @@ from segeval.metrics.lesions import Lesions, centroids
 
 _MANY_LESIONS = 5
 _LEAST_IN_PLACE = 0.25  # the proportion of many lesions
+_MOST_OVERLAPPING = 2 / 3
 _LEAST_IOU = 0.1  # with less, a speck may lie in a large lesion by chance
 _LEAST_GAIN_DICE = 0.2
 _GOOD_DICE = 0.5
@@ -28,7 +29,9 @@ def misregistration(visits: Lesions, grid: Grid) -> str | None:
     to_dice = 2 * visits.ref.voxels / (visits.ref.voxels + visits.pred.voxels)
     dice = to_dice * visits.link_voxels.sum() / visits.ref.voxels
     in_place, fewer = np.count_nonzero(visits.link_iou >= _LEAST_IOU), min(before, after)
-    if fewer >= _MANY_LESIONS and in_place < _LEAST_IN_PLACE * fewer and dice < _GOOD_DICE:
+    overlapping = max(np.mean(visits.links_per_ref > 0), np.mean(visits.links_per_pred > 0))
+    is_alike = dice >= _GOOD_DICE or overlapping >= _MOST_OVERLAPPING  # the pieces of a lesion that broke up lie in it
+    if fewer >= _MANY_LESIONS and in_place < _LEAST_IN_PLACE * fewer and not is_alike:
         return f"of {before:,} reference lesions before and {after:,} after, only {in_place:,} stay in place"
     needed = max(dice + _LEAST_GAIN_DICE, _GOOD_DICE)
     if needed > min(to_dice, 2 - to_dice):

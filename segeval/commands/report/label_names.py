@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from segeval.dataset.atlases import ATLAS
+from segeval.dataset.cases import ROI
 from segeval.io.nifti import value_names
 from segeval.labels.names import is_number
 from segeval.labels.spec import Label
@@ -28,4 +30,5 @@ def find_label_names(run: RunDescription, labels: Iterable[str]) -> dict[str, st
 
 def _names(item: tuple[str, Input]) -> dict[str, str]:
     role, mask = item
-    return value_names(Path(mask.path)) if role != "roi" and mask.path.lower().endswith((".nii", ".nii.gz")) else {}
+    is_named = role not in (ROI, ATLAS) and mask.path.lower().endswith((".nii", ".nii.gz"))
+    return value_names(Path(mask.path)) if is_named else {}
