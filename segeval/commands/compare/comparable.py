@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from segeval.commands.compare.methods import MethodRun
 from segeval.errors import UsageError, format_list, pluralize
-from segeval.labels.names import name_keys, shared_name
+from segeval.labels.names import find_name, name_keys, shared_name
 from segeval.results.format_v1 import encode_settings
 from segeval.stats.cohort import Cohort
 
@@ -36,6 +36,19 @@ def check_comparable(runs: Sequence[MethodRun]) -> None:
         for run in lacking[1:]:
             if getattr(run.cohort.settings, setting) != getattr(lacking[0].cohort.settings, setting):
                 _check_same_settings(run, lacking[0], [setting])
+    _check_same_organs(runs)
+
+
+def _check_same_organs(runs: Sequence[MethodRun]) -> None:
+    """--organs scores only what a method draws, so a method could gain by leaving out its worst organ."""
+    scored = {label for run in runs for label in run.cohort.labels}
+    for run in runs:
+        if lacking := [
+            name for name, role in run.cohort.one_sided.items() if role == "ref" and find_name(name, scored)
+        ]:
+            cause = f"its method never draws {format_list(lacking)}, which another method does"
+            remedy = "Score all methods with the same --label options. With --missing empty, such an organ is a miss"
+            raise UsageError(run.path, cause, remedy)
 
 
 def _lacks_any(cohort: Cohort, role: str) -> bool:
