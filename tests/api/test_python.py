@@ -14,12 +14,12 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import segeval
-from segeval import api
+from segeval import api, training
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.options.schema import declarations
 from segeval.options.wording import flags_as_arguments
 from tests.api import keywords
-from tests.support import AFFINE, blobs, boxes, save_cohort
+from tests.support import AFFINE, ROOT, blobs, boxes, save_cohort
 
 
 def test_evaluate_returns_the_tables_that_it_writes(tmp_path):
@@ -138,14 +138,15 @@ def test_the_released_positional_order_is_kept():
 
 
 def test_the_docstrings_examples_run(tmp_path, monkeypatch):
-    (tmp_path / "sample_data").mkdir()
-    cohort = {f"c{n}": (blobs(n), blobs(n + 1)) for n in range(3)}
+    shutil.copytree(ROOT / "sample_data/bids", tmp_path / "sample_data/bids")
+    cohort = {f"case_00{n + 3}": (blobs(n), blobs(n + 1)) for n in range(3)}
     ref, pred = save_cohort(tmp_path, cohort)
     for name, source in (("ref", ref), ("pred", pred), ("pred_sensitive", ref)):
         shutil.copytree(source, tmp_path / "sample_data" / name)
     monkeypatch.chdir(tmp_path)
     failed, tried = doctest.testmod(api, extraglobs={"segeval": segeval})
     assert (failed, tried > 11) == (0, True)
+    assert doctest.testmod(training, extraglobs={"segeval": segeval}) == (0, 3)
 
 
 @pytest.mark.parametrize(

@@ -60,14 +60,14 @@ def test_ranks_are_averaged_over_labels_and_metrics():
 
 
 @pytest.mark.parametrize("scheme", ["cases", "means", "wins"])
-@pytest.mark.parametrize("metrics", [(), "all"])
-def test_an_empty_submission_comes_last(scheme, metrics):
+@pytest.mark.parametrize("primary", [(), "all"])
+def test_an_empty_submission_comes_last(scheme, primary):
     methods = {
         "good": [bar(9)] * 6 + [bar(9)] * 3 + [EMPTY] * 9,
         "far_off": [bar(0)] * 18,
         "empty": [EMPTY] * 18,
     }
-    result = compared([bar(10)] * 6 + [EMPTY] * 12, methods, rank=scheme, metrics=metrics)
+    result = compared([bar(10)] * 6 + [EMPTY] * 12, methods, rank=scheme, primary=primary)
     assert column(result.leaderboard, "rank") == {"good": 1, "far_off": 2, "empty": 3}
 
 
@@ -118,6 +118,11 @@ def test_what_changed(tmp_path):
     assert (list(review["volume_ml"]), list(review["x_mm"])) == (pytest.approx([0.027, 0.008]), [17.5, 11.5])
     page = (tmp_path / "report.html").read_text("utf-8")
     assert all(title in page for title in ("Leaderboard", "Largest regressions", "Possible errors of the reference"))
+
+
+def test_an_empty_submission_hides_no_error_of_the_reference():
+    result = compared([lesions(0)], {"a": [lesions(0, 16)], "b": [lesions(0, 17)], "empty": [EMPTY]})
+    assert result.reference_review[["finding", "methods"]].to_numpy().tolist() == [["predicted_by_all", 2]]
 
 
 def test_a_change_must_hold_in_most_runs():

@@ -1,12 +1,13 @@
 """What changed against the baseline, case by case and lesion by lesion, and where the reference may be wrong."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from segeval.commands.compare.collecting import TestSet
+from segeval.commands.compare.leaderboard import find_empty_labels
 from segeval.commands.compare.measures import Plan
 from segeval.commands.compare.samples import Sample
 from segeval.stats.cohort import Row
@@ -25,7 +26,7 @@ class _Image(NamedTuple):
     """One label of one image, as one run scored it."""
 
     method: str
-    has_prediction: bool  # a usable file, which may be empty
+    has_say: bool  # it has a usable file, and its method is no empty submission
     reference_lesions: list[Cells]  # their rows of lesions.csv
     false_positives: list[Cells]
 
@@ -72,18 +73,21 @@ def _regressions(sample: Sample, baseline: str) -> Iterator[Cells]:
 
 
 def _images(test_set: TestSet) -> Iterator[tuple[Cells, list[_Image]]]:
+    empty_labels = find_empty_labels(test_set)
     for label, scored in test_set.images.items():
+        flags = zip(test_set.methods, empty_labels.get(label, ()), strict=False)
+        empty = {method.name for method, is_empty in flags if is_empty}
         for rows in zip(*(images.rows for images in scored), strict=True):
             if any(row.scores.lesions for row in rows):
-                runs = [_image(run.name, row) for run, row in zip(test_set.runs, rows, strict=True)]
+                runs = [_image(run.name, row, empty) for run, row in zip(test_set.runs, rows, strict=True)]
                 yield {"case": rows[0].record.case, "slice": rows[0].slice, "label": label}, runs
 
 
-def _image(method: str, row: Row) -> _Image:
+def _image(method: str, row: Row, empty_methods: Collection[str]) -> _Image:
     lesions = list(Table(row.scores.lesions).rows())
     false = [lesion for lesion in lesions if lesion["outcome"] == "false_positive"]
     of_reference = [lesion for lesion in lesions if lesion["outcome"] != "false_positive"]
-    return _Image(method, row.status == "ok", of_reference, false)
+    return _Image(method, row.status == "ok" and method not in empty_methods, of_reference, false)
 
 
 def _reference_lesions(runs: Sequence[_Image]) -> Iterator[tuple[Cells, list[bool]]]:
@@ -109,8 +113,8 @@ def _lesion_changes(runs: Sequence[_Image], baseline: str) -> Iterator[Cells]:
 
 
 def _likely_errors(runs: Sequence[_Image]) -> Iterator[Cells]:
-    """A run without a prediction has no say, and one method alone shows nothing."""
-    runs = [run for run in runs if run.has_prediction]
+    """One method alone shows nothing."""
+    runs = [run for run in runs if run.has_say]
     if (methods := len({run.method for run in runs})) < 2:
         return
     for lesion, found in _reference_lesions(runs):

@@ -30,7 +30,7 @@ class _Task(NamedTuple):
 def leaderboard_tables(
     scheme: Scheme, test_set: TestSet, plan: Plan, samples: Sequence[Sample], seed: int
 ) -> dict[str, Table]:
-    names, empty_labels = [method.name for method in test_set.methods], _empty_labels(test_set)
+    names, empty_labels = [method.name for method in test_set.methods], find_empty_labels(test_set)
     ranked = (own for own in samples if own.measure in plan.primary and own.measure.sign and not own.is_average)
     tasks = [task for sample in ranked if (task := _task(sample, scheme, test_set, empty_labels)).units]
     if all(task.sample.measure.group == "lesion_free" for task in tasks):
@@ -45,7 +45,7 @@ def leaderboard_tables(
     places = _places(tasks, scores)
     means = places.mean(axis=0)
     ranks = stable_ranks(-means[:, :1], -means[:, 1:] if len(counts) > 1 else None)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             **{"method": method.name, "mean_rank": float(mean), **rank._asdict()},
             "missing_predictions": sum(
@@ -63,7 +63,7 @@ def leaderboard_tables(
     }
 
 
-def _empty_labels(test_set: TestSet) -> dict[str, list[bool]]:
+def find_empty_labels(test_set: TestSet) -> dict[str, list[bool]]:
     """For each label with lesioned images, and each method: whether it predicts the label in none of them."""
     return {
         label: [

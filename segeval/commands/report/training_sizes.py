@@ -1,5 +1,6 @@
 """The sizes of the training set's lesions beside those of the test set, for `report --training`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,7 @@ def _training_volumes_ml(folder: Path, labels: list[str], settings: Settings) ->
     return {label: own[own * FLOAT32_SLACK >= settings.metrics.min_lesion_ml] for label, own in volumes_ml.items()}
 
 
-def _sheet(training_ml: Floats, test_ml: Floats, rates: list[Row], name: str) -> Sheet:
+def _sheet(training_ml: Floats, test_ml: Floats, rates: Sequence[Row], name: str) -> Sheet:
     sets = (training_ml, test_ml)
     starts_ml = [row["from_ml"] for row in rates]
     counts = [np.histogram(own * FLOAT32_SLACK, [*starts_ml, np.inf])[0].tolist() for own in sets]
