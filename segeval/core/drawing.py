@@ -135,6 +135,15 @@ class Sections:
         is_edge = (ring_of_vertex[:-1] == ring_of_vertex[1:]) & (vertices[:-1] != vertices[1:]).any(axis=1)
         return vertices[:-1][is_edge], vertices[1:][is_edge], ring_of_vertex[1:][is_edge]
 
+    @cached_property
+    def area_mm2(self) -> float:
+        return float(shapely.area(self.shapes).sum())
+
+    def centroid(self, pixel_mm: Floats) -> Floats:
+        """As indices of the lattice."""
+        in_plane = shapely.get_coordinates(shapely.centroid(self.shapes)) / pixel_mm - 0.5
+        return np.asarray(np.average(np.column_stack((self.slices, in_plane)), 0, shapely.area(self.shapes)))
+
     def centres_inside(self, pixel_mm: Floats) -> Region:
         """The pixels whose centres lie inside. A centre on an edge counts for one side only, so areas are unbiased."""
         if not len(self.slices):

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import shapely
-
 from segeval.core.drawing import Drawing, Sections
 from segeval.core.region import EMPTY, Region
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, ScoredArea, numbered_objects
@@ -27,7 +25,7 @@ def drawn_label(case: AlignedCase, lattice: Lattice, name: str, role: str, names
         return drawing.sections(lattice.first_face, lattice.step)
 
     def volume_ml(part: Sections) -> float:
-        return float(shapely.area(part.shapes).sum() / pixel_mm.prod() * grid.voxel_ml)
+        return float(part.area_mm2 / pixel_mm.prod() * grid.voxel_ml)
 
     ignored = sections(Drawing.joined(_drawing(case, own, parts) for own, parts in case.ignored_names.items()))
     view = sections(Drawing.of_view(case.grid))

@@ -15,6 +15,8 @@ from segeval.metrics.nearest import gaps_mm
 from segeval.metrics.surfaces import SurfaceDistances, Surfaces
 from segeval.options.settings import Settings
 
+_FEW_VERTICES = 5000
+
 
 @dataclass(frozen=True, eq=False)
 class MaskPair:
@@ -41,6 +43,11 @@ class MaskPair:
 
     @cached_property
     def shared_voxels(self) -> int:
+        ref, pred = self.masks.ref_shapes, self.masks.pred_shapes
+        if ref and pred and self.ref and self.pred and min(len(ref.rings[0]), len(pred.rings[0])) <= _FEW_VERTICES:
+            # Along a box's long edges, the pixels' errors do not average out.
+            voxels, smaller = min((self.ref.voxels, ref.area_mm2), (self.pred.voxels, pred.area_mm2))
+            return min(round(voxels * (ref & pred).area_mm2 / smaller), voxels)
         return 0 if self._overlaps is None else self._overlaps[2].voxels
 
     @cached_property

@@ -76,7 +76,12 @@ def test_path_length_and_shift_of_a_moved_square(score):
     row = score(prism(rectangle(20, 20)), prism(rectangle(20, 20, x=3)), apl_tolerance=1)
     # The left side, 2 mm of the top and the bottom, and the right side but for 1 mm at each end.
     assert (row.apl_mm, row.apl_per_slice_mm) == pytest.approx((3 * 42, 42), abs=0.01)
-    assert (row.centroid_shift_mm, row.hd_mm) == pytest.approx((3, 3), abs=0.05)
+    assert (row.centroid_shift_mm, row.hd_mm) == pytest.approx((3, 3))
+
+
+def test_a_thin_plate_that_moves_by_less_than_its_own_pixel(score):
+    row = score(*(prism(rectangle(200, 5, y=y), planes=range(-15, 16, 3)) for y in (0, 0.05)))
+    assert (row.dice, row.centroid_shift_mm) == pytest.approx((0.99, 0.05), abs=1e-4)
 
 
 def test_flat_faces_count_by_their_area(score):

@@ -41,6 +41,10 @@ def test_a_prediction_that_shares_no_slice_is_a_miss(score, pred_slices):
     assert (row.lesioned, row.dice, row.ref_volume_ml) == (1, 0, 1)
 
 
+def test_the_centroid_moves_by_half_of_the_added_length(score):
+    assert score((5, 10), (5, 14), metrics=["position"]).centroid_shift_mm == pytest.approx(4)
+
+
 def test_a_table_of_the_config_file_gives_it(score, tmp_path):
     (tmp_path / "organs.toml").write_text('[label.Cord]\nvalues = [1]\nextent = "reference"\n')
     assert score((5, 10), (2, 18), config=tmp_path / "organs.toml").dice == pytest.approx(72 / 136)

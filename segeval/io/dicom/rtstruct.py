@@ -77,7 +77,7 @@ def contour_grid(
 
     def around_contours() -> tuple[Grid, tuple[Note, ...]] | None:
         grid = _grid_without_scan(contours, listed) if request.own_planes and contours.firsts else None
-        return grid and (replace(grid, series_uid=min(uids, default=None)), ())
+        return None if grid is None else (replace(grid, series_uid=min(uids, default=None)), ())
 
     def fitted(grid: Grid, notes: tuple[Note, ...], *, is_scan: bool) -> tuple[Grid, tuple[Note, ...]]:
         """The grid, with the contours' own planes for its slices if they were drawn on thicker or thinner ones."""

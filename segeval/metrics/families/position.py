@@ -16,5 +16,8 @@ from segeval.metrics.registry import Better, Missed, metric
 )
 def centroid_shift_mm(pair: MaskPair) -> float:
     """The distance between the centres of mass of the reference and the prediction."""
-    ref, pred = (np.average(region.centres(), axis=1, weights=region.lengths) for region in (pair.ref, pair.pred))
+    ref, pred = (
+        shapes.centroid(pair.grid.spacing_mm[1:]) if shapes else np.average(region.centres(), 1, region.lengths)
+        for region, shapes in ((pair.ref, pair.masks.ref_shapes), (pair.pred, pair.masks.pred_shapes))
+    )
     return float(np.linalg.norm(pair.grid.axes_mm @ (pred - ref)))
