@@ -64,8 +64,13 @@ class Report:
         return {text_of(row[0]): [text_of(cell) for cell in row[1:]] for row in rows}
 
     @property
+    def data(self):
+        """What the page's scripts get."""
+        return json.loads(self.root.find(".//script[@id='data']").text)
+
+    @property
     def rows(self):
-        return json.loads(self.root.find(".//script[@id='data']").text)["cases"]["rows"]
+        return self.data["cases"]["rows"]
 
     @property
     def plots(self):
@@ -80,8 +85,8 @@ class Report:
 
 
 class Plane:
-    def __init__(self, overlay, name):
-        self.element = overlay.find(f".//div[@data-plane='{name}']")
+    def __init__(self, overlay, name, row=0):
+        self.element = overlay.findall(f".//div[@data-plane='{name}']")[row]
         self.masks_png = picture_bytes(self.element.find("img[@class='masks']"))
         self.pixels = np.asarray(Image.open(io.BytesIO(self.masks_png)).convert("RGBA"))[..., :3]
         spans = {it.get("class"): it for it in self.element.iter("span")}

@@ -1,9 +1,10 @@
-"""The page in headless Chromium. It opens only local files."""
+"""The page in Chromium and Firefox."""
 
-import shutil
+import io
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from segeval.cli import run
 from tests.report_support import AWKWARD_CASES, AWKWARD_LABELS, awkward_arguments, graded_cohort
@@ -12,39 +13,6 @@ from tests.support import boxes, save_cohort
 pytestmark = pytest.mark.browser
 
 s = np.s_
-FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-FLAGS += ["--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "put Chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a result's report. Any request, message or dialogue fails the test."""
-    pages, events = [], []
-
-    def open_page(folder, width=1280, **settings):
-        address = (folder / "report.html").as_uri()
-        page = browser.new_page(viewport={"width": width, "height": 800}, **settings)
-        page.on("request", lambda it: it.url == address or it.url.startswith("data:") or events.append(it.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, events.append)
-        page.goto(address)
-        pages.append(page)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert events == []
 
 
 def evaluated(folder, *more):
@@ -68,48 +36,132 @@ def awkward(tmp_path_factory):
 
 
 def column(page, number=1):
-    return page.locator(f"#rows tbody td:nth-child({number})").all_text_contents()
+    return page.locator(f"#listing tbody td:nth-child({number})").all_text_contents()
+
+
+def add_limit(page, heading, sign, number):
+    page.click("#listing .add-limit")
+    limit = page.locator("#listing .limit").last
+    limit.get_by_label("Column").select_option(label=heading)
+    limit.get_by_label("Comparison").select_option(label=sign)
+    limit.get_by_label("Limit", exact=True).fill(number)
 
 
 def test_the_table_sorts_by_keyboard_with_undefined_values_last(visit, graded):
     page = visit(graded)
-    page.focus("#filter")
-    for _ in range(4):  # the table, Case, Outcome, Dice
+    page.focus("#listing .words")
+    for _ in range(5):  # Add a limit, the table, Case, Outcome, Dice
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     page.keyboard.press("Space")
     assert column(page, 3) == ["1.000", "0.857", "0.667", "0.400", "0.000", "", "", ""]
     assert page.locator("[aria-sort=descending]").inner_text() == "Dice"
-    page.click("#rows button:text('HD95')")
-    distances = [float(it) for it in column(page, 6) if it]
+    page.click("#listing button:text('HD95')")
+    distances = [float(cell.rstrip("\N{DAGGER}")) for cell in column(page, 6) if cell]
     assert distances == sorted(distances)
-    page.click("#rows button:text-is('Case')")
+    page.click("#listing button:text-is('Case')")
     assert column(page)[:3] == ["007", "alarm", "clean_a"]
 
 
-def test_the_table_filters_by_words_and_limits(visit, graded):
+def test_the_table_finds_words_and_says_that_a_formula_is_not_understood(visit, graded):
     page = visit(graded)
-    for typed, cases in {
-        "FALSE alarm": ["alarm"],
-        "dice<0.5": ["found_0", "found_2"],
-        "found dice >= 0.857": ["found_6", "found_8"],
-        "hd95=0": ["found_8"],
-        "nobody": [],
-    }.items():
-        page.fill("#filter", "")
-        page.keyboard.type(typed)
+    for typed, cases in {"FALSE alarm": ["alarm"], "lesion-free": ["alarm", "007", "clean_a"], "nobody": []}.items():
+        page.fill("#listing .words", typed)
         assert column(page) == cases
-    assert page.inner_text("#count") == "0 of 0 rows that match, out of 8"
+    assert page.inner_text("#listing .count") == '0 of 0 rows that match "nobody", out of 8'
+    page.fill("#listing .words", "dice!=0")
+    assert page.inner_text("#listing .count").startswith("Not understood")
 
 
-def test_a_long_table_sorts_all_its_rows_and_shows_more(visit, tmp_path):
-    save_cohort(tmp_path, {f"c{n}": (boxes(s[2:9, 2:9, 2:9]), boxes(s[2:9, 2:9, 2 : 3 + n % 7])) for n in range(40)})
-    page = visit(evaluated(tmp_path, "--metrics", "dice"))
-    page.click("#rows button:text-is('Case')")
+def test_limits_test_the_chosen_column_and_survive_reloading(visit, graded):
+    page = visit(graded)
+    add_limit(page, "False lesions", ">", "0")
+    assert column(page) == ["alarm"]
+    page.click("#listing .limit button")
+    add_limit(page, "Dice", "≠", "0")
+    add_limit(page, "Dice", "≤", "0.667")
+    assert column(page) == ["found_2", "found_4"]
+    page.reload()
+    assert column(page) == ["found_2", "found_4"]
+
+
+@pytest.fixture(scope="module")
+def forty(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("forty")
+    save_cohort(folder, {f"c{n}": (boxes(s[2:9, 2:9, 2:9]), boxes(s[2:9, 2:9, 2 : 3 + n % 7])) for n in range(40)})
+    return evaluated(folder, "--metrics", "dice")
+
+
+def test_a_long_table_sorts_all_its_rows_and_shows_more_under_its_headings(visit, forty):
+    page = visit(forty)
+    page.click("#listing button:text-is('Case')")
     assert column(page) == [f"c{n}" for n in range(25)]
-    page.click("#more")
+    page.click("#listing .more")
     assert column(page) == [f"c{n}" for n in range(40)]
-    assert page.is_hidden("#more")
+    assert page.is_hidden("#listing .more")
+    page.locator("#listing .scroll").evaluate("box => box.scrollTo(0, 9999)")
+    box, heading = (page.locator(f"#listing {part}").first.bounding_box() for part in (".scroll", "th"))
+    assert heading["y"] == pytest.approx(box["y"], abs=1)
+
+
+def test_printing_has_every_row_that_matches(visit, forty):
+    page = visit(forty)
+    add_limit(page, "Dice", "<", "1")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert len(column(page)) == sum(n % 7 != 6 for n in range(40))
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert len(column(page)) == 25
+
+
+def test_printing_says_what_was_filtered(visit, forty, chromium_only):
+    page = visit(forty)
+    add_limit(page, "Dice", "<", "1")
+    page.emulate_media(media="print")
+    assert "that match Dice < 1, out of 40" in page.inner_text("#listing")
+
+
+def test_back_forward_and_reloading_keep_the_label_and_its_content_together(visit, awkward):
+    page = visit(awkward)
+
+    def shown():
+        return page.input_value("#label"), page.locator(".headline h2:visible").first.text_content()
+
+    overview, first = shown(), ("1", f"Result, label {AWKWARD_LABELS[0]}")
+    page.select_option("#label", label=AWKWARD_LABELS[0])
+    for step, expected in (("back", overview), ("forward", first)):
+        page.evaluate(f"new Promise(done => {{ onpopstate = () => setTimeout(done); history.{step}(); }})")
+        assert shown() == expected
+    page.reload()
+    assert shown() == first
+
+
+def test_the_overview_sorts(visit, awkward):
+    page = visit(awkward)
+    # The mean Dice of the first label is about 0.46, and that of the second 0.73.
+    for labels in (AWKWARD_LABELS, AWKWARD_LABELS[::-1]):
+        page.click(".overview thead button:text-is('Dice')")
+        assert page.locator(".overview tbody th").all_text_contents() == list(labels)
+
+
+def test_a_point_names_its_case_on_hover_and_on_focus(visit, graded):
+    page = visit(graded)
+    plot = page.locator(".plot", has_text="Precision against recall")
+    plot.locator(".point").focus()
+    page.keyboard.press("ArrowRight")  # from the lowest recall to the next
+    assert plot.locator(".tip").text_content() == "found_4"
+    ring = plot.locator(".point").bounding_box()
+    x, y = ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2
+    page.keyboard.press("ArrowRight")
+    page.mouse.move(x + 2, y + 2)
+    assert plot.locator(".near .tip").text_content() == "found_4"
+    red, _, blue = Image.open(io.BytesIO(page.screenshot())).convert("RGB").getpixel((x, y))
+    assert blue > red + 60  # the ring is around the plot's own point
+
+
+def test_at_800_px_no_table_is_cut(visit, graded):
+    page = visit(graded, width=800)
+    boxes = "[...document.querySelectorAll('#result .scroll, .listing .scroll')]"
+    assert page.evaluate(f"{boxes}.map(box => box.scrollWidth - box.clientWidth)") == [0, 0, 0]
 
 
 def test_the_selector_switches_every_part_and_names_stay_text(visit, awkward):
@@ -128,8 +180,8 @@ def test_the_selector_switches_every_part_and_names_stay_text(visit, awkward):
 @pytest.mark.parametrize("width", [400, 1280])
 def test_nothing_overflows_and_every_picture_shows(visit, graded, awkward, width):
     for folder in (graded, awkward):
-        page = visit(folder, width)
-        assert page.evaluate("document.documentElement.scrollWidth") == width
+        page = visit(folder, width=width)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         box = page.locator(".plane:visible").first.bounding_box()
         assert box["width"] == pytest.approx(box["height"], abs=1)
@@ -143,8 +195,8 @@ def test_the_result_fits_the_first_screen_and_left_is_drawn_on_the_right(visit, 
     assert axial.get_by_text("L", exact=True).bounding_box()["x"] > axial.get_by_text("R").bounding_box()["x"]
 
 
-def test_without_javascript_every_label_and_the_first_rows_show(visit, awkward):
+def test_without_javascript_every_label_and_the_first_rows_show(visit, awkward, chromium_only):
     page = visit(awkward, java_script_enabled=False)
     assert page.locator(".headline h2:visible").count() == 3
     assert len(column(page)) == 8
-    assert page.is_hidden("#filter")
+    assert page.is_hidden("#listing .words")

@@ -62,7 +62,10 @@ def test_overlays_and_the_table_put_the_worst_first(graded):
         "Typical (median Dice) found_4",
         "Largest false alarm alarm",
     ]
-    assert [row[:3] for row in report.rows[:2]] == [["found_0", "missed", "0.000"], ["found_2", "lesioned", "0.400"]]
+    assert [row[:3] for row in report.rows[:2]] == [
+        ["found_0", "lesioned, missed", "0.000"],
+        ["found_2", "lesioned", "0.400"],
+    ]
     assert [row[:3] for row in report.rows[5:7]] == [["alarm", "false alarm", ""], ["007", "clean", ""]]
 
 

@@ -27,7 +27,7 @@ def test_names_stay_text_in_the_page(out):
     assert len(report.root.findall(".//script")) == 2  # the rows, and our own
     assert all(img.get("src").startswith("data:") for img in report.root.iter("img"))
     assert {tuple(row[:2]) for row in report.rows} == {(case, it) for case in AWKWARD_CASES for it in AWKWARD_LABELS}
-    assert [it.text for it in report.root.iter("option")] == ["All labels", *AWKWARD_LABELS]
+    assert [it.text for it in report.root.find(".//select[@id='label']")] == ["All labels", *AWKWARD_LABELS]
     assert f"Worst Dice {AWKWARD_CASES[0]}" in report.overlays
 
 

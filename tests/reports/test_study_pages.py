@@ -30,7 +30,7 @@ def test_a_comparison_shows_differences_and_ranks_and_no_folder(cli, tmp_path):
     assert (count, difference.split()[0], p, better) == ("8", f"{shortfall:.3f}", f"{2 / 2**8:.3f}", "$a_1$/result")
     assert report.table("Ranking")["<b>/result"][1] == "2 [2, 2]"
     assert {"$a_1$/result", "<b>/result", "100%", "0%"} <= set(report.plots["Rank stability: Dice"])
-    assert report.rows[0] == ["patient0", "1.000", "0.182", "0.818"]
+    assert report.rows[0] == ["patient0", "lesioned", "1.000", "0.182", "0.818"]
     assert str(tmp_path) not in report.html
     assert cli("report", tmp_path / "out").status == 0
     assert Report(tmp_path / "out").html == report.html

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -27,11 +28,13 @@ from segeval.reports.display import (
     Presentation,
     Row,
     Sheet,
+    ShownMask,
     small_sample,
     title,
     unit_of,
 )
 from segeval.reports.page import LabelResults, PlotMaker, Results, case_listing, fill_page
+from segeval.results.records import RunDescription
 from segeval.stats.paired import first_rankings
 from segeval.table import Table
 
@@ -89,7 +92,16 @@ def comparison_page(results: Results) -> Page:
     return page
 
 
-PRESENTATION = Presentation(comparison_summary, comparison_page)
+def _masks(run: RunDescription) -> list[ShownMask]:
+    """Each method's own result knows its masks and its settings."""
+    reference = ShownMask("ref", "Reference", result=next(iter(run.methods.values())))
+    return [
+        reference,
+        *(ShownMask("pred", name, is_prediction=True, result=path) for name, path in run.methods.items()),
+    ]
+
+
+PRESENTATION = Presentation(comparison_summary, comparison_page, _masks)
 
 
 def _caveats(results: Results) -> Iterator[Notice]:
@@ -122,6 +134,7 @@ def _panel(label: LabelResults) -> Panel:
     place = panel.details if is_long else panel.headline
     place += tables.difference_sheets(results, deciding, "Paired differences", "table-differences")
     panel.headline += tables.margin_sheets(label.rows("comparison"))
+    panel.details += tables.other_ranking_sheets(label)
     panel.details += tables.win_sheets(deciding)
     panel.details += tables.difference_sheets(results, _exploratory(label), "Exploratory", "table-exploratory")
     return panel
@@ -145,24 +158,31 @@ def _small_sample(label: LabelResults) -> list[Notice]:
 
 
 def _listing(results: Results) -> Listing:
-    """The first metric of each lesioned image, with a column for each method."""
+    """Every image and, if it is lesioned, each method's first metric."""
     scores = results.tables["scores"]
     metric = next(iter(list(scores)[list(scores).index("clean") + 1 :]), "clean")
     by_method = scores.group_by("method")
     first = by_method[results.names[0]]
     first = next(iter(first.group_by("run").values()), first)
     values = np.array([_mean_of_runs(by_method[name], metric) for name in results.names])
-    shown = (floats(first["lesioned"]) == 1).nonzero()[0]
-    table = Table({column: first[column] for column in ("case", "label", "slice") if column in first}).take(
-        shown.tolist()
-    )
-    columns = {"slice": ("Slice", "")}
+    is_lesioned = floats(first["lesioned"]) == 1
+    values[:, ~is_lesioned] = np.nan
+    alarms = (np.array([_mean_of_runs(by_method[name], "clean") for name in results.names]) < 1).sum(axis=0)
+    table = Table({column: first[column] for column in ("case", "label", "slice") if column in first})
+    table["outcome"] = [
+        "lesioned" if lesioned else f"lesion-free, {pluralize(count, 'false alarm') if count else 'clean'}"
+        for lesioned, count in zip(is_lesioned, alarms.tolist(), strict=True)
+    ]
+    columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
     spreads = np.fmax.reduce(values) - np.fmin.reduce(values)
     for place, (heading, own) in enumerate(zip((*results.names, "Range"), (*values, spreads), strict=True)):
-        table[str(place)] = [None if np.isnan(value) else value for value in own[shown].tolist()]
-        columns[str(place)] = (heading, unit_of(metric))
-    note = f"{title(metric)} in each lesioned image. The largest disagreement is first."
-    return case_listing(table, (-np.nan_to_num(spreads[shown])).tolist(), columns, note)
+        table[str(place)] = [None if np.isnan(value) else value for value in own.tolist()]
+        columns[str(place)] = (f"{title(metric)}: {heading}", unit_of(metric))
+    note = "The largest disagreement between the methods is first."
+    if max(tables.run_count(results).values()) > 1:
+        note += " The values are means over runs, and the viewer shows each method's first run."
+    keys = list(zip(~is_lesioned, -np.nan_to_num(spreads), -alarms, strict=True))
+    return case_listing(table, keys, columns, note)
 
 
 def _difference_plot(label: LabelResults) -> Plot | None:
@@ -202,7 +222,9 @@ def _case_plot(label: LabelResults) -> Plot | None:
     is_score = not unit_of(metric) and not ((np.fmin(x, y) < 0) | (np.fmax(x, y) > 1)).any()
     up, across = (Scale(f"{title(metric)}: {shortened(name)}", "score" if is_score else "linear") for name in names)
     heading, caption = "The best two, case by case", "On the dotted line, they score the same."
-    return scatter("paired-cases", heading, caption, f"lesioned {label.image}", (across, x), (up, y), diagonal=True)
+    cases = list(compress(scores[names[0]]["case"], lesioned))
+    point = f"lesioned {label.image}"
+    return scatter("paired-cases", heading, caption, point, (across, x), (up, y), diagonal=True, names=cases)
 
 
 def _mean_of_runs(scores: Table, column: str) -> Floats:

@@ -149,6 +149,19 @@ def ranking_sheets(label: LabelResults, *, with_wins: bool = False) -> Iterator[
         yield Sheet(heading(label, "Ranking"), header, shown, note, f"table-{start}" if start else "table")
 
 
+def other_ranking_sheets(label: LabelResults) -> Iterator[Sheet]:
+    """The rankings by the measures that do not decide."""
+    shown = {measure_key(ranking[0]) for ranking in main_rankings(label)}
+    rows = [
+        [Cell(measure_title(row)), Cell(row["method"]), own_value_cell(row), count_cell(row["rank"])]
+        for row in label.rows("ranks")
+        if measure_key(row) not in shown
+    ]
+    if rows:
+        header = text_cells("Measure", "Method", "Value", "Rank")
+        yield Sheet("Rankings by the other measures", header, rows, text_columns=2)
+
+
 def penalty_note(counts: Iterable[tuple[Row, str, int | None]]) -> str:
     """From a row of each measure, a method, and how many of its values are penalties."""
     distinct = {(measure_title(row), method, row.get("subgroup")): count for row, method, count in counts if count}

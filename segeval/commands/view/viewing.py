@@ -104,8 +104,9 @@ def _mask_files(case: ScoredCase, scene: Scene, labels: Sequence[str]) -> Iterat
     maps = {}
     for mask, regions in zip(case.masks, by_mask, strict=True):
         name = safe_name(mask.role if mask.result is None or mask.role == "ref" else f"pred-{mask.title}")
-        maps[f"{name}-mask" if name.lower() == "errors" else name] = label_map(zip(values, regions, strict=True))
-    if len(by_mask) > 1:
+        if mask.result in case.readings:
+            maps[f"{name}-mask" if name.lower() == "errors" else name] = label_map(zip(values, regions, strict=True))
+    if len(by_mask) > 1 and all(mask.result in case.readings for mask in case.masks[:2]):
         maps["errors"] = _errors(*by_mask[:2])
     for name, runs in maps.items():
         yield f"{name}.nii.gz", mask_bytes(runs.clipped(box), scene.grid)

@@ -98,7 +98,7 @@ class Pane {
     context.scale(canvas.width / this.size[0], canvas.height / this.size[1]);
     context.fillRect(0, 0, ...this.size);
     context.fillStyle = FIELD_OF_VIEW;
-    if (isInside) context.fillRect(...this.rectangle(scene.image.low, scene.image.high.map((index) => index + 1)));
+    if (isInside && !scene.scan) context.fillRect(...this.rectangle(scene.image.low, scene.image.high.map((index) => index + 1)));
     if (scene.scan) context.drawImage(this.scanPicture(), 0, 0, ...this.size);
     if (view.showsCursor) this.drawCursor(context);
     for (const regions of view.regions) this.drawMasks(context, regions);
