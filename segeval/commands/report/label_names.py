@@ -5,7 +5,6 @@ from pathlib import Path
 
 from segeval.dataset.atlases import ATLAS
 from segeval.dataset.cases import ROI
-from segeval.io.nifti import value_names
 from segeval.labels.names import is_number
 from segeval.labels.spec import Label
 from segeval.results.records import Input, RunDescription
@@ -30,5 +29,8 @@ def find_label_names(run: RunDescription, labels: Iterable[str]) -> dict[str, st
 
 def _names(item: tuple[str, Input]) -> dict[str, str]:
     role, mask = item
-    is_named = role not in (ROI, ATLAS) and mask.path.lower().endswith((".nii", ".nii.gz"))
-    return value_names(Path(mask.path)) if is_named else {}
+    if role in (ROI, ATLAS) or not mask.path.lower().endswith((".nii", ".nii.gz")):
+        return {}
+    from segeval.io.nifti import value_names  # nibabel is slow to import
+
+    return value_names(Path(mask.path))
