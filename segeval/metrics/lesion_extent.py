@@ -45,8 +45,9 @@ def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
         down, along = row_mm2 * rows, column_mm2 * columns
         if mixed:
             down, along = down + mixed * columns, along + mixed * rows
-        squared: Floats = rows * down + columns * along
-        return squared + np.maximum(2 * np.abs(down) + row_mm2, 2 * np.abs(along) + column_mm2)
+        squared: Floats = np.maximum(2 * np.abs(down) + row_mm2, 2 * np.abs(along) + column_mm2)
+        squared += rows * down + columns * along
+        return squared
 
     # A section is one lesion's part of one slice. Each of its rows has a leftmost and a rightmost voxel.
     parts, count = [], 0

@@ -104,7 +104,7 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[ChangesOptions]) -> Out
     _check_same_steps(records, steps)
     cohort = StudyCohort([record for record in records if record.case in steps], run, Changes)
     pairs, skipped, lesions = [], [], Table({name: [] for name in (*_NAME_COLUMNS, *LESION_COLUMNS)})
-    cut = {}
+    cut: dict[str, None] = {}
     for row, changes in _label_rows(cohort, steps, run):
         if cohort.is_skipped(row["case"], row["label"]):
             skipped.append(row)
