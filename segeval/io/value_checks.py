@@ -1,4 +1,4 @@
-"""Values that would give a wrong mask if they were taken as they are. docs/values.md has the rules."""
+"""Values that would give a wrong mask if they were taken as they are. docs/reference/values.md has the rules."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""The formulas of the 95% confidence limits, from a sample's moments. docs/statistics.md gives their coverage."""
+"""The formulas of the 95% confidence limits, from moments. docs/reference/statistics.md gives their coverage."""
 
 import math
 from collections.abc import Iterator

@@ -60,7 +60,7 @@ FIXTURE_L = {
 
 def test_every_protocol_is_offered_and_documented():
     assert sorted(protocols()) == sorted(get_args(ProtocolName)) == sorted(FIXTURE_L)
-    page = (ROOT / "docs/protocols.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/protocols.md").read_text(encoding="utf-8")
     assert [name for name in protocols() if f"`{name}`" not in page] == []
 
 
