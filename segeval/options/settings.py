@@ -222,7 +222,7 @@ class SubjectOptions(Options):
     """Statistics."""
 
     metadata: FilePath | None = option(
-        None, "A CSV or TSV file with a row for each case, or for each BIDS subject.", metavar="FILE.csv"
+        None, "A CSV, TSV or Excel file with a row for each case, or for each BIDS subject.", metavar="FILE.csv"
     )
     case_column: str = option(
         "case",

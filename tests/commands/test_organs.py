@@ -83,6 +83,13 @@ def test_check_saves_pairs_and_aliases_that_evaluate_reads(tmp_path, cli, run):
         assert (row["case"], float(row["dice"])) == ("RT0", pytest.approx(0.8, abs=0.005))
 
 
+def test_no_method_gains_in_a_comparison_by_never_drawing_an_organ(tmp_path, cli):
+    for method, automatic in {"all": {"Heart": 2, "Cord": 22}, "some": {"Heart": 2}}.items():
+        folder = export(tmp_path / f"{method}-export", {"RT0": ({"Heart": 2, "Cord": 15}, automatic)})
+        cli("evaluate", "-r", folder, "-p", folder, *SORTED, "--organs", "-j", 1, "-o", tmp_path / method)
+    assert "never draws Cord" in cli("compare", tmp_path / "all", tmp_path / "some", "-o", tmp_path / "out").stderr
+
+
 def test_the_committed_export_is_the_generators(tmp_path):
     write_export(tmp_path)
     assert contents(tmp_path) == contents(ROOT / "sample_data" / "clinic" / "export")
