@@ -142,6 +142,13 @@ def test_visits_that_are_not_registered_are_refused(tmp_path, phantom):
     assert "summary" in segeval.changes(tmp_path / "ref", tmp_path / "pred", jobs=1, registered=True).tables
 
 
+def test_visits_that_share_no_lesion_need_the_users_word(tmp_path):
+    visits = [([STAYS], [STAYS]), ([FALSE], [FALSE])]
+    with pytest.raises(CohortError):
+        follow(tmp_path, visits)
+    assert value(follow(tmp_path, visits, registered=True), "new_lesion_recall") == 1
+
+
 def test_the_report_hides_subjects(tmp_path):
     follow(tmp_path, [([STAYS], [STAYS]), ([STAYS, NEW], [STAYS])], out=tmp_path / "out")
     page = segeval.report(tmp_path / "out", hide_names=True, jobs=1).read_text()

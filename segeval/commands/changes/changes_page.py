@@ -177,6 +177,8 @@ def _methods(results: Results) -> Iterator[str]:
     if (missing := results.settings.missing) != "refuse":
         fate = "was left out" if missing == "skip" else "had no predicted change"
         yield f"A pair that lacked a prediction {fate}{', and never agreed' if missing == 'worst' else ''}."
+    if results.settings.missing_ref == "empty":
+        yield "A visit without a reference was taken to have no lesion."
     summary = results.tables["summary"].rows_by("metric")
     yield from (f"{text}: {summary[name]['lesioned']:,}." for name, text in _UNSCORED.items() if name in summary)
     yield "Recall and precision were pooled over lesions."

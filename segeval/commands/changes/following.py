@@ -9,12 +9,12 @@ from segeval.commands import write_report
 from segeval.commands.changes import ChangesOptions
 from segeval.commands.changes.summary import SCORED_CHANGES, Row, summary_rows
 from segeval.commands.changes.tracking import CHANGES
-from segeval.commands.changes.visit_pair import EARLIER, LESION_COLUMNS, LabelChanges, label_changes
+from segeval.commands.changes.visit_pair import EARLIER, LESION_COLUMNS, LabelChanges, case_changes
 from segeval.dataset.bids import other_spaces
 from segeval.dataset.cases import PAIR, PRED, REF, Case, Pairing, Role, pair_cases
 from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, UsageError, format_list
-from segeval.metrics.aligned import AlignedCase, Members
+from segeval.metrics.aligned import AlignedCase
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run, load_masks
 from segeval.pipeline.runner import layout_of, run_command
@@ -92,11 +92,7 @@ def _load(case: Case, run: Run[ChangesOptions]) -> AlignedCase | Case:
 def follow_case(case: AlignedCase | Case, run: Run[ChangesOptions]) -> CaseRecord:
     if isinstance(case, Case):
         return CaseRecord(case.name, "ok")
-
-    def analyse(labels: Mapping[str, Members]) -> Changes:
-        return {name: label_changes(case, members, run.options.limits) for name, members in labels.items()}
-
-    return study_case(case, analyse)
+    return study_case(case, lambda labels: case_changes(case, labels, run.options.limits))
 
 
 def reduce_cases(records: Sequence[CaseRecord], run: Run[ChangesOptions]) -> Outputs:

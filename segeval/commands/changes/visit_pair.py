@@ -1,5 +1,6 @@
 """One label at two visits: the changes on each side, and which of them agree."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,7 +32,27 @@ class LabelChanges:
     is_cut: bool = False  # whether some voxels lie outside the field of view of one visit
 
 
-def label_changes(case: AlignedCase, members: Members, limits: ChangeLimits) -> LabelChanges:
+def case_changes(case: AlignedCase, labels: Mapping[str, Members], limits: ChangeLimits) -> dict[str, LabelChanges]:
+    changes = {name: _label_changes(case, members, limits) for name, members in labels.items()}
+    # Judged on all labels together, since one label's only lesion may well go while another comes.
+    before, after = (
+        _seen_at_both_visits(case, Region.union(_voxels(case, role, members) for members in labels.values()))
+        for role in (EARLIER[REF], REF)
+    )
+    if not limits.registered and before and after and not before & after:
+        raise _not_registered(case, "both references have lesions, but none overlap")
+    return changes
+
+
+def _not_registered(case: AlignedCase, evidence: str) -> InputError:
+    return InputError(
+        case.ref.source_name,
+        f"it does not seem to be registered to the visit before: {evidence}",
+        "Register the visits first. If they are registered, and the lesions did change so, pass --registered",
+    )
+
+
+def _label_changes(case: AlignedCase, members: Members, limits: ChangeLimits) -> LabelChanges:
     if not case.grid.physical:
         raise InputError(case.ref.source_name, "a 2D image without a pixel size has no volume", "Pass --spacing")
     tracks, is_cut = {}, False
@@ -44,11 +65,7 @@ def label_changes(case: AlignedCase, members: Members, limits: ChangeLimits) -> 
         before, after = (components(region, case.options.metrics.connectivity) for region in seen)
         visits = Lesions(before, after)
         if side == REF and not limits.registered and (evidence := misregistration(visits, case.grid)):
-            raise InputError(
-                case.ref.source_name,
-                f"it does not seem to be registered to the visit before: {evidence}",
-                "Register the visits first. If they are registered, and the lesions did change so, pass --registered",
-            )
+            raise _not_registered(case, evidence)
         tracks[side] = follow(visits, case.grid.voxel_ml, limits)
     counts, parts = {}, {side: list[dict[str, Array]]() for side in EARLIER}
     for change in CHANGES:
