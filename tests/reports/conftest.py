@@ -41,7 +41,7 @@ def visit(browser):
         page.set_default_timeout(15_000)
         page.on("request", lambda sent: sent.url.startswith((address, "data:")) or events.append(sent.url))
         for event in ("console", "pageerror", "dialog"):
-            page.on(event, events.append)
+            page.on(event, lambda what, event=event: events.append(f"{event}: {what}"))
         page.goto(address + state)
         pages.append(page)
         return page

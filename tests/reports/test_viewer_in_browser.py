@@ -47,10 +47,7 @@ def view_of_masks(folder, *more, affine=RAS, codes="RAS"):
 
 
 def shown(page, name):
-    page.wait_for_function(
-        "name => viewer.dialog.open && viewer.name === name && viewer.dialog.ariaBusy === 'false'", arg=name
-    )
-    assert page.text_content("#view-name") == name
+    page.locator("#viewer[open][aria-busy=false]").get_by_role("heading", name=name, exact=True).wait_for()
     return page
 
 
@@ -148,7 +145,7 @@ def test_the_wheel_the_slider_and_a_click_move_the_linked_planes(visit, tmp_path
     page = whole(shown(visit(view_of_masks(tmp_path), "#at=-20,-9,40"), "a"))
     page.hover("[data-plane=axial] canvas")
     page.mouse.wheel(0, -120)
-    page.wait_for_function("() => viewer.cursor[0] === 1")
+    page.locator("[data-plane=axial] output", has_text="Slice 1").wait_for()
     page.locator("[data-plane=coronal] input").fill("4")
     assert page.locator(".pane output").all_text_contents()[1:] == [
         "Slice 4 (0\N{EN DASH}5)",
@@ -214,7 +211,7 @@ def test_back_forward_and_reloading_keep_the_case_and_the_position(visit, graded
     page.click("#listing a:text-is('found_4')")
     shown(page, "found_4").keyboard.press("ArrowUp")
     position = page.text_content("#view-position")
-    page.wait_for_function("() => location.hash.includes('at=')")
+    page.evaluate("new Promise(done => setTimeout(done, 300))")  # the address follows after 250 ms
     page.evaluate("history.back()")
     page.wait_for_selector("#viewer", state="hidden")
     page.evaluate("history.forward()")
