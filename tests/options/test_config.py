@@ -94,7 +94,7 @@ def test_one_file_serves_every_command(options, tmp_path):
 
 
 def test_each_commands_table_has_the_commands_name(options):
-    for name in set(subcommand_names()) - {"metrics"}:
+    for name in set(subcommand_names()) - {"metrics", "view"}:  # these read no config file
         kind = find_subcommand(name).options
         required = {declared.name: "x" for declared in declarations(kind) if declared.default is REQUIRED}
         assert options(f"[{name}]\nquiet = true", kind, **required).quiet
