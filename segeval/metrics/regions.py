@@ -9,7 +9,7 @@ import numpy as np
 from segeval.core import keys
 from segeval.core.alignment import Alignment
 from segeval.core.grid import Box, Grid
-from segeval.core.region import EMPTY, Array, Runs, Spans
+from segeval.core.region import Array, Runs, Spans
 from segeval.metrics.aligned import AlignedLabel
 
 OUTSIDE = "(no region)"
@@ -31,7 +31,7 @@ class PlacedAtlas(NamedTuple):
 
 
 class LabelRegions:
-    """Only the masks' own voxels are looked up in the atlas, so the atlas is never resampled."""
+    """Only the masks' own voxels are looked up in the atlas, so it is never resampled. There must be one."""
 
     def __init__(self, masks: AlignedLabel, placed: PlacedAtlas) -> None:
         atlas, alignment, grid = placed
@@ -43,7 +43,7 @@ class LabelRegions:
         batches = marked.lengths.cumsum() // _VOXELS_AT_A_TIME
         bounds = np.append(np.diff(batches, prepend=-1).nonzero()[0], len(batches)).tolist()
         parts = (Spans(marked.starts[start:stop], marked.stops[start:stop]) for start, stop in pairwise(bounds))
-        found = [_looked_up(part, atlas, alignment) for part in parts] or [EMPTY.numbered(0)]
+        found = [_looked_up(part, atlas, alignment) for part in parts]
         self._runs = found[0] if len(found) == 1 else Runs.joined(found)
         self._of_ref = masks.ref.overlaps(self._runs)
 
@@ -51,11 +51,11 @@ class LabelRegions:
         """Where most of each lesion lies. In a tie, the atlas's first region wins."""
         is_whole_ref = lesions.starts is self._masks.ref.starts
         here, there, shared = self._of_ref if is_whole_ref else lesions.overlaps(self._runs)
-        codes, places = np.unique(
-            lesions.values[here] * len(self._names) + self._runs.values[there], return_inverse=True
-        )
+        codes = lesions.values[here] * len(self._names) + self._runs.values[there]
+        firsts = np.diff(codes, prepend=0).nonzero()[0]  # neighbouring runs are mostly alike, so fewer are sorted
+        codes, places = np.unique(codes[firsts], return_inverse=True)
         numbers, regions = np.divmod(codes, len(self._names))
-        order = np.lexsort((regions, -np.bincount(places, shared.lengths), numbers))
+        order = np.lexsort((regions, -np.bincount(places, np.add.reduceat(shared.lengths, firsts)), numbers))
         best = order[np.diff(numbers[order], prepend=0).nonzero()[0]]
         return [self._names[region] for region in regions[best].tolist()]
 

@@ -205,6 +205,8 @@ def _score_image(masks: AlignedLabel, settings: Settings, atlas: PlacedAtlas | N
     has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings.metrics))
     details, namer = label_details(pair, settings), None
     if atlas is not None:
+        details.regions = {}
+    if atlas is not None and (masks.ref or masks.pred):
         regions = LabelRegions(masks, atlas)
         details.regions, namer = regions.scores(), regions.of_lesions
     return LabelScores(score_pair(pair, settings), pair.lesion_table(namer) if has_lesions else {}, details)

@@ -70,6 +70,7 @@ def _estimates(images: Images, regions: list[str]) -> Iterator[tuple[str, str, E
             total = int((found + missed).sum())
             yield region, "ref_lesions_total", Estimate(total), len(images)
             yield region, "lesion_fp_total", Estimate(int(np.nansum(false))), int(np.isfinite(false).sum())
-            yield region, "detection_rate", pooled_share(found, found + missed, images.subjects, images.method), total
+            rate = pooled_share(found, found + missed, images.subjects, images.method) if total else Estimate()
+            yield region, "detection_rate", rate, total
         for metric in metrics:
             yield region, metric, *next(means)
