@@ -252,6 +252,7 @@ class Raters(_Run, _Consensus, _Label, _Reading, _Geometry, _Metric, _Subject, _
 
 
 class Report(TypedDict, total=False):
+    training: FilePath | None
     config: FilePath | None
     quiet: bool
     jobs: int | None
