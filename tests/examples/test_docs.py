@@ -1,37 +1,56 @@
 """The docs' ```sh and ```python blocks run as written, in order, page by page."""
 
 import re
+import shlex
 import subprocess
-import sys
+from importlib.util import find_spec
 
 import pytest
 
 from tests.support import ROOT, run_process
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# A line that begins with `segeval`, and has outside its quotes nothing that a shell would expand or redirect.
+PLAIN_COMMAND = re.compile(r"""^(segeval (?:'[^'\n]*'|[\w ./,:=+-])*(?:#.*)?)$""", re.MULTILINE)
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize(
-    "page", [it for it in PAGES if blocks(it, "sh") or blocks(it, "python")], ids=lambda it: it.name
-)
-def test_the_commands_run(page, workplace):
-    for command, language in ((["bash", "-e", "-c"], "sh"), ([sys.executable, "-c"], "python")):
-        done = subprocess.run(
-            [*command, "\n".join(blocks(page, language))], capture_output=True, text=True, check=False
-        )
-        assert done.returncode == 0, done.stderr
+def blocks(page, *languages):
+    """Pairs of a language and its code."""
+    pattern = rf"^```({'|'.join(languages)})\n(.*?)^```"
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def run_shell(script, cli):
+    """Plain commands run in this process, which saves their imports. bash runs the lines between them."""
+    for part in PLAIN_COMMAND.split(script.replace("\\\n", "")):
+        if PLAIN_COMMAND.fullmatch(part):
+            done = cli(*shlex.split(part, comments=True)[1:])
+            assert done.status == 0, f"{part}\n{done.stderr}"
+        elif part.strip():
+            done = subprocess.run(["bash", "-euc", part], capture_output=True, text=True, check=False)
+            assert done.returncode == 0, f"{part}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=name)
+def test_the_commands_run(page, workplace, cli):
+    variables = {"__name__": "__main__"}
+    for language, code in blocks(page, "sh", "python"):
+        if language == "sh":
+            run_shell(code, cli)
+        elif "import torch" not in code or find_spec("torch"):  # PyTorch is too large to be a dependency of the tests
+            exec(compile(code, name(page), "exec"), variables)
 
 
 def test_the_readme_shows_the_real_table(workplace):
     printed = run_process("evaluate", "-r", "sample_data/ref", "-p", "sample_data/pred", "-o", "out").stdout
-    assert printed in blocks(PAGES[0], "text")
+    assert ("text", printed) in blocks(PAGES[0], "text")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
