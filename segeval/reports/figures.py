@@ -134,8 +134,9 @@ def _draw_xy(figure: Figure, chart: XYChart) -> None:
         axes.text(1.02, y, text, transform=axes.get_yaxis_transform(), va="center", size=6.5, color=GREY)
     for place, (x, text) in enumerate(chart.marks):
         axes.axvline(x, color=GREY, lw=0.8, ls="--" if place else "-")
-        where = {"transform": axes.get_xaxis_transform(), "ha": "right" if x > 0.5 else "left"}
-        axes.text(x, 0.04 + 0.07 * place, f" {text} ", size=6.5, color=GREY, **where)
+        is_leftward = x > 0.7 or (x > 0.25 and any(other > x for other, _ in chart.marks))  # away from the other
+        side, upright = "right" if is_leftward else "left", axes.get_xaxis_transform()
+        axes.text(x, 0.04 + 0.07 * place, f" {text} ", size=6.5, color=GREY, transform=upright, ha=side)
     axes.margins(0.06, 0.1)
     _set_scale(axes, "x", chart.x, np.concatenate([series.x for series in chart.series]))
     _set_scale(axes, "y", chart.y, np.concatenate([series.y for series in chart.series]))

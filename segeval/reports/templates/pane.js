@@ -170,6 +170,7 @@ class Pane {
         context.fill();
       }
       context.globalAlpha = 1;
+      if (isPair && !view.scene.scan) slices.fill([], 0, 2); // on solid colours, an outline would read as an error
     }
     slices.forEach((slice, n) => {
       // The first is wider, so that it still shows where another lies on top of it.

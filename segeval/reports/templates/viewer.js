@@ -33,13 +33,18 @@ class Viewer {
     });
     for (const button of all("[data-step]", dialog)) button.onclick = () => this.step(button.dataset.kind, Number(button.dataset.step));
     for (const button of all("[data-zoom]", dialog)) button.onclick = () => this.zoom(Number(button.dataset.zoom));
-    part("fit").onclick = () => this.frame(boxOf(this.regions.flat().filter(Boolean)));
-    part("whole").onclick = () => this.frame(null);
+    for (const name of ["fit", "whole"]) {
+      part(name).onclick = () => {
+        this.keepsZoom = true;
+        this.frame(name === "fit" ? boxOf(this.regions.flat().filter(Boolean)) : null);
+      };
+    }
     part("fill").onchange = part("cursor").onchange = () => this.draw();
     part("planes").onchange = part("beside").onchange = () => this.arrange();
     part("label").onchange = () => address.go(viewOf(this.name, part("label").value, { show: part("label").value || "*" }));
     part("pair").onchange = () => {
       this.findSpots();
+      this.arrange();
       this.step("error", 1);
     };
     part("preset").onchange = () => this.setWindow(this.presetWindow());
@@ -159,6 +164,7 @@ class Viewer {
     const position = at.split(",").map(parseFloat);
     const first = ["error", "lesion"].find((kind) => this.spots[kind].length);
     this.cursor = scene.image.low.map((index, axis) => (index + scene.image.high[axis] + 1) >> 1);
+    this.keepsZoom = false;
     this.frame(box);
     if (position.length === 3 && position.every(Number.isFinite)) {
       const listed = this.spots.lesion.findIndex((spot) => spot.at === at);
@@ -217,7 +223,7 @@ class Viewer {
     })) : found((label, regions) => spotsOf(whole(regions), label, ""));
     this.spots = { error, lesion };
     this.showSpot(null, -1);
-    all("#view-key b").forEach((title, n) => (title.textContent = titles[pair[n]] ?? ""));
+    this.parts = this.regions.length === 1 ? components(whole(this.regions[0])) : [];
   }
 
   showSpot(kind, number) {
@@ -231,9 +237,14 @@ class Viewer {
     this.part("spot").textContent = this.spots[kind]?.[number].text ?? "";
   }
 
+  // Until the reader has chosen a zoom, the planes frame the lesion that the spot belongs to.
   goToSpot(kind, number) {
     this.showSpot(kind, number);
-    this.moveTo(this.spots[kind][number].voxel(), { recentres: true });
+    const voxel = this.spots[kind][number].voxel();
+    const holds = ([plane, row, start, stop]) => plane === voxel[0] && row === voxel[1] && start <= voxel[2] && voxel[2] < stop;
+    const host = !this.keepsZoom && this.parts.find((part) => part.some(holds));
+    if (host) this.frame(boxOf([host]));
+    this.moveTo(voxel, { recentres: true });
   }
 
   step(kind, step) {
@@ -244,7 +255,7 @@ class Viewer {
     } else if (this.scene && this.spots[kind].length) {
       const count = this.spots[kind].length;
       this.goToSpot(kind, this.spot.kind === kind ? (this.spot.number + step + count) % count : step > 0 ? 0 : count - 1);
-    } else this.draw();
+    }
   }
 
   // Three planes with the acquired one largest, one plane, or each mask in a pane of its own beside the first.
@@ -263,6 +274,9 @@ class Viewer {
       this.panes = isBeside
         ? others.map((mask) => new Pane(this, planes[0], () => [0, mask], this.titles[mask]))
         : planes.map((plane) => new Pane(this, plane, () => [...new Set([...this.pair, ...this.titles.keys()])]));
+      const compared = isBeside ? [this.titles[0], "the pane's own mask"] : this.pair.map((mask) => this.titles[mask]);
+      all("#view-key b").forEach((title, n) => (title.textContent = compared[n] ?? ""));
+      part("planes").options[0].text = isBeside ? "As acquired" : "All three";
       part("planes").parentElement.hidden = possible.length < 2;
       part("panes").className = !isBeside && planes.length === 3 ? "three" : "";
       part("panes").style.setProperty("--columns", Math.ceil(Math.sqrt(this.panes.length)));
@@ -296,6 +310,7 @@ class Viewer {
   // About the cursor.
   zoom(factor) {
     if (!this.scene) return;
+    this.keepsZoom = true;
     const { spacing } = this.scene;
     const fieldMm = Math.min(Math.max(this.fieldMm / factor, 4 * Math.min(...spacing)), 4 * this.sideMm(this.scene.box));
     this.centre = this.centre.map((index, axis) => this.cursor[axis] + ((index - this.cursor[axis]) * fieldMm) / this.fieldMm);
