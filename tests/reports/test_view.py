@@ -11,7 +11,7 @@ import pytest
 
 from segeval.commands.report import drawing
 from tests.report_support import EXTRA, MISSED, Plane, Report, graded_cohort
-from tests.support import AFFINE, boxes, save, save_cohort
+from tests.support import AFFINE, ROOT, boxes, read_csv, save, save_cohort
 
 s = np.s_
 REF = boxes(s[2:8, 2:8, 2:6]) + boxes(s[12:16, 2:8, 2:6], value=5)
@@ -31,8 +31,9 @@ def voxels(folder, name):
 
 
 def viewed_voxels(case):
-    """For each label, the number of voxels in each mask."""
+    """For each label, the number of voxels in each mask, on the label's own lattice if it has one."""
     scene = json.loads(zlib.decompress(base64.b64decode(case["masks"])))
+    scene["labels"] += (own["labels"][0] for _, own in scene["finer"])
     return {
         label: [runs and int((np.cumsum(runs[3]) - np.cumsum(runs[2])).sum()) for runs in masks]
         for label, masks in scene["labels"]
@@ -60,6 +61,16 @@ def test_the_masks_are_those_that_were_scored(cli, tmp_path):
     evaluate(cli, tmp_path, "--metrics", "dice", "--threshold", 0.5, "--ignore-label", 5)
     assert cli("view", tmp_path / "out", "a", "-o", tmp_path / "view").status == 0
     assert np.array_equal(voxels(tmp_path / "view", "pred"), (probabilities > 0.5) & (REF != 5))
+
+
+def test_contours_are_drawn_on_the_lattice_that_they_were_scored_on(cli, tmp_path):
+    contours = ROOT / "sample_data" / "dicom" / "ref"
+    options = ["--metrics", "tp,ref_volume_ml", "--case", "case_001", "-j", 1]
+    assert cli("evaluate", "-r", contours, "-p", contours, "-o", tmp_path, *options).status == 0
+    assert cli("view", tmp_path, "case_001", "--label", "tumour", "-o", tmp_path / "view").status == 0
+    data = (tmp_path / "view" / "view.html").read_text("utf-8").partition('application/json">')[2].partition("</")[0]
+    ((_, case),) = json.loads(data)["viewer"]["cases"]
+    assert viewed_voxels(case) == {row["label"]: [int(row["tp"])] * 2 for row in read_csv(tmp_path / "cases.csv")}
 
 
 def test_1_and_255_are_one_label(cli, tmp_path):

@@ -15,7 +15,7 @@ _LISTED = (
     *("dice", "precision", "recall", "hd95_mm", "nsd", "ref_volume_ml", "pred_volume_ml"),
     *("lesion_f1", "lesion_fn", "lesion_fp"),
 )
-_PENALTY = "\N{DAGGER}"
+PENALTY = "\N{DAGGER}"
 
 
 def ranking_metric(metrics: Sequence[Metric]) -> Metric | None:
@@ -47,10 +47,10 @@ def cohort_listing(results: Results) -> Listing:
     columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
     columns |= {name: (title(name), unit_of(name)) for name in shown}
     note = "Worst first. An empty cell is undefined, as Dice is without a lesion."
-    signs = [_PENALTY if has_penalty(row) else "" for row in cohort.rows]
+    signs = [PENALTY if has_penalty(row) else "" for row in cohort.rows]
     marks = {metric.name: signs for metric in cohort.metrics if metric.name in shown and is_penalised(metric)}
     if marks and any(signs):
-        note += f" {_PENALTY} Not measured: nothing was predicted, so the distance is the penalty for a miss."
+        note += f" {PENALTY} Not measured: nothing was predicted, so the distance is the penalty for a miss."
     table = Table(results.tables["cases"], outcome=list(map(_outcome, cohort.rows)))
     return case_listing(table, keys, columns, note, marks)
 
