@@ -15,7 +15,7 @@ from segeval.stats import change, findings, regions, summary, thresholds
 from segeval.stats.cohort import Cohort, Row
 from segeval.stats.estimates import mean_estimates
 from segeval.stats.groups import GAP_COLUMNS, MOST_GROUPS_FOR_GAPS, gap_rows, split_groups
-from segeval.stats.images import Images, label_images, too_few
+from segeval.stats.images import Images, label_images
 from segeval.stats.intervals import FEWEST_FOR_INTERVAL, subject_means, subject_numbers
 from segeval.table import Table
 
@@ -31,7 +31,6 @@ _COLUMNS = {
     **thresholds.COLUMNS,
 }
 _Rows = list[dict[str, Any]]
-_Remark = tuple[str, str]  # a note's code and wording
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def cohort_tables(
 ) -> tuple[dict[str, Table], list[Note]]:
     """Tables by file name without .csv, among them "summary", and notes on why cells are empty."""
     rows: dict[str, _Rows] = defaultdict(list)
-    places: dict[_Remark, list[str]] = defaultdict(list)  # the labels and groups that each concerns
+    places: dict[str, list[str]] = defaultdict(list)  # for each cause of empty cells, its labels and groups
     notes = []
     labels = [
         label_images(cohort, label, grouping.subjects, options.subjects.seed, options.subjects.interval)
@@ -62,7 +61,7 @@ def cohort_tables(
         rows["summary"] += described
         for name, more in _further_rows(images, cohort, options, grouping).items():
             rows[name] += more
-        for remark in (*_sample_remarks(images, described), *_label_remarks(images, cohort, grouping)):
+        for remark in (*_sample_remarks(images, described, cohort), *_label_remarks(images, cohort, grouping)):
             places[remark].append(f"label {images.label}")
     for column, group_of_case in grouping.groups.items():
         # Cases with a blank cell are a group too, so that none is lost.
@@ -74,17 +73,18 @@ def cohort_tables(
             names = {"group_by": column, "group": group or None}
             described = summary.summary_rows(images, cohort.metrics, left_out)
             group_rows += [names | row for row in described]
-            for remark in _sample_remarks(images, described):
+            for remark in _sample_remarks(images, described, cohort):
                 places[remark].append(f"{column} {group!r}" + (f" of label {images.label}" if len(labels) > 1 else ""))
         rows["groups"] += group_rows
         if len(set(group_of_case.values()) - {""}) > MOST_GROUPS_FOR_GAPS:
-            places["no_gaps", f"gaps.csv leaves out a column with over {MOST_GROUPS_FOR_GAPS} groups"].append(column)
+            places[f"no gaps between over {MOST_GROUPS_FOR_GAPS} groups"].append(column)
         else:
             rows["gaps"] += gap_rows(group_rows, cohort.metrics)
     if options.average_labels:
         rows["label_average"] = _label_average(labels, cohort, grouping.subjects)
-    for (code, wording), concerned in places.items():
-        notes.append(Note(code, wording + ": {places}", data={"places": format_list(concerned, 5)}))
+    if places:
+        causes = "; ".join(f"{cause} ({format_list(concerned, 3)})" for cause, concerned in places.items())
+        notes.append(Note("empty_cells", "some cells are empty: {causes}", data={"causes": causes}))
     return {name: Table.from_rows(_COLUMNS[name], cells) for name, cells in rows.items()}, notes
 
 
@@ -124,23 +124,25 @@ def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mappin
     ]
 
 
-def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterator[_Remark]:
+def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterator[str]:
     if np.isnan(images.lesioned["ref_ml"]).any():
-        yield "no_physical_size", "without --spacing, 2D images have no distance, volume or size stratum"
+        yield "2D images without --spacing have no distance or volume"
     soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
     has_other_values = cohort.settings.has_maps and not thresholds.holds_probabilities(images)
     if has_other_values or np.isnan(images.lesioned.samples(soft)).any():
-        yield "not_probabilities", "values outside 0 to 1 give no soft metric, calibration or Dice by threshold"
+        yield "values outside 0 to 1 give no soft metric, calibration or Dice by threshold"
     if grouping.visits is not None and all(len(visits) < 2 for visits in grouping.visits.values()):
-        yield "single_visits", "no subject has two visits, so there is no change"
+        yield "no subject has two visits"
 
 
-def _sample_remarks(images: Images, rows: _Rows) -> Iterator[_Remark]:
+def _sample_remarks(images: Images, rows: _Rows, cohort: Cohort) -> Iterator[str]:
     lesioned = images.lesioned
     for name, group in zip(summary.GROUPS, (lesioned, images.lesion_free), strict=True):
-        if group.independent_units < FEWEST_FOR_INTERVAL:
-            yield "too_few_images", too_few(group, name)
+        # Organs have no lesion-free group, and their table says by itself if a sample is small.
+        if group.independent_units < FEWEST_FOR_INTERVAL and not cohort.settings.organs:
+            noun = f"{name.replace('_', '-')} {'images' if group.subjects is None else 'subjects'}"
+            yield f"no interval for fewer than {FEWEST_FOR_INTERVAL} {noun}" if group else f"no {noun}"
     if lesioned.independent_units >= FEWEST_FOR_INTERVAL:
         constant = [row["metric"] for row in rows if row["lesioned_sd"] == 0 and row["lesioned_ci_low"] is None]
         if constant := [name for name in constant if name in headline_metrics()]:
-            yield "constant_score", f"these are the same in all images, and have no interval ({format_list(constant)})"
+            yield f"no interval for a constant {format_list(constant)}"

@@ -15,7 +15,7 @@ from segeval.metrics.registry import Metric
 from segeval.results.records import LabelDetails
 from segeval.stats.cohort import Cohort, Row, picked
 from segeval.stats.estimates import IntervalMethod
-from segeval.stats.intervals import FEWEST_FOR_INTERVAL, Subjects, subject_means, subject_numbers
+from segeval.stats.intervals import Subjects, subject_means, subject_numbers
 
 Flags = NDArray[np.bool_]
 
@@ -93,14 +93,6 @@ class Images:
     @cached_property
     def _lesion_tables(self) -> list[dict[str, list[Any]]]:
         return [row.scores.lesions for row in self.rows if row.scores.lesions]
-
-
-def too_few(images: Images, group: str) -> str:
-    """Why a group that is too small for an interval has empty cells."""
-    name, units = group.replace("_", "-"), "images" if images.subjects is None else "subjects"
-    if not images:
-        return f"no {name} image, so there are no {name} values"
-    return f"fewer than {FEWEST_FOR_INTERVAL} {name} {units}, so their means have no interval"
 
 
 def label_images(
