@@ -183,9 +183,8 @@ def heaviest_matching(refs: Array, preds: Array, weights: Floats) -> Flags:
     tangled = _is_shared(refs) & _is_shared(preds)
     if not tangled.any():
         return taken
-    from scipy.optimize import linear_sum_assignment
     from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
     size = int(refs.max() + preds.max()) + 2
     graph = coo_array((weights, (refs, preds + refs.max() + 1)), shape=(size, size))
@@ -193,11 +192,11 @@ def heaviest_matching(refs: Array, preds: Array, weights: Floats) -> Flags:
     for cluster in np.unique(clusters[tangled]):
         links = (clusters == cluster).nonzero()[0]
         rows, columns = (np.unique(ends[links], return_inverse=True)[1] for ends in (refs, preds))
-        table = np.zeros((rows.max() + 1, columns.max() + 1))
-        table[rows, columns] = weights[links]
-        chosen = np.zeros(table.shape, bool)
-        chosen[linear_sum_assignment(table, maximize=True)] = True
-        taken[links] = chosen[rows, columns]
+        # Each reference lesion has a column of its own, which stands for no match. A cost of 0 would be no entry.
+        own, unmatched_cost = np.arange(rows.max() + 1), weights[links].max() + 1
+        costs = np.append(unmatched_cost - weights[links], np.full(len(own), unmatched_cost))
+        table = coo_array((costs, (np.append(rows, own), np.append(columns, columns.max() + 1 + own))))
+        taken[links] = min_weight_full_bipartite_matching(table.tocsr())[1][rows] == columns
     return taken
 
 

@@ -1,11 +1,12 @@
 """Exact distances from voxels or voxel corners to the nearest of some others.
 
 Most points of a good segmentation have their nearest a few steps away. Looking there, in order of length,
-settles them at a fraction of the cost of a k-d tree, which takes the rest. Only where far points
-fill the box, as scattered noise does, is a distance transform quicker than the tree.
+settles them at a fraction of the cost of a k-d tree, which takes the rest. A tree is slow for far points,
+so many of those are searched an axis at a time.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from segeval.core.grid import Box, Floats, Index, is_sheared, shear
 from segeval.core.keys import Keys
 from segeval.core.morphology import boundary, dilated
 from segeval.core.region import Array, Region
+from segeval.metrics.separable import SeparableSearch
 
 _REACH = 7
 _CANDIDATES = np.indices((2 * _REACH + 1,) * 3).reshape(3, -1) - _REACH
@@ -25,8 +27,7 @@ _ROUND_ENDS = (6, 18, 42, 90, 170, 250)  # offsets are tried in rounds, and rank
 _RANKS = ~np.arange(_ROUND_ENDS[-1], dtype=np.uint8)[:, None]
 _LOOKS_PER_TREE_QUERY = 400  # what a query costs, in look-ups
 _TABLE_VOXELS_PER_TARGET = 250  # in an emptier box, the table costs more than it saves
-_TRANSFORM_VOXELS_PER_QUERY = 30  # what a far query costs, in voxels of a distance transform
-_TRANSFORM_IMPORT_VOXELS = 2**21
+_FEW_QUERIES = 2000  # the tree takes these without a look at what else would cost
 _FEW_LOOKS = 4000
 _BATCH_LOOKS = 2**16  # keeps the temporary arrays in the CPU's cache
 _MOST_DENSE_VOXELS = 2**27
@@ -50,13 +51,33 @@ def nearest_mm(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Float
     offsets = _shortest_offsets(axes_mm.tobytes())
     if len(left) and len(offsets.lengths_mm) and box.size < _TABLE_VOXELS_PER_TARGET * len(targets) + 2**20:
         left = _look_nearby(queries, targets, offsets, box, distances)
-    if len(left) * _TRANSFORM_VOXELS_PER_QUERY > box.size + _TRANSFORM_IMPORT_VOXELS and _is_rectangular(axes_mm):
-        distances[left] = _by_transform(queries[left], targets, axes_mm, box)
-    elif len(left):
-        # With few queries, building the tree is most of the cost, and large leaves make that cheap.
-        tree = KDTree(_positions_mm(targets, axes_mm), leafsize=min(max(2 * len(targets) // len(left), 32), 2048))
-        distances[left] = tree.query(_positions_mm(queries[left], axes_mm))[0]
+    if len(left):
+        (distances[left],) = nearest_of_each_mm(queries[left], [targets], axes_mm)
     return distances
+
+
+def nearest_of_each_mm(queries: Keys, target_sets: Iterable[Keys], axes_mm: Floats) -> Iterator[Floats]:
+    """For each set of targets, each query's distance to the nearest. For queries of which most are far from it."""
+    is_separable = len(queries) > _FEW_QUERIES and shear(axes_mm) < 1e-6  # the precision of a float32 header
+    search = SeparableSearch(queries, axes_mm) if is_separable else None
+    for targets in target_sets:
+        if search is not None:
+            ordered = np.sort(targets, kind="stable")
+            if search.steps(ordered) < _tree_steps(queries, targets, axes_mm):
+                yield search.nearest_mm(ordered)
+                continue
+        # With few queries, building the tree is most of the cost, and large leaves make that cheap.
+        leaf_size = min(max(2 * len(targets) // len(queries), 32), 2048)
+        yield KDTree(_positions_mm(targets, axes_mm), leafsize=leaf_size).query(_positions_mm(queries, axes_mm))[0]
+
+
+def _tree_steps(queries: Keys, targets: Keys, axes_mm: Floats) -> float:
+    """What a tree costs, in the steps of a `SeparableSearch`. The constants are fitted to timings."""
+    some_queries = _positions_mm(queries[:: len(queries) // 16], axes_mm)
+    some_targets = _positions_mm(targets[:: len(targets) // 4096 + 1], axes_mm)
+    voxels_away = KDTree(some_targets, leafsize=4096).query(some_queries)[0] / np.abs(axes_mm).max(axis=0).min()
+    per_query = 1000 + 0.7 * math.sqrt(len(targets)) * float(voxels_away.clip(max=64).mean())
+    return 300 * len(targets) + per_query * len(queries)
 
 
 def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, distances: Floats) -> Keys:
@@ -86,25 +107,6 @@ def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, dist
             break
         first = end
     return left
-
-
-def _by_transform(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Floats:
-    from scipy.ndimage import distance_transform_edt
-
-    is_free = np.ones(box.size, bool)
-    is_free[keys.positions_in(box, targets)] = False
-    spacing_mm = np.linalg.norm(axes_mm, axis=0)
-    nearest = distance_transform_edt(
-        is_free.reshape(box.shape), spacing_mm, return_distances=False, return_indices=True
-    )
-    found = nearest.reshape(3, -1).take(keys.positions_in(box, queries), axis=1) + np.array(box.low)[:, None]
-    distances: Floats = np.linalg.norm(axes_mm @ (found - keys.unpack(queries)), axis=0)
-    return distances
-
-
-def _is_rectangular(axes_mm: Floats) -> bool:
-    """To the precision of a float32 header."""
-    return shear(axes_mm) < 1e-6
 
 
 @lru_cache(maxsize=16)

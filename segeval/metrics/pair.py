@@ -129,16 +129,15 @@ class MaskPair:
     def _lesion_distances(self) -> Columns:
         """Like its Dice, a lesion's distances are to the predicted lesions that overlap it."""
         lesions, tolerance_mm = self.lesions, self.tolerance_mm
-        found = self.surfaces.by_lesion(lesions.ref, lesions.pred, lesions.link_ref, lesions.link_pred)
-        measured = [found.get(lesion) for lesion in range(len(lesions.ref_voxels))]
-        nsd = [lesion.nsd(tolerance_mm) if lesion else 0.0 for lesion in measured]
-        return {
-            "hd_mm": [lesion and lesion.hausdorff() for lesion in measured],
-            "hd95_mm": [lesion and lesion.hausdorff(95) for lesion in measured],
-            "assd_mm": [lesion and lesion.assd() for lesion in measured],
-            "masd_mm": [lesion and lesion.masd() for lesion in measured],
-            "nsd": nsd if self.grid.physical else [None] * len(nsd),
-        }
+
+        def scores(lesion: SurfaceDistances) -> tuple[float | None, ...]:
+            return lesion.hausdorff(), lesion.hausdorff(95), lesion.assd(), lesion.masd(), lesion.nsd(tolerance_mm)
+
+        found = self.surfaces.by_lesion(lesions.ref, lesions.pred, lesions.link_ref, lesions.link_pred, scores)
+        rows = [found.get(lesion, (None, None, None, None, 0.0)) for lesion in range(len(lesions.ref_voxels))]
+        names = ("hd_mm", "hd95_mm", "assd_mm", "masd_mm", "nsd")
+        columns = {name: [row[place] for row in rows] for place, name in enumerate(names)}
+        return columns if self.grid.physical else columns | {"nsd": [None] * len(rows)}
 
     def _lesions(self, region: Region, objects: Runs | None) -> Runs:
         if objects is None:

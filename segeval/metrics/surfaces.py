@@ -5,10 +5,11 @@ Its code has a bit for each voxel. Bit 0 is the voxel at the block's own indices
 the first, second or third axis adds 2, 1 or 4 to the bit's number.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,8 @@ from segeval.core import keys
 from segeval.core.grid import Floats
 from segeval.core.keys import Keys
 from segeval.core.morphology import Connectivity, axes_within, boundary
-from segeval.core.region import EMPTY, Array, Region, Runs
-from segeval.metrics.nearest import nearest_mm
+from segeval.core.region import EMPTY, Array, Region, Runs, regions_by_value
+from segeval.metrics.nearest import nearest_mm, nearest_of_each_mm
 from segeval.metrics.slice_range import Extent
 
 _FLOAT32_SLACK_MM = 1e-4  # so that a spacing stored as float32 does not decide
@@ -28,9 +29,12 @@ _CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.S
 _EVENT_TAGS = ((_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4))[..., None]  # by mask: the row's step, then the bit
 _BATCH_PLANES = 2**17  # well within the lattice
 _BATCH_RUNS = 2**16
+_FEW_DISTANCES = 2**14
 _LEAST_REACH = 16  # in planes: among smaller pairs, a further batch costs more than it saves
+_LARGE_RUNS = 256  # a predicted lesion of this many runs is not copied for each reference lesion that it overlaps
 
 _Vector = tuple[float, ...]
+_Score = TypeVar("_Score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +63,17 @@ class DirectedDistances:
 
     def percentile(self, percent: float) -> float:
         """The least distance within which this proportion of the area lies."""
-        order = self.distances_mm.argsort()
+        distances, weights = self.distances_mm, self.weights
         # The slack keeps the order of summation from deciding an exact tie.
-        rank = self.weights[order].cumsum().searchsorted(self.total * (percent / 100 - 1e-12))
-        return float(self.distances_mm[order[min(int(rank), len(order) - 1)]])
+        wanted = self.total * (percent / 100 - 1e-12)
+        if len(distances) > _FEW_DISTANCES:  # a high percentile needs only the long ones in order
+            sample = np.sort(distances[:: len(distances) // 500])
+            long = (distances >= sample[int(len(sample) * max(percent - 5, 0) / 100)]).nonzero()[0]
+            if (rest := self.total - weights[long].sum()) < wanted:
+                distances, weights, wanted = distances[long], weights[long], wanted - rest
+        order = distances.argsort()
+        rank = weights[order].cumsum().searchsorted(wanted)
+        return float(distances[order[min(int(rank), len(order) - 1)]])
 
 
 class SurfaceDistances(NamedTuple):
@@ -242,27 +253,61 @@ class Surfaces:
             return SurfaceDistances(*surfel_distances(ref, pred, self.axes_mm, self.flat_axis, self.extent))
         return voxel_distances(self._boundary(ref), self._boundary(pred), self.axes_mm, self.kind)
 
-    def by_lesion(self, ref: Runs, pred: Runs, link_ref: Array, link_pred: Array) -> dict[int, SurfaceDistances]:
-        """Between each linked reference lesion and the union of its predicted lesions. Links count from 0.
+    def by_lesion(
+        self, ref: Runs, pred: Runs, link_ref: Array, link_pred: Array, score: Callable[[SurfaceDistances], _Score]
+    ) -> dict[int, _Score]:
+        """The score of each linked reference lesion against the union of its predicted lesions. Links count from 0.
 
-        The pairs are moved far apart along the first axis, so that one measurement serves them all.
+        Only the scores are kept: where one lesion merges many, each of these has a distance from all of its surface.
         """
-        lesions, pair_of_link = np.unique(link_ref, return_inverse=True)
-        if not len(lesions):
+        if not len(link_ref):
             return {}
-        if self.extent is not None:  # the cut faces would not move with the pairs
-            return {
-                lesion: self.between(
-                    Region.of(ref.select(ref.values == lesion + 1)),
-                    Region.of(pred.select(np.isin(pred.values, link_pred[link_ref == lesion] + 1))),
-                )
-                for lesion in lesions.tolist()
-            }
+        is_large_merge = (np.bincount(link_pred)[link_pred] > 1) & (
+            np.bincount(pred.values)[link_pred + 1] > _LARGE_RUNS
+        )
+        # Cut faces would not move with the pairs.
+        stays = np.isin(link_ref, link_ref[is_large_merge]) | (self.extent is not None)
+        scores: dict[int, _Score] = {}
+        for measure, links in ((self._in_place, stays), (self._moved_apart, ~stays)):
+            if links.any():
+                measured = measure(ref, pred, link_ref[links], link_pred[links])
+                scores.update((lesion, score(distances)) for lesion, distances in measured)
+        return dict(sorted(scores.items()))
+
+    def _in_place(
+        self, ref: Runs, pred: Runs, link_ref: Array, link_pred: Array
+    ) -> Iterator[tuple[int, SurfaceDistances]]:
+        """Reference lesions that have the same predicted lesions share the work on that surface."""
+        preds_of: dict[int, list[int]] = {}
+        for lesion, predicted in zip(link_ref.tolist(), link_pred.tolist(), strict=True):
+            preds_of.setdefault(lesion, []).append(predicted)
+        groups: dict[frozenset[int], list[int]] = {}
+        for lesion, members in preds_of.items():
+            groups.setdefault(frozenset(members), []).append(lesion)
+        refs, preds = regions_by_value(ref), regions_by_value(pred)
+        for group, lesions in groups.items():
+            merged = Region.union(preds[predicted + 1] for predicted in group)
+            if self.extent is not None:
+                yield from ((lesion, self.between(refs[lesion + 1], merged)) for lesion in lesions)
+                continue
+            pred_points, pred_weights = self._points(merged)
+            points, weights = zip(*(self._points(refs[lesion + 1]) for lesion in lesions), strict=True)
+            (all_there,) = nearest_of_each_mm(np.concatenate(points), [pred_points], self.axes_mm)
+            theres = np.split(all_there, np.cumsum([len(own) for own in points[:-1]], dtype=np.intp))
+            backs = nearest_of_each_mm(pred_points, points, self.axes_mm)
+            for lesion, there, own_weights, back in zip(lesions, theres, weights, backs, strict=True):
+                sides = DirectedDistances(there, own_weights), DirectedDistances(back, pred_weights)
+                yield lesion, SurfaceDistances(*sides, self.kind)
+
+    def _moved_apart(
+        self, ref: Runs, pred: Runs, link_ref: Array, link_pred: Array
+    ) -> Iterator[tuple[int, SurfaceDistances]]:
+        """The pairs are moved far apart along the first axis, so that one measurement serves them all."""
+        lesions, pair_of_link = np.unique(link_ref, return_inverse=True)
         sides = _Members(ref, lesions, np.arange(len(lesions))), _Members(pred, link_pred, pair_of_link)
         low, high = np.minimum(sides[0].low, sides[1].low), np.maximum(sides[0].high, sides[1].high)
         # No two points of a pair are further apart than its reach, in planes.
         reach = np.linalg.norm(self.axes_mm, axis=0) @ (high - low) * np.linalg.norm(np.linalg.inv(self.axes_mm)[0])
-        found: dict[int, SurfaceDistances] = {}
         # Pairs of like size fill their common box best, and a well-filled box is searched without a tree.
         size_classes = np.log2(reach + _LEAST_REACH).astype(np.int64) // 2
         for size_class in np.unique(size_classes):
@@ -273,8 +318,7 @@ class Surfaces:
             for first, last in pairwise([*firsts.tolist(), len(pairs)]):
                 batch, planes = pairs[first:last], places[first:last] - places[first]
                 regions = [side.moved(batch, planes * keys.STEPS[0] - keys.step(low[:, batch])) for side in sides]
-                found.update(zip(lesions[batch].tolist(), self._by_planes(regions[0], regions[1], planes), strict=True))
-        return dict(sorted(found.items()))
+                yield from zip(lesions[batch].tolist(), self._by_planes(regions[0], regions[1], planes), strict=True)
 
     def _by_planes(self, ref: Region, pred: Region, first_planes: Keys) -> list[SurfaceDistances]:
         points = self._points(ref), self._points(pred)

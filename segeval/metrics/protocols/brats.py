@@ -66,12 +66,14 @@ def _lesion_wise(pair: MaskPair, dilations: int, least_mm3: float) -> Values:
     # The slack keeps rounding from lifting a lesion of exactly the limit above it.
     kept = lesions.ref_voxels * pair.grid.voxel_ml * 1000 > least_mm3 * (1 + 1e-6)
     links = kept[near.link_ref]
-    distances = pair.surfaces.by_lesion(lesions.ref, pred, near.link_ref[links], near.link_pred[links]).values()
-    found, false, missed = len(distances), near.counts[1], int(np.count_nonzero(kept)) - len(distances)
+    hd95s_mm = pair.surfaces.by_lesion(
+        lesions.ref, pred, near.link_ref[links], near.link_pred[links], lambda lesion: lesion.hausdorff(95)
+    )
+    found, false, missed = len(hd95s_mm), near.counts[1], int(np.count_nonzero(kept)) - len(hd95s_mm)
     dice_sum = float(
         (2 * lesions.sum_by_ref(lesions.link_voxels) / (lesions.ref_voxels + near.matched_voxels))[kept].sum()
     )
-    hd95_sum = sum(lesion.hausdorff(95) for lesion in distances) + PENALTY_MM * (false + missed)
+    hd95_sum = sum(hd95s_mm.values()) + PENALTY_MM * (false + missed)
     count = found + false + missed
     return {
         "lesion_dice": dice_sum / count if count else 1.0,

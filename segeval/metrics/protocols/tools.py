@@ -19,7 +19,7 @@ from segeval.metrics.lesions import Lesions, greedy_matches
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.protocols import ABSENT, Misfit, Protocol, ProtocolResults, Values, detection_counts, own_pair
 from segeval.metrics.registry import Better
-from segeval.metrics.surfaces import Surfaces
+from segeval.metrics.surfaces import SurfaceDistances, Surfaces
 from segeval.options.settings import Settings
 from segeval.table import Table
 
@@ -35,7 +35,7 @@ def panoptica(case: AlignedCase, label: Label) -> Values:
     ious = lesions.link_iou[lesions.matches]
     dices = 2 * ious / (1 + ious)
     surfaces = Surfaces(masks.grid.axes_mm, masks.flat_axis, "voxel-pooled")
-    masd = np.array([match.masd() for match in surfaces.by_lesion(lesions.ref, lesions.pred, refs, preds).values()])
+    masd = np.array(list(surfaces.by_lesion(lesions.ref, lesions.pred, refs, preds, SurfaceDistances.masd).values()))
     scores = dict.fromkeys(_PANOPTICA_SCORES)
     if masks.ref or masks.pred:
         f1, sq, sq_dsc = lesions.f1, _mean(ious) or 0.0, _mean(dices) or 0.0
