@@ -17,7 +17,7 @@ from segeval.core.region import Array, Region, Runs, regions_by_value, valued_ru
 from segeval.errors import InputError
 from segeval.notes import Note
 
-_SLAB_VOXELS = 2**16  # keeps the coordinate arrays in the CPU's cache
+_SLAB_VOXELS = 2**15  # keeps the coordinate arrays in the CPU's cache
 _WORTH_SPLITTING_VOXELS = 2**18
 _WORTH_SPLITTING_GAP = 8
 
@@ -69,30 +69,48 @@ def resample_nearest(runs: Runs, to_target: Floats, tie_shift: Floats) -> Runs:
 def resample_linear(field: ProbabilityMap, image: Box, to_target: Floats, tie_shift: Floats) -> ProbabilityMap:
     """Trilinear interpolation. The source image's outer voxels reach to its edge, and background lies beyond."""
     target_box = _target_box(field.box.grown(1), to_target)
-    source_box = field.box.grown(2)
-    source = field.to_array(source_box).reshape(-1)
+    source_box = field.box.grown(2).intersection(image)
+    source = (field.values if source_box == field.box else field.to_array(source_box)).reshape(-1)
     _, rows, columns = source_box.shape
     target = np.empty(target_box.shape, np.result_type(source.dtype, np.float32))
     for slab, coordinates in _source_coordinates(field.box.grown(1), to_target, source_box.low):
-        positions, fractions, is_inside = np.zeros((1, 1, 1), np.intp), [], np.ones((1, 1, 1), bool)
+        positions, fractions, outside = np.zeros((1, 1, 1), np.intp), [], []
         for axis, (coordinate, size) in enumerate(zip(coordinates, source_box.shape, strict=True)):
             first, last = image.low[axis] - source_box.low[axis], image.high[axis] - source_box.low[axis] - 1
-            nearest = np.floor(coordinate + (0.5 + tie_shift[axis]))
-            is_inside = is_inside & (nearest >= first) & (nearest <= last)
+            ends = coordinate[tuple(slice(None, None, max(length - 1, 1)) for length in coordinate.shape)]
+            if ends.min() < 0 or ends.max() > size - 1:
+                nearest = coordinate + (0.5 + tie_shift[axis])
+                outside.append((nearest < first) | (nearest >= last + 1))
+                coordinate.clip(0, size - 1, out=coordinate)
             # Rounding noise in a header must not decide a value that lies exactly on the threshold.
-            halves = (coordinate * 2).round() / 2
-            snapped = np.where(abs(coordinate - halves) < 1e-4, halves, coordinate).clip(
-                max(first, 0), min(last, size - 2)
-            )
-            positions = positions * size + snapped.astype(np.intp)
-            fractions.append(snapped % 1)
-        offsets = itertools.product((0, rows * columns), (0, columns), (0, 1))
-        corners = [source[sum(offset) :][positions] for offset in offsets]
-        for fraction in reversed(fractions):
-            pairs = zip(corners[0::2], corners[1::2], strict=True)
-            corners = [low * (1 - fraction) + high * fraction for low, high in pairs]
-        target[slab.slices_in(target_box)] = np.where(is_inside, corners[0], field.background)
+            halves = np.rint(coordinate * 2) * 0.5
+            np.copyto(coordinate, halves, where=abs(coordinate - halves) < 1e-4)
+            whole = coordinate.astype(np.intp)
+            positions = positions * size + whole
+            coordinate -= whole
+            fractions.append(coordinate)
+        values = _interpolated(
+            source,
+            positions,
+            [(step, 1 - part, part) for step, part in zip((rows * columns, columns, 1), fractions, strict=True)],
+        )
+        for is_outside in outside:
+            np.copyto(values, field.background, where=is_outside)
+        target[slab.slices_in(target_box)] = values
     return ProbabilityMap(target, target_box.low, field.background)
+
+
+def _interpolated(source: Array, positions: Array, axes: list[tuple[int, Floats, Floats]]) -> Floats:
+    """Each axis has its step in the flat source, and the weights of the voxel at the position and of the next one."""
+    if not axes:
+        return source.take(positions, mode="clip").astype(np.float64, copy=False)
+    (step, low_weight, high_weight), *rest = axes
+    # A step beyond the source has a weight of 0.
+    low, high = (_interpolated(part, positions, rest) for part in (source, source[min(step, len(source) - 1) :]))
+    low *= low_weight
+    high *= high_weight
+    low += high
+    return low
 
 
 def _target_box(source_box: Box, to_target: Floats) -> Box:

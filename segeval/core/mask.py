@@ -41,8 +41,12 @@ class ProbabilityMap:
     @property
     def holds_labels(self) -> bool:
         """Whether these are a few whole numbers, which interpolation would only blur."""
-        values = changes(self.values.reshape(-1))[1]
-        return bool((values % 1 == 0).all()) and len(np.unique(values)) <= 16
+        found = np.empty(0, self.values.dtype)
+        for plane in self.values:  # a graded map shows in its first plane, and is never copied whole
+            found = np.union1d(found, changes(plane.reshape(-1))[1])
+            if len(found) > 16 or (found % 1 != 0).any():
+                return False
+        return True
 
     def above(self, threshold: float) -> Region:
         return Region.from_array(self.values > threshold, self.low)
