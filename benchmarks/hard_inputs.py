@@ -7,11 +7,15 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from PIL import Image
+from scipy import ndimage
+from scipy.spatial import KDTree
 
 from benchmarks.cohort import compare
 
 CT_SHAPE = (512, 512, 600)
 CT_AFFINE = nib.affines.from_matvec(np.diag([0.8, 0.8, 1.0]), [-200, -180, 40])
+TURN = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.02, -0.03, 0.01), [2, -3, 1])
+SOFTMAX_SHAPE = (256, 256, 200)
 
 
 def ellipsoids(shape, count, radii, *, numbered=False, seed=0):
@@ -79,8 +83,47 @@ def uncompressed(folder):
 
 
 def oblique(folder):
-    turn = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.02, -0.03, 0.01), [2, -3, 1])
-    save(folder, *ellipsoids(CT_SHAPE, 6, (40, 90), numbered=True), pred_affine=turn @ CT_AFFINE)
+    save(folder, *ellipsoids(CT_SHAPE, 6, (40, 90), numbered=True), pred_affine=TURN @ CT_AFFINE)
+
+
+def softmax(shape, floor):
+    """A reference, and a probability map of it in which no voxel is 0: noise of up to `floor` lies everywhere."""
+    ref, pred = ellipsoids(shape, 3, (15, 35))
+    noise = np.random.default_rng(0).random(shape[::-1], np.float32).T
+    return ref, np.maximum(ndimage.uniform_filter(pred.astype(np.float32), 5), floor * noise)
+
+
+def dense_softmax(folder):
+    save(folder, *softmax(SOFTMAX_SHAPE, 0.01))
+
+
+def resampled_softmax(folder):
+    ref, pred = softmax(SOFTMAX_SHAPE, 0.01)
+    coarse = ndimage.affine_transform(pred, [1.1] * 3, output_shape=(233, 233, 182), order=1)
+    save(folder, ref, coarse, pred_affine=CT_AFFINE @ np.diag([1.1, 1.1, 1.1, 1]))
+
+
+def oblique_softmax(folder):
+    save(folder, *softmax(SOFTMAX_SHAPE, 0.01), pred_affine=TURN @ CT_AFFINE)
+
+
+def noisy_softmax(folder):
+    """One voxel in a hundred is above the threshold by chance."""
+    save(folder, *softmax(SOFTMAX_SHAPE, 0.505))
+
+
+def merged_lesions(folder, count=400):
+    """The prediction is the reference grown by 5 voxels, so one blob holds most lesions."""
+    ref, _ = ellipsoids((round(110 * (count / 400) ** (1 / 3)),) * 3, count, (1.5, 3.5))
+    save(folder, ref, ndimage.binary_dilation(ref, iterations=5).astype(np.uint8))
+
+
+def touching_cells(folder, count=10_000):
+    """Cells that fill a slice. Each predicted one is moved, so that it overlaps its neighbours too."""
+    rng, side = np.random.default_rng(0), round(12 * count**0.5)
+    centres, pixels = rng.uniform(0, side, (count, 2)), np.indices((side, side)).reshape(2, -1).T
+    masks = [KDTree(points).query(pixels)[1] + 1 for points in (centres, centres + rng.normal(5, 3, centres.shape))]
+    save(folder, *(np.pad(mask.reshape(side, side), 4)[..., None].astype(np.int32) for mask in masks))
 
 
 def pictures(folder):
@@ -101,6 +144,10 @@ INPUTS = {
         float64,
         uncompressed,
         oblique,
+        dense_softmax,
+        resampled_softmax,
+        oblique_softmax,
+        noisy_softmax,
         pictures,
     )
 }
@@ -119,8 +166,10 @@ def main():
     for name in parser.parse_args().names or INPUTS:
         with tempfile.TemporaryDirectory() as temporary:
             options = ["--spacing", "1"] if name == "pictures" else []  # or it would skip the distances
+            if name.endswith("softmax"):
+                options = ["--threshold", "0.5", "--binary"]
             ours, peer = compare(*made(name, Path(temporary)), Path(temporary), options=options, repeats=1).values()
-        print(f"{name:18} segeval{ours}   peer{peer}   {peer.wall_s / ours.wall_s:5.1f}x", flush=True)
+        print(f"{name:18} segeval{ours}   peer{peer}   {peer.cpu_s / ours.cpu_s:5.1f}x", flush=True)
 
 
 if __name__ == "__main__":
