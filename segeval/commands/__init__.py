@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from segeval.errors import GateError, SegevalError
 from segeval.options.groups import PageOptions, RunOptions
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from segeval.table import Table
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
+Purpose = Literal["Score a method", "Work with results", "Other studies", "Tools"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Subcommand(Generic[AnyOptions]):
     work: str  # "module:function", imported when it is needed. The function takes the options
     help: str
     examples: tuple[str, ...]
+    purpose: Purpose = "Tools"  # its heading in the main help
+    common_options: str = ""  # the names of those that -h shows, separated by spaces. By default, all
     present: str | None = None  # "module:name" of its Presentation, which the terminal and the report draw
     show: Callable[[Any, AnyOptions], None] | None = None  # prints what `work` returned
     shows_despite: type[SegevalError] = GateError  # the errors whose `result` is printed too
@@ -64,7 +67,7 @@ def find_presentation(name: str) -> "Presentation | None":
 
 
 def show_summary(result: "Result", options: Any) -> None:
-    """Print the display tables of the command that the result is of. A shard has none."""
+    """Print the display tables of the command that the result is of, and where to look next. A shard has none."""
     from segeval.commands.report.label_names import find_label_names
     from segeval.reports import console, terminal
     from segeval.reports.display import with_label_names
@@ -74,8 +77,12 @@ def show_summary(result: "Result", options: Any) -> None:
     if run and not run.shard and not options.run.quiet and (presentation := find_presentation(run.command)):
         results = Results(result.tables, run)
         names = find_label_names(run, (label.name for label in results.labels))
-        blocks = presentation.summary(replace(results, label_names=names))
-        console.show(terminal.draw(with_label_names(block, names) for block in blocks))
+        blocks = list(presentation.summary(replace(results, label_names=names)))
+        parts = [terminal.draw(with_label_names(block, names) for block in blocks)]
+        if result.folder is not None:
+            has_report = bool(options.flat().get("report"))
+            parts.append(terminal.next_steps(result.folder, results, blocks, has_report=has_report))
+        console.show("\n\n".join(filter(None, parts)))
 
 
 def write_report(folder: "ResultFolder", tables: "dict[str, Table]", page: PageOptions, workers: RunOptions) -> None:

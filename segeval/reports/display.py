@@ -72,6 +72,7 @@ class Sheet:
     views: Sequence[tuple[str, str]] = ()  # if rows begin with a case: the label and the x,y,z at which each opens
     has_spans: bool = False  # in LaTeX, neighbouring columns with the same heading share it
     numbers: "Table | None" = None  # unrounded, for NAME.csv in paper/
+    bare_note: str | None = None  # in place of `note`, where a terminal has no room for an overview's asides
 
 
 class Notice(NamedTuple):

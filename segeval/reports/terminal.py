@@ -1,13 +1,21 @@
 """Display tables as plain text, 80 columns wide."""
 
 import json
+import os
+import re
+import shlex
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
 
 from segeval.reports.console import printable
 from segeval.reports.display import NONE, Block, Cell, Sheet
+from segeval.reports.page import Results
+from segeval.results.folder import REPORT_FILE
 from segeval.table import Table
 
 WIDTH = 80
@@ -22,25 +30,61 @@ def summary_json(summary: Table) -> str:
 
 def draw(blocks: Iterable[Block]) -> str:
     """Notices follow each other directly. A note that several tables share stands once, under the last."""
-    listed = list(blocks)
+    listed = [_fitted(block) if isinstance(block, Sheet) else block for block in blocks]
     last_with_note = {block.note: block for block in listed if isinstance(block, Sheet)}
     lines: list[str] = []
     for previous, block in zip([None, *listed], listed, strict=False):
         if lines and (isinstance(block, Sheet) or isinstance(previous, Sheet)):
             lines.append("")
         if isinstance(block, Sheet):
-            lines += [*wrapped(block.title), *_table(block)]
+            lines += [*wrapped(block.title), *_layout(block).lines]
             lines += wrapped(block.note) if last_with_note[block.note] is block else []
         else:
             lines += wrapped(block.text)
     return "\n".join(lines)
 
 
-def _table(sheet: Sheet) -> list[str]:
-    """Until the table fits: wrap its headings, then its longest text, then move the intervals to a second line.
+def next_steps(folder: Path, results: Results, blocks: Sequence[Block], *, has_report: bool) -> str:
+    """Where the files are, and the command that shows the first listed case. No line is wrapped, to be copied whole."""
+    lines = [f"Files: {printable(str(folder))}{os.sep}"]
+    if has_report:
+        lines.append(f"Report: {printable(str(folder / REPORT_FILE))}")
+    listing = next((block for block in blocks if isinstance(block, Sheet) and block.views), None)
+    if listing is not None:
+        case, (label, _) = listing.rows[0][0].text, listing.views[0]
+        words = [str(folder), case]
+        options = ["--label", label] if label and len(results.labels) > 1 else []
+        words = [*options, "--", *words] if any(word.startswith("-") for word in words) else [*words, *options]
+        lines.append(f"To see a case: segeval view {' '.join(map(shell_word, words))}")
+    return "\n".join(lines)
 
-    An overview keeps one line for each label, and so loses its intervals.
-    """
+
+def shell_word(text: str, is_windows: bool = os.name == "nt") -> str:
+    """Quoted, so that a shell passes it on as it is. Text that cannot be quoted safely becomes a placeholder."""
+    if not text.isprintable():
+        return "NAME"
+    if not is_windows:
+        return shlex.quote(text)
+    if re.search(r'["%!$`\u201c-\u201e]', text):  # cmd or PowerShell obeys these even within quotes
+        return "NAME"
+    return text if re.fullmatch(r"[\w.:\\/-]+", text) else f'"{text}"'
+
+
+def _fitted(sheet: Sheet) -> Sheet:
+    """An overview keeps one line for each label. If that is too wide, it loses its intervals."""
+    if not (sheet.is_overview and _layout(sheet).is_stacked):
+        return sheet
+    rows = [[cell._replace(aside="") for cell in row] for row in sheet.rows]
+    return replace(sheet, rows=rows, note=sheet.note if sheet.bare_note is None else sheet.bare_note)
+
+
+class _Layout(NamedTuple):
+    lines: list[str]
+    is_stacked: bool  # whether the intervals needed a second line
+
+
+def _layout(sheet: Sheet) -> _Layout:
+    """Until the table fits: wrap its headings, then its longest text, then move the intervals to a second line."""
     header = [_stacked(cell) for cell in sheet.header]
     body = [[[" ".join(_stacked(cell))] for cell in row] for row in sheet.rows]
     gap = 2 if _excess([header, *body], 3) else 3
@@ -48,13 +92,15 @@ def _table(sheet: Sheet) -> list[str]:
         header = _wrapped_header(sheet.header, body)
     widths = _widths([header, *body])
     longest = max(range(sheet.text_columns), key=widths.__getitem__)
-    if _excess([header, *body], gap) > max(widths[longest] - _NARROWEST_TEXT, 0):
-        body = [[_stacked(cell)[: 1 if sheet.is_overview else 2] for cell in row] for row in sheet.rows]
+    is_stacked = _excess([header, *body], gap) > max(widths[longest] - _NARROWEST_TEXT, 0)
+    if is_stacked:
+        body = [[_stacked(cell) for cell in row] for row in sheet.rows]
         header = _wrapped_header(sheet.header, body)
     if excess := _excess([header, *body], gap):
         for row in body:
             row[longest] = wrapped(" ".join(row[longest]), max(widths[longest] - excess, _NARROWEST_TEXT), hanging=2)
-    return columns([line for row in (header, *body) for line in zip_longest(*row, fillvalue="")], gap)
+    lines = columns([line for row in (header, *body) for line in zip_longest(*row, fillvalue="")], gap)
+    return _Layout(lines, is_stacked)
 
 
 def _stacked(cell: Cell) -> _Lines:

@@ -66,7 +66,10 @@ def test_overlays_and_the_table_put_the_worst_first(graded):
         ["found_0", "lesioned, missed", "0.000"],
         ["found_2", "lesioned", "0.400"],
     ]
-    assert [row[:3] for row in report.rows[5:7]] == [["alarm", "false alarm", ""], ["007", "clean", ""]]
+    assert [row[:3] for row in report.rows[5:7]] == [
+        ["alarm", "lesion-free, false alarm", ""],
+        ["007", "lesion-free, clean", ""],
+    ]
 
 
 def test_the_paper_files(graded):

@@ -102,7 +102,8 @@ def _overview(results: Results) -> Panel:
             row.append(count_cell(label.summary["images"][group]))
             row += [_cell(label, metric, group) for metric in ("edits", "untouched")]
     note = "Mean for an image [95% interval]." + results.averaging
-    effort = Sheet("Effort by label", header, rows, note, "table", is_overview=True)
+    bare_note = "Mean for an image." + results.averaging
+    effort = Sheet("Effort by label", header, rows, note, "table", is_overview=True, bare_note=bare_note)
     return Panel(None, [effort, *_edit_sheets(results, results)])
 
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from segeval.commands.evaluate.cohort_tables import _shown_metrics
-from segeval.metrics.registry import Better, Metric, Missed, Value
-from segeval.reports.display import Listing, title, unit_of
+from segeval.metrics.registry import Better, Metric, Missed, Value, chosen_metrics
+from segeval.reports.display import Cell, Listing, Sheet, text_cells, title, unit_of, value_cell
 from segeval.reports.page import Results, case_listing, lesion_listing
 from segeval.stats.cohort import Row
 from segeval.table import Table
@@ -16,6 +17,7 @@ _LISTED = (
     *("lesion_f1", "lesion_fn", "lesion_fp"),
 )
 PENALTY = "\N{DAGGER}"
+_WORST_CASES = 3
 
 
 def ranking_metric(metrics: Sequence[Metric]) -> Metric | None:
@@ -37,6 +39,35 @@ def worst_first_key(values: Mapping[str, Value], metric: Metric | None) -> tuple
     if metric.better is Better.HIGHER:
         return 1, value, -size
     return 1, -abs(value) if metric.better is Better.NEAR_ZERO else -value, -size
+
+
+def worst_cases_sheet(results: Results) -> list[Sheet]:
+    """For the terminal: the first cases in the order of the report's table, each with its worst label or slice."""
+    cases, metric = results.table("cases"), ranking_metric(chosen_metrics(results.settings.metrics))
+    scores = [metric.name] if metric else []
+    used = ("case", "label", "slice", "status", "lesioned", "clean", *scores, *SIZES)
+    rows = Table({name: cases[name] for name in used if name in cases}).rows()
+    worst: dict[str, Mapping[str, Any]] = {}
+    for row in sorted(rows, key=lambda row: worst_first_key(row, metric)):
+        # A case without a prediction has nothing to look at, and the result's table counts it.
+        if row["status"] == "ok" and not row["clean"] and len(worst) < _WORST_CASES:
+            worst.setdefault(row["case"], row)
+    if not worst:
+        return []
+    places = ["case"]
+    if len(results.labels) > 1:
+        places.append("label")
+    if results.settings.slices:
+        places.append("slice")
+    numbers = dict.fromkeys((*scores, "ref_volume_ml", "pred_volume_ml"))
+    shown = [name for name in numbers if any(row.get(name) is not None for row in worst.values())]
+    header = text_cells(*map(str.capitalize, places), *map(title, shown))
+    cells = [
+        [*(Cell(str(row[name])) for name in places), *(value_cell(row[name], unit_of(name)) for name in shown)]
+        for row in worst.values()
+    ]
+    views = [(row["label"], "") for row in worst.values()]
+    return [Sheet("Worst cases", header, cells, text_columns=len(places), views=views)]
 
 
 def cohort_listing(results: Results) -> Listing:

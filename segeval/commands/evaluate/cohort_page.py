@@ -6,7 +6,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from segeval.commands.evaluate.cohort_listing import PENALTY, cohort_lesions, cohort_listing, has_penalty, is_penalised
+from segeval.commands.evaluate.cohort_listing import (
+    PENALTY,
+    cohort_lesions,
+    cohort_listing,
+    has_penalty,
+    is_penalised,
+    worst_cases_sheet,
+)
 from segeval.commands.evaluate.cohort_methods import checklist, methods_sentences
 from segeval.commands.evaluate.cohort_plots import LABEL_PLOTS, overview_plots
 from segeval.commands.evaluate.cohort_regions import region_plots, region_sentences, region_sheets
@@ -63,7 +70,8 @@ _MASKS = ShownMask("ref", "Reference"), ShownMask("pred", "Prediction", is_predi
 
 
 def _summary(results: Results) -> Iterable[Block]:
-    return organ_summary(results) if results.settings.organs else [*cohort_summary(results), *qa_notices(results)]
+    blocks = organ_summary(results) if results.settings.organs else [*cohort_summary(results), *qa_notices(results)]
+    return [*blocks, *worst_cases_sheet(results)]
 
 
 PRESENTATION = Presentation(_summary, cohort_page, lambda run: _MASKS)

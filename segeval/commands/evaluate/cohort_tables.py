@@ -193,7 +193,9 @@ def overview_sheet(results: Results) -> Sheet:
 
     rows = [[Cell(label.name), *(cell(label, name, group) for _, name, group in columns)] for label in results.labels]
     header, note = [Cell("Label"), *(heading for heading, _, _ in columns)], _HOW_TO_READ + results.averaging
-    return Sheet(f"Result for each of the {len(rows):,} labels", header, rows, note, "table", is_overview=True)
+    heading = f"Result for each of the {len(rows):,} labels"
+    bare_note = f"Means; distances: medians. Clean: nothing predicted.{results.averaging}"
+    return Sheet(heading, header, rows, note, "table", is_overview=True, bare_note=bare_note)
 
 
 def absence_notices(results: Results, wording: Mapping[str, str] | None = None) -> Iterator[Notice]:

@@ -119,7 +119,7 @@ def _overview(results: Results) -> Panel:
         for label in results.labels
     ]
     header = text_cells("Label", "n", *(_AGREEMENT[name][0] for name in shown))
-    sheet = Sheet("Agreement by label", header, rows, "Value [95% interval].", "table", is_overview=True)
+    sheet = Sheet("Agreement by label", header, rows, "Value [95% interval].", "table", is_overview=True, bare_note="")
     notices = []
     for verdict, text in _VERDICTS.items() if "non_inferior" in results.labels[0].summary else ():
         if names := [label.name for label in results.labels if label.summary["non_inferior"]["value"] == verdict]:

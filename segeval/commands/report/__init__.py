@@ -31,6 +31,8 @@ command = Subcommand(
     The report is report.html, and paper/ with the figures, the tables and a methods paragraph.
     It is written to RESULT, unless you give -o. By default, it draws on the scans that evaluate was given.
     """,
+    purpose="Work with results",
+    common_options="result out images overlay hide_names",
     examples=(
         "segeval report results",
         "segeval report results --images scans --overlay case_017",

@@ -26,6 +26,7 @@ command = Subcommand(
     OUT gets view.html, and the masks as they were scored, for ITK-SNAP or 3D Slicer: ref.nii.gz, pred.nii.gz and
     errors.nii.gz (1 agreed, 2 missed, 3 extra). By default, OUT is RESULT/views/CASE.
     """,
+    purpose="Work with results",
     examples=(
         "segeval view results case_017",
         "segeval view results case_017 --images scans --label liver -o case_017",

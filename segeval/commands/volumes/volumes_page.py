@@ -110,9 +110,8 @@ def _volumes_sheet(heading: str, labels: Sequence[LabelResults]) -> Sheet:
         for row in label.rows("summary")
     ]
     header = text_cells("Label", "Lesioned", "Lesion-free", "Lesions", "Median, mL", "Least", "Most")
-    return Sheet(
-        heading, header, rows, "The volumes are those of the cases that have the label: median (quartiles).", "table"
-    )
+    note = "The volumes are those of the cases that have the label"
+    return Sheet(heading, header, rows, f"{note}: median (quartiles).", "table", bare_note=f"{note}.")
 
 
 def _review(results: Results, most_rows: int) -> list[Sheet]:
