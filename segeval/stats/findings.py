@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segeval.core.grid import Floats
 from segeval.metrics.registry import Kind
 from segeval.stats.agreement import icc, limits_of_agreement, rank_correlation
 from segeval.stats.estimates import mean_estimate, mean_estimates, pooled_score, share_estimate
 from segeval.stats.images import Images
 from segeval.stats.intervals import Estimate
+from segeval.stats.withheld import has_withheld
 
 GROWING_ERROR = 0.3  # the error_size_correlation from which a report shows ratios in place of differences
 # The statistics that a summary shows, in its order. A title is a template for the values of the others.
@@ -59,20 +61,24 @@ def detection_findings(images: Images, prevalence: float | None) -> Iterator[Fin
         for name, estimate in {"prevalence": Estimate(prevalence), **values}.items():
             yield Finding(name, estimate, images.n(images["lesioned"]))
     if "lesion_fp" in images.places:
-        false = images["lesion_fp"]
+        false = _unless_withheld(images["lesion_fp"], images)
         yield Finding("fp_per_image", mean_estimate(false, Kind.COUNT, images.subjects, images.method), images.n(false))
+
+
+def _unless_withheld(errors: Floats, images: Images) -> Floats:
+    """An error without a worst value has no mean where a prediction was withheld."""
+    return np.full(len(images), np.nan) if has_withheld(images) else errors
 
 
 def volume_findings(images: Images) -> Iterator[Finding]:
     """Of the lesioned images: pairs of zeros would narrow the limits and raise the ICC."""
     sized = images.lesioned.where(~np.isnan(images.lesioned["ref_ml"]))
     errors = sized["volume_error_ml"] if "volume_error_ml" in sized.places else sized["pred_ml"] - sized["ref_ml"]
-    bias, size = mean_estimates(
-        np.array([errors, np.abs(errors)]), (Kind.SIGNED, Kind.AMOUNT), sized.subjects, sized.method
-    )
+    sizes = _unless_withheld(np.abs(errors), sized)
+    bias, size = mean_estimates(np.array([errors, sizes]), (Kind.SIGNED, Kind.AMOUNT), sized.subjects, sized.method)
     lower, upper = limits_of_agreement(errors, sized.subjects, sized.method)
     yield Finding("volume_bias_ml", bias, sized.n(errors))
-    yield Finding("abs_volume_error_ml", size, sized.n(errors))
+    yield Finding("abs_volume_error_ml", size, sized.n(sizes))
     yield Finding("loa_low_ml", lower, len(sized))
     yield Finding("loa_high_ml", upper, len(sized))
     yield Finding("icc", icc(sized.samples(["ref_ml", "pred_ml"]).T, sized.subjects, sized.method), len(sized))
@@ -106,7 +112,11 @@ def overlap_findings(images: Images) -> Iterator[Finding]:
     if {"tp", "fp", "fn"} <= images.places.keys():
         lesioned = images.lesioned
         tp, fp, fn = lesioned.samples(["tp", "fp", "fn"])
-        for name, parts, wholes in (("aggregated_dice", 2 * tp, 2 * tp + fp + fn), ("pooled_precision", tp, tp + fp)):
+        pooled = {"aggregated_dice": (2 * tp, 2 * tp + fp + fn), "pooled_precision": (tp, tp + fp)}
+        for name, (parts, wholes) in pooled.items():
+            if has_withheld(lesioned):  # any number of false voxels may have been withheld
+                yield Finding(name, Estimate(), 0)
+                continue
             estimate = pooled_score(parts, wholes, lesioned.subjects, images.method)
             yield Finding(name, estimate, int(np.count_nonzero(wholes)))
 

@@ -100,11 +100,13 @@ def label_images(
 ) -> Images:
     rows = cohort.rows_of_label(label)
     names = [*_OUTCOMES, *(metric.name for metric in cohort.metrics)]
+    is_missing = np.array([row.status == "missing" for row in rows], bool)
     values = np.vstack(
         (
             _array(picked((row.scores.values for row in rows), names), len(rows), len(names)),
             _array(map(attrgetter(*_DETAILS), (row.scores.details for row in rows)), len(rows), len(_DETAILS)),
-            [row.status == "missing" for row in rows],
+            is_missing,
+            is_missing & (cohort.settings.missing == "worst"),
         )
     )
     subjects = None
@@ -112,7 +114,7 @@ def label_images(
         subjects = subject_numbers(subject_of_case[row.record.case] for row in rows)
     elif cohort.settings.slices:
         subjects = subject_numbers(row.record.case for row in rows)
-    places = {name: place for place, name in enumerate((*names, *_DETAILS, "missing"))}
+    places = {name: place for place, name in enumerate((*names, *_DETAILS, "missing", "withheld"))}
     has_lesions = any(metric.family == "lesion" for metric in cohort.metrics)
     return Images(
         label, rows, places, values, subjects, subject_of_case is not None, has_lesions, IntervalMethod(interval, seed)

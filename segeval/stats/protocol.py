@@ -10,6 +10,7 @@ from segeval.errors import CohortError, format_list
 from segeval.labels.names import name_keys
 from segeval.metrics.families.overlap import BACKGROUND
 from segeval.metrics.protocols import ABSENT, Protocol, ProtocolResults, Values, protocol_named
+from segeval.metrics.registry import Better
 from segeval.results.records import CaseRecord, Confusion, ProtocolScores
 from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Cohort
@@ -38,7 +39,7 @@ def challenge_tables(cohort: Cohort) -> dict[str, Table]:
     if settings.metrics.protocol is not None:
         protocol = protocol_named(settings.metrics.protocol)
         scores = protocol_scores(protocol, records, cohort)
-        tables |= {"protocol": _case_table(scores), "protocol_summary": _summary_table(protocol, scores)}
+        tables |= {"protocol": _case_table(scores), "protocol_summary": _summary_table(protocol, scores, cohort)}
     return tables
 
 
@@ -101,12 +102,19 @@ def _case_table(scores: Scores) -> Table:
     return Table.from_rows(("case", "label", "metric", "value"), rows)
 
 
-def _summary_table(protocol: Protocol, scores: Scores) -> Table:
+def _summary_table(protocol: Protocol, scores: Scores, cohort: Cohort) -> Table:
     by_label = defaultdict(list)
     for labels in scores.values():
         for label, values in labels.items():
             by_label[label].append(values)
-    rows = [row | {"label": label} for label, cases in by_label.items() for row in _summary_rows(protocol, cases)]
+    # As in summary.csv, an error without a worst value has no mean where a prediction was withheld.
+    unbounded = {name for name, better in protocol.ranked.items() if better is Better.LOWER} - protocol.worst.keys()
+    withheld = {row.label for row in cohort.rows if row.status == "missing" and cohort.settings.missing == "worst"}
+    rows = []
+    for label, cases in by_label.items():
+        if label in withheld or (withheld and label not in cohort.labels):
+            cases[:] = [values | dict.fromkeys(unbounded) for values in cases]
+        rows += [row | {"label": label} for row in _summary_rows(protocol, cases)]
     rows += protocol.further_rows(Table.from_rows(_COLUMNS, rows))
     return Table.from_rows(_COLUMNS, (row | {"protocol": protocol.name} for row in rows))
 

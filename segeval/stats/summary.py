@@ -19,6 +19,7 @@ from segeval.stats.estimates import (
 )
 from segeval.stats.images import Flags, Images
 from segeval.stats.intervals import Estimate, by_size, varies
+from segeval.stats.withheld import with_worst_results
 from segeval.table import Table
 
 GROUPS = ("lesioned", "lesion_free")
@@ -66,7 +67,7 @@ def row_names(metrics: Sequence[Metric]) -> list[str]:
 
 def summary_rows(images: Images, metrics: Sequence[Metric], skipped: Sequence[Row]) -> list[dict[str, Any]]:
     """One label's rows. Where images share subjects, a last row counts those."""
-    lesioned, free = images.lesioned, images.lesion_free
+    lesioned, free = (with_worst_results(group, metrics) for group in (images.lesioned, images.lesion_free))
     not_annotated = sum("ref" in row.absent and "pred" not in row.absent for row in skipped)
     skipped = [row for row in skipped if "pred" in row.absent]
     skipped_lesioned = sum(row.scores.values["lesioned"] == 1 for row in skipped)

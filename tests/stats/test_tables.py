@@ -122,7 +122,7 @@ def test_what_cannot_be_estimated_is_empty_with_a_note(cli, tmp_path, cases, not
 
 @pytest.mark.parametrize(
     ("missing", "sensitivity", "specificity", "false_lesions"),
-    [("empty", 1 / 2, 2 / 3, (1 / 5, 5)), ("worst", 1 / 2, 1 / 3, (1 / 4, 4)), ("skip", 1, 1 / 2, (1 / 3, 3))],
+    [("empty", 1 / 2, 2 / 3, (1 / 5, 5)), ("worst", 1 / 2, 1 / 3, (None, 0)), ("skip", 1, 1 / 2, (1 / 3, 3))],
 )
 def test_missing_predictions(tmp_path, missing, sensitivity, specificity, false_lesions):
     folders = save_bars(tmp_path, [(4, 4), (4, None), (0, 0), (0, 1), (0, None)])

@@ -13,6 +13,7 @@ from segeval.errors import UsageError, format_list, suggestion
 from segeval.metrics.protocols import protocol_named
 from segeval.metrics.registry import Better, Kind, Metric, headline_metrics
 from segeval.options.settings import words_of
+from segeval.stats.withheld import worst_value
 
 PROTOCOL = "protocol:"  # before the name of a protocol's metric
 _SIGNS = {Better.HIGHER: 1, Better.LOWER: -1, Better.NEAR_ZERO: 0}
@@ -28,6 +29,7 @@ class Measure(NamedTuple):
     worst: float | None  # None if any value can be exceeded
     is_share: bool = False  # each image's value is 0 or 1
     metric_family: str = ""
+    rank_weight: int = 1  # in a leaderboard's mean rank
 
     @property
     def name(self) -> str:
@@ -87,9 +89,8 @@ def _standard_measures(metrics: Sequence[Metric]) -> Iterator[Measure]:
     free = [_CLEAN] if any(metric.name == "dice" for metric in metrics) else []
     for metric in metrics:
         if (sign := _SIGNS.get(metric.better)) is not None:
-            bound = metric.range[0 if sign > 0 else 1]
-            worst = bound if math.isfinite(bound) else None
-            yield (measure := Measure(metric.name, "lesioned", sign, metric.kind, worst, False, metric.family))
+            measure = Measure(metric.name, "lesioned", sign, metric.kind, worst_value(metric), False, metric.family)
+            yield measure
             if metric.lesion_free and sign < 0:
                 free.append(measure._replace(group="lesion_free"))
     yield from (_LOCALISED, _SENSITIVITY, *free)
@@ -101,7 +102,8 @@ def _protocol_measures(name: str | None) -> Iterator[Measure]:
         protocol = protocol_named(name)
         for metric, better in protocol.ranked.items():
             kind, worst = (Kind.SCORE, 0) if better is Better.HIGHER else (Kind.AMOUNT, protocol.worst.get(metric))
-            yield Measure(PROTOCOL + metric, "all", _SIGNS[better], kind, worst, False, "protocol")
+            weight = protocol.rank_weights.get(metric, 1)
+            yield Measure(PROTOCOL + metric, "all", _SIGNS[better], kind, worst, False, "protocol", weight)
 
 
 def _usual(offered: Sequence[Measure], metrics: Sequence[Metric]) -> list[Measure]:

@@ -56,6 +56,7 @@ class Protocol:
     score: Callable[[AlignedCase, Label], Values]
     citation: str = ""
     ranked: Mapping[str, Better] = field(default_factory=dict)  # the metrics by which it ranks methods, for `compare`
+    rank_weights: Mapping[str, int] = field(default_factory=dict)  # of those that count more than once in the mean rank
     # Unless the user names labels. A protocol that includes ABSENT must give ref_voxels and pred_voxels.
     own_labels: Callable[[AlignedCase], list[Label]] = foreground
     ref_only_labels: tuple[str, ...] = ()  # values that its references hold and its predictions do not

@@ -168,5 +168,6 @@ PROTOCOLS = [
         "false-positive volume.",
         score=autopet,
         ranked={"dice": Better.HIGHER, "fp_lesion_ml": Better.LOWER, "fn_lesion_ml": Better.LOWER},
+        rank_weights={"dice": 2},
     ),
 ]
