@@ -131,3 +131,17 @@ def test_a_change_must_hold_in_most_runs():
     results = {name: [scored(refs, [lesions(*places)]) for places in own] for name, own in runs.items()}
     (change,) = segeval.compare(results, baseline="base", quiet=True).tables["lesion_changes"].rows()
     assert (change["lesion"], change["found_by_baseline"], change["found_by_method"]) == (2, 2 / 3, 1 / 3)
+
+
+def test_autopet_counts_dice_twice_and_a_step_of_all_methods_is_noted_once(tmp_path):
+    """The ranks in Dice, false volume and missed volume are 1, 2, 1.5 for `close`, and 2, 1, 1.5 for `tidy`."""
+    stray = boxes(np.s_[20, 10, 4], shape=SHAPE)
+    results = {
+        name: segeval.evaluate(
+            *save_cohort(tmp_path / name, {"a": (bar(10), pred)}), protocol="autopet", invalid="worst", quiet=True
+        )
+        for name, pred in {"close": bar(10) + stray, "tidy": bar(5)}.items()
+    }
+    result = segeval.compare(results, rank="means", quiet=True)
+    assert column(result.tables["leaderboard"], "mean_rank") == {"close": 5.5 / 4, "tidy": 6.5 / 4}
+    assert sum("invalid file" in str(note) for note in result.run.notes) == 1

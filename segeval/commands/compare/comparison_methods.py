@@ -111,6 +111,7 @@ def _geometry(results: Results) -> str:
 
 def _missing(results: Results) -> Iterator[str]:
     run = results.run
+    yield from (note.data["steps"] for note in run.notes if note.code == "shared_steps")
     for method, name in zip(run.methods, results.names, strict=True):
         for note in run.notes:
             if note.code == "method_steps" and note.data["method"] == method:

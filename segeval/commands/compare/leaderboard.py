@@ -17,7 +17,7 @@ from segeval.stats.ranking import Scheme, mid_places, scheme_scores
 from segeval.table import Table
 
 _COLUMNS = ("method", "rank", "mean_rank", *Rank._fields[1:], "missing_predictions", "empty_labels")
-_TASK_COLUMNS = ("label", "metric", "group", "method", "n", "value", "rank")
+_TASK_COLUMNS = ("label", "metric", "group", "method", "n", "value", "rank", "weight")
 
 
 class _Task(NamedTuple):
@@ -43,7 +43,7 @@ def leaderboard_tables(
         counts = np.vstack((counts, resample_counts(len(units), seed)))
     scores = [scheme_scores(scheme, task.merits, counts[:, [units[unit] for unit in task.units]]) for task in tasks]
     places = _places(tasks, scores)
-    means = places.mean(axis=0)
+    means = np.average(places, axis=0, weights=[task.sample.measure.rank_weight for task in tasks])
     ranks = stable_ranks(-means[:, :1], -means[:, 1:] if len(counts) > 1 else None)
     rows: list[dict[str, Any]] = [
         {
@@ -137,4 +137,5 @@ def _task_rows(
         yield {
             **{"label": sample.label, "metric": measure.metric, "group": measure.group, "method": names[at]},
             **{"n": len(task.units), "value": float(values[at]) if has_value else None, "rank": float(places[at])},
+            "weight": measure.rank_weight,
         }

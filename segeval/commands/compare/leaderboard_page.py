@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from segeval.commands.compare.comparison_tables import baseline_name, measure_title, measure_unit
 from segeval.errors import pluralize
+from segeval.metrics.registry import in_words
 from segeval.reports.display import NONE, Cell, Row, Sheet, count_cell, text_cells, value_cell
 from segeval.reports.page import Results
 from segeval.stats.bootstrap import RESAMPLES
@@ -47,7 +48,7 @@ def leaderboard_sentences(results: Results) -> Iterator[str]:
         yield from _scheme_sentences(results)
         yield "A missing prediction got the worst result, and a method that never predicted a label came last in it."
         if any(results.tables["leaderboard"]["rank_low"]):
-            yield f"The leaderboard's stability came from {RESAMPLES:,} resamples (Wiesenfarth et al., 2021)."
+            yield f"The leaderboard's stability came from {RESAMPLES:,} resamples, as in challengeR."
 
 
 def _scheme_sentences(results: Results) -> Iterator[str]:
@@ -56,6 +57,8 @@ def _scheme_sentences(results: Results) -> Iterator[str]:
     yield f"In each primary metric of each label, methods were ranked by {scheme.format(unit=results.unit)}."
     if count > 1:
         yield f"The leaderboard follows the mean of these {count} ranks."
+    if heavier := {f"{measure_title(row)} {row['weight']} times": None for row in tasks.rows() if row["weight"] > 1}:
+        yield f"That mean counted {in_words(heavier)}."
     if "lesion_free" in tasks["group"]:
         yield "No lesion-free rank counted as better than the method's rank in the lesioned images."
 

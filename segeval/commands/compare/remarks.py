@@ -80,7 +80,12 @@ def _provenance(runs: Sequence[MethodRun]) -> Iterator[Note]:
         if unpaired := run.description.unpaired_predictions:
             data = {"method": run.name, "predictions": pluralize(len(unpaired), "prediction")}
             yield Note("method_unpaired", "{method} has {predictions} without a reference, not compared", data=data)
-    for name, steps in dict.fromkeys((run.name, " ".join(prediction_sentences(run.cohort.settings))) for run in runs):
+    steps_by_run = [list(prediction_sentences(run.cohort.settings)) for run in runs]
+    shared = [step for step in steps_by_run[0] if all(step in own for own in steps_by_run)]
+    if shared:
+        yield Note("shared_steps", "all methods: {steps}", data={"steps": " ".join(shared)})
+    own_steps = (" ".join(step for step in own if step not in shared) for own in steps_by_run)
+    for name, steps in dict.fromkeys(zip((run.name for run in runs), own_steps, strict=True)):
         if steps:
             yield Note("method_steps", "{method}: {steps}", data={"method": name, "steps": steps})
     cohort = runs[0].cohort
