@@ -1,13 +1,16 @@
 """The folders that nnU-Net writes: a trainer's folds, and the files that belong to a mask."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from segeval.dataset.folders import list_folder
-from segeval.errors import UsageError
+from segeval.dataset.companions import is_usual_mask
+from segeval.dataset.folders import list_folder, walk
+from segeval.errors import UsageError, format_list, pluralize
 from segeval.io.formats import split_extension
 from segeval.io.source import Source
+from segeval.notes import Note
 
 DATASET_FILE, PLANS_FILE = "dataset.json", "plans.json"
 _FOLD = re.compile(r"fold_([0-9]+)")
@@ -24,6 +27,20 @@ def validation_folders(path: Path) -> list[Path]:
         cause = "its only fold is fold_all, which nnU-Net validates on the cases that it was trained on"
         raise UsageError(path, cause, f"Predict a test set. To score the training cases, give {everything}")
     return folds
+
+
+def other_masks_notes(path: Path) -> list[Note]:
+    """How many masks a trainer's folder holds outside its validation folders."""
+    if not (scored := {folder.relative_to(path).parts for folder in validation_folders(path)}):
+        return []
+    counts: Counter[str] = Counter()
+    for parts, found in walk(path, []):
+        if parts[:2] not in scored:
+            counts["/".join(parts[:2]) or "."] += sum(map(is_usual_mask, found.files))
+    if not counts.total():
+        return []
+    data = {"count": pluralize(counts.total(), "mask"), "folders": format_list(+counts, 5)}
+    return [Note("other_trainer_masks", "{count} outside the folds' validation folders, ignored: {folders}", data=data)]
 
 
 def fold_of(mask: Path) -> str | None:

@@ -18,14 +18,14 @@ OWN_PLANES = (
     "were measured on the polygons."
 )
 HOW_RESAMPLED = "labels by nearest neighbour, and probabilities linearly before their threshold"
-_HALL = "the outer limits of Student's t and Hall's skewness-corrected t (Hall, J R Stat Soc B 1992;54:221)"
+_HALL = "the outer limits of Student's t and Hall's skewness-corrected t"
 _MEAN_INTERVALS = {
-    Kind.SCORE: "For mean scores, they came from a beta approximation to the Bayesian bootstrap (Rubin, Ann Stat "
-    "1981;9:130), with half a case added at 0 for the lower limit and at 1 for the upper.",
+    Kind.SCORE: "For mean scores, they came from a beta approximation to Rubin's Bayesian bootstrap, "
+    "with half a case added at 0 for the lower limit and at 1 for the upper.",
     Kind.COUNT: "For mean counts, they were the outer limits of a quasi-Poisson score interval, "
     "Student's t and Hall's t.",
     Kind.SIGNED: f"For signed errors and differences, they were {_HALL}.",
-    Kind.AMOUNT: "For mean amounts, they were gamma intervals (Fay and Feuer, Stat Med 1997;16:791).",
+    Kind.AMOUNT: "For mean amounts, they were Fay and Feuer's gamma intervals.",
 }
 
 
@@ -117,8 +117,8 @@ def interval_sentences(
             yield "For medians, they lay between two order statistics."
     if with_shares:
         condition = "" if unit == "image" else f" where no {unit} gave several observations"
-        yield f"Proportions had Wilson's interval (Wilson, J Am Stat Assoc 1927;22:209){condition}."
-    f_interval = "the F interval (McGraw and Wong, Psychol Methods 1996;1:30)"
+        yield f"Proportions had Wilson's score interval{condition}."
+    f_interval = "McGraw and Wong's F interval"
     if with_icc and is_released_bootstrap(results):
         yield f"The ICC had {f_interval}{'' if unit == 'image' else f' if no {unit} gave several'}."
     elif with_icc and not is_bootstrap:

@@ -6,7 +6,10 @@ import pytest
 from scipy import ndimage
 
 import segeval
+from segeval.commands.evaluate.sweep_page import sweep_sheets
 from segeval.errors import SegevalError
+from segeval.reports.display import number
+from segeval.reports.page import Results
 from tests.support import AFFINE, SHAPE, blobs, boxes, save, save_cohort
 
 VOXEL_ML = 0.003
@@ -61,8 +64,11 @@ def test_the_sweep_has_the_scores_of_each_choice(tmp_path):
     maps = graded(0), graded(1) * 0.8
     ref, pred = save_cohort(tmp_path, {"a": (truth, maps[0]), "b": (0 * truth, maps[1])})
     segeval.evaluate(ref, pred, tmp_path / "out", threshold=0.5, sweep=True, jobs=1)
-    sweep = segeval.summarize(tmp_path / "out").sweep
+    result = segeval.summarize(tmp_path / "out")
+    sweep = result.sweep
     assert len(sweep) == 90
+    sheets = list(sweep_sheets(Results(result.tables, result.run).labels[0]))
+    assert [cell.text for row in sheets[0].rows for cell in row[1:]] == [number(float(dice)) for dice in sweep.dice]
     assert set(sweep.clean) == {0, 1}
     for row in sweep.itertuples():
         found, false = (without_small(values > np.float32(row.threshold), row.remove_below_ml) for values in maps)

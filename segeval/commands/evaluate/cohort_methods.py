@@ -35,6 +35,9 @@ def methods_sentences(results: Results, cohort: Cohort) -> Iterator[str]:
     yield "The cases came from [source and selection], and [were / were not] used to develop the method."
     yield "The reference masks were made by [who, with what experience, and how]."
     yield from input_sentences(results)
+    for note in results.run.notes:
+        if note.code == "other_trainer_masks":
+            yield f"Predictions were nnU-Net's validation masks. Its other copies ({note.data['count']}) were ignored."
     if any(record.alignment == "contours" for record in cohort.records):
         yield OWN_PLANES
     on_voxels = (record for record in cohort.records if record.alignment not in ("contours", None))
@@ -86,6 +89,11 @@ def _exclusions(cohort: Cohort, unpaired: int) -> Iterator[str]:
     if missing := _missing_count(cohort):
         fate = MISSING_FATES[settings.missing]
         yield f"{pluralize(missing, 'case')} had no usable prediction and {_was(missing)} {fate}."
+    if settings.missing == "worst" and any(row.status == "missing" for row in cohort.rows):
+        yield (
+            "A missing prediction counted with the worst value of each score, also of precision. "
+            "False-positive counts and absolute volume errors have no worst value, so its group had no mean of those."
+        )
     if controls := sum(not record.has_reference for record in cohort.records):
         yield f"{pluralize(controls, 'case')} had no reference mask and {_was(controls)} taken as lesion-free."
     for role, noun, rule in (("ref", "reference", settings.missing_ref), ("pred", "prediction", settings.missing)):
@@ -144,8 +152,8 @@ def _statistics(results: Results, cohort: Cohort) -> Iterator[str]:
         within = "" if results.settings.organs else f" in lesioned {image}s"
         ratios = ", also as ratios since the error grew with size" if has_ratios else ""
         yield (
-            f"Volume agreement{within} was described by ICC(A,1) and by 95% limits of agreement "
-            f"(Bland and Altman, Stat Methods Med Res 1999;8:135){ratios}."
+            f"Volume agreement{within} was described by ICC(A,1) and by Bland and Altman's 95% limits of agreement"
+            f"{ratios}."
         )
     yield from interval_sentences(
         results,
@@ -159,7 +167,7 @@ def _statistics(results: Results, cohort: Cohort) -> Iterator[str]:
         yield f"Counts, pooled rates and measures of agreement used each {counted}."
     if "auroc" in statistics:
         delong = "DeLong's interval" + ("" if unit == "image" else " in Obuchowski's form for clustered data")
-        newcombe = "the outer limits of Newcombe's interval (Newcombe, Stat Med 2006;25:559) and of "
+        newcombe = "the outer limits of Newcombe's score interval and of "
         interval = delong if is_released else newcombe + delong
         yield f"AUROC ranked the {image}s by their highest predicted value, with {interval}."
     if "average_precision" in with_interval and is_auto:
@@ -168,10 +176,7 @@ def _statistics(results: Results, cohort: Cohort) -> Iterator[str]:
     if any(low is not None for low in results.table("gaps").get("ci_low", ())):
         combined.append("differences between subgroups")
     if combined:
-        yield (
-            f"The intervals of {in_words(combined)} were recovered from those of their parts "
-            "(Zou and Donner, Stat Med 2008;27:1693)."
-        )
+        yield f"The intervals of {in_words(combined)} came from those of their parts (Zou and Donner's MOVER)."
     if protocol := results.settings.metrics.protocol:
         yield f"The {protocol} protocol's own scores were computed separately, under its own rules."
 
