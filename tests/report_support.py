@@ -42,7 +42,7 @@ def picture_bytes(img):
 
 
 def svg_texts(content):
-    return [text_of(it) for it in ElementTree.fromstring(content).iterfind(".//{*}text")]
+    return [text_of(text) for text in ElementTree.fromstring(content).iterfind(".//{*}text")]
 
 
 class Report:
@@ -56,7 +56,7 @@ class Report:
         return text_of(self.root.find(f".//*[@id='{section}']"))
 
     def notices(self, level):
-        return [text_of(it) for it in self.root.iterfind(f".//li[@class='{level}']")]
+        return [text_of(notice) for notice in self.root.iterfind(f".//li[@class='{level}']")]
 
     def table(self, title):
         """Each row's other cells, by its first."""
@@ -75,13 +75,13 @@ class Report:
     @property
     def plots(self):
         """The texts in each plot, by its title."""
-        figures = (it for it in self.root.iter("figure") if it.get("class").startswith("plot"))
-        return {text_of(it[0]): svg_texts(picture_bytes(it.find(".//img"))) for it in figures}
+        figures = (figure for figure in self.root.iter("figure") if figure.get("class").startswith("plot"))
+        return {text_of(figure[0]): svg_texts(picture_bytes(figure.find(".//img"))) for figure in figures}
 
     @property
     def overlays(self):
         """By heading."""
-        return {text_of(it[0]): it for it in self.root.iterfind(".//figure[@class='overlay']")}
+        return {text_of(figure[0]): figure for figure in self.root.iterfind(".//figure[@class='overlay']")}
 
 
 class Plane:
@@ -89,8 +89,8 @@ class Plane:
         self.element = overlay.findall(f".//div[@data-plane='{name}']")[row]
         self.masks_png = picture_bytes(self.element.find("img[@class='masks']"))
         self.pixels = np.asarray(Image.open(io.BytesIO(self.masks_png)).convert("RGBA"))[..., :3]
-        spans = {it.get("class"): it for it in self.element.iter("span")}
-        self.sides = {name.split()[1]: it.text for name, it in spans.items() if name.startswith("side")}
+        spans = {span.get("class"): span for span in self.element.iter("span")}
+        self.sides = {name.split()[1]: span.text for name, span in spans.items() if name.startswith("side")}
         self.bar = spans["bar"].text
         share = float(re.search(r"[\d.]+", spans["bar"].get("style"))[0]) / 100
         self.pixel_size = float(self.bar.split()[0]) / (share * len(self.pixels))
@@ -106,7 +106,7 @@ class Plane:
 
     def size(self, colour):
         """Its width and height, by the scale bar."""
-        return [(np.ptp(it) + 1) * self.pixel_size for it in self.where(colour)[::-1]]
+        return [(np.ptp(indices) + 1) * self.pixel_size for indices in self.where(colour)[::-1]]
 
 
 def graded_cohort(folder):
@@ -126,7 +126,7 @@ def awkward_arguments(folder):
     """Those of `evaluate` for a cohort whose every name could be taken for markup. The nth case finds n columns."""
     ref = boxes(s[4:12, 4:10, 3:8]) + boxes(s[14:18, 4:10, 3:8], value=2)
     pred = [boxes(s[4 : 5 + n, 4:10, 3:8]) + boxes(s[14 : 18 - n, 4:10, 3:8], value=2) for n in range(4)]
-    save_cohort(folder, {name: (ref, it) for name, it in zip(AWKWARD_CASES, pred, strict=True)})
+    save_cohort(folder, {name: (ref, predicted) for name, predicted in zip(AWKWARD_CASES, pred, strict=True)})
     lines = ["case,<i>site", *map(",".join, zip(AWKWARD_CASES, AWKWARD_GROUPS, strict=True))]
     (folder / "sites.csv").write_text("\n".join(lines), "utf-8")
     arguments = ["evaluate", "-r", folder / "ref", "-p", folder / "pred", "-o", folder / "out", "--metrics", "dice,fp"]

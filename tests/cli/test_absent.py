@@ -51,7 +51,9 @@ def rows(label=None, out="out"):
 
 def summary(label, out="out"):
     found = (row for row in read_csv(f"{out}/summary.csv") if row["label"] == label)
-    return {row["metric"]: tuple(row[it] and float(row[it]) for it in ("lesioned", "lesion_free")) for row in found}
+    return {
+        row["metric"]: tuple(row[group] and float(row[group]) for group in ("lesioned", "lesion_free")) for row in found
+    }
 
 
 def page_text(tmp_path, cli, out="out"):
@@ -91,7 +93,7 @@ def test_a_structure_that_a_reference_lacks_needs_a_choice(evaluate, organs, opt
     assert (refused.status, "1 reference lacks spleen (c1)" in refused.stderr) == (1, True)
     assert "Not annotated, left out: 1" in evaluate(*sides, "--missing-ref", "skip").stdout
     assert rows("spleen") == {"c0": HALF, "c2": HALF}
-    assert [summary("spleen")[it] for it in ("skipped_references", "missing_predictions")] == [(1, ""), (0, 0)]
+    assert [summary("spleen")[name] for name in ("skipped_references", "missing_predictions")] == [(1, ""), (0, 0)]
     assert evaluate(*sides, "--missing-ref", "empty").status == 0
     assert rows("spleen") == {"c0": HALF, "c1": ALARM, "c2": HALF}
     assert summary("spleen")["missing_references"] == (0, 1)
@@ -163,7 +165,7 @@ def test_shards_are_judged_together(cli, evaluate, organs):
 def test_protocols_and_confusion_leave_out_what_is_not_annotated(evaluate, organs):
     evaluate(*organs("ref/c1/spleen"), "--missing-ref", "skip", "--protocol", "nnunet", "--confusion")
     dice = {row["label"]: row for row in read_csv("out/protocol_summary.csv") if row["metric"] == "dice"}
-    assert [(dice[it]["value"], dice[it]["n"]) for it in ("liver", "spleen")] == [("1", "3"), ("0.5", "2")]
+    assert [(dice[label]["value"], dice[label]["n"]) for label in ("liver", "spleen")] == [("1", "3"), ("0.5", "2")]
     cells = {(row["ref_label"], row["pred_label"]): row["voxels"] for row in read_csv("out/confusion.csv")}
     assert cells["0", "spleen"] == str(2 * 32)
 
@@ -202,7 +204,7 @@ def test_controls_without_a_reference_are_scored_on_request(tmp_path, cli, evalu
     expected = {"case_1": HALF, "control_1": ALARM, "control_2": CLEAN}
     assert evaluate(*controls, "--missing-ref", "empty", "--protocol", "nnunet").status == 0
     assert rows() == expected
-    assert [summary("1")[it] for it in ("dice", "missing_references")] == [(0.5, 0.5), (0, 2)]
+    assert [summary("1")[name] for name in ("dice", "missing_references")] == [(0.5, 0.5), (0, 2)]
     assert "2 cases had no reference mask and were taken as lesion-free." in page_text(tmp_path, cli)
     for shard in ("1/2", "2/2"):
         evaluate(*controls, "--missing-ref", "empty", "--shard", shard, out="shards")

@@ -30,11 +30,13 @@ def test_each_of_two_models_that_pool_alike_wins_one_column(cli, two_models, tmp
     done = cli("compare", *two_models, "-o", tmp_path)
     rows = {row["group"]: row for row in read_csv(tmp_path / "comparison.csv") if row["metric"] == "dice"}
     names = ("mean_a", "mean_b", "difference", "better", "test", "n")
-    assert [rows["lesioned"][it] for it in names] == ["0.5", "0.9", "-0.4", "eager", "sign_flip", "30"]
-    assert [rows["lesion_free"][it] for it in names] == ["0.9", "0.5", "0.4", "cautious", "mcnemar", "30"]
+    assert [rows["lesioned"][name] for name in names] == ["0.5", "0.9", "-0.4", "eager", "sign_flip", "30"]
+    assert [rows["lesion_free"][name] for name in names] == ["0.9", "0.5", "0.4", "cautious", "mcnemar", "30"]
     assert float(rows["lesion_free"]["p"]) == pytest.approx(stats.binomtest(0, 12).pvalue)
     firsts = {
-        it["group"]: it["method"] for it in read_csv(tmp_path / "ranks.csv") if it["rank"] + it["metric"] == "1dice"
+        row["group"]: row["method"]
+        for row in read_csv(tmp_path / "ranks.csv")
+        if row["rank"] + row["metric"] == "1dice"
     }
     assert firsts == {"lesioned": "eager", "lesion_free": "cautious"}
     assert re.search(r"^Dice +30 +-0.400 +< 0.001 +eager$", done.stdout, re.MULTILINE)
@@ -47,7 +49,7 @@ def test_names_order_and_reruns(cli, two_models, tmp_path):
     for out in ("a", "b", "b"):
         assert cli("compare", f"x={first}", f"y={second}", "-o", tmp_path / out, "-q") == (0, "", "")
     assert csv_files(tmp_path / "a") == csv_files(tmp_path / "b")
-    there, back = (compare(it).comparison for it in ({"x": first, "y": second}, {"y": second, "x": first}))
+    there, back = (compare(methods).comparison for methods in ({"x": first, "y": second}, {"y": second, "x": first}))
     assert (there.method_a[0], back.method_a[0]) == ("x", "y")
     assert there.p.equals(back.p) and there.better.equals(back.better)
     assert there.ci_low.tolist() == pytest.approx((-back.ci_high).tolist(), nan_ok=True)
@@ -157,11 +159,15 @@ def test_areas_are_compared_by_delongs_test(tmp_path):
     truth = np.arange(14) < 8
     scores = np.random.default_rng(0).integers(1, 11, (2, 14)) / 16 + np.outer([0.25, 0.125], truth)
     folders = [
-        scored(tmp_path / name, [(4 * int(it), p * bar(4)) for it, p in zip(truth, own, strict=True)], threshold=0.5)
+        scored(
+            tmp_path / name,
+            [(4 * int(is_lesioned), p * bar(4)) for is_lesioned, p in zip(truth, own, strict=True)],
+            threshold=0.5,
+        )
         for name, own in zip("ab", scores, strict=True)
     ]
     row = rows_by(compare(folders).tables["comparison"], "metric")["auroc"]
-    wins = np.subtract(*((np.sign(it[truth][:, None] - it[~truth]) + 1) / 2 for it in scores))
+    wins = np.subtract(*((np.sign(own[truth][:, None] - own[~truth]) + 1) / 2 for own in scores))
     error = np.hypot(stats.sem(wins.mean(axis=0)), stats.sem(wins.mean(axis=1)))
     assert (row["difference"], row["p"]) == pytest.approx((wins.mean(), 2 * stats.norm.sf(abs(wins.mean()) / error)))
 

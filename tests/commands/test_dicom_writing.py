@@ -37,4 +37,7 @@ def test_contours_enclose_the_voxels_area(tmp_path):
     write_rtstruct(tmp_path / "rs.dcm", mask_of(a=ring), "s")
     contours = pydicom.dcmread(tmp_path / "rs.dcm").ROIContourSequence[0].ContourSequence
     assert {contour.ContourGeometricType for contour in contours} == {"CLOSEDPLANAR_XOR"}
-    assert [shapely.Polygon(np.reshape(it.ContourData, (-1, 3))).area for it in contours] == [100 * 1.5, 6 * 1.5]
+    assert [shapely.Polygon(np.reshape(contour.ContourData, (-1, 3))).area for contour in contours] == [
+        100 * 1.5,
+        6 * 1.5,
+    ]

@@ -40,7 +40,7 @@ def test_each_edit_has_its_kind_volume_and_place(tmp_path):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_each_changed_voxel_belongs_to_one_edit(tmp_path, seed):
-    auto, corrected = (blobs(seed + it, (40, 40, 20), share=0.12) for it in (0, 10))
+    auto, corrected = (blobs(seed + offset, (40, 40, 20), share=0.12) for offset in (0, 10))
     rows = inferred(tmp_path, auto, corrected).edits
     assert {"split", "merge"} & set(rows.edit)
     assert rows.added_ml.sum() * 1000 == pytest.approx((corrected > auto).sum())
@@ -96,7 +96,7 @@ def test_two_kinds_of_false_positive_fall_into_two_groups(tmp_path):
         save(tmp_path / f"auto/{case}.nii", auto, np.eye(4))
         save(tmp_path / f"corrected/{case}.nii", auto * 0, np.eye(4))
     result = edits(tmp_path / "auto", tmp_path / "corrected", groups=True, quiet=True)
-    assert (result.edits.groupby("group").elongation.agg(lambda it: (it > 3).nunique()) == 1).all()
+    assert (result.edits.groupby("group").elongation.agg(lambda values: (values > 3).nunique()) == 1).all()
     assert 2 <= len(result.groups) <= 3
 
 

@@ -41,7 +41,7 @@ def test_700_lesioned_and_800_lesion_free_images_read_065_and_085(tmp_path, cli,
             (tmp_path / role / f"{number}.nii").write_bytes(files[kinds[side]])
     outcome = cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "pred", "-o", tmp_path / "out")
     dice = rows("summary.csv", "metric")["dice"]
-    assert [dice[it] for it in ("lesioned", "lesion_free", "lesioned_n", "lesion_free_n")] == [
+    assert [dice[column] for column in ("lesioned", "lesion_free", "lesioned_n", "lesion_free_n")] == [
         "0.65",
         "0.85",
         "700",

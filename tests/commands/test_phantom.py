@@ -68,7 +68,7 @@ def test_a_ball_has_the_volume_and_the_radius_asked_for(tmp_path):
 def test_growing_and_shrinking_follow_the_distance_transform(radius_mm):
     mask, grid = blobs(1, smoothness=3, share=0.4).T.astype(bool), Grid.from_xyz(SHAPE, AFFINE)
     region = Region.from_array(mask)
-    outside, inside = (ndimage.distance_transform_edt(it, grid.spacing_mm) for it in (~mask, mask))
+    outside, inside = (ndimage.distance_transform_edt(part, grid.spacing_mm) for part in (~mask, mask))
     assert np.array_equal(synthesis.dilated(region, radius_mm, grid).to_array(grid.box), outside <= radius_mm)
     assert np.array_equal(synthesis.eroded(region, radius_mm, grid).to_array(grid.box), inside > radius_mm)
 

@@ -67,7 +67,7 @@ def test_each_pair_has_the_summary_that_evaluate_gives(tmp_path):
     folders = [SAMPLE / "raters" / name for name in "abc"]
     result = raters(folders, out=tmp_path, quiet=True)
     for ref, pred in ("ab", "ba", "ca"):
-        expected = evaluate(*(SAMPLE / "raters" / it for it in (ref, pred)), quiet=True).summary
+        expected = evaluate(*(SAMPLE / "raters" / rater for rater in (ref, pred)), quiet=True).summary
         expected = expected[~expected.metric.isin(["missing_predictions", "unpaired_predictions"])].reset_index(
             drop=True
         )
@@ -107,7 +107,7 @@ def test_a_method_is_scored_against_the_share_of_raters_and_against_the_others(t
     values = statistics(result).value
     assert values["rater_weighted_dice"] == pytest.approx(dice(sum(masks) / 3, method))
     assert values["left_out_rater_dice"] == pytest.approx(np.mean(pairs))
-    assert values["method_dice"] == pytest.approx(np.mean([dice(it, method) for it in masks]))
+    assert values["method_dice"] == pytest.approx(np.mean([dice(mask, method) for mask in masks]))
     assert list(result.by_rater.dice) == pytest.approx([(sum(pairs) - pair) / 2 for pair in pairs[::-1]])
     assert "non_inferior" not in values  # it needs a margin
 
@@ -118,7 +118,7 @@ def test_a_method_as_good_as_the_raters_is_non_inferior_and_a_poor_one_is_not(tm
         phantom(out=tmp_path / str(number), method=number, ragged=ragged, lesions=1, quiet=True, **design)
     folders = [tmp_path / f"{number}/pred" for number in range(5)]
     alike, poor = (
-        statistics(raters(folders[:3], pred=it, margin=0.05, metrics="dice", quiet=True)) for it in folders[3:]
+        statistics(raters(folders[:3], pred=folder, margin=0.05, metrics="dice", quiet=True)) for folder in folders[3:]
     )
     assert (alike.value["non_inferior"], poor.value["non_inferior"]) == (1, 0)
     assert poor.ci_high["dice_difference"] < alike.ci_low["dice_difference"]
@@ -136,8 +136,10 @@ def test_a_careless_rater_does_not_make_a_poor_method_non_inferior(tmp_path):
 def test_the_tolerance_covers_95_percent_of_the_raters_surfaces(tmp_path):
     masks = noisy_raters(2)
     tolerance = statistics(rated(tmp_path, masks)[0]).value["suggested_tolerance_mm"]
-    distances = surface_distance.compute_surface_distances(*(it > 0 for it in masks), (1, 1.5, 2))
-    below, at = (surface_distance.compute_surface_dice_at_tolerance(distances, tolerance + it) for it in (-1e-6, 1e-6))
+    distances = surface_distance.compute_surface_distances(*(mask > 0 for mask in masks), (1, 1.5, 2))
+    below, at = (
+        surface_distance.compute_surface_dice_at_tolerance(distances, tolerance + offset) for offset in (-1e-6, 1e-6)
+    )
     assert below < 0.95 <= at
 
 
@@ -147,7 +149,7 @@ def test_storage_order_crops_and_the_value_255_change_nothing(tmp_path):
     save(tmp_path / "r0/a.nii", masks[0][:10])
     save(tmp_path / "r1/a.nii", masks[1] * 255)
     nib.save(nib.Nifti1Image(masks[2], AFFINE).as_reoriented([[2, -1], [0, 1], [1, -1]]), tmp_path / "r2/a.nii")
-    odd = raters([tmp_path / f"r{it}" for it in range(3)], out=tmp_path / "out", consensus="union", quiet=True)
+    odd = raters([tmp_path / f"r{number}" for number in range(3)], out=tmp_path / "out", consensus="union", quiet=True)
     pd.testing.assert_frame_equal(odd.summary, plain.summary)
     assert np.array_equal(nib.load(tmp_path / "out/consensus/a.nii.gz").dataobj, sum(masks)[:12] > 0)
 

@@ -149,7 +149,9 @@ def test_a_rule_that_fails_its_test_is_listed_but_not_in_force(cli, tmp_path):
             "edits", "--auto", tmp_path / "auto", "--corrected", tmp_path / "corrected", "-o", out, "--report"
         ).stdout
         for row in read_csv(out / "rules.csv"):
-            outcomes.append([row[it] for it in ("errors_fixed", "true_lesions_lost", "true_lesions_seen", "withdrawn")])
+            outcomes.append(
+                [row[column] for column in ("errors_fixed", "true_lesions_lost", "true_lesions_seen", "withdrawn")]
+            )
             assert "withdrawn" in printed
             assert "(withdrawn: it lost" in (out / "report.html").read_text()
         assert "No deletion rule helps" in printed

@@ -30,5 +30,5 @@ def test_it_is_the_cohort_that_its_readme_describes():
         lesions, _ = ndimage.label(voxels(f"ref/{case}.nii.gz").T, np.ones((3, 3, 3)))
         volumes_ml.append(np.bincount(lesions[lesions > 0])[1:] * 0.9 * 0.9 * 5 / 1000)
         assert np.array_equal(voxels(f"probabilities/{case}.nii.gz") > 0.5, voxels(f"pred_sensitive/{case}.nii.gz"))
-    assert [len(it) > 0 for it in volumes_ml].count(True) == 12
+    assert [len(own) > 0 for own in volumes_ml].count(True) == 12
     assert np.allclose([min(np.concatenate(volumes_ml)), max(np.concatenate(volumes_ml))], [0.05, 100], rtol=0.05)

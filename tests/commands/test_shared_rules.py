@@ -82,9 +82,9 @@ def test_a_case_that_fails_keeps_a_row_with_the_cause(cli, tmp_path, folders, co
 
 def test_another_cohorts_results_are_not_replaced_unasked(cli, tmp_path, folders):
     (tmp_path / "rules.toml").write_text("# none")
-    first, second = (("apply-rules", tmp_path / "rules.toml", folders[0] / it) for it in ("x.nii", "y.nii"))
+    first, second = (("apply-rules", tmp_path / "rules.toml", folders[0] / name) for name in ("x.nii", "y.nii"))
     out = tmp_path / "new"
-    assert [cli(*it, "-o", out).status for it in (first, first, second)] == [0, 0, 2]
+    assert [cli(*command, "-o", out).status for command in (first, first, second)] == [0, 0, 2]
     assert (out / "x.nii").exists()
     assert cli(*second, "-o", out, "--overwrite").status == 0
     assert [path.name for path in out.glob("*.nii")] == ["y.nii"]

@@ -16,7 +16,10 @@ MASK = mask_of(a=lesions(slices=[4]))
 def found(path, images=None):
     """Each case's kind, and the number of its files and of those of its series."""
     sources = find_masks(path, "--ref", images)
-    return {name: (it.format.removeprefix("dicom."), len(it.files), len(it.series)) for name, it in sources.items()}
+    return {
+        name: (source.format.removeprefix("dicom."), len(source.files), len(source.series))
+        for name, source in sources.items()
+    }
 
 
 def rename_series(folder):

@@ -20,7 +20,7 @@ def counts(cli, tmp_path):
         outcome = cli("evaluate", *arguments, "-o", tmp_path / "out", "--overwrite", "-j1")
         assert outcome.status == 0, outcome.stderr
         return {
-            row["case"]: tuple(int(row[it]) for it in ("tp", "fp", "fn"))
+            row["case"]: tuple(int(row[name]) for name in ("tp", "fp", "fn"))
             for row in read_csv(tmp_path / "out/cases.csv")
         }
 

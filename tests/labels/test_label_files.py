@@ -26,7 +26,7 @@ def evaluate(cli, tmp_path):
 
 
 def counts(rows):
-    return {label: tuple(int(row[it]) for it in ("tp", "fp", "fn")) for label, row in rows.items()}
+    return {label: tuple(int(row[name]) for name in ("tp", "fp", "fn")) for label, row in rows.items()}
 
 
 def dataset(tmp_path, labels):

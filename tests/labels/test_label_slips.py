@@ -222,7 +222,7 @@ def test_empty_references_on_white_do_not_hide_the_background(tmp_path):
 
 def test_one_inverted_prediction_has_to_be_saved_again(tmp_path):
     with pytest.raises(segeval.CohortError, match=r"\(c1\).*save these files with 0"):
-        cohort(tmp_path, *((coded(REF, 0, 1, 1), coded(PRED, *it)) for it in ((0, 1, 1), (1, 0, 0))))
+        cohort(tmp_path, *((coded(REF, 0, 1, 1), coded(PRED, *codes)) for codes in ((0, 1, 1), (1, 0, 0))))
 
 
 def test_a_label_that_takes_the_background_is_refused_until_it_is_confirmed(tmp_path):

@@ -50,7 +50,9 @@ def test_a_value_with_decimals_is_never_another_value():
 
 
 def test_an_ignored_value_that_no_reference_has_is_pointed_out(tmp_path):
-    (note,) = [it for it in cohort(tmp_path, (labelled(1, 9), labelled(1)), ignore_label="9,8").notes if "ignore" in it]
+    (note,) = [
+        note for note in cohort(tmp_path, (labelled(1, 9), labelled(1)), ignore_label="9,8").notes if "ignore" in note
+    ]
     assert "no reference has 8," in note
 
 

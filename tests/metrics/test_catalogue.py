@@ -36,12 +36,12 @@ def scored():
 @pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metric.name)
 def test_each_metric_keeps_to_its_declaration(metric, scored):
     value = {situation: scores[metric.name] for situation, scores in scored.items()}
-    assert all(it is None or math.isfinite(it) for it in value.values())
+    assert all(number is None or math.isfinite(number) for number in value.values())
     # Only resampling raises the first, and these masks begin on the same slice.
     if metric.name in ("pred_lesions_lost", "inferior_end_mm"):
         assert value["perfect"] == 0
     elif metric.better is not Better.NEITHER:
-        badness = {Better.HIGHER: lambda it: -it, Better.LOWER: float, Better.NEAR_ZERO: abs}[metric.better]
+        badness = {Better.HIGHER: lambda value: -value, Better.LOWER: float, Better.NEAR_ZERO: abs}[metric.better]
         assert badness(value["perfect"]) < badness(value["imperfect"])
     if metric.when_missed is Missed.MEASURED:
         assert value["missed"] is not None

@@ -71,7 +71,7 @@ def test_boundary_loss_on_oblique_and_sheared_grids(shear, tmp_path):
     folders = save_cohort(tmp_path, {"a": (ref.astype("u1"), pred.astype("u1"))}, affine)
 
     def total_mm(voxels, targets):
-        return cdist(*(np.argwhere(it) @ affine[:3, :3].T for it in (voxels, targets))).min(axis=1).sum()
+        return cdist(*(np.argwhere(mask) @ affine[:3, :3].T for mask in (voxels, targets))).min(axis=1).sum()
 
     expected = (total_mm(pred & ~ref, ref) - total_mm(pred & ref, ~ref)) / ref.size
     assert segeval.evaluate(*folders, metrics="boundary").cases.boundary_loss[0] == pytest.approx(expected, rel=1e-5)

@@ -136,7 +136,9 @@ def test_the_heaviest_matching_beats_every_other(seed):
     subsets = map(np.array, itertools.product((False, True), repeat=8))
     taken = heaviest_matching(refs, preds, weights)
     assert is_matching(taken) and is_matching(greedy_matching(refs, preds, weights))
-    assert weights[taken].sum() == pytest.approx(max(weights[it].sum() for it in subsets if is_matching(it)))
+    assert weights[taken].sum() == pytest.approx(
+        max(weights[subset].sum() for subset in subsets if is_matching(subset))
+    )
 
 
 def test_match_iou_gives_up_the_best_pair_for_two_matches():

@@ -82,7 +82,9 @@ def test_panoptica_and_isles2024_agree_with_panoptica(seed, tmp_path):
     ours, theirs = protocol_values(segeval.evaluate(*folders, protocol="panoptica")), by_panoptica(ref, pred, 0.5)
     names = {"lesion_tp": "tp", "lesion_fp": "fp", "lesion_fn": "fn", "lesion_f1": "rq", "dice": "global_bin_dsc"}
     names |= {"sq_assd_mm": "sq_assd"} | {name: name for name in ("sq", "pq", "sq_dsc", "pq_dsc", "sq_rvd")}
-    assert {name: ours[name] for name in names} == pytest.approx({it: getattr(theirs, to) for it, to in names.items()})
+    assert {name: ours[name] for name in names} == pytest.approx(
+        {ours: getattr(theirs, to) for ours, to in names.items()}
+    )
     if ref.ndim == 3:
         stroke = protocol_values(segeval.evaluate(*folders, protocol="isles2024"))
         assert stroke["lesion_f1"] == pytest.approx(by_panoptica(ref.clip(0, 1), pred.clip(0, 1), 0.2).rq)

@@ -234,7 +234,7 @@ def test_picai_reads_graded_references_and_detection_maps_as_they_are(run):
 def test_picai_does_not_take_classes_or_objects_for_confidences(options, tmp_path):
     mask = CUBE + boxes(S[8:12, 2:6, 2:6], value=2)
     folders = save_cohort(tmp_path, {"a": (mask, mask), "b": (BLANK, BLANK)})
-    plain, tables = (segeval.evaluate(*folders, protocol=it, **options).tables for it in (None, "picai"))
+    plain, tables = (segeval.evaluate(*folders, protocol=protocol, **options).tables for protocol in (None, "picai"))
     assert tables["cases"] == plain["cases"]
     assert {row["value"] for row in tables["protocol_summary"].rows() if row["metric"] == "score"} == {1}
 

@@ -24,7 +24,7 @@ def graded(tmp_path_factory):
 
 
 def files_of(folder):
-    return {str(it.relative_to(folder)): it.read_bytes() for it in folder.rglob("[!.]*") if it.is_file()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def evaluate(cli, folder, *more):
@@ -90,10 +90,10 @@ def test_report_gives_the_same_bytes_and_alters_none_of_the_result(graded, tmp_p
     out = shutil.copytree(graded, tmp_path / "out")
     shutil.rmtree(out / "paper")
     (out / "report.html").unlink()
-    stamps = {it: it.stat().st_mtime_ns for it in out.glob("[!.]*")}
+    stamps = {path: path.stat().st_mtime_ns for path in out.glob("[!.]*")}
     assert python_report(out, quiet=True) == out / "report.html"
     assert files_of(out) == files_of(graded)
-    assert stamps == {it: it.stat().st_mtime_ns for it in stamps}
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
 
 
 def test_the_page_holds_no_path_and_can_hide_the_names(cli, graded, tmp_path):
@@ -140,7 +140,7 @@ def test_moved_and_changed_masks_are_named_and_not_drawn(cli, tmp_path):
     cautions = " ".join(report.notices("caution"))
     assert "1 case have moved since scoring (found_0)" in cautions
     assert "2 cases have changed since scoring (clean_a, found_2)" in cautions
-    drawn = {name.split()[-1]: bool(it.findall(".//img")) for name, it in report.overlays.items()}
+    drawn = {name.split()[-1]: bool(overlay.findall(".//img")) for name, overlay in report.overlays.items()}
     assert drawn == {"found_0": False, "found_2": False, "found_4": True, "alarm": True}
 
 
@@ -179,7 +179,7 @@ def test_stale_reports_go_and_other_peoples_files_stay(cli, tmp_path):
     assert not (paper / "overlays.png").exists()
     (tmp_path / "elsewhere").rename(tmp_path / "ref")
     evaluate(cli, tmp_path, "--metrics", "dice")
-    assert [it.name for it in paper.iterdir()] == ["draft.tex"]
+    assert [path.name for path in paper.iterdir()] == ["draft.tex"]
     assert not (tmp_path / "out" / "report.html").exists()
     (tmp_path / "out" / "report.html").write_text("mine")
     assert "segeval did not write this file" in cli("report", tmp_path / "out").stderr
@@ -231,7 +231,10 @@ def test_probabilities_groups_and_visits_add_their_plots(cli, tmp_path):
 
 def test_the_bland_altman_bias_lies_midway_between_its_limits_whatever_the_subjects(cli, tmp_path):
     graded_cohort(tmp_path)
-    rows = (f"{it},{'many' if it > 'found_0' else it}" for it in (it.name[:-7] for it in (tmp_path / "ref").iterdir()))
+    rows = (
+        f"{case},{'many' if case > 'found_0' else case}"
+        for case in (path.name[:-7] for path in (tmp_path / "ref").iterdir())
+    )
     (tmp_path / "who.csv").write_text("\n".join(["case,who", *rows]))
     evaluate(cli, tmp_path, "--metadata", tmp_path / "who.csv", "--subject", "who", "--metrics", "volume", "--report")
     report = Report(tmp_path / "out")

@@ -26,8 +26,10 @@ def test_names_stay_text_in_the_page(out):
     report = Report(out)
     assert len(report.root.findall(".//script")) == 2  # the rows, and our own
     assert all(img.get("src").startswith("data:") for img in report.root.iter("img"))
-    assert {tuple(row[:2]) for row in report.rows} == {(case, it) for case in AWKWARD_CASES for it in AWKWARD_LABELS}
-    assert [it.text for it in report.root.find(".//select[@id='label']")] == ["All labels", *AWKWARD_LABELS]
+    assert {tuple(row[:2]) for row in report.rows} == {
+        (case, label) for case in AWKWARD_CASES for label in AWKWARD_LABELS
+    }
+    assert [choice.text for choice in report.root.find(".//select[@id='label']")] == ["All labels", *AWKWARD_LABELS]
     assert f"Worst Dice {AWKWARD_CASES[0]}" in report.overlays
 
 
@@ -61,7 +63,7 @@ def test_latex_takes_minus_signs_and_fits_a_wide_table_on_the_page(tmp_path):
 @pytest.mark.parametrize("repeats", [1, 20])
 def test_latex_prints_the_names_as_they_are(tmp_path, repeats):
     names = [r"\input{x}$x$", "[5%]&#--", "*<a|b>"]
-    sheet = Sheet(names[0], [Cell("Label"), Cell("n", "all")], [[Cell(it), Cell("1")] for it in names] * repeats)
+    sheet = Sheet(names[0], [Cell("Label"), Cell("n", "all")], [[Cell(name), Cell("1")] for name in names] * repeats)
     start = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}"
     (tmp_path / "t.tex").write_text(f"{start}\n{latex_table(sheet)}\\end{{document}}", "utf-8")
     subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True)
@@ -92,5 +94,5 @@ def test_many_labels_get_an_overview_and_plots_on_request(cli, tmp_path):
     table = report.table("Result for each of the 18 labels")
     assert [table[label][:3] for label in "159"] == [["1", "0", "1.000"], ["1", "0", "0.667"], ["1", "1", "0.000"]]
     assert "Missed entirely in some image: label 9." in report.notices("caution")
-    assert [it.name for it in tmp_path.glob("out/paper/dice-by-volume*.svg")] == ["dice-by-volume-5.svg"]
+    assert [path.name for path in tmp_path.glob("out/paper/dice-by-volume*.svg")] == ["dice-by-volume-5.svg"]
     assert next(iter(report.overlays)).startswith("Label 9")

@@ -31,7 +31,7 @@ def store(path, array, codes="RAS", affine=RAS):
 
 
 def overlay(cli, folder, *more, codes="RAS", affine=RAS, ref=REF, pred=PRED):
-    paths = [store(folder / role / "a.nii.gz", it, codes, affine) for role, it in (("ref", ref), ("pred", pred))]
+    paths = [store(folder / role / "a.nii.gz", mask, codes, affine) for role, mask in (("ref", ref), ("pred", pred))]
     done = cli("evaluate", "-r", paths[0], "-p", paths[1], "-o", folder / "out", "--metrics", "dice", "--report", *more)
     assert done.status == 0, done.stderr
     (figure,) = Report(folder / "out").overlays.values()

@@ -17,7 +17,7 @@ def masks(folder, width_of, **more):
 
 def test_a_comparison_shows_differences_and_ranks_and_no_folder(cli, tmp_path):
     ref = masks(tmp_path / "ref", lambda n: 10)
-    (tmp_path / "people.csv").write_text("\n".join(["case,who", *(f"{it},{it[-1]}" for it in CASES)]))
+    (tmp_path / "people.csv").write_text("\n".join(["case,who", *(f"{case},{case[-1]}" for case in CASES)]))
     for name, width_of in (("$a_1$", lambda n: 10), ("<b>", lambda n: 1 + n)):
         pred = masks(tmp_path / name / "pred", width_of)
         cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / name / "result", "--metrics", "dice")

@@ -15,14 +15,14 @@ def bar(length, start=0, row=1):
 def save_bars(folder, cases):
     """`cases` is a list or dict of (reference, prediction): lengths, masks, or None for no file."""
     named = cases if isinstance(cases, dict) else {f"c{index:02}": pair for index, pair in enumerate(cases)}
-    masks = {name: [bar(it) if isinstance(it, int) else it for it in pair] for name, pair in named.items()}
+    masks = {name: [bar(side) if isinstance(side, int) else side for side in pair] for name, pair in named.items()}
     return save_cohort(folder, masks, MM_10)
 
 
 def rows_by(table, *columns):
     """A result's table by the cells of some columns."""
     rows = [dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True)]
-    return {tuple(row[it] for it in columns) if len(columns) > 1 else row[columns[0]]: row for row in rows}
+    return {tuple(row[column] for column in columns) if len(columns) > 1 else row[columns[0]]: row for row in rows}
 
 
 def estimate(row, value="value"):

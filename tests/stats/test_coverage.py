@@ -25,7 +25,7 @@ def generator():
 
 
 def coverage(estimates, truth):
-    return np.mean([it.ci_low <= truth <= it.ci_high for it in estimates])
+    return np.mean([estimate.ci_low <= truth <= estimate.ci_high for estimate in estimates])
 
 
 def visits(generator, runs=RUNS):
@@ -65,28 +65,30 @@ def test_correlated_visits_need_their_subjects(generator):
 
 def test_shares(generator):
     flags = visits(generator) < stats.norm.ppf(0.7)
-    assert coverage([share_estimate(it[::4]) for it in flags], 0.7) == ABOUT_95
-    assert coverage([share_estimate(it, SUBJECTS) for it in flags], 0.7) == ABOUT_95
-    assert coverage([pooled_share(it * 1.0, np.ones(240), SUBJECTS) for it in flags], 0.7) == ABOUT_95
+    assert coverage([share_estimate(own[::4]) for own in flags], 0.7) == ABOUT_95
+    assert coverage([share_estimate(own, SUBJECTS) for own in flags], 0.7) == ABOUT_95
+    assert coverage([pooled_share(own * 1.0, np.ones(240), SUBJECTS) for own in flags], 0.7) == ABOUT_95
 
 
 def test_predictive_values(generator):
-    shares = [[share_estimate(generator.random(80) < it) for it in (0.8, 0.9)] for _ in range(RUNS)]
-    values = [predictive_values(*it, prevalence=0.1) for it in shares]
+    shares = [[share_estimate(generator.random(80) < share) for share in (0.8, 0.9)] for _ in range(RUNS)]
+    values = [predictive_values(*pair, prevalence=0.1) for pair in shares]
     for name, truth in {"ppv": 0.08 / 0.17, "npv": 0.81 / 0.83, "accuracy": 0.89}.items():
-        assert coverage([it[name] for it in values], truth) == ABOUT_95
+        assert coverage([sample[name] for sample in values], truth) == ABOUT_95
 
 
 def test_agreement(generator):
     tables = np.stack([visits(generator), visits(generator)], axis=2) + 3 * visits(generator)[:, :, None]
-    assert coverage([icc(it[::4]) for it in tables], 0.9) == ABOUT_95
-    assert coverage([icc(it, SUBJECTS) for it in tables], 0.9) == ABOUT_95
-    assert coverage([limits_of_agreement(it, SUBJECTS)[1] for it in visits(generator)], 1.96) == ABOUT_95
+    assert coverage([icc(table[::4]) for table in tables], 0.9) == ABOUT_95
+    assert coverage([icc(table, SUBJECTS) for table in tables], 0.9) == ABOUT_95
+    assert (
+        coverage([limits_of_agreement(differences, SUBJECTS)[1] for differences in visits(generator)], 1.96) == ABOUT_95
+    )
 
 
 def test_auroc_with_correlated_visits(generator):
     truths = visits(generator) > 0
-    estimates = [auroc(truth, it + truth, SUBJECTS) for truth, it in zip(truths, visits(generator), strict=True)]
+    estimates = [auroc(truth, noise + truth, SUBJECTS) for truth, noise in zip(truths, visits(generator), strict=True)]
     assert coverage(estimates, stats.norm.cdf(0.5**0.5)) == ABOUT_95
 
 
@@ -94,14 +96,14 @@ def test_equal_methods_differ_by_chance_alone(generator):
     first, second = (stats.norm.cdf(visits(generator, 2000)) ** (1 / 3) for _ in range(2))
     differences = subject_means(first - second, SUBJECTS)
     results = sign_flips(differences, 0)
-    assert np.mean([it.p < 0.05 for it in results]) == pytest.approx(0.05, abs=0.015)
-    assert np.mean([it.p_z < 0.05 for it in results]) == pytest.approx(0.055, abs=0.015)
+    assert np.mean([result.p < 0.05 for result in results]) == pytest.approx(0.05, abs=0.015)
+    assert np.mean([result.p_z < 0.05 for result in results]) == pytest.approx(0.055, abs=0.015)
     assert coverage(mean_estimates(differences, [Kind.SIGNED] * 2000), 0) == ABOUT_95
 
 
 def test_equal_areas_differ_by_chance_alone(generator):
     called = []
     for truth, *noises in zip(visits(generator) > 0, visits(generator), visits(generator), strict=True):
-        shares = np.subtract(*(placements(truth, it + truth) for it in noises))
+        shares = np.subtract(*(placements(truth, noise + truth) for noise in noises))
         called.append(abs(shares[truth].mean()) > 1.96 * delong_error(truth, shares, SUBJECTS))
     assert 1 - np.mean(called) == ABOUT_95

@@ -208,7 +208,7 @@ def test_icc_follows_from_statsmodels_analysis_of_variance():
 
 def test_icc_makes_nothing_up():
     assert icc([[1, 2], [3, 4]]) == icc([[2, 2]] * 9) == icc([]) == Estimate()
-    assert icc([[it, it] for it in range(9)]) == Estimate(1)
+    assert icc([[value, value] for value in range(9)]) == Estimate(1)
 
 
 def test_limits_of_agreement():
@@ -230,7 +230,7 @@ def tied_scores():
 
 def test_roc_is_scikit_learns():
     truth, scores = tied_scores()
-    false, true, thresholds = (it[1:] for it in roc_curve(truth, scores, drop_intermediate=False))
+    false, true, thresholds = (rates[1:] for rates in roc_curve(truth, scores, drop_intermediate=False))
     expected = np.array([thresholds, true * truth.sum(), false * (~truth).sum()])
     assert np.array(curve(truth, scores)) == pytest.approx(expected)
     assert auroc(truth, scores).value == pytest.approx(roc_auc_score(truth, scores))

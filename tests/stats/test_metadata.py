@@ -58,7 +58,9 @@ def test_subjects_count_once(summarize):
 def test_change_between_visits(summarize):
     tables = summarize(subject="id", visit="visit").tables
     names = ("ref_change_ml", "pred_change_ml", "change_error_ml", "ref_change_pct", "pred_change_pct")
-    changes = {key: [row[it] for it in names] for key, row in rows_by(tables["change"], "subject", "visit_to").items()}
+    changes = {
+        key: [row[name] for name in names] for key, row in rows_by(tables["change"], "subject", "visit_to").items()
+    }
     assert changes == {
         ("007", "2"): [4, 4, 0, 100, 100],
         ("007", "3"): [-2, -2, 0, -25, -25],

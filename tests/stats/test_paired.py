@@ -89,11 +89,11 @@ def test_ranks_and_kendalls_tau_are_scipys():
     (ranks,) = rank_methods(scores[None], 0)
     observed = stats.rankdata(-scores.mean(axis=1), "min")
     resampled = stats.rankdata(-resampled_sums(scores, 0), "min", axis=0)
-    assert [it.rank for it in ranks] == observed.tolist()
-    assert [it.share_first for it in ranks] == [0, 0, 0, 1, 0]
-    assert [it.rank_high for it in ranks] == np.quantile(resampled, 0.975, axis=1, method="lower").tolist()
+    assert [rank.rank for rank in ranks] == observed.tolist()
+    assert [rank.share_first for rank in ranks] == [0, 0, 0, 1, 0]
+    assert [rank.rank_high for rank in ranks] == np.quantile(resampled, 0.975, axis=1, method="lower").tolist()
     rankings, counts = np.unique(resampled, axis=1, return_counts=True)
-    taus = [stats.kendalltau(observed, it).statistic for it in rankings.T]
+    taus = [stats.kendalltau(observed, ranking).statistic for ranking in rankings.T]
     assert ranks[0].kendall_tau == pytest.approx(np.average(taus, weights=counts))
 
 

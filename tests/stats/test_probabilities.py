@@ -71,7 +71,7 @@ def test_dice_by_threshold_and_calibration_are_scikit_learns(tmp_path):
 
 
 HITS, FALSES = [0.9375, 0.875, 0.75, 0.625, 0.5625, 0.25], [0.8125, 0.625, 0.375, 0.125]
-MAPS = [(4, it * bar(4)) for it in HITS] + [(0, it * bar(2)) for it in FALSES]
+MAPS = [(4, probability * bar(4)) for probability in HITS] + [(0, probability * bar(2)) for probability in FALSES]
 
 
 def test_detection_curves(tmp_path):
@@ -81,7 +81,7 @@ def test_detection_curves(tmp_path):
     precision = average_precision_score([1] * 5 + [0] * 2, HITS[:5] + FALSES[:2])
     assert rows["average_precision"]["value"] == pytest.approx(precision * 5 / 6)
     assert tables["froc"]["threshold"] == [0.9375, 0.875, 0.8125, 0.75, 0.625, 0.5625]
-    assert tables["froc"]["sensitivity"] == [it / 6 for it in (1, 2, 2, 3, 4, 5)]
+    assert tables["froc"]["sensitivity"] == [count / 6 for count in (1, 2, 2, 3, 4, 5)]
     assert tables["froc"]["fp_per_image"] == [0, 0, 0.1, 0.1, 0.2, 0.2]
     assert rows["sensitivity_at_0.125_fp"]["value"] == 3 / 6
     assert rows["froc_mean_sensitivity"]["value"] == pytest.approx((3 + 6 * 5) / 6 / 7)

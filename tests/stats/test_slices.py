@@ -36,9 +36,9 @@ def test_a_slice_scores_as_the_same_picture_would(tmp_path, plane, axis):
 
 def test_the_plane_follows_the_patient_and_not_the_storage(tmp_path):
     masks = blobs(1, share=0.03), blobs(2, share=0.05)
-    turned = [nib.Nifti1Image(it, AFFINE).as_reoriented([[2, 1], [0, -1], [1, -1]]) for it in masks]
+    turned = [nib.Nifti1Image(mask, AFFINE).as_reoriented([[2, 1], [0, -1], [1, -1]]) for mask in masks]
     folders = save_cohort(tmp_path / "a", {"scan": masks})
-    others = save_cohort(tmp_path / "b", {"scan": [np.asarray(it.dataobj) for it in turned]}, turned[0].affine)
+    others = save_cohort(tmp_path / "b", {"scan": [np.asarray(image.dataobj) for image in turned]}, turned[0].affine)
     expected = dice_row(segeval.evaluate(*folders, slices="axial"))
     assert dice_row(segeval.evaluate(*others, slices="axial")) == pytest.approx(expected)
 

@@ -93,7 +93,9 @@ def test_fractions_are_cut_at_a_half_or_at_the_threshold(path, scan):
 def packbits_rle(stored):
     """One segment of literal runs, after the 64 bytes that list the segments."""
     literals = (stored[start : start + 128] for start in range(0, len(stored), 128))
-    return np.array([1, 64] + [0] * 14, "<u4").tobytes() + b"".join(bytes([len(it) - 1]) + it for it in literals)
+    return np.array([1, 64] + [0] * 14, "<u4").tobytes() + b"".join(
+        bytes([len(literal) - 1]) + literal for literal in literals
+    )
 
 
 def packed(frame):
