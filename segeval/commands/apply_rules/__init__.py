@@ -26,6 +26,7 @@ command = Subcommand(
     """,
     present="segeval.commands.apply_rules.applying:PRESENTATION",
     show=show_summary,
+    purpose="Tools",
     examples=(
         "segeval apply-rules edits/rules.toml predictions -o cleaned",
         "segeval apply-rules edits/groups/2.toml predictions -o cleaned",

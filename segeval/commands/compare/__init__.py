@@ -87,6 +87,8 @@ command = Subcommand(
     """,
     present="segeval.commands.compare.comparison_page:PRESENTATION",
     show=show_summary,
+    purpose="Work with results",
+    common_options="results metrics baseline margin rank out metadata subject report",
     examples=(
         "segeval compare results/unet results/transformer -o results/comparison",
         "segeval compare base='runs/base_*' ours='runs/ours_*' --baseline base --report -o paper",

@@ -51,6 +51,8 @@ command = Subcommand(
     """,
     present="segeval.commands.edits.edits_page:PRESENTATION",
     show=show_summary,
+    purpose="Other studies",
+    common_options="auto corrected audited out jobs images binary label groups report",
     examples=(
         "segeval edits --auto predictions --corrected corrected -o edits",
         "segeval edits --auto predictions --corrected corrected --audited final --groups -o edits",

@@ -68,6 +68,8 @@ command = Subcommand(
     """,
     present="segeval.commands.evaluate.cohort_page:PRESENTATION",
     show=show_cohort,
+    purpose="Score a method",
+    common_options="ref pred out config images missing binary label threshold metadata group_by report",
     examples=(
         "segeval evaluate -r labels -p predictions -o results",
         "segeval evaluate -r labels -p predictions -o results --label core=1,3 --require 'dice>=0.7'",

@@ -45,10 +45,8 @@ class RatersOptions(Options):
     settings: Settings = group(
         Settings(),
         without=(
-            "slices",
-            "organs",
-            "pred_suffix",
-            "prediction",
+            *("slices", "organs", "pred_suffix", "prediction"),
+            *("protocol", "confusion", "lesion_distances"),
         ),
     )
     subjects: SubjectOptions = group(SubjectOptions())
@@ -64,6 +62,8 @@ command = Subcommand(
     """,
     present="segeval.commands.raters.raters_page:PRESENTATION",
     show=show_summary,
+    purpose="Other studies",
+    common_options="masks names pred margin out jobs images consensus binary label report",
     examples=(
         "segeval raters rater1 rater2 rater3 -o agreement",
         "segeval raters rater1 rater2 rater3 --pred predictions --consensus staple -o agreement",

@@ -22,7 +22,6 @@ from segeval.io.formats import split_extension
 from segeval.io.writing import default_extension, label_map, stored_axes
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase, Members
-from segeval.metrics.protocols import with_implied_settings
 from segeval.metrics.registry import Kind, Value, chosen_metrics
 from segeval.metrics.surfaces import DirectedDistances
 from segeval.notes import Note
@@ -51,7 +50,6 @@ _CASE_COLUMNS = ("case", "label", "raters", "marked_by", "mean_volume_ml", "cons
 _METHOD_COLUMNS = ("rater_weighted_dice", "left_out_rater_dice", "method_dice", "dice_difference", "method_clean")
 _RATER_COLUMNS = ("label", "rater", "dice", "ci_low", "ci_high", "n")
 _DIFFERENCE_COLUMNS = ("difference", "difference_ci_low", "difference_ci_high", "difference_n")
-_ONLY_FOR_EVALUATE = ("protocol", "confusion", "lesion_distances")  # not refused, as one config file may serve both
 _Statistic = tuple[str, Estimate, int]  # with the number of cases behind it
 
 
@@ -319,7 +317,7 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[RatersOptions]) -> Outp
     }
     tables = Agreement(rated, {case: own.grid for case, own in maps.items()}, raters, cohort.names, run).tables()
     tables["cases"] = cohort.with_status(tables["cases"])
-    notes = [*_coverage_notes(records, raters, run.options), *cohort.notes]
+    notes = [*_coverage_notes(records, raters), *cohort.notes]
     facts = {"raters": raters, "labels": cohort.names}
     if cohort.failure or run.options.run.out is None:
         return Outputs(tables, notes, facts, failures=cohort.failures)
@@ -358,12 +356,7 @@ def _counted_labels(
                 yield (case, label), rated
 
 
-def _coverage_notes(records: Sequence[CaseRecord], raters: Sequence[str], options: RatersOptions) -> Iterator[Note]:
-    if unused := [
-        f"--{name.replace('_', '-')}" for name in _ONLY_FOR_EVALUATE if getattr(options.settings.metrics, name)
-    ]:
-        wording = "`raters` writes no table for {options}. Use `evaluate` on two raters"
-        yield Note("unused_options", wording, data={"options": format_list(unused)})
+def _coverage_notes(records: Sequence[CaseRecord], raters: Sequence[str]) -> Iterator[Note]:
     for rater in raters:
         if cases := tuple(record.case for record in records if rater not in record.inputs):
             yield Note("rater_lacks_cases", "no mask by {rater}", cases, {"rater": rater})
@@ -422,9 +415,8 @@ def _check_shared_cases(run: Run[RatersOptions], cases: Sequence[Case]) -> None:
 
 
 def _settings(options: RatersOptions) -> Settings:
-    settings = with_implied_settings(options.settings).with_flat(protocol=None, confusion=False)
-    chosen_metrics(settings.metrics)  # refuses unknown ones
-    return settings
+    chosen_metrics(options.settings.metrics)  # refuses unknown ones
+    return options.settings
 
 
 COMMAND = Command(

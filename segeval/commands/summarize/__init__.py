@@ -29,6 +29,8 @@ command = Subcommand(
     """,
     present="segeval.commands.evaluate.cohort_page:PRESENTATION",
     show=show_cohort,
+    purpose="Work with results",
+    common_options="results expect out metadata subject group_by require report",
     examples=(
         "segeval summarize results -o results",
         "segeval summarize per_case/* --expect labels -o results",

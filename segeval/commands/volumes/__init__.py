@@ -35,6 +35,8 @@ command = Subcommand(
     """,
     present="segeval.commands.volumes.volumes_page:PRESENTATION",
     show=show_summary,
+    purpose="Other studies",
+    common_options="masks outlier_score out jobs images binary label threshold report",
     examples=(
         "segeval volumes predictions -o volumes",
         "segeval volumes 'organs/{case}/{label}.nii.gz' -o volumes",
