@@ -41,7 +41,7 @@ def test_each_of_two_models_that_pool_alike_wins_one_column(cli, two_models, tmp
     assert firsts == {"lesioned": "eager", "lesion_free": "cautious"}
     assert re.search(r"^Dice +30 +-0.400 +< 0.001 +eager$", done.stdout, re.MULTILINE)
     assert re.search(r"^Proportion clean .* cautious$", done.stdout, re.MULTILINE)
-    assert max(map(len, done.stdout.splitlines())) <= 80
+    assert max(map(len, done.stdout.partition("\nFiles: ")[0].splitlines())) <= 80  # paths are never wrapped
 
 
 def test_names_order_and_reruns(cli, two_models, tmp_path):

@@ -54,7 +54,7 @@ def test_700_lesioned_and_800_lesion_free_images_read_065_and_085(tmp_path, cli,
         line for line in outcome.stdout.splitlines() if line.startswith(("Dice", "Proportion clean"))
     ]
     assert dice_line.index("0.650") < clean_line.index("0.850")
-    assert max(map(len, outcome.stdout.splitlines())) <= 80
+    assert max(map(len, outcome.stdout.partition("\nFiles: ")[0].splitlines())) <= 80  # paths are never wrapped
 
 
 def test_the_rules_for_empty_masks(evaluate, rows):

@@ -82,7 +82,7 @@ def test_the_standard_tables_stay_as_they_are_and_shards_join(protocol, tmp_path
     assert {name: whole[name] for name in plain} == plain
     assert whole["protocol.csv"].startswith(b"case,label,metric,value\n")
     assert protocols()[protocol].definition in " ".join(outcome.stdout.split())
-    assert max(map(len, outcome.stdout.splitlines())) <= 80
+    assert max(map(len, outcome.stdout.partition("\nFiles: ")[0].splitlines())) <= 80  # paths are never wrapped
     for shard in ("1/2", "2/2"):
         cli(*command, tmp_path / "parts", "--protocol", protocol, "--confusion", "--shard", shard)
     assert cli("summarize", tmp_path / "parts", "-o", tmp_path / "parts").status == 0

@@ -156,7 +156,7 @@ def test_bad_options_are_refused(cli, folders, tmp_path, options):
 def test_the_terminal_fits_and_says_that_the_group_is_small(cli, folders, tmp_path):
     shown = cli("evaluate", "-r", folders[0], "-p", folders[1], "-o", tmp_path, "--prevalence", 0.1).stdout
     assert "A small sample of 7" in shown and "PPV at prevalence 0.1" in shown
-    assert max(map(len, shown.splitlines())) <= 80
+    assert max(map(len, shown.partition("\nFiles: ")[0].splitlines())) <= 80  # paths are never wrapped
 
 
 def test_default_statistics_import_nothing_slow(folders):
@@ -181,7 +181,7 @@ def test_constant_scores_have_an_interval_unless_it_is_a_bootstrap(cli, tmp_path
     done = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--require", "dice.ci_low>0.77")
     assert done.status == 0 and "1.000 [0.773, 1.000]" in done.stdout and "0.00 [0.00, 0.51]" in done.stdout
     done = cli("summarize", tmp_path / "out", "-o", tmp_path / "plain", "--interval", "bootstrap")
-    assert "have no interval (dice" in done.stderr
+    assert "no interval for a constant dice" in done.stderr
     assert read_csv(tmp_path / "plain/summary.csv")[0]["lesioned_ci_low"] == ""
 
 
