@@ -17,6 +17,7 @@ from segeval.stats.estimates import mean_estimates
 from segeval.stats.groups import GAP_COLUMNS, MOST_GROUPS_FOR_GAPS, gap_rows, split_groups
 from segeval.stats.images import Images, label_images
 from segeval.stats.intervals import FEWEST_FOR_INTERVAL, subject_means, subject_numbers
+from segeval.stats.withheld import has_withheld, with_worst_results
 from segeval.table import Table
 
 _COLUMNS = {
@@ -108,7 +109,7 @@ def _further_rows(images: Images, cohort: Cohort, options: StatisticsOptions, gr
 
 def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mapping[str, str] | None) -> _Rows:
     """Each image's mean over the labels that its reference has, then the mean of those."""
-    parts = [images.lesioned for images in labels]
+    parts = [with_worst_results(images.lesioned, cohort.metrics) for images in labels]
     keys = [(row.record.case, row.slice or 0) for part in parts for row in part.rows]
     places = {key: place for place, key in enumerate(sorted(set(keys)))}
     metrics = [metric for metric in cohort.metrics if metric.unit in ("", "mm")]
@@ -126,7 +127,16 @@ def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mappin
 
 def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterator[str]:
     if np.isnan(images.lesioned["ref_ml"]).any():
+<<<<<<< Updated upstream
         yield "2D images without --spacing have no distance or volume"
+=======
+        yield "no_physical_size", "without --spacing, 2D images have no distance, volume or size stratum"
+    if has_withheld(images):
+        yield (
+            "withheld",
+            "a missing prediction has no worst count or volume of errors, so its group has no mean of those",
+        )
+>>>>>>> Stashed changes
     soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
     has_other_values = cohort.settings.has_maps and not thresholds.holds_probabilities(images)
     if has_other_values or np.isnan(images.lesioned.samples(soft)).any():
