@@ -20,13 +20,27 @@ def _uncut(pair: MaskPair) -> Extent:
     return masks.extent or Extent.of(pair.ref, pair.pred, pair.grid, "reference", is_drawn=bool(masks.ref_shapes))
 
 
-@metric(family="extent", unit="mm", better=Better.NEAR_ZERO, when_missed=Missed.EMPTY, method=_method)
+@metric(
+    family="extent",
+    unit="mm",
+    better=Better.NEAR_ZERO,
+    when_missed=Missed.EMPTY,
+    method=_method,
+    title="Superior end, mm",
+)
 def superior_end_mm(pair: MaskPair) -> float | None:
     """How far the prediction reaches above the reference, before any --extent. It is negative if it stops short."""
     return _uncut(pair).superior_mm
 
 
-@metric(family="extent", unit="mm", better=Better.NEAR_ZERO, when_missed=Missed.EMPTY, method=_method)
+@metric(
+    family="extent",
+    unit="mm",
+    better=Better.NEAR_ZERO,
+    when_missed=Missed.EMPTY,
+    method=_method,
+    title="Inferior end, mm",
+)
 def inferior_end_mm(pair: MaskPair) -> float | None:
     """How far the prediction reaches below the reference, before any --extent. It is negative if it stops short."""
     return _uncut(pair).inferior_mm

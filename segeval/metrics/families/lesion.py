@@ -34,19 +34,19 @@ def _sentences(settings: Settings, definitions: list[str]) -> Iterator[str]:
     yield from definitions
 
 
-@amount(family="lesion", unit="lesions", better=Better.NEITHER)
+@amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Reference lesions")
 def ref_lesions(pair: MaskPair) -> int:
     """Connected components of the reference."""
     return len(pair.lesions.ref_voxels)
 
 
-@amount(family="lesion", unit="lesions", better=Better.NEITHER)
+@amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Predicted lesions")
 def pred_lesions(pair: MaskPair) -> int:
     """Connected components of the prediction, on the reference grid."""
     return len(pair.lesions.pred_voxels)
 
 
-@amount(family="lesion", unit="lesions", better=Better.HIGHER)
+@amount(family="lesion", unit="lesions", better=Better.HIGHER, title="Detected lesions")
 def lesion_tp(pair: MaskPair) -> int:
     """Reference lesions that hold a predicted voxel or, with --match-iou, have a match."""
     return pair.lesions.counts[0]
@@ -121,31 +121,31 @@ def pq(pair: MaskPair) -> float:
     return 2 * float(iou[iou > 0.5].sum()) / (ref_lesions(pair) + pred_lesions(pair))
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER)
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Splits")
 def splits(pair: MaskPair) -> int:
     """Reference lesions that several predicted lesions overlap."""
     return int(np.count_nonzero(pair.lesions.links_per_ref > 1))
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER)
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Merges")
 def merges(pair: MaskPair) -> int:
     """Predicted lesions that overlap several reference lesions."""
     return int(np.count_nonzero(pair.lesions.links_per_pred > 1))
 
 
-@amount(family="lesion", unit="mL", better=Better.LOWER)
+@amount(family="lesion", unit="mL", better=Better.LOWER, title="False lesions, mL")
 def fp_lesion_ml(pair: MaskPair) -> float:
     """The volume of the false-positive lesions."""
     return float(pair.lesions.pred_voxels[pair.lesions.false_positive].sum()) * pair.grid.voxel_ml
 
 
-@amount(family="lesion", unit="mL", better=Better.LOWER)
+@amount(family="lesion", unit="mL", better=Better.LOWER, title="Missed lesions, mL")
 def fn_lesion_ml(pair: MaskPair) -> float:
     """The volume of the missed lesions."""
     return float(pair.lesions.ref_voxels[~pair.lesions.detected].sum()) * pair.grid.voxel_ml
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER)
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Lesions lost in resampling")
 def pred_lesions_lost(pair: MaskPair) -> int:
     """Predicted lesions so small that resampling erased them."""
     return pair.masks.pred_lesions_lost

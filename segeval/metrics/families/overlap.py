@@ -68,32 +68,32 @@ def recall(pair: MaskPair) -> float:
     return pair.shared_voxels / pair.ref.voxels
 
 
-@amount(family="overlap", unit="voxels", better=Better.HIGHER)
+@amount(family="overlap", unit="voxels", better=Better.HIGHER, title="Agreed voxels")
 def tp(pair: MaskPair) -> int:
     """Voxels in both masks."""
     return pair.shared_voxels
 
 
-@amount(family="overlap", unit="voxels", better=Better.LOWER)
+@amount(family="overlap", unit="voxels", better=Better.LOWER, title="Extra voxels")
 def fp(pair: MaskPair) -> int:
     """Voxels in the prediction only."""
     return pair.pred.voxels - pair.shared_voxels
 
 
-@amount(family="overlap", unit="voxels", better=Better.LOWER)
+@amount(family="overlap", unit="voxels", better=Better.LOWER, title="Missed voxels")
 def fn(pair: MaskPair) -> int:
     """Voxels in the reference only."""
     return pair.ref.voxels - pair.shared_voxels
 
 
-@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, lesion_free=True)
+@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, lesion_free=True, title="Specificity")
 def specificity(pair: MaskPair) -> float | None:
     """TN / (TN + FP), over voxels. It rises with the field of view."""
     negatives = pair.true_negatives + fp(pair)
     return pair.true_negatives / negatives if negatives and not pair.grid.is_crop else None
 
 
-@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED)
+@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Normalised Dice")
 def normalised_dice(pair: MaskPair) -> float | None:
     """2 TP / (2 TP + k FP + FN), with k = 999 (TP + FN) / (TN + FP): Dice as if lesions filled 0.1% of the image."""
     if pair.grid.is_crop:
@@ -114,7 +114,7 @@ def pred_volume_ml(pair: MaskPair) -> float:
     return pair.pred.voxels * pair.grid.voxel_ml
 
 
-@amount(family="volume", unit="mL", better=Better.NEITHER)
+@amount(family="volume", unit="mL", better=Better.NEITHER, title="Predicted on its own grid, mL")
 def pred_native_ml(pair: MaskPair) -> float:
     """The whole prediction's volume on its own grid."""
     return pair.masks.pred_native_ml
@@ -164,7 +164,14 @@ def abs_volume_error_ml(pair: MaskPair) -> float:
     return abs(volume_error_ml(pair))
 
 
-@metric(family="volume", unit="%", better=Better.LOWER, when_missed=Missed.MEASURED, method=_VOLUME_ERROR)
+@metric(
+    family="volume",
+    unit="%",
+    better=Better.LOWER,
+    when_missed=Missed.MEASURED,
+    method=_VOLUME_ERROR,
+    title="Abs. volume error, %",
+)
 def abs_volume_error_pct(pair: MaskPair) -> float:
     """The percentage volume error without its sign."""
     return abs(volume_error_pct(pair))

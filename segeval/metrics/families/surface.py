@@ -111,7 +111,7 @@ def nsd(pair: MaskPair) -> float:
     return pair.surface_distances.nsd(pair.tolerance_mm)
 
 
-@metric(family="topology", better=Better.HIGHER, when_missed=Missed.ZERO)
+@metric(family="topology", better=Better.HIGHER, when_missed=Missed.ZERO, title="clDice")
 def cldice(pair: MaskPair) -> float:
     """Centreline Dice, for vessels and airways: the harmonic mean of the proportions of each mask's skeleton that lie
     in the other mask."""
@@ -187,14 +187,14 @@ def _apl_method(settings: Settings) -> str:
     return f"Added path length was that of the reference's contours which the prediction's{reach} did not cover."
 
 
-@amount(family="editing", unit="mm", better=Better.LOWER, method=_apl_method)
+@amount(family="editing", unit="mm", better=Better.LOWER, method=_apl_method, title="Added path length, mm")
 def apl_mm(pair: MaskPair) -> float:
     """Added path length: the length of the reference's contours, on the acquired slices, that lies beyond
     --apl-tolerance of the prediction's."""
     return added_path_mm(pair, pair.options.metrics.apl_tolerance)
 
 
-@metric(family="editing", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED)
+@metric(family="editing", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED, title="Added path per slice, mm")
 def apl_per_slice_mm(pair: MaskPair) -> float:
     """Added path length over the number of slices that hold either mask."""
     return apl_mm(pair) / (pair.drawn_planes or occupied_slices(pair.ref | pair.pred, pair.grid))
