@@ -1,13 +1,15 @@
 """The files that a clinic keeps: results.xlsx, and qa.html to print and sign."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from segeval.commands.evaluate import EvaluateOptions
-from segeval.dataset.cases import unpaired_note
-from segeval.errors import CohortError, UsageError, pluralize
+from segeval.dataset.cases import Case, unpaired_note
+from segeval.errors import CohortError, UsageError, format_list, pluralize
+from segeval.io.source import Source
 from segeval.metrics.registry import chosen_metrics, headline_metrics
 from segeval.notes import Note
 from segeval.options.groups import SummaryOptions
@@ -32,6 +34,20 @@ def check_record_options(options: SummaryOptions, settings: Settings) -> None:
     if settings.slices and (options.limit or options.xlsx):
         flag = "--limit" if options.limit else "--xlsx"
         raise UsageError(flag, "it is for whole cases, so it cannot be combined with --slices", "Use only one")
+
+
+def check_two_sides(options: SummaryOptions, settings: Settings, cases: Sequence[Case]) -> None:
+    """An export that lacks the model's contours would pass every limit, if it were scored against itself."""
+    if not options.limit or settings.pred_suffix or any(label.ref != label.pred for label in settings.labels.named):
+        return
+    if same := [case.name for case in cases if case.ref and case.pred and _files(case.ref) == _files(case.pred)]:
+        cause = f"the prediction is the reference's own file, so every limit would be met: {format_list(same, 3)}"
+        remedy = "Give the model's files as --pred. If one file holds both sides' structures, pass --pred-suffix"
+        raise UsageError("--limit", cause, remedy)
+
+
+def _files(source: Source) -> set[str]:
+    return set(map(os.path.realpath, source.files))
 
 
 def record_options(options: SummaryOptions) -> dict[str, Any]:
