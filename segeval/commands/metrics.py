@@ -53,21 +53,20 @@ def _text(catalogue: Iterable["Metric"]) -> str:
         lines += [f"Family {family}", ""]
         for metric in members:
             facts = [f"{name.lower()}: {fact}" for name, fact in zip(_HEADINGS, _facts(metric), strict=True) if fact]
-            wrapped = textwrap.wrap(_definition(metric), _TEXT_WIDTH, break_on_hyphens=False)
+            wrapped = textwrap.wrap(metric.definition, _TEXT_WIDTH, break_on_hyphens=False)
+            if metric.citation:
+                wrapped += textwrap.wrap(f"Source: {metric.citation}.", _TEXT_WIDTH, break_on_hyphens=False)
             lines += [f"  {metric.name}", *(f"      {line}" for line in (*wrapped, "; ".join(facts)))]
         lines.append("")
     return "\n".join([*lines, _LEGEND])
 
 
 def _markdown(catalogue: Iterable["Metric"]) -> str:
-    rows = [("Metric", "Family", "Definition", *_HEADINGS), ("---",) * (3 + len(_HEADINGS))]
+    rows = [("Metric", "Family", "Definition", *_HEADINGS, "Source"), ("---",) * (4 + len(_HEADINGS))]
     for metric in catalogue:
-        rows.append((f"`{metric.name}`", metric.family, _definition(metric).replace("|", "\\|"), *_facts(metric)))
+        definition = metric.definition.replace("|", "\\|")
+        rows.append((f"`{metric.name}`", metric.family, definition, *_facts(metric), metric.citation))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _definition(metric: "Metric") -> str:
-    return f"{metric.definition} See {metric.citation}." if metric.citation else metric.definition
 
 
 def _facts(metric: "Metric") -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """How far the ends of a label differ. --extent adds this family."""
 
+from segeval.metrics.families import OWN_DEFINITION
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, metric
 from segeval.metrics.slice_range import Extent
@@ -27,6 +28,7 @@ def _uncut(pair: MaskPair) -> Extent:
     when_missed=Missed.EMPTY,
     method=_method,
     title="Superior end, mm",
+    citation=OWN_DEFINITION,
 )
 def superior_end_mm(pair: MaskPair) -> float | None:
     """How far the prediction reaches above the reference, before any --extent. It is negative if it stops short."""
@@ -40,6 +42,7 @@ def superior_end_mm(pair: MaskPair) -> float | None:
     when_missed=Missed.EMPTY,
     method=_method,
     title="Inferior end, mm",
+    citation=OWN_DEFINITION,
 )
 def inferior_end_mm(pair: MaskPair) -> float | None:
     """How far the prediction reaches below the reference, before any --extent. It is negative if it stops short."""

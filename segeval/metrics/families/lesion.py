@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from segeval.metrics.families import DIRECT_MEASUREMENT, OWN_DEFINITION
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, amount, describes, metric
 from segeval.options.settings import Settings
@@ -14,6 +15,10 @@ def lesion_words(settings: Settings) -> str:
     return (
         "the numbered objects" if settings.labels.instances else f"{settings.metrics.connectivity}-connected components"
     )
+
+
+_ISLES = "ISLES 2022, compute_lesion_f1_score"
+_ISLES_COUNTS = "The lesion counts of ISLES 2022"
 
 
 @describes("lesion")
@@ -34,19 +39,19 @@ def _sentences(settings: Settings, definitions: list[str]) -> Iterator[str]:
     yield from definitions
 
 
-@amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Reference lesions")
+@amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Reference lesions", citation=DIRECT_MEASUREMENT)
 def ref_lesions(pair: MaskPair) -> int:
     """Connected components of the reference."""
     return len(pair.lesions.ref_voxels)
 
 
-@amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Predicted lesions")
+@amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Predicted lesions", citation=DIRECT_MEASUREMENT)
 def pred_lesions(pair: MaskPair) -> int:
     """Connected components of the prediction, on the reference grid."""
     return len(pair.lesions.pred_voxels)
 
 
-@amount(family="lesion", unit="lesions", better=Better.HIGHER, title="Detected lesions")
+@amount(family="lesion", unit="lesions", better=Better.HIGHER, title="Detected lesions", citation=_ISLES)
 def lesion_tp(pair: MaskPair) -> int:
     """Reference lesions that hold a predicted voxel or, with --match-iou, have a match."""
     return pair.lesions.counts[0]
@@ -59,26 +64,29 @@ def lesion_tp(pair: MaskPair) -> int:
     title="False lesions",
     mean_title="False lesions per image",
     headline=True,
+    citation=_ISLES,
 )
 def lesion_fp(pair: MaskPair) -> int:
     """Predicted lesions that overlap no reference lesion or, with --match-iou, have no match."""
     return pair.lesions.counts[1]
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Missed lesions")
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Missed lesions", citation=_ISLES)
 def lesion_fn(pair: MaskPair) -> int:
     """Reference lesions that were missed."""
     return pair.lesions.counts[2]
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.EMPTY, title="Lesion precision")
+@metric(
+    family="lesion", better=Better.HIGHER, when_missed=Missed.EMPTY, title="Lesion precision", citation=_ISLES_COUNTS
+)
 def lesion_precision(pair: MaskPair) -> float | None:
     """TP / (TP + FP), over lesions."""
     found, false, _ = pair.lesions.counts
     return found / (found + false) if found + false else None
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO, title="Lesion recall")
+@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO, title="Lesion recall", citation=_ISLES_COUNTS)
 def lesion_recall(pair: MaskPair) -> float:
     """TP / (TP + FN), over lesions."""
     found, _, missed = pair.lesions.counts
@@ -92,6 +100,7 @@ def lesion_recall(pair: MaskPair) -> float:
     title="Lesion F1",
     headline=True,
     method="Lesion F1 was 2TP/(2TP+FP+FN) over lesions.",
+    citation=_ISLES,
 )
 def lesion_f1(pair: MaskPair) -> float:
     """2 TP / (2 TP + FP + FN), over lesions. Painting the whole image scores 1, so read it with lesion_dice."""
@@ -106,6 +115,7 @@ def lesion_f1(pair: MaskPair) -> float:
     headline=True,
     method="Lesion Dice was the sum of each reference lesion's Dice with the predicted lesions that overlap it, "
     "divided by the number of reference lesions and false positives.",
+    citation="segeval's own variant of the lesion-wise Dice of BraTS 2023, with no dilation or size limit",
 )
 def lesion_dice(pair: MaskPair) -> float:
     """The sum of each reference lesion's Dice with the predicted lesions that overlap it, over the number of
@@ -113,7 +123,13 @@ def lesion_dice(pair: MaskPair) -> float:
     return float(pair.lesions.dice.sum()) / sum(pair.lesions.counts)
 
 
-@metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO, title="Panoptic quality")
+@metric(
+    family="lesion",
+    better=Better.HIGHER,
+    when_missed=Missed.ZERO,
+    title="Panoptic quality",
+    citation="COCO panopticapi, pq_compute",
+)
 def pq(pair: MaskPair) -> float:
     """Panoptic quality: the sum of IoU over lesion pairs with IoU above 0.5, over the mean of the two masks'
     lesion counts."""
@@ -121,31 +137,45 @@ def pq(pair: MaskPair) -> float:
     return 2 * float(iou[iou > 0.5].sum()) / (ref_lesions(pair) + pred_lesions(pair))
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Splits")
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Splits", citation=OWN_DEFINITION)
 def splits(pair: MaskPair) -> int:
     """Reference lesions that several predicted lesions overlap."""
     return int(np.count_nonzero(pair.lesions.links_per_ref > 1))
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Merges")
+@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Merges", citation=OWN_DEFINITION)
 def merges(pair: MaskPair) -> int:
     """Predicted lesions that overlap several reference lesions."""
     return int(np.count_nonzero(pair.lesions.links_per_pred > 1))
 
 
-@amount(family="lesion", unit="mL", better=Better.LOWER, title="False lesions, mL")
+@amount(
+    family="lesion",
+    unit="mL",
+    better=Better.LOWER,
+    title="False lesions, mL",
+    citation="autoPET, false_pos_pix (which uses 18-connectivity)",
+)
 def fp_lesion_ml(pair: MaskPair) -> float:
     """The volume of the false-positive lesions."""
     return float(pair.lesions.pred_voxels[pair.lesions.false_positive].sum()) * pair.grid.voxel_ml
 
 
-@amount(family="lesion", unit="mL", better=Better.LOWER, title="Missed lesions, mL")
+@amount(
+    family="lesion",
+    unit="mL",
+    better=Better.LOWER,
+    title="Missed lesions, mL",
+    citation="autoPET, false_neg_pix (which uses 18-connectivity)",
+)
 def fn_lesion_ml(pair: MaskPair) -> float:
     """The volume of the missed lesions."""
     return float(pair.lesions.ref_voxels[~pair.lesions.detected].sum()) * pair.grid.voxel_ml
 
 
-@amount(family="lesion", unit="lesions", better=Better.LOWER, title="Lesions lost in resampling")
+@amount(
+    family="lesion", unit="lesions", better=Better.LOWER, title="Lesions lost in resampling", citation=OWN_DEFINITION
+)
 def pred_lesions_lost(pair: MaskPair) -> int:
     """Predicted lesions so small that resampling erased them."""
     return pair.masks.pred_lesions_lost

@@ -8,6 +8,7 @@ import numpy as np
 
 from segeval.core.region import Region, valued_runs
 from segeval.metrics.aligned import AlignedCase
+from segeval.metrics.families import DIRECT_MEASUREMENT
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, amount, describes, in_words, metric
 from segeval.options.settings import Settings
@@ -30,13 +31,21 @@ def _sentences(_: Settings, formulas: list[str]) -> Iterator[str]:
     title="Dice",
     headline=True,
     method="Dice = 2TP/(2TP+FP+FN)",
+    citation="MedPy, dc",
 )
 def dice(pair: MaskPair) -> float:
     """2 TP / (2 TP + FP + FN), over voxels."""
     return 2 * pair.shared_voxels / (pair.ref.voxels + pair.pred.voxels)
 
 
-@metric(family="overlap", better=Better.HIGHER, when_missed=Missed.ZERO, title="IoU", method="IoU = TP/(TP+FP+FN)")
+@metric(
+    family="overlap",
+    better=Better.HIGHER,
+    when_missed=Missed.ZERO,
+    title="IoU",
+    method="IoU = TP/(TP+FP+FN)",
+    citation="MedPy, jc",
+)
 def iou(pair: MaskPair) -> float:
     """TP / (TP + FP + FN): intersection over union, the Jaccard index."""
     return pair.shared_voxels / (pair.ref.voxels + pair.pred.voxels - pair.shared_voxels)
@@ -49,6 +58,7 @@ def iou(pair: MaskPair) -> float:
     title="Precision",
     headline=True,
     method="precision = TP/(TP+FP)",
+    citation="MedPy, precision",
 )
 def precision(pair: MaskPair) -> float:
     """TP / (TP + FP): the proportion of predicted voxels that are right."""
@@ -62,38 +72,52 @@ def precision(pair: MaskPair) -> float:
     title="Recall",
     headline=True,
     method="recall = TP/(TP+FN)",
+    citation="MedPy, recall",
 )
 def recall(pair: MaskPair) -> float:
     """TP / (TP + FN): the proportion of reference voxels that were found."""
     return pair.shared_voxels / pair.ref.voxels
 
 
-@amount(family="overlap", unit="voxels", better=Better.HIGHER, title="Agreed voxels")
+@amount(family="overlap", unit="voxels", better=Better.HIGHER, title="Agreed voxels", citation=DIRECT_MEASUREMENT)
 def tp(pair: MaskPair) -> int:
     """Voxels in both masks."""
     return pair.shared_voxels
 
 
-@amount(family="overlap", unit="voxels", better=Better.LOWER, title="Extra voxels")
+@amount(family="overlap", unit="voxels", better=Better.LOWER, title="Extra voxels", citation=DIRECT_MEASUREMENT)
 def fp(pair: MaskPair) -> int:
     """Voxels in the prediction only."""
     return pair.pred.voxels - pair.shared_voxels
 
 
-@amount(family="overlap", unit="voxels", better=Better.LOWER, title="Missed voxels")
+@amount(family="overlap", unit="voxels", better=Better.LOWER, title="Missed voxels", citation=DIRECT_MEASUREMENT)
 def fn(pair: MaskPair) -> int:
     """Voxels in the reference only."""
     return pair.ref.voxels - pair.shared_voxels
 
 
-@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, lesion_free=True, title="Specificity")
+@metric(
+    family="background",
+    better=Better.HIGHER,
+    when_missed=Missed.MEASURED,
+    lesion_free=True,
+    title="Specificity",
+    citation="MedPy, specificity",
+)
 def specificity(pair: MaskPair) -> float | None:
     """TN / (TN + FP), over voxels. It rises with the field of view."""
     negatives = pair.true_negatives + fp(pair)
     return pair.true_negatives / negatives if negatives and not pair.grid.is_crop else None
 
 
-@metric(family="background", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Normalised Dice")
+@metric(
+    family="background",
+    better=Better.HIGHER,
+    when_missed=Missed.MEASURED,
+    title="Normalised Dice",
+    citation="Shifts, dice_norm_metric",
+)
 def normalised_dice(pair: MaskPair) -> float | None:
     """2 TP / (2 TP + k FP + FN), with k = 999 (TP + FN) / (TN + FP): Dice as if lesions filled 0.1% of the image."""
     if pair.grid.is_crop:
@@ -102,19 +126,25 @@ def normalised_dice(pair: MaskPair) -> float | None:
     return 2 * tp(pair) / (2 * tp(pair) + scale * fp(pair) + fn(pair))
 
 
-@amount(family="volume", unit="mL", better=Better.NEITHER, title="Reference, mL")
+@amount(family="volume", unit="mL", better=Better.NEITHER, title="Reference, mL", citation=DIRECT_MEASUREMENT)
 def ref_volume_ml(pair: MaskPair) -> float:
     """The reference's volume."""
     return pair.ref.voxels * pair.grid.voxel_ml
 
 
-@amount(family="volume", unit="mL", better=Better.NEITHER, title="Predicted, mL")
+@amount(family="volume", unit="mL", better=Better.NEITHER, title="Predicted, mL", citation=DIRECT_MEASUREMENT)
 def pred_volume_ml(pair: MaskPair) -> float:
     """The prediction's volume on the reference grid."""
     return pair.pred.voxels * pair.grid.voxel_ml
 
 
-@amount(family="volume", unit="mL", better=Better.NEITHER, title="Predicted on its own grid, mL")
+@amount(
+    family="volume",
+    unit="mL",
+    better=Better.NEITHER,
+    title="Predicted on its own grid, mL",
+    citation=DIRECT_MEASUREMENT,
+)
 def pred_native_ml(pair: MaskPair) -> float:
     """The whole prediction's volume on its own grid."""
     return pair.masks.pred_native_ml
@@ -128,6 +158,7 @@ def pred_native_ml(pair: MaskPair) -> float:
     mean_title="Volume bias, mL",
     headline=True,
     method=_VOLUME_ERROR,
+    citation=DIRECT_MEASUREMENT,
 )
 def volume_error_ml(pair: MaskPair) -> float:
     """Predicted minus reference volume. Its mean is the bias."""
@@ -144,6 +175,7 @@ def volume_error_ml(pair: MaskPair) -> float:
     mean_title="Volume bias, %",
     headline=True,
     method=_VOLUME_ERROR,
+    citation="MetricsReloaded, rel_vol_error",
 )
 def volume_error_pct(pair: MaskPair) -> float:
     """Predicted minus reference volume, as a percentage of the reference."""
@@ -158,6 +190,7 @@ def volume_error_pct(pair: MaskPair) -> float:
     mean_title="Abs. volume error, mL",
     headline=True,
     method=_VOLUME_ERROR,
+    citation="ISLES 2022, compute_absolute_volume_difference",
 )
 def abs_volume_error_ml(pair: MaskPair) -> float:
     """The volume error without its sign."""
@@ -171,6 +204,7 @@ def abs_volume_error_ml(pair: MaskPair) -> float:
     when_missed=Missed.MEASURED,
     method=_VOLUME_ERROR,
     title="Abs. volume error, %",
+    citation="MetricsReloaded, vol_diff (as a percentage)",
 )
 def abs_volume_error_pct(pair: MaskPair) -> float:
     """The percentage volume error without its sign."""

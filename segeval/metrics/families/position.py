@@ -13,6 +13,7 @@ from segeval.metrics.registry import Better, Missed, metric
     when_missed=Missed.DIAGONAL,
     title="Centroid shift, mm",
     method="The centroid's shift was the distance between the centres of mass of the two masks.",
+    citation="MetricsReloaded, com_dist",
 )
 def centroid_shift_mm(pair: MaskPair) -> float:
     """The distance between the centres of mass of the reference and the prediction."""

@@ -50,6 +50,7 @@ def _nsd_method(settings: Settings) -> str:
     when_missed=Missed.DIAGONAL,
     title="Hausdorff, mm",
     method="the Hausdorff distance was the largest in either direction",
+    citation="surface-distance, compute_robust_hausdorff",
 )
 def hd_mm(pair: MaskPair) -> float:
     """Hausdorff distance: the largest distance from either surface to the other."""
@@ -64,6 +65,7 @@ def hd_mm(pair: MaskPair) -> float:
     title="HD95, mm",
     headline=True,
     method=partial(percentile_method, "95"),
+    citation="surface-distance, compute_robust_hausdorff",
 )
 def hd95_mm(pair: MaskPair) -> float:
     """The larger of the two directed, area-weighted 95th percentiles of surface distance."""
@@ -78,6 +80,7 @@ def hd95_mm(pair: MaskPair) -> float:
     title="ASSD, mm",
     headline=True,
     method="ASSD was the mean over both surfaces together",
+    citation="MetricsReloaded, measured_average_distance (here weighted by area)",
 )
 def assd_mm(pair: MaskPair) -> float:
     """Average symmetric surface distance: the area-weighted mean over both surfaces together."""
@@ -91,6 +94,7 @@ def assd_mm(pair: MaskPair) -> float:
     when_missed=Missed.DIAGONAL,
     title="MASD, mm",
     method="MASD was the mean of the two directed means",
+    citation="MetricsReloaded, measured_masd (here weighted by area)",
 )
 def masd_mm(pair: MaskPair) -> float:
     """Mean average surface distance: the mean of the two directed means."""
@@ -105,13 +109,16 @@ def masd_mm(pair: MaskPair) -> float:
     title="Surface Dice (NSD)",
     headline=True,
     method=_nsd_method,
+    citation="surface-distance, compute_surface_dice_at_tolerance",
 )
 def nsd(pair: MaskPair) -> float:
     """Normalised surface Dice: the proportion of both surfaces that lies within --tolerance of the other."""
     return pair.surface_distances.nsd(pair.tolerance_mm)
 
 
-@metric(family="topology", better=Better.HIGHER, when_missed=Missed.ZERO, title="clDice")
+@metric(
+    family="topology", better=Better.HIGHER, when_missed=Missed.ZERO, title="clDice", citation="jocpae/clDice, clDice"
+)
 def cldice(pair: MaskPair) -> float:
     """Centreline Dice, for vessels and airways: the harmonic mean of the proportions of each mask's skeleton that lie
     in the other mask."""
@@ -187,14 +194,28 @@ def _apl_method(settings: Settings) -> str:
     return f"Added path length was that of the reference's contours which the prediction's{reach} did not cover."
 
 
-@amount(family="editing", unit="mm", better=Better.LOWER, method=_apl_method, title="Added path length, mm")
+@amount(
+    family="editing",
+    unit="mm",
+    better=Better.LOWER,
+    method=_apl_method,
+    title="Added path length, mm",
+    citation="platipy, compute_metric_total_apl",
+)
 def apl_mm(pair: MaskPair) -> float:
     """Added path length: the length of the reference's contours, on the acquired slices, that lies beyond
     --apl-tolerance of the prediction's."""
     return added_path_mm(pair, pair.options.metrics.apl_tolerance)
 
 
-@metric(family="editing", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED, title="Added path per slice, mm")
+@metric(
+    family="editing",
+    unit="mm",
+    better=Better.LOWER,
+    when_missed=Missed.MEASURED,
+    title="Added path per slice, mm",
+    citation="platipy, compute_metric_mean_apl",
+)
 def apl_per_slice_mm(pair: MaskPair) -> float:
     """Added path length over the number of slices that hold either mask."""
     return apl_mm(pair) / (pair.drawn_planes or occupied_slices(pair.ref | pair.pred, pair.grid))
