@@ -127,16 +127,9 @@ def _label_average(labels: list[Images], cohort: Cohort, subject_of_case: Mappin
 
 def _label_remarks(images: Images, cohort: Cohort, grouping: Grouping) -> Iterator[str]:
     if np.isnan(images.lesioned["ref_ml"]).any():
-<<<<<<< Updated upstream
         yield "2D images without --spacing have no distance or volume"
-=======
-        yield "no_physical_size", "without --spacing, 2D images have no distance, volume or size stratum"
     if has_withheld(images):
-        yield (
-            "withheld",
-            "a missing prediction has no worst count or volume of errors, so its group has no mean of those",
-        )
->>>>>>> Stashed changes
+        yield "a missing prediction has no worst count or volume of errors, so its group has no mean of those"
     soft = [metric.name for metric in cohort.metrics if metric.family == "soft"]
     has_other_values = cohort.settings.has_maps and not thresholds.holds_probabilities(images)
     if has_other_values or np.isnan(images.lesioned.samples(soft)).any():
