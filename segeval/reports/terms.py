@@ -40,7 +40,8 @@ _TERMS = {
 
 def page_terms(page: Page) -> dict[str, str]:
     """Those in its tables, notices and captions, in alphabetical order."""
-    texts = [notice.text for part in (page, *page.panels) for notice in part.notices]
+    texts = [notice.text for notice in page.notices]
+    texts += (notice.text for panel in page.panels for notice in panel.notices)
     texts += (f"{plot.title} {plot.caption}" for plot in page.plots)
     cells = {name for listing in (page.listing, page.lesions) if listing for name in listing.header}
     cells.update(cell for row in page.listing.rows for cell in row[1 : page.listing.text_columns])

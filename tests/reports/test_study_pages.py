@@ -89,7 +89,7 @@ def test_raters(cli, tmp_path):
     report = Report(tmp_path / "out")
     assert report.table("Agreement")["Dice between raters"][0].startswith("0.800 [")
     assert report.table("Each rater").keys() >= {"ann", "007"}
-    assert "ann, 007" in report.plots["Each pair of raters"]
+    assert [text for text in report.plots["Each pair of raters"] if "007" in text] == ["ann, 007"]
     assert "majority vote" in (tmp_path / "out" / "paper" / "methods.md").read_text("utf-8")
     assert (tmp_path / "out" / "consensus" / "patient0.nii.gz").exists()
 
@@ -113,6 +113,9 @@ def test_volumes_name_their_outliers_unless_names_are_hidden(cli, tmp_path):
     report = Report(tmp_path / "out")
     assert report.table("Volumes")["1"][:4] == ["8", "0", "8", "0.18 (0.18 to 0.18)"]
     assert "large" in report.table("To review")["patient6"][2]
+    # It has 2 x 6 x 5 + 16 x 16 x 10 voxels of 0.003 mL.
+    assert report.table("To review")["patient6"][3] == "7.86"
+    assert [row[:2] for row in report.rows[:2]] == [["patient6", "to review"], ["patient0", "measured"]]
     cli("report", tmp_path / "out", "--hide-names")
     hidden = Report(tmp_path / "out")
     assert "#7" in hidden.table("To review")
