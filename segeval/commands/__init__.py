@@ -68,13 +68,15 @@ def find_presentation(name: str) -> "Presentation | None":
 
 def show_summary(result: "Result", options: Any) -> None:
     """Print the display tables of the command that the result is of, and where to look next. A shard has none."""
+    run = result.run
+    if not run or run.shard or options.run.quiet:  # before the imports, which are slow
+        return
     from segeval.commands.report.label_names import find_label_names
     from segeval.reports import console, terminal
     from segeval.reports.display import with_label_names
     from segeval.reports.page import Results
 
-    run = result.run
-    if run and not run.shard and not options.run.quiet and (presentation := find_presentation(run.command)):
+    if presentation := find_presentation(run.command):
         results = Results(result.tables, run)
         names = find_label_names(run, (label.name for label in results.labels))
         blocks = list(presentation.summary(replace(results, label_names=names)))

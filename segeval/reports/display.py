@@ -226,7 +226,7 @@ def number(value: float | None, unit: str = "") -> str:
     if isinstance(value, int):
         return str(value)
     if 1e-12 < abs(value) < 0.001:  # a Brier score must not read as zero
-        return f"{value:.1e}"
+        return f"{value:.5f}" if abs(value) >= 0.0001 else f"{value:.1e}"
     decimals = 3 if not unit or 0 < abs(value) < 0.1 else 2 if abs(value) < 10 else 1 if abs(value) < 1000 else 0
     return f"{value:z.{decimals}f}"
 

@@ -166,7 +166,8 @@ def latex_table(sheet: Sheet) -> str:
     else:
         packages = "booktabs,graphicx"
         shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"  # only if it is too wide
-        lines = [r"\begin{table}", r"\centering\footnotesize", caption, shrunk, rf"\begin{{tabular}}{{{columns}}}"]
+        gap = r"\setlength{\belowcaptionskip}{6pt}"  # the standard classes expect a caption below its table
+        lines = [r"\begin{table}", r"\centering\footnotesize", gap, caption, shrunk, rf"\begin{{tabular}}{{{columns}}}"]
         lines += [*head, *body, r"\end{tabular}}", r"\end{table}"]
     needs = rf"% Needs \usepackage{{{packages}}}. Names in other scripts than Latin need XeLaTeX or LuaLaTeX."
     return "\n".join([needs, *lines]) + "\n"

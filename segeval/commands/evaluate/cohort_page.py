@@ -28,6 +28,7 @@ from segeval.commands.evaluate.cohort_tables import (
     sample_size,
 )
 from segeval.commands.evaluate.organ_page import organ_page, organ_summary, qa_notices
+from segeval.commands.evaluate.sweep_page import sweep_sheets
 from segeval.errors import format_list, pluralize
 from segeval.reports.display import Block, Notice, Page, Panel, Presentation, Sheet, ShownMask, sentence, small_sample
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, fill_page
@@ -55,7 +56,7 @@ def cohort_page(results: Results) -> Page:
         overview=_overview,
         panel=_panel,
         plots=[*LABEL_PLOTS, region_plots],
-        details=lambda label: [*detail_sheets(label), *region_sheets(label)],
+        details=lambda label: [*detail_sheets(label), *region_sheets(label), *sweep_sheets(label)],
         methods=lambda results: [*methods_sentences(results, cohort), *region_sentences(results)],
         # A plot of one point says less than the table does.
         worth_plots=[label.name for label in worst_first if is_few or label.lesioned.sum() > 1],
