@@ -1,6 +1,7 @@
 """A metric for training loops. It is `evaluate` with arrays in place of files."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Self, Unpack
 
 from segeval.api import python_call
@@ -23,6 +24,8 @@ from segeval.options import keywords
 from segeval.options.groups import RunOptions
 from segeval.options.schema import Options, group
 from segeval.options.settings import StatisticsOptions
+from segeval.pipeline.batching import MOST_CASES
+from segeval.pipeline.scoring import measure_ahead
 from segeval.pipeline.command import Result, Run
 from segeval.pipeline.runner import conclude, prepared, settings_of
 from segeval.results.records import CaseRecord, Input
@@ -99,10 +102,14 @@ class Accumulator:
             self._check(kind, channels)
             run = self._run(kind)
             cases = zip(case_names(case, len(refs)), refs, preds, case_spacings(spacing, len(refs)), strict=True)
-            records = [
-                _record(aligned_case(name or "", one_ref, one_pred, spacing_mm, channels, run.settings), run)
+            aligned = (
+                aligned_case(name or "", one_ref, one_pred, spacing_mm, channels, run.settings)
                 for name, one_ref, one_pred, spacing_mm in cases
-            ]
+            )
+            records: list[CaseRecord] = []
+            while batch := list(islice(aligned, 1 if run.settings.has_maps else MOST_CASES)):  # maps take memory
+                measure_ahead(batch, run.settings)
+                records += (_record(one, run) for one in batch)
             self._add(records, kind, may_differ=False)
 
     def merge(self, *others: "Accumulator") -> Self:

@@ -176,6 +176,7 @@ class AlignedCase:
         )
         self.area = ScoredArea(self.grid, ignored, inside, options.geometry.outside == "ignore" and self.has_view)
         self._drawn: dict[tuple[object, ...], AlignedLabel] = {}
+        self.measured_ahead: dict[Label, MaskPair] = {}  # together with other cases, until they are scored
 
     @cached_property
     def is_drawn(self) -> bool:
@@ -286,7 +287,7 @@ class AlignedCase:
     def ignored(self) -> Sequence[str]:
         return self.ignored_names["ref"]
 
-    @property
+    @cached_property
     def labels(self) -> list[Label]:
         return self.plan.labels(self.ref_names, self.pred.structures)
 

@@ -9,20 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segeval.core import keys
-from segeval.core.grid import Floats, Grid
+from segeval.core.grid import Floats, Grid, Index
 from segeval.core.region import Array, Region, Runs, Spans
 
 _FEW_PAIRS = 4096  # trying them all is quicker than another pass over the outlines
 _MOST_PAIRS = 2**18  # at a time, to limit memory
 
 
-def touches_border(lesions: Runs, count: int, grid: Grid) -> NDArray[np.bool_]:
-    """Whether a voxel lies in the image's outermost layer, or beyond it. An axis of one voxel has no border."""
+def touches_border(lesions: Runs, count: int, shape: Index | Array) -> NDArray[np.bool_]:
+    """Whether a voxel lies in the image's outermost layer, or beyond it. An axis of one voxel has no border.
+
+    `shape` is the image's. For lesions of several images, it has a column for each run.
+    """
     touches = np.zeros(count + 1, bool)
-    for axis, (first, size) in enumerate(zip(lesions.first_indices, grid.shape, strict=True)):
+    for axis, (first, size) in enumerate(zip(lesions.first_indices, shape, strict=True)):
         stop = first + lesions.lengths if axis == 2 else first + 1
-        if size > 1 and (first.min() <= 0 or stop.max() >= size):
-            touches[lesions.values[(first <= 0) | (stop >= size)]] = True
+        touches[lesions.values[((first <= 0) | (stop >= size)) & (size > 1)]] = True
     return touches[1:]
 
 

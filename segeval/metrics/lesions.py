@@ -1,8 +1,9 @@
 """Lesions: which overlap, which are matched one to one, and their table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from segeval.core import keys
 from segeval.core.grid import Floats, Grid
 from segeval.core.keys import Keys
 from segeval.core.mask import ProbabilityMap
-from segeval.core.region import Array, Runs, Spans
+from segeval.core.region import EMPTY, Array, Runs, Spans
 from segeval.metrics.lesion_extent import axial_diameters_mm, touches_border
 
 LESION_COLUMNS = (
@@ -26,6 +27,7 @@ Matcher = Callable[["Lesions"], Flags]  # picks the links that count as detectio
 Namer = Callable[[Runs], list[str]]  # gives each lesion's region
 
 _NO_LINKS, _NO_VOXELS = np.empty(0, np.int64), np.empty(0)
+_NO_RUNS = EMPTY.numbered(0)
 _FIRST = np.zeros(1, np.intp)
 
 
@@ -209,8 +211,61 @@ def _kept(lesions: Runs, kept: Flags) -> Runs:
     return Runs(runs.starts, runs.stops, kept.cumsum()[runs.values - 1])
 
 
+class LesionGeometry(NamedTuple):
+    """The rows of one image's table: its reference lesions, then its false positives, each from large to small."""
+
+    order: Array  # each row's lesion, from 0. The false positives are counted among themselves.
+    columns: Columns
+
+
+def lesion_geometries(images: Sequence[tuple[Lesions, Grid]]) -> list[LesionGeometry]:
+    """For one image, or for 2D images whose grids have the same axes."""
+    parts = [
+        (runs, voxels, grid)
+        for lesions, grid in images
+        for runs, voxels in ((lesions.ref, lesions.ref_voxels), _false_positives(lesions))
+    ]
+    counts = [len(voxels) for _, voxels, _ in parts]
+    bounds = [0, *accumulate(counts)]
+    if not bounds[-1]:
+        return [LesionGeometry(_NO_LINKS, {})] * len(images)
+    grid, masks = images[0][1], [runs for runs, _, _ in parts]
+    run_counts = [len(runs.starts) for runs in masks]
+    joined = Runs(  # not in order, which nothing here needs
+        np.concatenate([runs.starts for runs in masks]),
+        np.concatenate([runs.stops for runs in masks]),
+        np.concatenate([runs.values for runs in masks]) + np.array(bounds[:-1]).repeat(run_counts),
+    )
+    voxels = np.concatenate([voxels for _, voxels, _ in parts])
+    origins = np.array([own.affine[:3, 3] for _, _, own in parts]).T.repeat(counts, axis=1)
+    # Rounded, so that noise in the last bits neither shows nor decides the order.
+    places = (grid.axes_mm @ centroids(joined, voxels) + origins).round(6) + 0.0
+    order = large_to_small(voxels, places, np.arange(len(parts)).repeat(counts))
+    diameters_mm = axial_diameters_mm(grid, *([joined] if grid.flat_axis == 0 else masks))
+    shapes = np.array([own.shape for _, _, own in parts]).T.repeat(run_counts, axis=1) if images[1:] else grid.shape
+    columns = dict(zip(("x_mm", "y_mm", "z_mm"), places[:, order].tolist(), strict=True))
+    columns["diameter_mm"] = diameters_mm[order].round(6).tolist()
+    columns["touches_border"] = touches_border(joined, len(voxels), shapes)[order].view(np.uint8).tolist()
+    order = order - np.array(bounds[:-1]).repeat(counts)
+    return [
+        LesionGeometry(order[low:high], {name: cells[low:high] for name, cells in columns.items()})
+        for low, high in zip(bounds[:-1:2], bounds[2::2], strict=True)
+    ]
+
+
+def _false_positives(lesions: Lesions) -> tuple[Runs, Array]:
+    if not lesions.counts[1]:
+        return _NO_RUNS, _NO_VOXELS
+    return _kept(lesions.pred, lesions.false_positive), lesions.pred_voxels[lesions.false_positive]
+
+
 def lesion_table(
-    lesions: Lesions, grid: Grid, field: ProbabilityMap | None, further: Columns, namer: Namer | None = None
+    lesions: Lesions,
+    geometry: LesionGeometry,
+    grid: Grid,
+    field: ProbabilityMap | None,
+    further: Columns,
+    namer: Namer | None = None,
 ) -> Columns:
     """Reference lesions, then false positives, each from large to small.
 
@@ -220,26 +275,12 @@ def lesion_table(
     ref_count, false_count = len(lesions.ref_voxels), lesions.counts[1]
     if not ref_count + false_count:
         return {}
-    false = lesions.false_positive
-    parts = [(lesions.ref_voxels, centroids(lesions.ref, lesions.ref_voxels))] if ref_count else []
-    if false_count:
-        parts.append((lesions.pred_voxels[false], centroids(lesions.pred, lesions.pred_voxels)[:, false]))
-    # Rounded, so that noise in the last bits neither shows nor decides the order.
-    places = [grid.to_ras_mm(centres).round(6) + 0.0 for _, centres in parts]
-    orders = [large_to_small(sizes, place) for (sizes, _), place in zip(parts, places, strict=True)]
-    x, y, z = np.concatenate([place[:, order] for place, order in zip(places, orders, strict=True)], axis=1).tolist()
-    refs = orders[0] if ref_count else _FIRST[:0]
-    falses = false.nonzero()[0][orders[-1]] if false_count else _FIRST[:0]
+    refs, false_order = geometry.order[:ref_count], geometry.order[ref_count:]
+    falses = lesions.false_positive.nonzero()[0][false_order]
     merged = lesions.sum_by_ref(lesions.links_per_pred[lesions.link_pred] > 1) > 0
-    blanks, zeros = [None] * false_count, [0] * false_count
-    listed = [(lesions.ref, refs)] if ref_count else []
-    if false_count:
-        listed.append((_kept(lesions.pred, false), orders[-1]))
-    rows = np.concatenate((refs, orders[-1] + ref_count)) if false_count else refs
-    diameters_mm = axial_diameters_mm(grid, *(runs for runs, _ in listed))[rows]
-    at_border = np.concatenate([touches_border(runs, len(order), grid)[order] for runs, order in listed])
+    row_count, blanks, zeros = len(geometry.order), [None] * false_count, [0] * false_count
     table: Columns = {
-        "lesion": list(range(1, len(x) + 1)),
+        "lesion": list(range(1, row_count + 1)),
         "outcome": ["detected" if found else "missed" for found in lesions.detected[refs].tolist()]
         + ["false_positive"] * false_count,
         "ref_volume_ml": (lesions.ref_voxels[refs] * grid.voxel_ml).tolist() + [0.0] * false_count,
@@ -249,14 +290,13 @@ def lesion_table(
         "dice": lesions.dice[refs].tolist() + blanks,
         "split": (lesions.links_per_ref[refs] > 1).view(np.uint8).tolist() + zeros,
         "merged": merged[refs].view(np.uint8).tolist() + zeros,
-        "x_mm": x,
-        "y_mm": y,
-        "z_mm": z,
-        "diameter_mm": diameters_mm.round(6).tolist(),
-        "touches_border": [None] * len(x) if grid.is_crop else at_border.view(np.uint8).tolist(),
+        **geometry.columns,
     }
+    if grid.is_crop:
+        table["touches_border"] = [None] * row_count
     if namer is not None:
-        named = ((namer(runs), order) for runs, order in listed)
+        listed = (lesions.ref, refs), (_false_positives(lesions)[0], false_order)
+        named = ((namer(runs), order) for runs, order in listed if runs)
         table["region"] = [names[lesion] for names, order in named for lesion in order.tolist()]
     if field is not None:
         of_ref, of_pred = lesions.confidences(field)
@@ -265,13 +305,13 @@ def lesion_table(
     for name, cells in further.items():
         table[name] = [cells[ref] for ref in refs.tolist()] + blanks
     if not grid.physical:
-        table |= {name: [None] * len(x) for name in table if name.endswith(("_mm", "_ml"))}
+        table |= {name: [None] * row_count for name in table if name.endswith(("_mm", "_ml"))}
     return table
 
 
-def large_to_small(sizes: Array, places_mm: Floats) -> Array:
-    """Equal sizes go by x, y and z, so that the order of storage does not decide."""
-    return _FIRST if len(sizes) == 1 else np.lexsort((*places_mm[::-1].round(2), -sizes))
+def large_to_small(sizes: Array, places_mm: Floats, *groups: Array) -> Array:
+    """Within any groups. Equal sizes go by x, y and z, so that the order of storage does not decide."""
+    return _FIRST if len(sizes) == 1 else np.lexsort((*places_mm[::-1].round(2), -sizes, *groups))
 
 
 def centroids(lesions: Runs, voxels: Array) -> Floats:

@@ -10,7 +10,8 @@ from segeval.core.morphology import components
 from segeval.core.region import Region, Runs
 from segeval.errors import InputError
 from segeval.metrics.aligned import AlignedLabel
-from segeval.metrics.lesions import Columns, Lesions, Namer, Overlaps, best_matches, lesion_table
+from segeval.metrics.lesions import LesionGeometry, lesion_geometries, Columns, Lesions, Namer, Overlaps, best_matches, lesion_table
+from segeval.metrics.mosaic import Mosaic, fits_mosaic
 from segeval.metrics.nearest import gaps_mm
 from segeval.metrics.surfaces import SurfaceDistances, Surfaces
 from segeval.options.settings import Settings
@@ -18,24 +19,15 @@ from segeval.options.settings import Settings
 _FEW_VERTICES = 5000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class MaskPair:
-    """What the metrics share. Each part is computed when first asked for, and once."""
+    """What the metrics share. Each part is computed when first asked for, unless `measure_together` has set it."""
 
     masks: AlignedLabel
     options: Settings
 
-    @property
-    def ref(self) -> Region:
-        return self.masks.ref
-
-    @property
-    def pred(self) -> Region:
-        return self.masks.pred
-
-    @property
-    def grid(self) -> Grid:
-        return self.masks.grid
+    def __post_init__(self) -> None:
+        self.ref, self.pred, self.grid = self.masks.ref, self.masks.pred, self.masks.grid
 
     @property
     def tolerance_mm(self) -> float:
@@ -48,10 +40,10 @@ class MaskPair:
             # Along a box's long edges, the pixels' errors do not average out.
             voxels, smaller = min((self.ref.voxels, ref.area_mm2), (self.pred.voxels, pred.area_mm2))
             return min(round(voxels * (ref & pred).area_mm2 / smaller), voxels)
-        return 0 if self._overlaps is None else self._overlaps[2].voxels
+        return 0 if self.overlaps is None else self.overlaps[2].voxels
 
     @cached_property
-    def _overlaps(self) -> Overlaps | None:
+    def overlaps(self) -> Overlaps | None:
         return self.ref.overlaps(self.pred) if self.ref and self.pred else None
 
     @cached_property
@@ -79,6 +71,8 @@ class MaskPair:
 
             cut_faces = (extent.first, extent.stop) if extent else ()
             return contour_distances((masks.ref_shapes, self.ref), (masks.pred_shapes, self.pred), self.grid, cut_faces)
+        if self.options.metrics.surface == "surfel" and fits_mosaic(masks):
+            return Mosaic([masks]).surfel_distances()[0]  # the same bits as among other images
         return self.surfaces.between(self.ref, self.pred)
 
     def drawn_path_mm(self, tolerance_mm: float) -> float | None:
@@ -100,13 +94,21 @@ class MaskPair:
         )
 
     @cached_property
+    def ref_components(self) -> Runs:
+        return components(self.ref, self.options.metrics.connectivity)
+
+    @cached_property
+    def pred_components(self) -> Runs:
+        return components(self.pred, self.options.metrics.connectivity)
+
+    @cached_property
     def lesions(self) -> Lesions:
         masks, options = self.masks, self.options.metrics
         lesions = Lesions(
-            self._lesions(self.ref, masks.ref_objects),
-            self._lesions(self.pred, masks.pred_objects),
+            self.ref_components if masks.ref_objects is None else _without_gaps(masks.ref_objects),
+            self.pred_components if masks.pred_objects is None else _without_gaps(masks.pred_objects),
             None if options.match_iou is None else best_matches(options.match_iou),
-            self._overlaps if masks.ref_objects is None and masks.pred_objects is None else None,
+            self.overlaps if masks.ref_objects is None and masks.pred_objects is None else None,
         )
         if not (options.min_lesion_ml or options.min_lesion_mm):
             return lesions
@@ -121,10 +123,14 @@ class MaskPair:
         voxels = options.min_lesion_ml / self.grid.voxel_ml
         return lesions.at_least(voxels * slack, options.min_lesion_mm * slack, self.grid)
 
+    @cached_property
+    def lesion_geometry(self) -> LesionGeometry:
+        return lesion_geometries([(self.lesions, self.grid)])[0]
+
     def lesion_table(self, namer: Namer | None = None) -> Columns:
         has_distances = self.options.metrics.lesion_distances or "all" in self.options.metrics.metric_words
         further = self._lesion_distances() if has_distances else {}
-        return lesion_table(self.lesions, self.grid, self.masks.pred_field, further, namer)
+        return lesion_table(self.lesions, self.lesion_geometry, self.grid, self.masks.pred_field, further, namer)
 
     def _lesion_distances(self) -> Columns:
         """Like its Dice, a lesion's distances are to the predicted lesions that overlap it."""
@@ -139,7 +145,6 @@ class MaskPair:
         columns = {name: [row[place] for row in rows] for place, name in enumerate(names)}
         return columns if self.grid.physical else columns | {"nsd": [None] * len(rows)}
 
-    def _lesions(self, region: Region, objects: Runs | None) -> Runs:
-        if objects is None:
-            return components(region, self.options.metrics.connectivity)
-        return Runs(objects.starts, objects.stops, np.unique(objects.values, return_inverse=True)[1] + 1)
+
+def _without_gaps(objects: Runs) -> Runs:
+    return Runs(objects.starts, objects.stops, np.unique(objects.values, return_inverse=True)[1] + 1)

@@ -178,10 +178,33 @@ def _facets(group: list[int]) -> list[_Vector]:
     return [diagonals(1 / 8, end, *neighbours[end]) for end in ends] + [diagonals(1 / 4, voxel) for voxel in inner]
 
 
+class SurfelSide(NamedTuple):
+    """One mask's surface: the elements that the other surface lacks, and the area of each stretch that it shares."""
+
+    own_keys: Keys
+    own_areas: Floats
+    shared_areas: Floats
+
+
 def surfel_distances(
     ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None, extent: Extent | None = None
 ) -> tuple[DirectedDistances, DirectedDistances]:
     """From the reference's surface to the prediction's, and back. Neither region may be empty."""
+    shared_keys, _, sides = surfel_sides(ref, pred, axes_mm, flat_axis, extent)
+    box = ref.box.hull(pred.box).grown(1)
+
+    def directed(side: SurfelSide, other: SurfelSide) -> DirectedDistances:
+        distances = nearest_mm(side.own_keys, np.concatenate((shared_keys, other.own_keys)), axes_mm, box)
+        weights = np.concatenate((side.own_areas, (side.shared_areas.sum(),)))
+        return DirectedDistances(np.concatenate((distances, (0,))), weights)
+
+    return directed(*sides), directed(*sides[::-1])
+
+
+def surfel_sides(
+    ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None, extent: Extent | None = None
+) -> tuple[Keys, Keys, tuple[SurfelSide, SurfelSide]]:
+    """The corners that lie on both surfaces, the first corner of each stretch of them, and each side's own part."""
     starts, lengths, codes = _corner_stretches(ref, pred)
     areas = element_areas(axes_mm, flat_axis).take(codes)
     if extent is not None:
@@ -192,18 +215,15 @@ def surfel_distances(
             areas[:, is_cut] = element_areas(axes_mm, flat_axis).take((codes | continued)[:, is_cut]) / 2
     on_surface = (areas > 0) & (lengths > 0)
     shared = (on_surface[0] & on_surface[1]).nonzero()[0]
-    shared_keys = keys.ranges(starts[shared], lengths[shared])
-    own = [(on_surface[side] > on_surface[1 - side]).nonzero()[0] for side in (0, 1)]
-    own_keys = [keys.ranges(starts[stretches], lengths[stretches]) for stretches in own]
-    box = ref.box.hull(pred.box).grown(1)
+    shared_starts, shared_lengths = starts[shared], lengths[shared]
 
-    def directed(side: int) -> DirectedDistances:
-        distances = nearest_mm(own_keys[side], np.concatenate((shared_keys, own_keys[1 - side])), axes_mm, box)
-        weights = areas[side][own[side]].repeat(lengths[own[side]])
-        shared_area = (areas[side][shared] * lengths[shared]).sum()
-        return DirectedDistances(np.concatenate((distances, (0,))), np.concatenate((weights, (shared_area,))))
+    def side(mask: int) -> SurfelSide:
+        own = (on_surface[mask] > on_surface[1 - mask]).nonzero()[0]
+        own_lengths = lengths[own]
+        own_areas = areas[mask][own].repeat(own_lengths)
+        return SurfelSide(keys.ranges(starts[own], own_lengths), own_areas, areas[mask][shared] * shared_lengths)
 
-    return directed(0), directed(1)
+    return keys.ranges(shared_starts, shared_lengths), shared_starts, (side(0), side(1))
 
 
 def surface_elements(region: Region, axes_mm: Floats, flat_axis: int | None) -> tuple[Keys, Floats]:

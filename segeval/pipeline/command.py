@@ -71,7 +71,7 @@ def load_masks(case: Case, run: Run[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Command(Generic[AnyOptions]):
-    """`process_case` and `load` run in workers, so they must be functions at the top of a module."""
+    """`process_case`, `load` and `look_ahead` run in workers, so they must be functions at the top of a module."""
 
     name: str
     options: type[AnyOptions]
@@ -94,6 +94,8 @@ class Command(Generic[AnyOptions]):
     pair_masks: Callable[[Run[AnyOptions]], Pairing] | None = None  # for cases with more than the roles' masks
     inputs: Callable[[AnyOptions], Sequence[FilePath]] = lambda options: ()  # beyond the masks and the shared options
     load: Callable[[Case, Run[AnyOptions]], Any] = load_masks
+    # Sees a batch of loaded cases before `process_case` does. It may save time, but must not change a record.
+    look_ahead: Callable[[Sequence[Any], Settings], None] | None = None
     write_report: ReportWriter | None = None  # for --report
 
 

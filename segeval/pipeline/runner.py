@@ -19,6 +19,7 @@ from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RunO
 from segeval.options.regions import RegionOptions
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
+from segeval.pipeline.batching import run_in_batches
 from segeval.pipeline.bids_defaults import with_bids_defaults
 from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, ReportWriter, Result, Run
 from segeval.pipeline.invalid import with_failures_as_missing
@@ -252,10 +253,11 @@ def process_cases(
     Only with a `watch` are the inputs hashed, and checked for changes.
     """
     own_run = Run(run.options, run.settings, run.roles)
-    work = partial(_process, command.load, command.process_case, own_run, with_hashes=watch is not None)
+    steps = command.load, command.look_ahead, command.process_case
+    work = partial(_process, *steps, own_run, with_hashes=watch is not None)
 
     def process(some: Sequence[Case]) -> Iterable[tuple[Case, tuple[CaseRecord, Files] | Failure]]:
-        return executor.run(work, some, lambda case: list(case.sources.values()))
+        return run_in_batches(executor, work, some, may_batch=bool(command.look_ahead) and not run.settings.has_maps)
 
     with console.progress(len(cases), quiet=group_of(run.options, RunOptions).quiet) as advance:
         is_lenient = run.settings.prediction.invalid == "worst"
@@ -272,18 +274,25 @@ def process_cases(
 
 def _process(
     load: Callable[[Case, Run[Any]], Any],
+    look_ahead: Callable[[Sequence[Any], Settings], None] | None,
     process_case: Callable[[Any, Run[Any]], CaseRecord | tuple[CaseRecord, Files]],
     run: Run[Any],
-    case: Case,
+    cases: Sequence[Case],
     *,
     with_hashes: bool,
-) -> tuple[CaseRecord, Files]:
+) -> list[tuple[CaseRecord, Files]]:
     # Hashed before it is read: a file that changes in between is then processed again by the next run.
-    inputs = describe_inputs(case) if with_hashes else {}
-    outcome = process_case(load(case, run), run)
-    record, files = outcome if isinstance(outcome, tuple) else (outcome, {})
-    record.inputs = inputs
-    return record, files
+    inputs = [describe_inputs(case) if with_hashes else {} for case in cases]
+    loaded = [load(case, run) for case in cases]
+    if look_ahead is not None:
+        look_ahead(loaded, run.settings)
+    outcomes = []
+    for case, own_inputs in zip(loaded, inputs, strict=True):
+        outcome = process_case(case, run)
+        record, files = outcome if isinstance(outcome, tuple) else (outcome, {})
+        record.inputs = own_inputs
+        outcomes.append((record, files))
+    return outcomes
 
 
 def report_problems(records: Collection[CaseRecord]) -> None:

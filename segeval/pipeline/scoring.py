@@ -19,6 +19,8 @@ from segeval.labels.resolver import CaseStructures, joined_label, resolve_labels
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, ScoredArea, case_backdrops, find_backdrop
 from segeval.metrics.families.overlap import case_confusion
+from segeval.metrics.mosaic import fits_mosaic
+from segeval.metrics.together import measure_together
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named
@@ -70,7 +72,7 @@ _OF_WHOLE_SCANS = ("pred_native_ml", "pred_lesions_lost")  # the prediction's ow
 
 
 def score_slices(
-    masks: AlignedLabel, settings: Settings, score: Callable[[AlignedLabel, Settings], LabelScores]
+    masks: AlignedLabel, settings: Settings, score: Callable[[MaskPair], LabelScores]
 ) -> LabelScores:
     """A few facts of the scan, and in `details.slices` each set of scores with its slices."""
     axis = _axis_across(masks.grid, settings.slices or "")
@@ -85,7 +87,7 @@ def score_slices(
     groups = [[index] for index in sorted((indices | marked).difference(blank))] + ([blank] if blank else [])
     stored = []
     for group in groups:
-        scores = score(_slice(masks, axis, group[0]), settings)
+        scores = score(MaskPair(_slice(masks, axis, group[0]), settings))
         scores.values.update((name, None) for name in _OF_WHOLE_SCANS if name in scores.values)
         stored.append(SliceScores(group, scores))
     return LabelScores(
@@ -200,8 +202,8 @@ def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
     return values | {metric.name: metric.value(pair) for metric in chosen_metrics(settings.metrics)}
 
 
-def _score_image(masks: AlignedLabel, settings: Settings, atlas: PlacedAtlas | None = None) -> LabelScores:
-    pair = MaskPair(masks, settings)
+def _score_image(pair: MaskPair, atlas: PlacedAtlas | None = None) -> LabelScores:
+    masks, settings = pair.masks, pair.options
     has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings.metrics))
     details, namer = label_details(pair, settings), None
     if atlas is not None:
@@ -212,14 +214,22 @@ def _score_image(masks: AlignedLabel, settings: Settings, atlas: PlacedAtlas | N
     return LabelScores(score_pair(pair, settings), pair.lesion_table(namer) if has_lesions else {}, details)
 
 
-def _score_label(masks: AlignedLabel, settings: Settings) -> LabelScores:
-    return score_slices(masks, settings, _score_image) if settings.slices else _score_image(masks, settings)
+def _score_label(pair: MaskPair) -> LabelScores:
+    return score_slices(pair.masks, pair.options, _score_image) if pair.options.slices else _score_image(pair)
+
+
+def measure_ahead(cases: Sequence[AlignedCase], settings: Settings) -> None:
+    """Measure the cases that are small 2D images at once. It saves time in `score_masks`, and changes no value."""
+    pairs = []
+    for case in cases:
+        if case.grid.shape[0] == 1 and not (settings.slices or settings.has_maps):
+            case.measured_ahead = {label: MaskPair(case.scored(label), settings) for label in case.labels}
+            pairs += (pair for pair in case.measured_ahead.values() if fits_mosaic(pair.masks))
+    measure_together(pairs, settings.metrics)
 
 
 def score_masks(
-    case: AlignedCase,
-    settings: Settings,
-    measure: Callable[[AlignedLabel, Settings], LabelScores] = _score_label,
+    case: AlignedCase, settings: Settings, measure: Callable[[MaskPair], LabelScores] = _score_label
 ) -> CaseRecord:
     record = CaseRecord(case.name, "ok", "; ".join(case.notes), "contours" if case.is_drawn else case.alignment.kind)
     explicit = case.plan.is_explicit
@@ -230,7 +240,8 @@ def score_masks(
         record.pred_structures = {name: bool(region) for name, region in case.pred.structures.items()}
     labels = {label.name: label for label in case.labels}
     for label in labels.values():
-        masks = case.scored(label)
+        pair = case.measured_ahead.pop(label, None) or MaskPair(case.scored(label), settings)
+        masks = pair.masks
         if not explicit:
             # A value is in a file only by its voxels, while a segment is there even when it is empty.
             if label.ref and (masks.ref or not is_number(label.name)):
@@ -240,15 +251,16 @@ def score_masks(
             if label.pred and (is_there or not is_number(label.name)):
                 record.pred_structures[label.name] = masks.has_prediction
         if explicit or label.name in record.ref_structures or label.name in record.pred_structures:
-            record.labels[label.name] = measure(masks, settings)
+            record.labels[label.name] = measure(pair)
     if not explicit:
-        record.absent = measure(case.select(Label("", (), ())), settings)
+        record.absent = measure(MaskPair(case.select(Label("", (), ())), settings))
         refs, preds = (
             [name for name, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )
         preds = preds or [name for name in record.pred_structures if name in case.pred.probability_maps]
         if len(refs) == len(preds) == 1 and (joined := shared_name(refs[0], preds[0])):
-            record.joined = measure(case.scored(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred)), settings)
+            masks = case.scored(Label(joined, labels[refs[0]].ref, labels[preds[0]].pred))
+            record.joined = measure(MaskPair(masks, settings))
     record.backdrops, record.ignored = case_backdrops(case), list(case.ignored)
     record.note = "; ".join([*case.notes, *swap_notes(case, record.labels)])
     if case.plan.aliases:

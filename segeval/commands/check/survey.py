@@ -109,10 +109,11 @@ def _survey_failed(case: Case, settings: Settings, first: InputError) -> CaseRec
     return record
 
 
-def _presence(masks: AlignedLabel, settings: Settings) -> LabelScores:
+def _presence(pair: MaskPair) -> LabelScores:
+    masks, settings = pair.masks, pair.options
     scores = LabelScores(presence(masks) | {"pred_lesions_lost": masks.pred_lesions_lost})
     if settings.reading.threshold is not None:
-        scores.details = label_details(MaskPair(masks, settings), settings)
+        scores.details = label_details(pair, settings)
     return scores
 
 
@@ -239,7 +240,7 @@ def _check_result_folder(run: Run[Any], cases: list[Case]) -> None:
 
 def _survey(run: Run[Any], cases: list[Case]) -> dict[str, CaseRecord]:
     """In the order of the cases."""
-    command = replace(EVALUATE, load=_as_given, process_case=survey_case)
+    command = replace(EVALUATE, load=_as_given, process_case=survey_case, look_ahead=None)
     with Executor(run.options.run) as executor:
         records = {record.case: record for record, _ in process_cases(command, run, cases, executor)}
     for record in records.values():

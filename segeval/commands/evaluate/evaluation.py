@@ -27,7 +27,7 @@ from segeval.options.settings import Settings, StatisticsOptions
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.invalid import without_prediction
 from segeval.pipeline.runner import run_command
-from segeval.pipeline.scoring import score_masks
+from segeval.pipeline.scoring import measure_ahead, score_masks
 from segeval.results.folder import is_plain_name
 from segeval.results.records import CaseRecord
 from segeval.stats.analysis import Grouping, cohort_tables
@@ -198,5 +198,6 @@ COMMAND = Command(
     settings=_settings,
     reduce_shard=_reduce_shard,
     files=("cases.csv", "lesions.csv", "strata.csv", "cohort.csv"),
+    look_ahead=measure_ahead,
     write_report=write_report,
 )

@@ -1,0 +1,138 @@
+"""Small 2D images, one below another, measured as one image. On each alone, NumPy's calls cost more than its work.
+
+An image's values never depend on the other images, not even in the last bit.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from segeval.core import keys
+from segeval.core.grid import Box, Floats
+from segeval.core.keys import Keys
+from segeval.core.morphology import Connectivity, components
+from segeval.core.region import Array, Region, Runs, Spans
+from segeval.metrics.aligned import AlignedLabel
+from segeval.metrics.lesions import Overlaps
+from segeval.metrics.nearest import NEARBY_STEPS, nearby_in_plane_mm, nearest_of_each_mm
+from segeval.metrics.surfaces import DirectedDistances, SurfaceDistances, surfel_sides
+
+_GAP_ROWS = NEARBY_STEPS + 2  # so that no image sees its neighbour's corners
+_MOST_RUNS = 4096
+_MOST_SIDE = 2048
+_MOST_PIXELS = 2**21
+_LEAST_COLUMNS = 16  # as counted for that limit, which then keeps the rows within the lattice
+
+
+def fits_mosaic(masks: AlignedLabel) -> bool:
+    """Whether it is a small 2D image that holds both of its masks."""
+    return (
+        masks.flat_axis == 0
+        and masks.grid.shape[0] == 1
+        and max(masks.grid.shape) <= _MOST_SIDE
+        and len(masks.ref.starts) + len(masks.pred.starts) <= _MOST_RUNS
+        and not (masks.pred_outside_ml or masks.grid.is_crop)
+        and masks.extent is masks.ref_shapes is masks.pred_shapes is None
+    )
+
+
+def mosaic_groups(images: Sequence[AlignedLabel]) -> Iterator[list[int]]:
+    """The places of the images that can share each mosaic. All must fit one."""
+    by_axes: dict[bytes, list[int]] = {}
+    for place, masks in enumerate(images):
+        by_axes.setdefault(masks.grid.axes_mm.tobytes(), []).append(place)
+    for places in by_axes.values():
+        _, rows, columns = map(max, zip(*(images[place].grid.shape for place in places), strict=True))
+        count = max(_MOST_PIXELS // ((rows + _GAP_ROWS) * max(columns, _LEAST_COLUMNS)), 1)
+        yield from (places[first : first + count] for first in range(0, len(places), count))
+
+
+class _Stack:
+    """One mask of each image."""
+
+    def __init__(self, regions: list[Region], steps: Keys) -> None:
+        self.regions, self.counts = regions, np.array([len(region.starts) for region in regions])
+        self.firsts = self.counts.cumsum() - self.counts
+        moves = steps.repeat(self.counts)
+        self.whole = Region(
+            np.concatenate([region.starts for region in regions]) + moves,
+            np.concatenate([region.stops for region in regions]) + moves,
+        )
+
+    def components(self, connectivity: Connectivity) -> list[Runs]:
+        numbers = components(self.whole, connectivity).values  # in the order of their first runs
+        if len(numbers):
+            numbers = numbers - (numbers.take(self.firsts, mode="clip") - 1).repeat(self.counts)
+        return [
+            Runs(region.starts, region.stops, numbers[first : first + len(region.starts)])
+            for region, first in zip(self.regions, self.firsts.tolist(), strict=True)
+        ]
+
+
+class Mosaic:
+    """The images are one of `mosaic_groups`. Each method gives a result for each image, in the image's own indices."""
+
+    def __init__(self, images: Sequence[AlignedLabel]) -> None:
+        self._axes_mm = images[0].grid.axes_mm
+        _, rows, columns = map(max, zip(*(masks.grid.shape for masks in images), strict=True))
+        self._pitch = rows + _GAP_ROWS
+        self._box = Box.of_shape((1, self._pitch * len(images), columns + 1))
+        self._steps = np.arange(len(images)) * (self._pitch * keys.STEPS[1])
+        self._ref = _Stack([masks.ref for masks in images], self._steps)
+        self._pred = _Stack([masks.pred for masks in images], self._steps)
+
+    def overlaps(self) -> list[Overlaps]:
+        here, there, shared = self._ref.whole.overlaps(self._pred.whole)
+        owners = self._owners(shared.starts)
+        here, there = here - self._ref.firsts[owners], there - self._pred.firsts[owners]
+        starts, stops = shared.starts - self._steps[owners], shared.stops - self._steps[owners]
+        return [(here[own], there[own], Spans(starts[own], stops[own])) for own in self._slices(owners)]
+
+    def components(self, connectivity: Connectivity) -> list[tuple[Runs, Runs]]:
+        return list(zip(self._ref.components(connectivity), self._pred.components(connectivity), strict=True))
+
+    def surfel_distances(self) -> list[SurfaceDistances]:
+        """They mean nothing for an image with an empty mask."""
+        shared_keys, shared_starts, sides = surfel_sides(self._ref.whole, self._pred.whole, self._axes_mm, 0)
+        shared_owners, directions = self._owners(shared_starts), []
+        for side, other in (sides, sides[::-1]):
+            owners = self._owners(side.own_keys)
+            distances = self._nearest_mm(side.own_keys, owners, np.concatenate((shared_keys, other.own_keys)))
+            # Each image's values end with the area that both surfaces share.
+            owns = self._slices(owners)
+            places = np.arange(len(owners)) + owners
+            padded = np.zeros((2, len(owners) + len(owns)))
+            padded[0, places], padded[1, places] = distances, side.own_areas
+            ends = [own.stop + image for image, own in enumerate(owns)]
+            padded[1, ends] = np.bincount(shared_owners, side.shared_areas, len(owns))
+            bounds = pairwise([0, *(end + 1 for end in ends)])
+            directions.append([DirectedDistances(padded[0, low:high], padded[1, low:high]) for low, high in bounds])
+        return list(map(SurfaceDistances, *directions))
+
+    def _nearest_mm(self, queries: Keys, owners: Array, targets: Keys) -> Floats:
+        distances = np.full(len(queries), np.inf)
+        asked = self._has_both[owners].nonzero()[0]
+        distances[asked] = nearby_in_plane_mm(queries[asked], targets, self._axes_mm, self._box)
+        far = asked[np.isinf(distances[asked])]
+        if len(far):
+            targets = np.sort(targets, kind="stable")
+            pieces = self._slices(owners[far]), self._slices(self._owners(targets)), self._steps.tolist()
+            for own, own_targets, step in zip(*pieces, strict=True):
+                if own.stop > own.start:
+                    moved_back = queries[far[own]] - step, [targets[own_targets] - step]
+                    (distances[far[own]],) = nearest_of_each_mm(*moved_back, self._axes_mm)
+        return distances
+
+    @cached_property
+    def _has_both(self) -> Array:
+        return (self._ref.counts > 0) & (self._pred.counts > 0)
+
+    def _owners(self, points: Keys) -> Keys:
+        """The image in which each point lies."""
+        return keys.along(points, 1) // self._pitch
+
+    def _slices(self, owners: Keys) -> list[slice]:
+        """For each image, its part of something that is in order."""
+        return [slice(*ends) for ends in pairwise(owners.searchsorted(np.arange(len(self._steps) + 1)).tolist())]
