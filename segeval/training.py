@@ -25,9 +25,9 @@ from segeval.options.groups import RunOptions
 from segeval.options.schema import Options, group
 from segeval.options.settings import StatisticsOptions
 from segeval.pipeline.batching import MOST_CASES
-from segeval.pipeline.scoring import measure_ahead
 from segeval.pipeline.command import Result, Run
 from segeval.pipeline.runner import conclude, prepared, settings_of
+from segeval.pipeline.scoring import measure_ahead
 from segeval.results.records import CaseRecord, Input
 
 # These concern files and their headers. The spacing is each case's own, so it is no setting.

@@ -237,11 +237,11 @@ def align(
             raise refusal(*lost_geometry.other_shape(source, target, ignore_geometry=ignore_geometry))
         if ignore_geometry or not (source.physical and target.physical):
             return by_index()
-        if not np.allclose(source.spacing_mm, target.spacing_mm, rtol=1e-3):
+        if source is not target and not np.allclose(source.spacing_mm, target.spacing_mm, rtol=1e-3):
             raise refusal(*lost_geometry.other_spacing(source, target))
         return by_index(Note("compared_by_index", "compared by index: a header gives no position"))
     _check_same_scan(source, target, source_name, target_name)
-    if same_shape and (source.affine == target.affine).all():
+    if source is target or (same_shape and (source.affine == target.affine).all()):
         return by_index()
     alignment, placed_target = _by_position(source, target), target
     if source.qform is not None or target.qform is not None:

@@ -114,7 +114,7 @@ class Grid:
         """The affine in NIfTI's axis order, for the transpose of an array on this grid."""
         return self.affine[:, [2, 1, 0, 3]]
 
-    @property
+    @cached_property
     def axes_mm(self) -> Floats:
         """A column for each axis: the step from one voxel to the next."""
         return self.affine[:3, :3]
@@ -139,7 +139,7 @@ class Grid:
     def box(self) -> Box:
         return Box.of_shape(self.shape)
 
-    @property
+    @cached_property
     def flat_axis(self) -> int | None:
         """The axis across the only slice of a 2D image."""
         return self.shape.index(1) if 1 in self.shape and not self.is_crop else None
@@ -148,7 +148,7 @@ class Grid:
     def has_zero_origin(self) -> bool:
         return not self.affine[:3, 3].any()
 
-    @property
+    @cached_property
     def is_identity(self) -> bool:
         """Whether this is what writers store when they are given no geometry, in RAS or in LPS."""
         return bool(np.abs(np.abs(self.xyz_affine) - np.eye(4)).max() < 1e-6)
@@ -183,13 +183,14 @@ def transform(affine: NDArray[np.floating], points: ArrayLike) -> Floats:
 
 def check_shape(shape: Index) -> None:
     """Refuse a shape that is empty or above the limits, before any memory is taken for it."""
+    if min(shape) >= 1 and math.prod(shape) <= MAX_VOXELS and max(shape) <= MAX_AXIS_VOXELS:
+        return
     size = "x".join(map(str, shape[::-1]))
     if min(shape) < 1:
         raise GridError(f"its header gives the impossible size {size}")
-    if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_AXIS_VOXELS:
-        raise GridError(
-            f"its header claims {size} voxels, above the limit of 2^33 in total and {MAX_AXIS_VOXELS:,} on one axis"
-        )
+    raise GridError(
+        f"its header claims {size} voxels, above the limit of 2^33 in total and {MAX_AXIS_VOXELS:,} on one axis"
+    )
 
 
 def is_usable_affine(affine: Floats) -> bool:

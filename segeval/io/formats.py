@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
@@ -121,6 +121,7 @@ def read_mask(source: Source, request: ReadRequest) -> Mask:
         return mask if grid is mask.grid else replace(mask, grid=grid)
 
 
+@cache
 def _reader(format_name: str) -> Reader:
     return cast(Reader, import_module(f"segeval.io.{_SHARED_READERS.get(format_name, format_name)}"))
 

@@ -164,7 +164,8 @@ def with_given_spacing(grid: Grid, request: ReadRequest, path: Path) -> Grid:
 def agrees_with_spacing(steps_mm: Floats, shape: Index, spacing_mm: Sequence[float]) -> bool:
     """Axes are fastest first. A 2D image's thickness counts only if it is given."""
     axes = len(spacing_mm) if len(spacing_mm) > 1 else 3 if shape[2] > 1 else 2
-    return bool(np.allclose(steps_mm[:axes], spacing_mm, rtol=1e-3, atol=0))
+    given = np.asarray(spacing_mm)
+    return bool((np.abs(steps_mm[:axes] - given) <= 1e-3 * given).all())
 
 
 @lru_cache(maxsize=16)  # the thousands of 2D images of a cohort share a few sizes

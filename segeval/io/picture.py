@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
-from PIL.PngImagePlugin import PngImageFile
+from PIL.PngImagePlugin import ChunkStream, PngImageFile
 from zlib_ng import zlib_ng
 
 from segeval.core.grid import Grid, GridError, check_shape
@@ -81,7 +81,7 @@ def read(source: Source, request: ReadRequest) -> Mask:
         mask = decode(Volume(str(path), grid, chunks()), request)
     if palettes and not request.binary and request.threshold is None:
         mask = replace(mask, colours={name: tuple(palettes[0][int(name)].tolist()) for name in mask.structures})
-    return replace(mask, notes=(*mask.notes, *sorted(notes, key=str)))
+    return replace(mask, notes=(*mask.notes, *sorted(notes, key=str))) if notes else mask
 
 
 def _needs_threshold(path: Path, request: ReadRequest) -> InputError:
@@ -96,15 +96,18 @@ def _needs_threshold(path: Path, request: ReadRequest) -> InputError:
 @contextmanager
 def _opened(path: Path) -> Iterator[Pages]:
     """Goes by the content, not the name."""
-    with path.open("rb") as file:
-        open_pages = _open_bitmap
-        if file.peek(4).startswith(_TIFF_SIGNATURES):
-            from segeval.io import tiff
-
-            open_pages = tiff.open_pages
+    with path.open("rb", buffering=0) as file:
+        start = file.read(4)
         try:
-            with open_pages(path, file) as pages:
-                yield pages
+            if start in _TIFF_SIGNATURES:
+                from segeval.io import tiff
+
+                file.seek(0)
+                with tiff.open_pages(path, io.BufferedReader(file)) as pages:
+                    yield pages
+            else:
+                with _strict_pillow():
+                    yield _Bitmap(path, start + file.read())
         except _NOT_DAMAGE:
             raise
         except Exception as error:
@@ -194,12 +197,6 @@ def _from_palette(indices: Array, palette: Array, path: Path, request: ReadReque
     return indices
 
 
-@contextmanager
-def _open_bitmap(path: Path, file: BinaryIO) -> Iterator[Pages]:
-    with _strict_pillow():
-        yield _Bitmap(path, file.read())
-
-
 def is_photograph(path: Path) -> bool:
     """Whether its shades are spread out. Most pixels of a mask have one of a few shades, even in a JPEG file."""
     try:
@@ -245,8 +242,8 @@ class _Bitmap:
         self._path, self._stored = path, stored
         self._image: Any
         if stored.startswith(_PNG_SIGNATURE):
-            PngImageFile(io.BytesIO(stored)).verify()  # loading ignores the checksums of the pixels
             self._image = _Png(io.BytesIO(stored))
+            ChunkStream(io.BytesIO(stored[len(_PNG_SIGNATURE) :])).verify()  # loading ignores the pixels' checksums
         else:
             try:
                 self._image = Image.open(io.BytesIO(stored), formats=_FORMATS)

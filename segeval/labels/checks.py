@@ -66,6 +66,8 @@ class Side:
 
 def check_names(spec: LabelSpec, masks: Sequence[tuple[str, Collection[str]]]) -> None:
     """Raises if one case's names are ambiguous. Each mask has its file's name and the structures with voxels."""
+    if not spec.aliases and all(is_number(name) for _, structures in masks for name in structures):
+        return
     for source_name, structures in masks:
         for name in structures:
             if len(rivals := dict.fromkeys(spec.aliases_of(name).values())) > 1:

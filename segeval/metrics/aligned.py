@@ -339,16 +339,14 @@ class AlignedCase:
         )
 
     def _align(self, mask: Mask, *, is_roi: bool = False) -> Alignment:
-        grid = (
-            replace(mask.grid, frame_of_reference=None)
-            if self.options.geometry.ignore_frame_of_reference
-            else mask.grid
-        )
+        geometry = self.options.geometry
+        if geometry.ignore_frame_of_reference:
+            mask = replace(mask, grid=replace(mask.grid, frame_of_reference=None))
         # A region of interest on a grid of its own can only be placed by position.
-        by_index = self.options.geometry.ignore_geometry and (not is_roi or grid.shape == self.grid.shape)
+        by_index = geometry.ignore_geometry and (not is_roi or mask.grid.shape == self.grid.shape)
         if not is_roi:
-            return align_masks(replace(mask, grid=grid), self._base, ignore_geometry=by_index)
-        return align(grid, self.grid, mask.source_name, self._base.source_name, ignore_geometry=by_index)
+            return align_masks(mask, self._base, ignore_geometry=by_index)
+        return align(mask.grid, self.grid, mask.source_name, self._base.source_name, ignore_geometry=by_index)
 
     def _carry(
         self, role: str, native: Region, objects: Runs | None, aligned_field: ProbabilityMap | None

@@ -5,12 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from segeval.core.grid import Grid, is_sheared
+from segeval.core.grid import is_sheared
 from segeval.core.morphology import components
-from segeval.core.region import Region, Runs
+from segeval.core.region import Runs
 from segeval.errors import InputError
 from segeval.metrics.aligned import AlignedLabel
-from segeval.metrics.lesions import LesionGeometry, lesion_geometries, Columns, Lesions, Namer, Overlaps, best_matches, lesion_table
+from segeval.metrics.lesions import (
+    Columns,
+    LesionGeometry,
+    Lesions,
+    Namer,
+    Overlaps,
+    best_matches,
+    lesion_geometries,
+    lesion_table,
+)
 from segeval.metrics.mosaic import Mosaic, fits_mosaic
 from segeval.metrics.nearest import gaps_mm
 from segeval.metrics.surfaces import SurfaceDistances, Surfaces

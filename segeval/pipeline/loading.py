@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -23,21 +24,27 @@ from segeval.pipeline.postprocessing import postprocessed
 from segeval.pipeline.suffix import one_side, without_suffix
 
 
-def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
-    """For a reference and for a prediction."""
+def read_request(settings: Settings, *, is_prediction: bool, **further: Any) -> ReadRequest:
+    """`further` has fields that the settings do not give."""
     reading, spacing_mm = settings.reading, settings.geometry.spacing
-    shared = ReadRequest(
+    threshold = reading.ref_threshold
+    if is_prediction:
+        threshold = 0 if _reads_detection_maps(settings) else reading.threshold
+    return ReadRequest(
+        threshold=threshold,
+        threshold_flag="--threshold" if is_prediction else "--ref-threshold",
         spacing_mm=None if spacing_mm is None else tuple(spacing_mm),
         binary=settings.label_options.binary,
         interpolate_contours=reading.interpolate_contours,
         keep_contour_gaps=reading.keep_contour_gaps,
         is_scored=partial(_is_scored, settings.labels, settings.pred_suffix),
+        **further,
     )
-    threshold = 0 if _reads_detection_maps(settings) else reading.threshold
-    return (
-        replace(shared, threshold=reading.ref_threshold, threshold_flag="--ref-threshold"),
-        replace(shared, threshold=threshold, threshold_flag="--threshold"),
-    )
+
+
+def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
+    """For a reference and for a prediction."""
+    return read_request(settings, is_prediction=False), read_request(settings, is_prediction=True)
 
 
 def _is_scored(spec: LabelSpec, suffix: str | None, name: str) -> bool:
@@ -104,22 +111,21 @@ def counts_as_missing(error: InputError, settings: Settings) -> bool:
 
 def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings, read: Mapping[str, Mask]) -> Mask:
     """A format without a grid takes that of the masks that are `read` already, or else of the case's other files."""
-    for_references, for_predictions = read_requests(settings)
-    if for_references.threshold is None and not any(other.is_prediction for other in roles):
-        for_references = for_predictions  # without a method, --threshold is for all masks
-
+    # Without a method, --threshold is for all masks.
+    is_one_threshold = settings.reading.ref_threshold is None and not any(other.is_prediction for other in roles)
     formats = {case.sources[other.name].format for other in roles if other.name in case.sources}
     own_planes = settings.keeps_contours and formats == {"dicom.rtstruct"}
 
-    def request(of: Role) -> ReadRequest:
-        return replace(for_predictions if of.is_prediction else for_references, own_planes=own_planes)
+    def request(of: Role, **further: Any) -> ReadRequest:
+        is_prediction = of.is_prediction or is_one_threshold
+        return read_request(settings, is_prediction=is_prediction, own_planes=own_planes, **further)
 
     def other_grid() -> Grid | None:
         others = (other for other in roles if other != role and other.name in case.sources)
         probed = (probe_grid(case.sources[other.name], request(other)) for other in others)
         return next((mask.grid for mask in read.values()), None) or next(filter(None, probed), None)
 
-    mask = read_mask(case.sources[role.name], replace(request(role), other_grid=other_grid))
+    mask = read_mask(case.sources[role.name], request(role, other_grid=other_grid))
     if settings.pred_suffix:
         mask = one_side(mask, settings.pred_suffix, is_prediction=role.is_prediction)
     return as_prediction(mask, settings, other_grid) if role.is_prediction else as_reference(mask, settings)

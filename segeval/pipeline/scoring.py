@@ -20,12 +20,12 @@ from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, ScoredArea, case_backdrops, find_backdrop
 from segeval.metrics.families.overlap import case_confusion
 from segeval.metrics.mosaic import fits_mosaic
-from segeval.metrics.together import measure_together
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named
 from segeval.metrics.regions import LabelRegions, PlacedAtlas
 from segeval.metrics.registry import Value, chosen_metrics
+from segeval.metrics.together import measure_together
 from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.pipeline.atlas import placed_atlas
@@ -34,6 +34,8 @@ from segeval.pipeline.sides import swap_notes
 from segeval.results.records import CaseRecord, Confusion, LabelDetails, LabelScores, ProtocolScores, SliceScores
 from segeval.stats.cohort import absence_failure, find_absences, is_skipped, refused_roles
 from segeval.table import Table
+
+_NO_LABEL = Label("", (), ())
 
 
 def label_details(pair: MaskPair, settings: Settings) -> LabelDetails:
@@ -71,9 +73,7 @@ _RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
 _OF_WHOLE_SCANS = ("pred_native_ml", "pred_lesions_lost")  # the prediction's own grid has other slices
 
 
-def score_slices(
-    masks: AlignedLabel, settings: Settings, score: Callable[[MaskPair], LabelScores]
-) -> LabelScores:
+def score_slices(masks: AlignedLabel, settings: Settings, score: Callable[[MaskPair], LabelScores]) -> LabelScores:
     """A few facts of the scan, and in `details.slices` each set of scores with its slices."""
     axis = _axis_across(masks.grid, settings.slices or "")
     marked = _slices_of(masks.ref, axis) | _slices_of(masks.pred | masks.lost_places, axis)
@@ -220,11 +220,16 @@ def _score_label(pair: MaskPair) -> LabelScores:
 
 def measure_ahead(cases: Sequence[AlignedCase], settings: Settings) -> None:
     """Measure the cases that are small 2D images at once. It saves time in `score_masks`, and changes no value."""
-    pairs = []
+    pairs: list[MaskPair] = []
+    empty: dict[tuple[Grid, int | None], MaskPair] = {}
     for case in cases:
         if case.grid.shape[0] == 1 and not (settings.slices or settings.has_maps):
             case.measured_ahead = {label: MaskPair(case.scored(label), settings) for label in case.labels}
             pairs += (pair for pair in case.measured_ahead.values() if fits_mosaic(pair.masks))
+            if not case.area.ignored and case.area.roi is None:
+                key = case.grid, case.alignment.flat_axis
+                empty[key] = empty.get(key) or MaskPair(case.select(_NO_LABEL), settings)
+                case.measured_ahead[_NO_LABEL] = empty[key]
     measure_together(pairs, settings.metrics)
 
 
@@ -253,7 +258,7 @@ def score_masks(
         if explicit or label.name in record.ref_structures or label.name in record.pred_structures:
             record.labels[label.name] = measure(pair)
     if not explicit:
-        record.absent = measure(MaskPair(case.select(Label("", (), ())), settings))
+        record.absent = measure(case.measured_ahead.get(_NO_LABEL) or MaskPair(case.select(_NO_LABEL), settings))
         refs, preds = (
             [name for name, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )

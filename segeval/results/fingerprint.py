@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from segeval.dataset.cases import Case
 from segeval.errors import InputError, as_unicode
@@ -102,8 +102,8 @@ def describe_input(source: Source) -> Input:
         sha256, ordered_sha256 = _mask_digests(source)
         series_sha256 = _digest_of_all(source.series) if source.series else None
     except OSError:
-        return _without_hashes(source)
-    return replace(_without_hashes(source), sha256=sha256, ordered_sha256=ordered_sha256, series_sha256=series_sha256)
+        return _as_input(source)
+    return _as_input(source, sha256, ordered_sha256, series_sha256)
 
 
 def same_contents(inputs: Mapping[str, Input], others: Mapping[str, Input]) -> bool:
@@ -124,10 +124,11 @@ def with_earlier_paths(inputs: Mapping[str, Input], replaced: CaseRecord | None)
     return found
 
 
-def _without_hashes(source: Source) -> Input:
+def _as_input(source: Source, *hashes: Any) -> Input:
     files, series = (tuple(as_unicode(file.absolute()) for file in paths) for paths in (source.files, source.series))
-    structures = tuple((name, _without_hashes(part)) for name, part in source.structures)
-    return Input(as_unicode(source.path.absolute()), source.format, files, series, structures)
+    structures = tuple((name, _as_input(part)) for name, part in source.structures)
+    path = files[0] if source.files[:1] == (source.path,) else as_unicode(source.path.absolute())
+    return Input(path, source.format, files, series, structures, *hashes)
 
 
 def _mask_digests(source: Source) -> tuple[str, str | None]:
@@ -153,8 +154,11 @@ def _text_digest(text: str) -> str:
 
 
 def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()  # hashlib.file_digest clears a buffer that is far larger than most masks
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(2**18):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 class FileState(NamedTuple):

@@ -181,10 +181,12 @@ class ResultFolder:
     def check_not_removed(self, names: Iterable[str] = ()) -> None:
         """Stop if the folder, or one of these files, has gone. Writing on would leave half a result."""
         try:
-            is_same = os.path.samestat(os.fstat(self._marker.fileno()), (self.path / RESULT_MARKER).stat())
+            # It runs for each case, and joining Paths takes longer than the look-ups.
+            marker, *_ = [os.stat(f"{self.path}/{name}") for name in (RESULT_MARKER, *names)]  # noqa: PTH116
+            is_intact = os.path.samestat(os.fstat(self._marker.fileno()), marker)
         except OSError:
-            is_same = False
-        if not is_same or not all((self.path / name).exists() for name in names):
+            is_intact = False
+        if not is_intact:
             raise OutputError(self.path, "it was deleted, emptied or moved during the run", "Run the command again")
 
     @contextmanager

@@ -38,7 +38,9 @@ def test_diameter_and_border(across, shear, kind):
     masks = [numbers == number for number in range(1, count + 1)]
     expected = [by_all_pairs(mask, grid, across) for mask in masks]
     assert axial_diameters_mm(grid, runs, runs) == pytest.approx(expected * 2, rel=1e-9)
-    assert touches_border(runs, count, grid.shape).tolist() == [mask.sum() > mask[1:-1, 1:-1, 1:-1].sum() for mask in masks]
+    assert touches_border(runs, count, grid.shape).tolist() == [
+        mask.sum() > mask[1:-1, 1:-1, 1:-1].sum() for mask in masks
+    ]
 
 
 def test_a_disc_large_enough_to_need_its_hull():

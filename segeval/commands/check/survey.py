@@ -22,7 +22,7 @@ from segeval.dataset.cases import PAIR, PRED, REF, ROI, Case, Pairing, pair_what
 from segeval.dataset.folders import one_search
 from segeval.errors import CohortError, InputError, UsageError, cause_key, format_list, group_by_cause, pluralize
 from segeval.labels.names import label_order
-from segeval.metrics.aligned import AlignedCase, AlignedLabel
+from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.pair import MaskPair
 from segeval.notes import Note
 from segeval.options.regions import RegionOptions

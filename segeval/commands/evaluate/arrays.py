@@ -1,12 +1,13 @@
 """Scoring two arrays."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from segeval.core.grid import Grid, GridError
+from segeval.core.grid import Grid, GridError, Index
 from segeval.core.region import Array
 from segeval.errors import InputError, UsageError, format_list
 from segeval.io.values import Volume, chunks_of, decode
@@ -109,11 +110,12 @@ def _in_memory_order(ref: Array, pred: Array, settings: Settings) -> tuple[Grid,
     if spacing and 1 < len(spacing) < ref.ndim:
         raise UsageError("spacing", f"it has {len(spacing)} values for {ref.ndim} axes", "Give one for each axis")
     order = sorted(range(ref.ndim), key=lambda axis: (ref.shape[axis] > 1, -abs(ref.strides[axis])))
-    grid = grid_of(ref.shape, spacing, order)
+    grid = grid_of(ref.shape, spacing and tuple(spacing), tuple(order))
     return grid, [np.ascontiguousarray(array.transpose(order)).reshape(grid.shape) for array in (ref, pred)]
 
 
-def grid_of(shape: Sequence[int], spacing_mm: Sequence[float] | None, order: Iterable[int]) -> Grid:
+@lru_cache(maxsize=16)
+def grid_of(shape: Index, spacing_mm: tuple[float, ...] | None, order: Index) -> Grid:
     """For a 2D or 3D array whose axes lie in memory in this order. One spacing stands for all axes."""
     spacing = list(spacing_mm or [1.0])
     spacing *= len(shape) if len(spacing) == 1 else 1

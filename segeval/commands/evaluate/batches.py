@@ -18,7 +18,7 @@ from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase
 from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.loading import as_prediction, as_reference, read_requests
+from segeval.pipeline.loading import as_prediction, as_reference, read_request
 
 Channels = Literal["argmax", "sigmoid"] | None
 
@@ -88,7 +88,7 @@ def aligned_case(
     if spacing_mm and len(spacing_mm) not in (1, axes):
         cause = f"it has {len(spacing_mm)} values, but each image has {axes} axes: {pred.shape[1:]}"
         raise UsageError("spacing", cause, f"Give one value for each axis. {_LAYOUT}")
-    grid = grid_of(pred.shape[1:], spacing_mm, range(axes))
+    grid = grid_of(pred.shape[1:], spacing_mm and tuple(spacing_mm), tuple(range(axes)))
     ref, pred = (np.ascontiguousarray(array).reshape(-1, *grid.shape) for array in (ref, pred))
     masks = {
         "ref": as_reference(_reference(ref, grid, channels, settings), settings),
@@ -124,7 +124,7 @@ def _with_channel_axis(ref: Array, pred: Array, channels: Channels, spacing_coun
 
 def _reference(ref: Array, grid: Grid, channels: Channels, settings: Settings) -> Mask:
     if len(ref) == 1:
-        return decode(Volume("ref", grid, chunks_of(ref)), read_requests(settings)[0])
+        return decode(Volume("ref", grid, chunks_of(ref)), read_request(settings, is_prediction=False))
     if not all(((channel == 0) | (channel == 1)).all() for channel in ref):
         raise InputError("ref", "its channels hold values other than 0 and 1", "Give ref first, and then pred")
     if channels == "sigmoid":
@@ -139,7 +139,7 @@ def _prediction(pred: Array, grid: Grid, channels: Channels, settings: Settings)
     notes: tuple[Note, ...] = ()
     if pred.dtype.kind == "f" and np.isnan(pred.min()):
         pred, notes = np.where(np.isnan(pred), -np.inf if channels else 0, pred), (_NAN,)
-    threshold = read_requests(settings)[1].threshold
+    threshold = read_request(settings, is_prediction=True).threshold
     if channels == "argmax":
         mask = _of_label_map("pred", _argmax(pred), grid)
     elif threshold is None:

@@ -1,0 +1,72 @@
+"""Cases that are scored together get the very values that each gets alone."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from segeval.commands.evaluate import EvaluateOptions
+from segeval.commands.evaluate.batches import aligned_case
+from segeval.metrics.mosaic import Mosaic
+from segeval.metrics.surfaces import Surfaces
+from segeval.pipeline.scoring import measure_ahead, score_masks
+from segeval.results.store import read_records
+
+
+def random_masks(number):
+    """Of several sizes: blobs that reach the border, noise, full and empty masks, and lone far pixels."""
+    rng = np.random.default_rng(number)
+    shape = [(24, 31), (40, 17), (1, 20), (33, 33)][number % 4]
+
+    def mask():
+        noise = ndimage.gaussian_filter(rng.normal(size=shape), rng.choice([0, 1, 3]))
+        levels = np.quantile(noise, np.sort(rng.choice([0, 0.5, 0.8, 0.9, 0.995, 1], 2)))
+        return (noise > levels[0]).astype(np.uint8) + (noise > levels[1])
+
+    return mask(), mask()
+
+
+def random_cases(settings):
+    spacings = [0.7, 0.7], [0.3, 1.1], None
+    return [aligned_case("", *random_masks(n), spacings[n % 3], None, settings) for n in range(48)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"connectivity": 6, "match_iou": 0.2}, {"instances": True}, {"ignore_label": 2, "surface": "voxel"}],
+    ids=str,
+)
+def test_records_do_not_depend_on_the_batch(options):
+    settings = EvaluateOptions.from_flat(options).settings
+    together = random_cases(settings)
+    measure_ahead(together, settings)
+    assert any("lesion_geometry" in vars(pair) for case in together for pair in case.measured_ahead.values())
+    for case, alone in zip(together, random_cases(settings), strict=True):
+        assert repr(score_masks(case, settings)) == repr(score_masks(alone, settings))
+
+
+def test_a_mosaic_has_the_distances_of_the_general_search():
+    cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)[1::3]
+    images = [case.scored(case.labels[0]) for case in cases]
+    found = [
+        pair for pair in zip(images, Mosaic(images).surfel_distances(), strict=True) if pair[0].ref and pair[0].pred
+    ]
+    assert len(found) > 8
+    for masks, distances in found:
+        expected = Surfaces(masks.grid.axes_mm, 0).between(masks.ref, masks.pred)
+        for side, expected_side in zip(distances[:2], expected[:2], strict=True):
+            assert side.distances_mm == pytest.approx(expected_side.distances_mm, abs=1e-12)
+            assert side.weights == pytest.approx(expected_side.weights, abs=1e-12)
+
+
+def test_a_damaged_file_costs_only_its_own_case(cli, tmp_path):
+    for role in ("ref", "pred"):
+        (tmp_path / role).mkdir()
+        for number in range(100):
+            Image.fromarray(np.eye(8, dtype=np.uint8)).save(tmp_path / role / f"{number}.png")
+    (tmp_path / "pred/50.png").write_bytes(b"")
+    outcome = cli("evaluate", "-r", tmp_path / "ref", "-p", tmp_path / "pred", "-o", tmp_path / "out", "-j", 1)
+    assert outcome.status == 1
+    records = read_records(tmp_path / "out")
+    assert "the file is empty" in records.pop("50").note
+    assert [record.labels["1"].values["dice"] for record in records.values()] == [1] * 99
