@@ -20,8 +20,8 @@ from segeval.core.morphology import boundary, dilated
 from segeval.core.region import Array, Region
 from segeval.metrics.separable import SeparableSearch
 
-_REACH = 7
-_CANDIDATES = np.indices((2 * _REACH + 1,) * 3).reshape(3, -1) - _REACH
+NEARBY_STEPS = 7
+_CANDIDATES = np.indices((2 * NEARBY_STEPS + 1,) * 3).reshape(3, -1) - NEARBY_STEPS
 _ROUND_ENDS = (6, 18, 42, 90, 170, 250)  # offsets are tried in rounds, and ranked in a byte
 # The shorter the offset, the higher its rank, so that a maximum picks the nearest hit. Rank 0 is none.
 _RANKS = ~np.arange(_ROUND_ENDS[-1], dtype=np.uint8)[:, None]
@@ -80,7 +80,18 @@ def _tree_steps(queries: Keys, targets: Keys, axes_mm: Floats) -> float:
     return 300 * len(targets) + per_query * len(queries)
 
 
-def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, distances: Floats) -> Keys:
+def nearby_in_plane_mm(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Floats:
+    """As `nearest_mm` in a box of one plane, but infinite beyond a few steps. No query's value depends on another."""
+    distances = np.full(len(queries), np.inf)
+    offsets = _shortest_offsets((axes_mm * (1e6, 1, 1)).tobytes())  # no step that leaves the plane is short
+    if len(queries) and len(offsets.lengths_mm):
+        distances[_look_nearby(queries, targets, offsets, box, distances, may_give_up=False)] = np.inf
+    return distances
+
+
+def _look_nearby(
+    queries: Keys, targets: Keys, offsets: _Offsets, box: Box, distances: Floats, *, may_give_up: bool = True
+) -> Keys:
     """Fill in the distances that one of the offsets settles, and return the other queries' numbers."""
     box = box.grown(offsets.reach)
     _, rows, columns = box.shape
@@ -103,7 +114,8 @@ def _look_nearby(queries: Keys, targets: Keys, offsets: _Offsets, box: Box, dist
         unsettled = (best == 0).nonzero()[0]
         settled_share = 1 - len(unsettled) / len(left)
         left, positions = left[unsettled], positions[unsettled]
-        if not len(left) or end >= len(steps) or settled_share * _LOOKS_PER_TREE_QUERY < 2 * (end - first):
+        is_in_vain = may_give_up and settled_share * _LOOKS_PER_TREE_QUERY < 2 * (end - first)
+        if not len(left) or end >= len(steps) or is_in_vain:
             break
         first = end
     return left
@@ -114,7 +126,7 @@ def _shortest_offsets(axes: bytes) -> _Offsets:
     axes_mm = np.frombuffer(axes).reshape(3, 3)
     squares = np.square(axes_mm @ _CANDIDATES).sum(axis=0)
     # Only within this distance do the candidates hold every offset that there is.
-    complete_square = (_REACH + 1) ** 2 / np.square(np.linalg.inv(axes_mm)).sum(axis=1).max()
+    complete_square = (NEARBY_STEPS + 1) ** 2 / np.square(np.linalg.inv(axes_mm)).sum(axis=1).max()
     order = (squares < complete_square).nonzero()[0]
     order = order[squares[order].argsort()][1 : _ROUND_ENDS[-1] + 1]
     steps = _CANDIDATES[:, order]
