@@ -16,7 +16,7 @@ from segeval.commands.evaluate.sweep import add_sweep, sweep_table
 from segeval.dataset.cases import PAIR, PRED, Case, Role
 from segeval.dataset.groups import case_groups, group_column
 from segeval.dataset.metadata import Metadata
-from segeval.dataset.nnunet import DATASET_FILE, fold_of, model_file, validation_folders
+from segeval.dataset.nnunet import DATASET_FILE, fold_of, model_file, other_masks_notes, validation_folders
 from segeval.errors import SegevalError, UsageError, format_list, pluralize
 from segeval.io.source import Source
 from segeval.metrics.aligned import AlignedCase
@@ -79,7 +79,8 @@ def _prepare(run: Run[EvaluateOptions], cases: Sequence[Case]) -> Run[EvaluateOp
     for case in run.cases if summary.case_files else ():
         if not is_plain_name(f"{case}.csv"):
             raise UsageError("--case-files", f"the case name {case!r} is not a valid file name", "Rename the case")
-    return replace(run, prepared=(gates, Grouping(metadata.subjects, groups, visits), metadata.notes))
+    notes = [*metadata.notes, *(other_masks_notes(Path(run.options.pred)) if run.options.pred else ())]
+    return replace(run, prepared=(gates, Grouping(metadata.subjects, groups, visits), notes))
 
 
 def score_case(case: AlignedCase, run: Run[Any]) -> CaseRecord:
@@ -101,7 +102,7 @@ def _reduce_shard(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> O
 
 
 def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs:
-    gates, grouping, metadata_notes = run.prepared
+    gates, grouping, input_notes = run.prepared
     cohort = reduce_records(records, run.settings, run.is_part)
     grouping = _with_folds(grouping, records)
     tables: dict[str, Table] = {}
@@ -119,7 +120,7 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
                 tables["sweep"] = sweep_table(cohort, grouping.subjects)
             if run.settings.prediction.changes_masks:  # other thresholds would give other lesions to delete
                 tables.pop("thresholds", None)
-            notes += [*metadata_notes, *remarks]
+            notes += [*input_notes, *remarks]
         except SegevalError as error:
             failures.append(error)
     if run.settings.prediction.invalid == "worst":
