@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, get_args
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from segeval.commands import Subcommand, find_subcommand, subcommand_names
+from segeval.commands import Purpose, Subcommand, find_subcommand, subcommand_names
 from segeval.errors import SegevalError, UsageError
 from segeval.notes import LOGGER, logging_style
 from segeval.options.schema import REQUIRED, Declaration, declarations
@@ -37,7 +37,15 @@ def add_command(app: typer.Typer, name: str, command: Subcommand[Any], call: Cal
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in command.examples)
     summary = command.help.partition("\n")[0]
-    app.command(name, cls=_GroupedCommand, help=command.help, short_help=summary, epilog=epilog)(callback)
+    app.command(
+        name,
+        cls=_GroupedCommand,
+        help=command.help,
+        short_help=summary,
+        epilog=epilog,
+        rich_help_panel=command.purpose,
+        context_settings={"obj": command},
+    )(callback)
 
 
 def _unchecked(parameters: list[Any]) -> list[Any]:
@@ -57,6 +65,17 @@ class CommandGroup(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _unchecked(super().get_params(ctx))
 
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The commands under their headings, and then the options."""
+        commands: dict[str, Any] = dict(self.commands)
+        width = max(map(len, commands))
+        for purpose in get_args(Purpose):
+            with formatter.section(purpose):
+                own = [name for name, command in commands.items() if command.rich_help_panel == purpose]
+                formatter.write_dl([(name.ljust(width), commands[name].short_help) for name in own])
+        with formatter.section("Options"):
+            formatter.write_dl([record for option in self.get_params(ctx) if (record := option.get_help_record(ctx))])
+
 
 class _GroupedCommand(TyperCommand):
     """Plain help, which is quick to print and to search, with the options under headings."""
@@ -64,15 +83,23 @@ class _GroupedCommand(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _unchecked(super().get_params(ctx))
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["brief_help"] = "--help" not in args
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """-h shows the common options in one list. --help shows all."""
+        common = ctx.obj.common_options.split() if ctx.meta["brief_help"] else []
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            record = parameter.get_help_record(ctx)
+            if record and (parameter.name in common or not common):
                 name = record[0].partition(" <")[0]  # typer adds an argument's Python type
-                groups.setdefault(getattr(parameter, "rich_help_panel", None) or "Help", []).append((name, record[1]))
+                heading = "Common options (--help shows all)" if common else getattr(parameter, "rich_help_panel", None)
+                groups.setdefault(heading or "Help", []).append((name, record[1]))
         for heading, records in groups.items():
             with formatter.section(heading):
-                formatter.write_dl(records)
+                formatter.write_dl(records, col_max=24)
 
 
 def _parameters(declared: Declaration) -> list[inspect.Parameter]:
@@ -213,4 +240,6 @@ def _segeval(
     """Evaluate medical image segmentation, with separate results for lesioned and lesion-free images.
 
     Start with: segeval evaluate -r REFERENCES -p PREDICTIONS -o RESULTS
+
+    segeval COMMAND -h shows the common options, and --help shows all.
     """
