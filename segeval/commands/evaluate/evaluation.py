@@ -11,7 +11,7 @@ from typing import Any
 
 from segeval.commands import write_report
 from segeval.commands.evaluate import EvaluateOptions
-from segeval.commands.evaluate.qa_record import check_record_options, record_options, with_record
+from segeval.commands.evaluate.qa_record import check_record_options, check_two_sides, record_options, with_record
 from segeval.commands.evaluate.sweep import add_sweep, sweep_table
 from segeval.dataset.cases import PAIR, PRED, Case, Role
 from segeval.dataset.groups import case_groups, group_column
@@ -68,6 +68,7 @@ def _prepare(run: Run[EvaluateOptions], cases: Sequence[Case]) -> Run[EvaluateOp
     summary = run.options.summary
     gates, options = parse_gates(summary.require, chosen_metrics(run.settings.metrics)), summary.statistics
     check_record_options(summary, run.settings)
+    check_two_sides(summary, run.settings, cases)
     _header_groups(options, {case.name: case.sources for case in cases})  # refused before any work
     group_by = [column for column in options.group_by if column not in options.header_groups]
     columns = [*map(group_column, group_by), *filter(None, [options.visit])]
