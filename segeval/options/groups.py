@@ -91,7 +91,7 @@ class PageOptions(Options):
 
     report: bool = option(False, "Also write report.html, and the figures, tables and methods paragraph in paper/.")
     overlay: Sequence[str] = option(
-        (), "Also draw this case, in a report on evaluate or summarize. Repeatable.", metavar="CASE"
+        (), "Draw this case in the report, however well it scored. Repeatable.", metavar="CASE"
     )
     plot_label: Sequence[str] = option(
         (), "Give this label its own plots when there are too many labels to plot. Repeatable.", metavar="LABEL"
