@@ -121,6 +121,6 @@ def test_a_groups_rule_repeats_its_edits(tmp_path):
     ).groups
     expected = {"delete": auto - speck, "relabel": auto + other, "merge": auto + gap}
     assert sorted(groups.edit) == sorted(expected)
-    for number, kind in zip(groups.group, groups.edit, strict=True):
-        rules = (tmp_path / f"edits/groups/{number}.toml").read_text()
+    for group, kind in zip(groups.group, groups.edit, strict=True):
+        rules = (tmp_path / f"edits/groups/{group}.toml").read_text()
         assert (applied(tmp_path, rules, auto)[0] == expected[kind]).all()
