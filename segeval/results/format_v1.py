@@ -41,7 +41,8 @@ TEXT_COLUMNS = (
     "rater", "group_a", "group_b",
 )  # fmt: skip
 
-# Each is stored under the name of its option. A folder that lacks one was scored with that option's default.
+# Each is stored under the name of its option. A folder that lacks one was scored with that option's default,
+# except as `decode_settings` says.
 SETTINGS = (
     "min_lesion_mm",
     "missing", "missing_ref", "binary", "label", "alias", "ignore_label", "instances", "threshold", "ref_threshold",
@@ -84,7 +85,7 @@ def encode_settings(settings: Settings) -> Json:
 
 def decode_settings(stored: Json) -> Settings:
     """Raises a TypeError for a setting of a newer version."""
-    return Settings.from_stored(stored)
+    return Settings.from_stored({"contour_grid": "scan"} | stored)  # without this key, contours were scored on voxels
 
 
 def encode_run(run: RunDescription) -> Json:

@@ -15,6 +15,7 @@ _FREE_SETTINGS = (
     *("threshold", "ignore_geometry", "ignore_frame_of_reference", "missing", "missing_ref", "defined_labels"),
     *("metrics", "lesion_distances", "confusion"),
     *("invalid", "probabilities", "remove_below_ml", "keep_largest", "sweep"),
+    "contour_grid",  # it matters only for pairs of structure sets: see `_check_same_contour_grid`
 )
 _UNORDERED_SETTINGS = ("label", "alias", "ignore_label")
 EVALUATE_AGAIN = "Run `segeval evaluate` for every method"
@@ -37,6 +38,23 @@ def check_comparable(runs: Sequence[MethodRun]) -> None:
             if getattr(run.cohort.settings, setting) != getattr(lacking[0].cohort.settings, setting):
                 _check_same_settings(run, lacking[0], [setting])
     _check_same_organs(runs)
+    _check_same_contour_grid(runs)
+
+
+def _check_same_contour_grid(runs: Sequence[MethodRun]) -> None:
+    """The same contours give other values on their own planes than on the scan's voxels."""
+    first_of_case: dict[str, tuple[MethodRun, bool]] = {}
+    for run in runs:
+        for record in run.cohort.records:
+            formats = {getattr(record.inputs.get(role), "format", None) for role in ("ref", "pred")}
+            if record.status != "ok" or formats != {"dicom.rtstruct"}:
+                continue
+            on_planes = record.alignment == "contours"
+            first, expected = first_of_case.setdefault(record.case, (run, on_planes))
+            if on_planes != expected:
+                planes, voxels = (run, first) if on_planes else (first, run)
+                cause = f"its contours were measured on their own planes, and those of {voxels.path} on voxels"
+                raise UsageError(planes.path, cause, f"{EVALUATE_AGAIN} with --contour-grid scan")
 
 
 def _check_same_organs(runs: Sequence[MethodRun]) -> None:
