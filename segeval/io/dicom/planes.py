@@ -50,10 +50,13 @@ def grid_around(points_mm: Floats, normal: Floats, planes_mm: Floats, listed: se
         return None
     step_mm, is_uneven = own_step_mm(planes_mm) or _rounded_step_mm(planes_mm), False
     changes = np.count_nonzero(np.abs(np.diff(gaps_mm)) > 2 * tolerance_mm(gaps_mm.min()))
-    has_even_parts = changes <= min(_MOST_CHANGES_OF_STEP, len(gaps_mm) / 3) and gaps_mm.max() <= THICKEST_SLICE_MM
+    has_even_parts = 0 < changes <= min(_MOST_CHANGES_OF_STEP, len(gaps_mm) / 3)
     is_gapless = step_mm is not None and gaps_mm.max() < 1.5 * step_mm
-    if not is_gapless and (len(planes_mm) in listed or (step_mm is None and changes and has_even_parts)):
-        # Each plane is a slice.
+    # If even slices would be more than the scan has, the wide gaps are thicker slices and not skipped ones.
+    cannot_be_even = step_mm is None or len(planes_mm) <= max(listed, default=0) <= round(np.ptp(planes_mm) / step_mm)
+    # Some programs list only the slices that they drew on, so a gap between two lesions must not pass for a slice.
+    may_be_slices = not is_gapless and gaps_mm.max() <= THICKEST_SLICE_MM
+    if may_be_slices and (len(planes_mm) in listed or (has_even_parts and cannot_be_even)):
         step_mm, is_uneven = float(gaps_mm.min() if changes else gaps_mm.mean()), bool(changes)
     if step_mm is None:
         return None

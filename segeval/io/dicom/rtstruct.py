@@ -84,8 +84,8 @@ def contour_grid(
         planes = levels(contours.heights(grid)[0], SAME_PLANE)[0]
         if grid.uneven_slices_mm is not None:
             # Where slices were lost in copying, the contours were drawn on even ones.
-            is_whole = len(grid.uneven_slices_mm) >= max(listed, default=0) or not _has_even_lattice(grid)
-            return grid if is_whole else replace(grid, uneven_slices_mm=None), notes
+            is_incomplete = _is_part_of_even_scan(grid, max(listed, default=0))
+            return replace(grid, uneven_slices_mm=None) if is_incomplete else grid, notes
         is_whole_scan = is_scan and grid.shape[0] > 1 and (grid.series_uid in uids or not listed)
         if is_on_slices(planes).all() and (is_whole_scan or grid.shape[0] in listed):
             return grid, notes
@@ -125,6 +125,10 @@ def contour_grid(
     grid = _facing(other, contours)
     if grid is None:
         raise Undecided(source.path, "its contours are not parallel to the slices of the other mask", GIVE_SERIES)
+    # Each file shows the slices of an uneven scan only as far as its contours reach.
+    own = around_contours() if other.is_crop else None
+    if own and _uneven_slice_count(own[0]) > _uneven_slice_count(other):
+        return own
     notes = () if request.own_planes else (Note("borrowed_grid", "filled on the other mask's grid"),)
     return fitted(grid, notes, is_scan=other.series_uid in uids)
 
@@ -141,10 +145,15 @@ def _grid_without_scan(contours: Contours, listed: set[int]) -> Grid | None:
     return None
 
 
-def _has_even_lattice(grid: Grid) -> bool:
-    """Whether an uneven scan's slices are some of an even one's."""
+def _uneven_slice_count(grid: Grid) -> int:
+    return 0 if grid.uneven_slices_mm is None else len(grid.uneven_slices_mm)
+
+
+def _is_part_of_even_scan(grid: Grid, count: int) -> bool:
+    """Whether an uneven scan's slices may be some of an even one's that has this many."""
     assert grid.uneven_slices_mm is not None
-    return bool(is_on_slices(np.diff(grid.uneven_slices_mm) / (grid.slice_normal @ grid.axes_mm[:, 0])).all())
+    gaps = np.abs(np.diff(grid.uneven_slices_mm) / (grid.slice_normal @ grid.axes_mm[:, 0]))
+    return bool(is_on_slices(gaps).all() and gaps.round().sum() < count)
 
 
 def _facing(grid: Grid, contours: Contours) -> Grid | None:
@@ -253,6 +262,8 @@ def read(source: Source, request: ReadRequest) -> Mask:
         remedy = "Pass --interpolate-contours to fill those slices, or --keep-contour-gaps if they are truly empty"
         if any(note.code == "borrowed_grid" for note in notes):
             remedy = f"These are the other mask's slices, so first check its spacing, or give --images. {remedy}"
+        elif request.own_planes and grid.is_crop:
+            remedy = f"Thicker slices look the same, so first give the scan with --images. {remedy}"
         raise Undecided(source.path, cause, remedy)
     notes += tuple(Note(code, _REMARKS[code], data={"names": format_list(names, 3)}) for code, names in remarks.items())
     # Contours may reach beyond a cropped grid.
