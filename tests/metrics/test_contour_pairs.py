@@ -186,3 +186,37 @@ def test_raters_edits_and_volumes_measure_alike(tmp_path):
     assert (effort.added_ml, effort.apl_mm) == pytest.approx((0.036, 3 * (20 + 4 * 0.15)), rel=0.03)
     assert edited_masks.edits.added_ml.sum() == pytest.approx(0.036, rel=0.03)
     assert segeval.volumes(two, jobs=1).volumes.set_index("label").volume_ml["Organ"] == pytest.approx(0.936, rel=0.002)
+
+
+def list_slices(path, count):
+    with edited(path) as file:
+        series = file.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0].RTReferencedSeriesSequence[0]
+        series.ContourImageSequence = [copy.deepcopy(series.ContourImageSequence[0]) for _ in range(count)]
+
+
+@pytest.mark.parametrize("listed", [11, 13])  # even slices of 2 mm would be 16
+@pytest.mark.parametrize("with_body", ["ref.dcm", "pred.dcm"])
+def test_thicker_slices_are_not_skipped_ones_if_the_file_lists_too_few_for_that(tmp_path, listed, with_body):
+    heights = [-20, -16, -12, -8, -4, 0, 2, 4, 6, 8, 10]
+    for name in ("ref.dcm", "pred.dcm"):
+        body = {"Body": prism(rectangle(30, 30), planes=heights)} if name == with_body else {}
+        save(tmp_path / name, lists_slices=True, Organ=prism(rectangle(10, 10), planes=heights[2:9]), **body)
+        list_slices(tmp_path / name, listed)
+    (row,) = segeval.evaluate(tmp_path / "ref.dcm", tmp_path / "pred.dcm", organs=True, jobs=1).cases.itertuples()
+    assert (row.ref_volume_ml, row.pred_volume_ml) == pytest.approx((2.1, 2.1), rel=0.002)  # from -14 to 7 mm
+
+
+def test_the_gap_between_two_lesions_is_no_slice_where_only_drawn_slices_are_listed(tmp_path):
+    save(tmp_path / "a.dcm", lists_slices=True, GTV=prism(rectangle(10, 10), planes=(0, 2, 4, 50, 52, 54)))
+    list_slices(tmp_path / "a.dcm", 6)
+    assert segeval.volumes(tmp_path / "a.dcm", jobs=1).volumes.volume_ml[0] == pytest.approx(1.2, rel=0.002)
+
+
+def test_saving_contours_again_is_no_edit(tmp_path):
+    drawn = prism(circle(5, x=0.33))
+    saved = [np.roll(points.round(1)[::-1], 7, axis=0) for points in drawn]
+    save(tmp_path / "auto" / "a.dcm", Kept=drawn, Moved=prism(circle(5, x=20)))
+    save(tmp_path / "corrected" / "a.dcm", Kept=saved, Moved=prism(circle(5, x=20.3)))
+    cases = segeval.edits(tmp_path / "auto", tmp_path / "corrected", jobs=1).cases.set_index("label")
+    assert list(cases.loc["Kept", ["untouched", "added_ml", "apl_mm", "dice"]]) == [1, 0, 0, 1]
+    assert cases.added_ml["Moved"] == pytest.approx(10 * 0.3 * 9 / 1000, rel=0.03)

@@ -187,6 +187,10 @@ def _gap_mm(pair: MaskPair, parts: Array) -> float:
 
 
 def edit_case(case: AlignedCase, run: Run[EditsOptions]) -> CaseRecord:
+    if case.is_drawn:
+        from segeval.commands.edits.rounding import without_rounding
+
+        case = without_rounding(case, CORRECTED)
     no_effort = _effort(case.pair(CORRECTED, AUTOMATIC, Members()))
 
     def pairs(labels: Mapping[str, Members], before: str, after: str, among: list[Members]) -> dict[str, MaskPair]:
