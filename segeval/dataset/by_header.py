@@ -55,7 +55,11 @@ def match_by_header(
     if free and (open_refs := sorted(ref_drawings.keys() - matches.keys())):
         ref_scans, pred_scans = _ByScan(ref_drawings), _ByScan(pred_drawings)
         partners = {name: pred_scans.on_scan_of(refs[name]) for name in open_refs}
-        found = {name: others[0] for name, others in partners.items() if free.intersection(others)}
+        found = {
+            name: others[0]
+            for name, others in partners.items()
+            if free.intersection(others) and name in ref_scans.on_scan_of(preds[others[0]])
+        }
         _check_one_for_each_scan(found, ref_scans, "--ref-where")
         for name, other in found.items():
             # A file that names no series may share its frame of reference with the files of several.
@@ -151,21 +155,31 @@ class _ByScan:
         self.masks = masks
         self._by_series: dict[str, list[str]] = defaultdict(list)
         self._by_frame: dict[str, list[str]] = defaultdict(list)
+        self._by_found_series: dict[str | None, list[str]] = defaultdict(list)
         for name, source in masks.items():
             drawing = _identify(source.path)
+            if uid := _found_series(source):
+                self._by_found_series[uid].append(name)
             for uid in drawing.refers_to:
                 self._by_series[uid].append(name)
             if drawing.frame_of_reference:
                 self._by_frame[drawing.frame_of_reference].append(name)
 
     def on_scan_of(self, source: Source) -> list[str]:
-        """The frame of reference counts only if a file names no series: the phases of a 4D CT share one."""
+        """The frame of reference counts only if a file names no series: the phases of a 4D CT share one.
+
+        An anonymiser may leave a file naming a series that no longer exists. The series found for it then decides.
+        """
         drawing = _identify(source.path)
         names = {name for uid in drawing.refers_to for name in self._by_series.get(uid, ())}
         for name in self._by_frame.get(drawing.frame_of_reference, ()):
             if not (drawing.refers_to and _identify(self.masks[name].path).refers_to):
                 names.add(name)
-        return sorted(names)
+        return sorted(names or self._by_found_series.get(_found_series(source), ()))
+
+
+def _found_series(source: Source) -> str | None:
+    return _identify(source.series[0]).series_uid if source.series else None
 
 
 def _check_one_for_each_scan(names: Iterable[str], scans: _ByScan, flag: str) -> None:
