@@ -6,7 +6,7 @@ A role is of the reference kind (a reference, a rater) or of the predicted kind.
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import NamedTuple, TypeVar
 
 from segeval.errors import CohortError, format_list, nearest_spelling, suggestion
@@ -104,15 +104,17 @@ def resolve_labels(
     is_part: bool = False,
     shared_only: bool = False,
     is_training: bool = False,
+    apart: Collection[str] = (),
 ) -> CohortLabels:
     """A cohort's labels, with all checks. The first role is compared with each of the others.
 
     `ref_only` are labels that no prediction is expected to have. `is_part` says that `summarize` sees more cases.
     With `is_training`, the model may be untrained, so its values show nothing about the labels.
     With `shared_only`, a structure is a label only if every role draws it somewhere, or if the user names it.
+    The names in `apart` are different labels, however alike they are.
     """
     masks = {role: {case.name: case.structures[role] for case in cases if role in case.structures} for role in roles}
-    labels = _chosen_labels(spec, masks, predictions) if spec.is_explicit else _found_labels(masks)
+    labels = _chosen_labels(spec, masks, predictions) if spec.is_explicit else _found_labels(masks, apart)
     # In a part of a cohort, a model may have taken one class for another. But 255 is no other class.
     may_differ = is_training or (is_part and WHITE_VALUES.isdisjoint(labels.names))
     if shared_only and not spec.is_explicit:
@@ -165,14 +167,15 @@ def _chosen_labels(
     return labels
 
 
-def _found_labels(masks: Mapping[str, Mapping[str, Structures]]) -> CohortLabels:
+def _found_labels(masks: Mapping[str, Mapping[str, Structures]], apart: Collection[str]) -> CohortLabels:
     """Each structure is a label, under the first spelling that occurs."""
     # A case's masks name its labels, so two names within a case were scored apart, and must stay so.
     of_cases: dict[str, list[str]] = {}
     for by_case in masks.values():
         for case, mask in by_case.items():
             of_cases.setdefault(case, []).extend(mask)
-    key_of = name_keys([*(mask for by_case in masks.values() for mask in by_case.values()), *of_cases.values()])
+    of_masks = [mask for by_case in masks.values() for mask in by_case.values()]
+    key_of = name_keys([*of_masks, *of_cases.values(), set(apart).intersection(chain.from_iterable(of_masks))])
     shown: dict[str, str] = {}
     for name, key in key_of.items():
         shown.setdefault(key, name)

@@ -283,8 +283,13 @@ def picked(stored: Iterable[Mapping[str, Any]], names: Sequence[str]) -> Iterato
             yield map(values.get, names)
 
 
-def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: bool = False) -> Cohort:
-    """`is_part` says that the records are only some of a cohort's, as under --case."""
+def reduce_records(
+    records: Iterable[CaseRecord], settings: Settings, is_part: bool = False, stored_labels: Sequence[str] = ()
+) -> Cohort:
+    """`is_part` says that the records are only some of a cohort's, as under --case.
+
+    A result's `stored_labels` stay apart, as they are in its tables, even if their names now mean the same.
+    """
     ordered = sorted(records, key=lambda record: record.case)
     if settings.prediction.invalid == "worst":
         strict = replace(settings, prediction=replace(settings.prediction, invalid="refuse"))
@@ -296,7 +301,13 @@ def reduce_records(records: Iterable[CaseRecord], settings: Settings, is_part: b
     is_training = any(not mask.path for record in ordered for mask in record.inputs.values())
     structures = list(map(_structures, ordered))
     labels = resolve_labels(
-        spec, structures, ref_only=ref_only, is_part=is_part, is_training=is_training, shared_only=settings.organs
+        spec,
+        structures,
+        ref_only=ref_only,
+        is_part=is_part,
+        is_training=is_training,
+        shared_only=settings.organs,
+        apart=stored_labels,
     )
     scans: list[Row] = []
     rows: list[Row] = []

@@ -144,7 +144,8 @@ def build_page(
     if run.command in SCORING_COMMANDS:
         records = load_result(result).records
         shown = options.shown_names(record.case for record in records)
-        cohort = reduce_records([replace(record, case=shown[record.case]) for record in records], run.settings)
+        records = [replace(record, case=shown[record.case]) for record in records]
+        cohort = reduce_records(records, run.settings, stored_labels=run.labels)
         results = Results(tables | {"cases": cohort.cases, "lesions": cohort.lesions}, run, cohort, options.plot_label)
     else:
         shown = options.shown_names([*run.inputs, *run.failures, *case_names(tables)])
