@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-.PHONY: demo test lint bench test-browser test-peers test-slurm clean
+.PHONY: demo test lint docs bench test-browser test-peers test-slurm clean
 
 demo: .venv/has-core
 	$(BIN)/segeval evaluate -r sample_data/ref -p sample_data/pred -o results/demo \
@@ -16,6 +16,10 @@ lint: .venv/has-lint .venv/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
+	@echo "Open the manual: site/index.html"
+
 # make bench REF=folder PRED=folder ARGS='--copies 600 --binary'
 bench: .venv/has-test
 	$(BIN)/python -m benchmarks.cohort $(REF) $(PRED) $(ARGS)
@@ -30,7 +34,7 @@ test-slurm: .venv/has-test .venv/has-slurm
 	$(BIN)/pytest -q -m slurm
 
 clean:
-	rm -rf .venv .venv-peers results/demo
+	rm -rf .venv .venv-peers results/demo site
 
 .venv/has-core: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,7 @@
-"""The docs' ```sh and ```python blocks run as written, in order, page by page."""
+"""The docs' ```sh and ```python blocks run as written, in order, page by page.
+
+An ```output block is a part of what its page's commands print.
+"""
 
 import re
 import shlex
@@ -7,7 +10,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support import ROOT, run_process
+from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # A line that begins with `segeval`, and has outside its quotes nothing that a shell would expand or redirect.
@@ -26,28 +29,30 @@ def blocks(page, *languages):
 
 def run_shell(script, cli):
     """Plain commands run in this process, which saves their imports. bash runs the lines between them."""
+    printed = ""
     for part in PLAIN_COMMAND.split(script.replace("\\\n", "")):
         if PLAIN_COMMAND.fullmatch(part):
             done = cli(*shlex.split(part, comments=True)[1:])
             assert done.status == 0, f"{part}\n{done.stderr}"
+            printed += done.stdout
         elif part.strip():
             done = subprocess.run(["bash", "-euc", part], capture_output=True, text=True, check=False)
             assert done.returncode == 0, f"{part}\n{done.stderr}"
+            printed += done.stdout
+    return printed
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=name)
 def test_the_commands_run(page, workplace, cli):
-    variables = {"__name__": "__main__"}
+    variables, printed = {"__name__": "__main__"}, ""
     for language, code in blocks(page, "sh", "python"):
         if language == "sh":
-            run_shell(code, cli)
+            printed += run_shell(code, cli)
         elif "import torch" not in code or find_spec("torch"):  # PyTorch is too large to be a dependency of the tests
             exec(compile(code, name(page), "exec"), variables)
-
-
-def test_the_readme_shows_the_real_table(workplace):
-    printed = run_process("evaluate", "-r", "sample_data/ref", "-p", "sample_data/pred", "-o", "out").stdout
-    assert ("text", printed) in blocks(PAGES[0], "text")
+    for _, shown in blocks(page, "output"):
+        assert shown.strip()
+        assert shown in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
