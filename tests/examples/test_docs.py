@@ -59,3 +59,12 @@ def test_the_commands_run(page, workplace, cli):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "text")], ids=name)
+def test_commands_for_the_readers_own_files_have_real_options(page, cli):
+    """They stand in ```text blocks, since the sample data lacks their files."""
+    for _, text in blocks(page, "text"):
+        for command in PLAIN_COMMAND.findall(text.replace("\\\n", "")):
+            done = cli(*shlex.split(command, comments=True)[1:], "--help")
+            assert done.status == 0, f"{command}\n{done.stderr}"
