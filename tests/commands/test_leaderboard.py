@@ -145,3 +145,12 @@ def test_autopet_counts_dice_twice_and_a_step_of_all_methods_is_noted_once(tmp_p
     result = segeval.compare(results, rank="means", quiet=True)
     assert column(result.tables["leaderboard"], "mean_rank") == {"close": 5.5 / 4, "tidy": 6.5 / 4}
     assert sum("invalid file" in str(note) for note in result.run.notes) == 1
+
+
+def test_an_empty_submission_wins_no_test_and_no_rank():
+    """It is clean in all 8 lesion-free images and the other method in none, so p is 2 / 2^8."""
+    refs = [bar(10)] * 8 + [EMPTY] * 8
+    tables = compared(refs, {"real": [bar(5)] * 16, "empty": [EMPTY] * 16}).tables
+    clean = next(row for row in tables["comparison"].rows() if (row["metric"], row["group"]) == ("dice", "lesion_free"))
+    assert (clean["mean_b"], clean["p"], clean["better"]) == (1, 2 / 2**8, None)
+    assert {row["rank"] for row in tables["ranks"].rows() if row["method"] == "empty"} == {2}

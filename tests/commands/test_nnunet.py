@@ -58,6 +58,12 @@ def test_folds_give_the_cases_the_labels_and_a_group_that_survives_shards(tmp_pa
     assert list(groups.lesioned) == pytest.approx([(a + c) / 2, b])
 
 
+def test_the_other_copies_of_the_masks_are_counted(tmp_path):
+    result = segeval.evaluate(*trainer(tmp_path, {"a": softmax(0), "b": softmax(1)}), metrics="dice", jobs=1)
+    note = "4 masks outside the folds' validation folders, ignored: crossval_results_folds_0_1, fold_all/validation"
+    assert note in map(str, result.run.notes)
+
+
 def test_a_case_in_two_folds_and_a_lone_fold_all_are_refused(tmp_path):
     ref, model = trainer(tmp_path, {"a": softmax(0)})
     save(model / "fold_1/validation/a.nii.gz", REF)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segeval.commands.compare.collecting import TestSet
-from segeval.commands.compare.leaderboard import find_empty_labels
 from segeval.commands.compare.measures import Plan
 from segeval.commands.compare.samples import Sample
 from segeval.stats.cohort import Row
@@ -73,10 +72,8 @@ def _regressions(sample: Sample, baseline: str) -> Iterator[Cells]:
 
 
 def _images(test_set: TestSet) -> Iterator[tuple[Cells, list[_Image]]]:
-    empty_labels = find_empty_labels(test_set)
     for label, scored in test_set.images.items():
-        flags = zip(test_set.methods, empty_labels.get(label, ()), strict=False)
-        empty = {method.name for method, is_empty in flags if is_empty}
+        empty = test_set.empty_methods.get(label, ())
         for rows in zip(*(images.rows for images in scored), strict=True):
             if any(row.scores.lesions for row in rows):
                 runs = [_image(run.name, row, empty) for run, row in zip(test_set.runs, rows, strict=True)]

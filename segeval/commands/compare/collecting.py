@@ -48,6 +48,16 @@ class TestSet:
         }
 
     @cached_property
+    def empty_methods(self) -> dict[str, frozenset[str]]:
+        """For each label with lesioned images: the methods that predict it in none of them."""
+        by_label = {}
+        for label, scored in self.images.items():
+            if scored[0].lesioned:
+                predicted = self.by_method([run.lesioned["predicted"] == 1 for run in scored])
+                by_label[label] = frozenset(name for name, own in predicted.items() if not own.any())
+        return by_label
+
+    @cached_property
     def protocol_values(self) -> dict[str, list[dict[str, Values]]]:
         """By the protocol's label: for each of `runs`, its values by case."""
         if (name := self.runs[0].cohort.settings.metrics.protocol) is None:
@@ -95,6 +105,7 @@ class TestSet:
                 if measure.group == group:
                     values = self.by_method([_column(part, measure) for part in parts])
                     sample = Sample(label, measure, keys, self.subject_of_case, values, none)
+                    sample = replace(sample, empty_methods=self.empty_methods.get(label, frozenset()))
                     is_distance = measure.statistic == "median"
                     yield with_penalties(sample, {name: withheld[name] | empty[name] & is_distance for name in none})
         if AUROC in measures and scored[0].lesioned and scored[0].lesion_free:

@@ -166,7 +166,7 @@ def _test(pair: _Pair, flipped: paired.SignFlip, method: IntervalMethod) -> Cell
         lead = 0
     if measure.kind is Kind.SCORE:
         estimate = estimate.within(-1, 1)
-    row["favoured"] = pair.names[lead < 0] if lead else None
+    row["favoured"] = pair.names[lead < 0] if lead and pair.names[lead < 0] not in sample.empty_methods else None
     row["least_detectable"] = error and error.least_detectable
     return row | {"difference": estimate.value, "ci_low": estimate.ci_low, "ci_high": estimate.ci_high}
 

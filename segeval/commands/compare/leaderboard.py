@@ -30,9 +30,9 @@ class _Task(NamedTuple):
 def leaderboard_tables(
     scheme: Scheme, test_set: TestSet, plan: Plan, samples: Sequence[Sample], seed: int
 ) -> dict[str, Table]:
-    names, empty_labels = [method.name for method in test_set.methods], find_empty_labels(test_set)
+    names = [method.name for method in test_set.methods]
     ranked = (own for own in samples if own.measure in plan.primary and own.measure.sign and not own.is_average)
-    tasks = [task for sample in ranked if (task := _task(sample, scheme, test_set, empty_labels)).units]
+    tasks = [task for sample in ranked if (task := _task(sample, scheme, test_set)).units]
     if all(task.sample.measure.group == "lesion_free" for task in tasks):
         cause = "no primary metric is measured on lesioned images, so an empty submission would win"
         raise UsageError("--rank", cause, "Give lesioned references, and name a metric such as dice with --primary")
@@ -51,9 +51,9 @@ def leaderboard_tables(
             "missing_predictions": sum(
                 len({row.record.case for row in run.cohort.rows if row.status == "missing"}) for run in method.runs
             ),
-            "empty_labels": sum(is_empty[at] for is_empty in empty_labels.values()),
+            "empty_labels": sum(method.name in empty for empty in test_set.empty_methods.values()),
         }
-        for at, (method, mean, rank) in enumerate(zip(test_set.methods, means[:, 0], ranks, strict=True))
+        for method, mean, rank in zip(test_set.methods, means[:, 0], ranks, strict=True)
     ]
     parts = zip(tasks, scores, places, strict=True)
     by_task = [row for task, score, own in parts for row in _task_rows(scheme, task, names, score[:, 0], own[:, 0])]
@@ -63,18 +63,7 @@ def leaderboard_tables(
     }
 
 
-def find_empty_labels(test_set: TestSet) -> dict[str, list[bool]]:
-    """For each label with lesioned images, and each method: whether it predicts the label in none of them."""
-    return {
-        label: [
-            not own.any() for own in test_set.by_method([run.lesioned["predicted"] == 1 for run in scored]).values()
-        ]
-        for label, scored in test_set.images.items()
-        if scored[0].lesioned
-    }
-
-
-def _task(sample: Sample, scheme: Scheme, test_set: TestSet, empty_labels: dict[str, list[bool]]) -> _Task:
+def _task(sample: Sample, scheme: Scheme, test_set: TestSet) -> _Task:
     names = [method.name for method in test_set.methods]
     if not sample.is_pooled:
         sample = _without_gaps(sample, test_set)
@@ -89,8 +78,9 @@ def _task(sample: Sample, scheme: Scheme, test_set: TestSet, empty_labels: dict[
     is_used = ~np.isnan(merits).all(axis=0)
     merits = merits[:, is_used]
     # A protocol may have labels of its own. Only a method that is empty in all labels is known to be empty in those.
-    is_empty = empty_labels.get(sample.label) or np.all([*empty_labels.values()] or [[False] * len(names)], axis=0)
-    is_last = np.isnan(merits).any(axis=1) | is_empty
+    by_label = test_set.empty_methods
+    empty = by_label.get(sample.label, frozenset.intersection(*by_label.values()) if by_label else frozenset())
+    is_last = np.isnan(merits).any(axis=1) | [name in empty for name in names]
     merits[is_last] = np.fmin.reduce(merits)
     subject_of_case = sample.subject_of_case or {}
     units = [subject_of_case.get(case, case) for (case, _), used in zip(sample.images, is_used, strict=True) if used]

@@ -25,6 +25,13 @@ def rank_rows(samples: Sequence[Sample], method: IntervalMethod) -> Iterator[dic
             continue
         is_used = ~np.isnan(sample.by_unit(first))
         merits = [sample.by_unit(sample.merits[name])[:, is_used] for name in names]
+        if sample.empty_methods:
+            lowest = min(own.min() for own in merits)
+            last = lowest - 1 - abs(lowest)
+            merits = [
+                np.full_like(own, last) if name in sample.empty_methods else own
+                for name, own in zip(names, merits, strict=True)
+            ]
         if measure.statistic == "median":
             ranks = rank_by_medians(merits, method.seed)
         else:

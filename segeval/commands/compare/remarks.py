@@ -22,6 +22,7 @@ _WORDINGS = {
     "too_few": f"fewer than {FEWEST_FOR_VERDICT} images or subjects are too few for any test to find a difference",
     "uneven_images": "defined on different images for different methods, so not ranked, and tested on the shared ones",
     "withheld": "a missing prediction has no worst value here, so its method has no mean and ranks last",
+    "empty_method": "a method that predicts a label in none of its lesioned images ranks last, and is never better",
     "constant_difference": "a constant difference has no interval",
     "unshared_labels": "labels that only some results have are not compared",
 }
@@ -32,6 +33,9 @@ def comparison_notes(test_set: TestSet, plan: Plan, tests: Sequence[Cells]) -> l
     for label, scored in test_set.images.items():
         if _references_differ(scored):
             concerned["own_grids"].append(f"label {label}")
+        concerned["empty_method"] += [
+            f"{name} (label {label})" for name in sorted(test_set.empty_methods.get(label, ()))
+        ]
         if AUROC in plan.measures and not (scored[0].lesioned and scored[0].lesion_free):
             concerned["no_auroc"].append(f"label {label}")
     for row in tests:

@@ -129,7 +129,10 @@ def _caption(results: Results, columns: Sequence[_Column], *, is_tested: bool) -
         parts.append(f"Labels are averaged within each {results.image}, leaving out those that have no value there.")
     if any(column.first["group"] == "lesion_free" for column in columns):
         parts.append("Clean: nothing was predicted where the reference has no lesion.")
-    parts.append("The best value is in bold.")
+    has_empty = any(note.code == "empty_method" for note in results.run.notes)
+    parts.append(
+        f"The best value is in bold{', but never for a label that a method did not predict' if has_empty else ''}."
+    )
     if is_tested and (baseline := tables.baseline_name(results)):
         tests = [test for test in results.tables["comparison"].rows() if test["family"] != "exploratory"]
         apart = ", for the average and for the labels apart" if any(t["family"] == "labels" for t in tests) else ""

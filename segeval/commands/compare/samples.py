@@ -29,6 +29,7 @@ class Sample:
     penalties: ByMethod  # 1 where the image was given the worst result, else 0. A proportion in an average
     is_pooled: bool = False  # the statistic belongs to the cohort, and `values` are its jackknife pseudo-values
     is_average: bool = False  # over the labels
+    empty_methods: frozenset[str] = frozenset()  # having no false alarm is no merit of these: they rank last
 
     @cached_property
     def subjects(self) -> Subjects:
@@ -136,4 +137,7 @@ def _average(parts: Sequence[Sample], label: str) -> Sample:
         means[name] = np.where(lacks, np.nan, subject_means(values[name], image_numbers))
         shares[name] = subject_means(penalties, image_numbers)
     is_pooled = any(part.is_pooled for part in parts)
-    return Sample(label, parts[0].measure, list(places), parts[0].subject_of_case, means, shares, is_pooled, True)
+    empty = frozenset.intersection(*(part.empty_methods for part in parts))
+    return Sample(
+        label, parts[0].measure, list(places), parts[0].subject_of_case, means, shares, is_pooled, True, empty
+    )
