@@ -240,7 +240,7 @@ class _Consensus(TypedDict, total=False):
     ties: Literal["background", "foreground"]
 
 
-class Raters(_Run, _Consensus, _Label, _Reading, _Geometry, _Metric, _Subject, _Page, total=False):
+class Raters(_Run, _Consensus, _Label, _Reading, _Geometry, _Subject, _Page, total=False):
     names: str | Sequence[str]
     pred: FilePath | None
     margin: float | None
@@ -249,6 +249,18 @@ class Raters(_Run, _Consensus, _Label, _Reading, _Geometry, _Metric, _Subject, _
     roi: FilePath | None
     missing: Literal["refuse", "empty", "worst", "skip"]
     missing_ref: Literal["refuse", "empty", "skip"]
+    metrics: str | Sequence[str]
+    surface: Literal["surfel", "voxel", "voxel-pooled"]
+    surface_connectivity: Literal[6, 18, 26]
+    tolerance: float | Sequence[float]
+    label_tolerance: str | Sequence[str] | Mapping[str, Any]
+    extent: str | Sequence[str] | Mapping[str, Any]
+    apl_tolerance: float
+    miss_distance: float | None
+    connectivity: Literal[6, 18, 26]
+    match_iou: float | None
+    min_lesion_ml: float
+    min_lesion_mm: float
 
 
 class Report(TypedDict, total=False):
