@@ -41,7 +41,8 @@ def test_it_ends_with_the_three_worst_cases_and_a_command_that_runs(cli, tmp_pat
 def test_the_command_shows_no_case_that_lacks_a_prediction(cli, tmp_path):
     command = write_cases(tmp_path, {"a": 9, "b": 5})
     shutil.copy(tmp_path / "ref/a.nii", tmp_path / "ref/c.nii")
-    assert cli(*command, "--missing", "empty", "-o", tmp_path / "out").stdout.endswith(" b\n")
+    shown = cli(*command, "--missing", "empty", "-o", tmp_path / "out").stdout
+    assert "Worst cases that have a prediction" in shown and shown.endswith(" b\n")
 
 
 def test_a_wide_overview_names_the_worst_label_and_no_interval_that_it_dropped(cli, tmp_path):

@@ -67,7 +67,8 @@ def worst_cases_sheet(results: Results) -> list[Sheet]:
         for row in worst.values()
     ]
     views = [(row["label"], "") for row in worst.values()]
-    return [Sheet("Worst cases", header, cells, text_columns=len(places), views=views)]
+    heading = "Worst cases that have a prediction" if "missing" in cases["status"] else "Worst cases"
+    return [Sheet(heading, header, cells, text_columns=len(places), views=views)]
 
 
 def cohort_listing(results: Results) -> Listing:
