@@ -260,6 +260,11 @@ def median_cell(row: Row, unit: str, columns: str, count: int) -> Cell:
     return Cell(median, f"({q1} to {q3})" if median != NONE and count > 1 else "")
 
 
+def group_words(group: str, *, organs: bool) -> str:
+    """For a stored group of images, such as lesion_free. An organ is scored only where it is contoured."""
+    return "contoured" if organs and group == "lesioned" else group.replace("_", "-")
+
+
 def small_sample(size: int, unit: str) -> list[Notice]:
     if not 0 < size < SMALL_SAMPLE:
         return []

@@ -25,6 +25,7 @@ from segeval.reports.display import (
     Panel,
     Row,
     Sheet,
+    group_words,
     label_title,
     number,
     sentence,
@@ -65,6 +66,9 @@ class Results:
     def unit(self) -> str:
         """What is independent, and so what the bootstrap resamples."""
         return "subject" if self.run.options.get("subject") else "scan" if self.settings.slices else "image"
+
+    def group_words(self, group: str = "lesioned") -> str:
+        return group_words(group, organs=self.settings.organs)
 
     @property
     def averaging(self) -> str:
@@ -273,13 +277,12 @@ def fill_page(
             own = panel(label)
             why = "There are too many labels to plot them all."
             if worth_plots is not None and label.name not in worth_plots:
-                why = (
-                    f"This label has fewer than two lesioned {results.image}s, so a plot would show one point at most."
-                )
+                why = f"This label has fewer than two {results.group_words()} {results.image}s, so a plot would show one point at most."
             why += f" The option --plot-label '{label.name}' adds its plots."
             headline = [replace(sheet, name=None) for sheet in own.headline[:1]]
             page.panels.append(Panel(label.name, headline, own.notices, about_plots=why))
     page.label_names = results.label_names
+    page.part = "island" if results.settings.organs else "lesion"
     for own in page.panels:
         own.headline = [with_label_names(sheet, page.label_names) for sheet in own.headline]
     if results.is_finished:

@@ -10,7 +10,7 @@ _TERMS = {
     "Lesion-free": "The reference does not have the label in this image.",
     "Clean": "A lesion-free image in which nothing was predicted.",
     "False alarm": "A lesion-free image in which something was predicted.",
-    "Missed entirely": "A lesioned image whose prediction does not overlap the reference at all.",
+    "Missed entirely": "An image whose reference has the label, and whose prediction does not overlap it at all.",
     "Resampled": "The mask had another grid than the reference, and was moved onto the reference's grid.",
     "95% interval": "The range of values for the whole population that these cases are compatible with.",
     "Quartiles": "The middle half of the values lies between them.",

@@ -154,7 +154,7 @@ def _small_sample(label: LabelResults) -> list[Notice]:
         size = len({row["case"] for row in label.rows("scores") if row["lesioned"]})
     else:
         size = max((test["n"] for test in label.rows("comparison") if test["group"] == "lesioned"), default=0)
-    return small_sample(size, f"lesioned {unit}")
+    return small_sample(size, f"{label.results.group_words()} {unit}")
 
 
 def _listing(results: Results) -> Listing:
@@ -170,7 +170,7 @@ def _listing(results: Results) -> Listing:
     alarms = (np.array([_mean_of_runs(by_method[name], "clean") for name in results.names]) < 1).sum(axis=0)
     table = Table({column: first[column] for column in ("case", "label", "slice") if column in first})
     table["outcome"] = [
-        "lesioned" if lesioned else f"lesion-free, {pluralize(count, 'false alarm') if count else 'clean'}"
+        results.group_words() if lesioned else f"lesion-free, {pluralize(count, 'false alarm') if count else 'clean'}"
         for lesioned, count in zip(is_lesioned, alarms.tolist(), strict=True)
     ]
     columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
@@ -223,7 +223,7 @@ def _case_plot(label: LabelResults) -> Plot | None:
     up, across = (Scale(f"{title(metric)}: {shortened(name)}", "score" if is_score else "linear") for name in names)
     heading, caption = "The best two, case by case", "On the dotted line, they score the same."
     cases = list(compress(scores[names[0]]["case"], lesioned))
-    point = f"lesioned {label.image}"
+    point = f"{label.results.group_words()} {label.image}"
     return scatter("paired-cases", heading, caption, point, (across, x), (up, y), diagonal=True, names=cases)
 
 

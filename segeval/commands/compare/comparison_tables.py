@@ -129,7 +129,7 @@ def ranking_sheets(label: LabelResults, *, with_wins: bool = False) -> Iterator[
         header, rows, penalties = [Cell("Method")], dict[str, list[Cell]](), []
         for ranking in rankings[start : start + _MEASURES_IN_A_RANKING]:
             first = ranking[0]
-            size = f"{first['group'].replace('_', '-')}, n = {first['n']:,}"
+            size = f"{results.group_words(first['group'])}, n = {first['n']:,}"
             header += [Cell(measure_title(first, with_group=False), size), Cell("Rank")]
             header += [Cell("Beats")] if with_wins else []
             for row in ranking:
