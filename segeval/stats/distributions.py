@@ -16,7 +16,7 @@ def two_sided_p(z: float) -> float:
 def two_sided_t_p(t: float, df: float) -> float:
     """The chance that Student's t is at least this far from zero."""
     a, b, x, rest = df / 2, 0.5, df / (df + t * t), t * t / (df + t * t)
-    density = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)) * x**a * rest**b
+    density = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)) * math.pow(x, a) * math.pow(rest, b)
     if x < (a + 1) / (a + b + 2):
         return density * _beta_fraction(a, b, x) / a
     return 1 - density * _beta_fraction(b, a, rest) / b
