@@ -66,6 +66,8 @@ command = Subcommand(
     """,
     present="segeval.commands.changes.changes_page:PRESENTATION",
     show=show_summary,
+    purpose="Other studies",
+    common_options="ref pred min_change_pct min_change_ml metadata subject visit out jobs binary label report",
     examples=(
         "segeval changes -r derivatives/manual -p derivatives/model -o changes",
         "segeval changes -r labels -p predictions -o changes --metadata visits.csv --subject patient --visit date",

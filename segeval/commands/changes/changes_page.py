@@ -122,9 +122,10 @@ def _overview(results: Results) -> Panel:
     )
     rows = [[Cell(label.name), *(_cell(label, *column) for column in columns)] for label in results.labels]
     header = text_cells("Label", "Recall", "Precision", "False, per pair without one")
-    return Panel(
-        None, [Sheet("New lesions by label", header, rows, "With [95% intervals].", "table", is_overview=True)]
+    sheet = Sheet(
+        "New lesions by label", header, rows, "With [95% intervals].", "table", is_overview=True, bare_note=""
     )
+    return Panel(None, [sheet])
 
 
 def _new_by_size(label: LabelResults) -> Plot | None:

@@ -55,6 +55,8 @@ command = Subcommand(
     """,
     show=_print,
     shows_despite=SegevalError,
+    purpose="Score a method",
+    common_options="ref pred config jobs images missing binary label threshold json save",
     examples=(
         "segeval check -r labels -p predictions",
         "segeval check --config segeval.toml --json",

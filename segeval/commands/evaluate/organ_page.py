@@ -96,7 +96,8 @@ def _overview_sheet(results: Results) -> Sheet:
     ]
     header = [*text_cells("Organ", "n"), *(_SHORT_TITLES.get(name, Cell(mean_title(name))) for name in metrics)]
     note = _HOW_TO_READ + results.averaging
-    return Sheet("Result for each organ", header, rows, note, "table", is_overview=True)
+    bare_note = f"Means; distances: medians. n: the contoured cases.{results.averaging}"
+    return Sheet("Result for each organ", header, rows, note, "table", is_overview=True, bare_note=bare_note)
 
 
 def _overview(results: Results) -> Panel:

@@ -11,7 +11,6 @@ from segeval.dataset.cases import Case, unpaired_note
 from segeval.errors import CohortError, UsageError, format_list, pluralize
 from segeval.io.source import Source
 from segeval.metrics.registry import chosen_metrics, headline_metrics
-from segeval.notes import Note
 from segeval.options.groups import SummaryOptions
 from segeval.options.settings import Settings
 from segeval.pipeline.command import Outputs, Run
@@ -60,8 +59,6 @@ def with_record(outputs: Outputs, cohort: Cohort, run: Run[EvaluateOptions]) -> 
     summary, tables, notes = run.options.summary, dict(outputs.tables), list(outputs.notes)
     if cohort.settings.organs:
         tables = {name: table for name, table in tables.items() if name not in _OF_LESIONS}
-        # That one is about the two groups of images. The table of organs says by itself if a sample is small.
-        notes = [note for note in notes if not (isinstance(note, Note) and note.code == "too_few_images")]
     outputs = replace(outputs, tables=tables, notes=notes)
     if "summary" not in tables:
         return outputs

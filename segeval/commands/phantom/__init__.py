@@ -155,6 +155,8 @@ command = Subcommand(
     """,
     present="segeval.commands.phantom.generation:PRESENTATION",
     show=show_summary,
+    purpose="Tools",
+    common_options="out cases lesion_free shape spacing lesion_ml seed shift miss false_positives format",
     examples=(
         "segeval phantom -o phantom --shift 2 --miss 0.2 --false-positives 1",
         "segeval phantom -o ct --cases 4 --shape 512,512,600 --spacing 0.8,0.8,1 --lesion-ml 50,200 --ragged 2",
