@@ -35,6 +35,8 @@ nav:
       - guides/radiotherapy.md
       - guides/lesions.md
       - guides/cluster.md
+  - reference/glossary.md
+  - reference/errors.md
   - "Reference: inputs":
       - reference/pairing.md
       - reference/bids.md
