@@ -51,7 +51,7 @@ def organ_page(results: Results, facts: list[str], notices: list[Notice]) -> Pag
     cohort = results.cohort
     assert cohort is not None
     return fill_page(
-        Page("Contour report", facts, _listing(results), [*notices, *_notices(results)], part="island"),
+        Page("Contour report", facts, _listing(results), [*notices, *_notices(results)]),
         results,
         overview=_overview,
         panel=_panel,
