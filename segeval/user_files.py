@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -57,6 +58,11 @@ def read_text(path: UserFile) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(path, f"line {line} is not UTF-8 text", "Save the file as UTF-8") from None
+
+
+def toml_value(value: object) -> str:
+    """TOML writes texts, numbers and lists as JSON does."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

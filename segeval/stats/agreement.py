@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from segeval.core.grid import Floats
-from segeval.stats.bootstrap import resampled_sums
+from segeval.stats.bootstrap import mid_ranks, resampled_sums
 from segeval.stats.distributions import f_quantile, t_quantile
 from segeval.stats.estimates import AUTO, IntervalMethod
 from segeval.stats.intervals import (
@@ -115,8 +115,5 @@ def rank_correlation(first: Floats, second: Floats) -> float | None:
     both = np.array([first, second])
     if len(first) < _FEWEST_FOR_AGREEMENT or not varies(both).all():
         return None
-    ranks = []
-    for values in both:
-        _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-        ranks.append((counts.cumsum() - (counts + len(values)) / 2)[places])  # centred on 0
+    ranks = [mid_ranks(values) - (len(values) + 1) / 2 for values in both]  # centred on 0
     return float((ranks[0] * ranks[1]).sum() / math.sqrt((ranks[0] ** 2).sum() * (ranks[1] ** 2).sum()))

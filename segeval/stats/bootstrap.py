@@ -70,3 +70,9 @@ def quantiles(ordered: Floats, shares: tuple[float, ...]) -> Floats:
     low, high = ordered[..., below], ordered[..., np.minimum(below + 1, last)]
     between: Floats = low + (high - low) * (places - below)
     return between
+
+
+def mid_ranks(values: Floats) -> Floats:
+    """From 1, among all of the values. Ties share the mean of their ranks."""
+    ordered = np.sort(values, axis=None)
+    return np.asarray((ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") + 1) / 2)

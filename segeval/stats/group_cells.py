@@ -4,6 +4,7 @@ from segeval.stats.intervals import Estimate
 
 
 def group_cells(group: str, estimate: Estimate, n: int) -> dict[str, float | None]:
+    """One group's part of a row that keeps lesioned and lesion-free apart."""
     return {
         group: estimate.value,
         f"{group}_n": n,

@@ -9,6 +9,7 @@ import numpy as np
 from segeval.core.grid import Floats
 from segeval.stats.bootstrap import (
     RESAMPLES,
+    mid_ranks,
     quantiles,
     random_bytes,
     resampled_means,
@@ -52,13 +53,8 @@ def sign_flips(differences: Floats, seed: int) -> list[SignFlip]:
 def signed_ranks(differences: Floats) -> Floats:
     """Wilcoxon's, without the zeros. Their sign-flip test is his signed-rank test, and is exact with ties."""
     ranks = np.zeros(len(differences))
-    ranks[differences != 0] = _mid_ranks(np.abs(differences[differences != 0]))
+    ranks[differences != 0] = mid_ranks(np.abs(differences[differences != 0]))
     return np.asarray(np.sign(differences) * ranks)
-
-
-def _mid_ranks(values: Floats) -> Floats:
-    ordered = np.sort(values, axis=None)
-    return np.asarray((ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") + 1) / 2)
 
 
 def mean_of_medians(runs: Floats) -> float:
@@ -108,7 +104,7 @@ def standard_error(first: Floats, second: Floats) -> StandardError | None:
 def runs_p(first: Floats, second: Floats, *, by_ranks: bool = False) -> float:
     """The t test with `standard_error`. `by_ranks` first ranks all values of both methods together."""
     if by_ranks:
-        first, second = np.split(_mid_ranks(np.concatenate((first, second))), [len(first)])
+        first, second = np.split(mid_ranks(np.concatenate((first, second))), [len(first)])
     difference = float(first.mean() - second.mean())
     if (error := standard_error(first, second)) is None:
         return 0.0 if abs(difference) > NOISE * abs(first.mean()) else 1.0

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from segeval.commands.changes.tracking import CHANGES
 from segeval.errors import pluralize
 from segeval.metrics.families.lesion import lesion_words
 from segeval.metrics.registry import Kind
@@ -46,7 +47,6 @@ _COLUMNS = {
     "enlarging_fp": ("Enlarging, false", ""),
     "ref_gone": ("Gone", ""),
 }
-_CHANGES = ("new", "enlarging", "stable", "shrinking", "gone")
 _LESION_COLUMNS = {
     "side": ("Side", None),
     "change": ("Change", None),
@@ -78,7 +78,7 @@ def changes_page(results: Results) -> Page:
     facts = [f"{pluralize(len(set(cases['case'])), 'pair')} of visits"]
     lesions = results.tables["lesion_changes"]
     changed = lesions.take([place for place, change in enumerate(lesions["change"]) if change != "stable"])
-    order = [(_CHANGES.index(row["change"]), row["agreed"], -row["to_ml"]) for row in changed.rows()]
+    order = [(CHANGES.index(row["change"]), row["agreed"], -row["to_ml"]) for row in changed.rows()]
     about = "The lesions that changed. Agreed is 1 if the other side has the same change there."
     page = Page(
         "Lesion changes",
@@ -145,12 +145,12 @@ def _by_change(label: LabelResults) -> Plot | None:
     rows = [row for row in label.rows("lesion_changes") if row["side"] == "ref"]
     if not rows:
         return None
-    counts = np.zeros((2, len(_CHANGES)))
+    counts = np.zeros((2, len(CHANGES)))
     for row in rows:
-        counts[row["agreed"], _CHANGES.index(row["change"])] += 1
+        counts[row["agreed"], CHANGES.index(row["change"])] += 1
     stacks = [Stack(counts[1], "Same change predicted", BLUE), Stack(counts[0], "Other change, or missed", VERMILION)]
     chart = BarChart(
-        Scale("Change in the reference"), "Lesions", f"n = {pluralize(len(rows), 'lesion')}", stacks, names=_CHANGES
+        Scale("Change in the reference"), "Lesions", f"n = {pluralize(len(rows), 'lesion')}", stacks, names=CHANGES
     )
     return Plot("lesions-by-change", "Lesions by change", "Each reference lesion, in each pair of visits.", chart)
 

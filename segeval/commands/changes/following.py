@@ -20,9 +20,9 @@ from segeval.pipeline.command import Command, Outputs, Result, Run, load_masks
 from segeval.pipeline.runner import layout_of, run_command
 from segeval.pipeline.scoring import StudyCohort, study_case
 from segeval.results.records import CaseRecord
-from segeval.stats import summary
 from segeval.stats.change import Visit, visits_by_subject
 from segeval.stats.estimates import IntervalMethod
+from segeval.stats.summary import COLUMNS as SUMMARY_COLUMNS
 from segeval.table import Table
 
 Changes = dict[str, LabelChanges]  # by label
@@ -128,7 +128,7 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[ChangesOptions]) -> Out
     tables = {
         "cases": cohort.with_status(Table.from_rows(_CASE_COLUMNS, pairs)),
         "lesion_changes": lesions,
-        "summary": Table.from_rows(summary.COLUMNS, rows),
+        "summary": Table.from_rows(SUMMARY_COLUMNS, rows),
     }
     all_notes = [*cohort.notes, *(note for note in notes if note.cases)]
     return Outputs(tables, all_notes, {"labels": cohort.names}, failures=cohort.failures)

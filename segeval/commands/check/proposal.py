@@ -1,12 +1,10 @@
 """What `check --save` writes: the pairs, and a config file with proposed aliases."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any
 
 from segeval.commands.check import CheckOptions
 from segeval.errors import OutputError, UsageError, as_unicode
@@ -14,6 +12,7 @@ from segeval.labels.names import find_name, is_number, is_same_name, label_order
 from segeval.labels.spec import LabelSpec
 from segeval.options.schema import declarations
 from segeval.table import Table
+from segeval.user_files import toml_value
 
 PAIRS_FILE, CONFIG_FILE = "pairs.csv", "segeval.toml"
 _OF_ONE_RUN = ("save", "config", "out", "overwrite", "quiet", "json", "shard", "case")
@@ -58,11 +57,6 @@ def _relative(path: str | os.PathLike[str], folder: Path) -> str:
     return as_unicode(text if text.startswith(".") else f"./{text}")
 
 
-def _toml(value: Any) -> str:
-    """TOML writes texts, numbers and lists as JSON does."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def _option_lines(options: CheckOptions, folder: Path) -> Iterator[str]:
     values, own = options.flat(), declarations(CheckOptions)
     defaults = CheckOptions.from_flat({item.name: values[item.name] for item in own if item.about.implies}).flat()
@@ -72,7 +66,7 @@ def _option_lines(options: CheckOptions, folder: Path) -> Iterator[str]:
         if value != usual and declared.name not in _OF_ONE_RUN:
             if declared.kind is Path:
                 value = [_relative(path, folder) for path in value] if declared.is_list else _relative(value, folder)
-            yield f"{declared.name} = {_toml(value)}"
+            yield f"{declared.name} = {toml_value(value)}"
 
 
 def _table_lines(spec: LabelSpec, refs: Sequence[Sequence[str]], preds: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -93,9 +87,9 @@ def _table_lines(spec: LabelSpec, refs: Sequence[Sequence[str]], preds: Sequence
     if predicted:
         yield _ABOUT_TABLES
     for name, aliases in proposed.items():
-        yield f"\n[label.{_toml(name)}]"
+        yield f"\n[label.{toml_value(name)}]"
         if aliases:
-            yield f"# aliases = {_toml(aliases)}"
+            yield f"# aliases = {toml_value(aliases)}"
         elif not any(is_same_name(name, other) for mask in in_refs for other in mask):
             yield "# No reference has this name, or a similar one."
 

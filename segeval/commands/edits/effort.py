@@ -38,6 +38,7 @@ from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort
 from segeval.results.records import CaseRecord
 from segeval.stats.estimates import IntervalMethod, mean_estimates, share_estimate
+from segeval.stats.group_cells import group_cells
 from segeval.stats.intervals import Estimate, subject_numbers
 from segeval.stats.summary import GROUPS
 from segeval.table import Table
@@ -194,8 +195,8 @@ def _summary(effort: list[Row], labels: Sequence[str], subject_of: Mapping[str, 
             untouched = share_estimate([row["untouched"] for row in rows], subjects, method)
             estimates = [Estimate(len(rows)), untouched, *mean_estimates(samples, kinds, subjects, method)]
             counts = [len(rows), len(rows), *np.isfinite(samples).sum(axis=1).tolist()]
-            for target, (value, low, high), count in zip(cells.values(), estimates, counts, strict=True):
-                target.update({group: value, f"{group}_n": count, f"{group}_ci_low": low, f"{group}_ci_high": high})
+            for target, estimate, count in zip(cells.values(), estimates, counts, strict=True):
+                target.update(group_cells(group, estimate, count))
     spreads = (f"{group}_{name}" for group in GROUPS for name in ("n", "ci_low", "ci_high"))
     return Table.from_rows(("label", "metric", *GROUPS, *spreads), summary)
 

@@ -1,6 +1,5 @@
 """How rules that delete are learned from edits, and rules.toml, in which people read and change rules."""
 
-import json
 import math
 import re
 import zlib
@@ -18,7 +17,7 @@ from segeval.metrics.features import COMPARABLE, Features, stacked, taken
 from segeval.options.settings import Settings
 from segeval.pipeline.postprocessing import ACTIONS, RULE_FEATURES, Action, Condition, Rule
 from segeval.table import Table
-from segeval.user_files import read_text, read_toml
+from segeval.user_files import read_text, read_toml, toml_value
 
 RULES_FILE = "rules.toml"
 # What a proposed rule did to subjects that had no part in learning or choosing it. Applying a rule does not read these.
@@ -197,7 +196,7 @@ def rules_bytes(proposals: Iterable[Proposal], settings: Settings, remark: str) 
 def rule_lines(rule: Rule) -> list[str]:
     entries: dict[str, Any] = {"label": rule.label, f"{rule.action}_if": list(map(str, rule.conditions))}
     entries |= {"to": rule.to, "within_mm": rule.within_mm}
-    return ["[[rule]]", *(f"{key} = {_toml(value)}" for key, value in entries.items() if value is not None)]
+    return ["[[rule]]", *(f"{key} = {toml_value(value)}" for key, value in entries.items() if value is not None)]
 
 
 def sealed_rules(rules: Sequence[str], settings: Settings, remark: str) -> bytes:
@@ -207,7 +206,7 @@ def sealed_rules(rules: Sequence[str], settings: Settings, remark: str) -> bytes
         f"# {remark[0].upper()}{remark[1:]}.",
     ]
     given, defaults = settings.stored(), Settings().stored()
-    lines += [f"{name} = {_toml(given[name])}" for name in _READING if given[name] != defaults[name]]
+    lines += [f"{name} = {toml_value(given[name])}" for name in _READING if given[name] != defaults[name]]
     body = ("\n".join([*lines, *rules]) + "\n").encode()
     return _seal(body) + body
 
@@ -226,10 +225,6 @@ def check_unedited(path: Path) -> None:
         raise UsageError(path, f"it cannot be read ({error.strerror})", "Move it, or choose another -o") from None
     if first + end != _seal(body):
         raise UsageError(path, "it was edited, and segeval never replaces your rules", "Move it, or choose another -o")
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def read_rules(path: Path) -> tuple[list[Rule], Settings]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from segeval.commands.evaluate.cohort_tables import _shown_metrics
+from segeval.commands.evaluate.cohort_tables import shown_metrics
 from segeval.metrics.registry import Better, Metric, Missed, Value, chosen_metrics
 from segeval.reports.display import Cell, Listing, Sheet, text_cells, title, unit_of, value_cell
 from segeval.reports.page import Results, case_listing, lesion_listing
@@ -74,7 +74,7 @@ def worst_cases_sheet(results: Results) -> list[Sheet]:
 def cohort_listing(results: Results) -> Listing:
     cohort = results.cohort
     assert cohort is not None
-    metric, shown = ranking_metric(cohort.metrics), _shown_metrics(_LISTED, results)
+    metric, shown = ranking_metric(cohort.metrics), shown_metrics(_LISTED, results)
     keys = [worst_first_key(row.scores.values, metric) for row in cohort.rows]
     columns = {"outcome": ("Outcome", None), "slice": ("Slice", "")}
     columns |= {name: (title(name), unit_of(name)) for name in shown}

@@ -71,7 +71,7 @@ def sample_size(label: LabelResults) -> int:
     return int(counts["lesioned"] if counts else label.lesioned.sum())
 
 
-def _shown_metrics(usual: Sequence[str], results: Results) -> list[str]:
+def shown_metrics(usual: Sequence[str], results: Results) -> list[str]:
     """A short choice of metrics is shown whole, as are those that exist only because they were named."""
     measured = measured_metrics(results)
     if "volume_error_ml" not in measured:  # 2D images without a pixel size have no volume to speak of
@@ -145,7 +145,7 @@ def main_sheet(label: LabelResults) -> Sheet:
     for name, text in _ABSENT.items():
         if name not in UNSCORED and _count(label, name):
             rows.append([Cell(text), *(count_cell(summary[name][group]) for group in GROUPS)])
-    metrics = [name for name in _shown_metrics(list(headline_metrics()), label.results) if name != "dice"]
+    metrics = [name for name in shown_metrics(list(headline_metrics()), label.results) if name != "dice"]
     rows += _metric_rows(label, {name: _metric_title(name, label.results) for name in metrics})
     # These belong to neither group, so they have no column.
     unscored = "".join(f" {text}: {_count(label, name):,}." for name, text in UNSCORED.items() if name in summary)
@@ -179,7 +179,7 @@ def _findings_sheet(label: LabelResults) -> list[Sheet]:
 
 def overview_sheet(results: Results) -> Sheet:
     """A line for each label. Nothing is averaged over them."""
-    metrics = _shown_metrics(("dice", "hd95_mm", "nsd"), results) or measured_metrics(results)[:3]
+    metrics = shown_metrics(("dice", "hd95_mm", "nsd"), results) or measured_metrics(results)[:3]
     counts = {"images": Cell("n", "lesioned"), "missed_images": Cell("Missed", "entirely")}
     columns = [(heading, name, "lesioned") for name, heading in counts.items()]
     columns += [(Cell(_metric_title(name, results)), name, "lesioned") for name in metrics]

@@ -33,7 +33,7 @@ class _Job(NamedTuple):
 
 
 @dataclass
-class Drawing:
+class DrawnCase:
     stale: str | None = None
     masks: str = ""
     scan: dict[str, Any] | None = None
@@ -56,9 +56,9 @@ def draw_cases(
     executor: Executor,
     *,
     check_hashes: bool,
-) -> tuple[dict[str, Drawing], dict[str, ViewedCase]]:
+) -> tuple[dict[str, DrawnCase], dict[str, ViewedCase]]:
     """The viewer takes `cases` in their order, until it is full. Those with overlays must come first."""
-    drawings: dict[str, Drawing] = {}
+    drawings: dict[str, DrawnCase] = {}
     viewed: dict[str, ViewedCase] = {}
     problems: dict[str, str] = {}
     waiting, mask_bytes, scan_bytes = list(cases), 0, 0
@@ -72,7 +72,7 @@ def draw_cases(
             outcome = outcomes[cases[name].name]
             if problem := outcome.message if isinstance(outcome, Failure) else outcome.scan_problem:
                 problems[name] = problem
-            drawing = drawings[name] = Drawing() if isinstance(outcome, Failure) else outcome
+            drawing = drawings[name] = DrawnCase() if isinstance(outcome, Failure) else outcome
             mask_bytes, scan_bytes = mask_bytes + len(drawing.masks), scan_bytes + drawing.scan_bytes
             if not drawing.masks:
                 viewed[name] = ViewedCase(remark=f"Not drawn: {drawing.absence}.")
@@ -89,12 +89,12 @@ def draw_cases(
     return drawings, viewed
 
 
-def _draw_case(job: _Job, *, check_hashes: bool) -> Drawing:
+def _draw_case(job: _Job, *, check_hashes: bool) -> DrawnCase:
     case = job.case
     if check_hashes and (stale := case.staleness):
-        return Drawing(stale)
+        return DrawnCase(stale)
     scene, scan = case.load(), None
-    drawing = Drawing(masks=pack_masks(scene))
+    drawing = DrawnCase(masks=pack_masks(scene))
     if case.scan is not None and (job.packs_scan or job.overlay_labels):
         try:
             scan = case.read_scan(scene.grid)
@@ -112,7 +112,7 @@ def _draw_case(job: _Job, *, check_hashes: bool) -> Drawing:
     return drawing
 
 
-def _why_no_scan(case: ScoredCase, drawing: Drawing) -> str:
+def _why_no_scan(case: ScoredCase, drawing: DrawnCase) -> str:
     if case.scan is None:
         return NO_SCAN
     if drawing.scan_problem:
@@ -121,7 +121,7 @@ def _why_no_scan(case: ScoredCase, drawing: Drawing) -> str:
 
 
 def drawing_notices(
-    cases: Mapping[str, ScoredCase], drawings: Mapping[str, Drawing], *, wants_scans: bool
+    cases: Mapping[str, ScoredCase], drawings: Mapping[str, DrawnCase], *, wants_scans: bool
 ) -> Iterator[Notice]:
     for fate, effect in _STALE_EFFECTS.items():
         if stale := sorted(name for name, drawing in drawings.items() if drawing.stale == fate):

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from segeval.commands.evaluate.cohort_listing import SIZES, ranking_metric, worst_first_key
-from segeval.commands.report.drawing import Drawing
+from segeval.commands.report.drawing import DrawnCase
 from segeval.metrics.registry import Metric, Value
 from segeval.reports.charts import OverlayChart, Plot
 from segeval.reports.display import Page, label_title, millilitres, sentence, value_cell
@@ -44,10 +44,10 @@ def _worst_labels(results: Results) -> list[str]:
     return [label.name for label in sorted(results.labels, key=lambda label: label.mean_dice)]
 
 
-def add_overlays(page: Page, results: Results, choices: Sequence[Choice], drawings: Mapping[str, Drawing]) -> None:
+def add_overlays(page: Page, results: Results, choices: Sequence[Choice], drawings: Mapping[str, DrawnCase]) -> None:
     overlays: dict[str, list[Overlay]] = {label: [] for label in _worst_labels(results)}
     for case, label, reason, scores in choices:
-        drawing = drawings.get(case, Drawing())
+        drawing = drawings.get(case, DrawnCase())
         planes, remark = drawing.views.get(label, ([], f"Not drawn: {drawing.absence}."))
         overlays[label].append(Overlay(case, label, reason, scores, remark, planes))
     endings = file_endings(label.name for label in results.labels)
