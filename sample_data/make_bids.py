@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from segeval.commands.phantom import CohortDesign, Perturbations, VisitDesign
-from segeval.commands.phantom.synthesis import painted, phantom_grid, predict
-from segeval.commands.phantom.visits import reference_at
+from segeval.commands.phantom.synthesis import painted, phantom_grid, predict, reference_at
 from segeval.core.grid import Grid
 from segeval.core.region import Runs
 

@@ -223,7 +223,7 @@ def report(
     >>> segeval.report("results/a", hide_names=True).name
     'report.html'
     """
-    from segeval.commands.report.in_memory import as_folder
+    from segeval.commands.report.reporting import as_folder
 
     with as_folder(result, has_out=out not in (None, _NOT_GIVEN)) as folder:
         return cast(Path, _run("report", options, result=folder, out=out))

@@ -11,7 +11,7 @@ from segeval.dataset.matching import match_names
 from segeval.errors import UsageError, format_list, pluralize
 from segeval.io.formats import split_extension
 from segeval.io.source import Source
-from segeval.options.regions import RegionOptions
+from segeval.options.groups import RegionOptions
 from segeval.options.schema import FilePath
 from segeval.user_files import read_text, rows_by_line
 

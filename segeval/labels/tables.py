@@ -180,3 +180,17 @@ def _is_value(item: object) -> bool:
 def plain(name: str) -> str:
     """Without the marks that separate values. Names match without regard to punctuation."""
     return re.sub(r"[,:=]", " ", name)
+
+
+_EXTENT_RULES = ("reference", "common")
+
+
+def parse_extents(written: Written) -> tuple[tuple[str, str], ...]:
+    """Each label with its rule."""
+    extents = []
+    for entry in parse_entries(written, "--extent"):
+        rule = ",".join(entry.sides[0]).strip().lower()
+        if not entry.name or rule not in _EXTENT_RULES:
+            raise UsageError("--extent", f"{str(entry)!r} is not valid", "Write LABEL=reference or LABEL=common")
+        extents.append((entry.title, rule))
+    return tuple(extents)

@@ -140,3 +140,24 @@ class SummaryOptions(Options):
     )
     xlsx: bool = option(False, "Also write results.xlsx, with the summary, the cases by label and the settings.")
     json: bool = option(False, "Print JSON instead of a table.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionOptions(Options):
+    """Regions."""
+
+    regions: FilePath | None = option(
+        None,
+        "Also score each region of this atlas: one file for all cases, or a folder or pattern with one for each.",
+        metavar="ATLAS",
+    )
+    region_names: FilePath | None = option(
+        None,
+        "The regions' names: a table with the columns index and name, or FreeSurfer's colour table.",
+        metavar="FILE",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.region_names is not None and self.regions is None:
+            raise UsageError("--region-names", "it requires --regions", "Add --regions ATLAS")

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from segeval.errors import UsageError
-from segeval.labels.extents import parse_extents
 from segeval.labels.spec import LabelSpec
-from segeval.labels.tables import Entry
+from segeval.labels.tables import Entry, parse_extents
 from segeval.options.schema import FilePath, Options, group, option
 
 

@@ -15,8 +15,7 @@ from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, GateError, UsageError, format_list, group_by_cause, pluralize
 from segeval.metrics.protocols import with_implied_settings
 from segeval.notes import Note, log_error, log_note
-from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RunOptions
-from segeval.options.regions import RegionOptions
+from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RegionOptions, RunOptions
 from segeval.options.schema import Options
 from segeval.options.settings import Settings, SubjectOptions
 from segeval.pipeline.batching import run_in_batches

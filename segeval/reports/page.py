@@ -277,7 +277,8 @@ def fill_page(
             own = panel(label)
             why = "There are too many labels to plot them all."
             if worth_plots is not None and label.name not in worth_plots:
-                why = f"This label has fewer than two {results.group_words()} {results.image}s, so a plot would show one point at most."
+                images = f"{results.group_words()} {results.image}s"
+                why = f"This label has fewer than two {images}, so a plot would show one point at most."
             why += f" The option --plot-label '{label.name}' adds its plots."
             headline = [replace(sheet, name=None) for sheet in own.headline[:1]]
             page.panels.append(Panel(label.name, headline, own.notices, about_plots=why))

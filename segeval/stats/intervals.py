@@ -81,3 +81,13 @@ def subject_means(samples: Floats, subjects: Subjects) -> Floats:
         return samples
     with np.errstate(invalid="ignore"):
         return subject_sums(np.nan_to_num(samples), subjects) / subject_sums(1.0 - np.isnan(samples), subjects)
+
+
+def group_cells(group: str, estimate: Estimate, n: int) -> dict[str, float | None]:
+    """One group's part of a row that keeps lesioned and lesion-free apart."""
+    return {
+        group: estimate.value,
+        f"{group}_n": n,
+        f"{group}_ci_low": estimate.ci_low,
+        f"{group}_ci_high": estimate.ci_high,
+    }

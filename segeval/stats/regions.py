@@ -10,9 +10,8 @@ from segeval.metrics.regions import OUTSIDE
 from segeval.metrics.registry import Kind
 from segeval.stats.cohort import Cohort
 from segeval.stats.estimates import mean_estimates, pooled_share
-from segeval.stats.group_cells import group_cells
 from segeval.stats.images import Images
-from segeval.stats.intervals import Estimate
+from segeval.stats.intervals import Estimate, group_cells
 from segeval.stats.summary import GROUPS
 
 COLUMNS = (

@@ -1,29 +1,82 @@
-"""Running `changes`. Each visit is a case, which also holds the masks of the visit before it."""
+"""summary.csv of `changes`. A pair of visits is "lesioned" if the reference has a new lesion."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from segeval.commands import write_report
 from segeval.commands.changes import ChangesOptions
-from segeval.commands.changes.summary import SCORED_CHANGES, Row, summary_rows
-from segeval.commands.changes.tracking import CHANGES
-from segeval.commands.changes.visit_pair import EARLIER, LESION_COLUMNS, LabelChanges, case_changes
+from segeval.commands.changes.tracking import CHANGES, EARLIER, LESION_COLUMNS, LabelChanges, case_changes
 from segeval.dataset.bids import other_spaces
 from segeval.dataset.cases import PAIR, PRED, REF, Case, Pairing, Role, pair_cases
 from segeval.dataset.metadata import Metadata
 from segeval.errors import CohortError, UsageError, format_list
 from segeval.metrics.aligned import AlignedCase
+from segeval.metrics.registry import Kind
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run, load_masks
 from segeval.pipeline.runner import layout_of, run_command
 from segeval.pipeline.scoring import StudyCohort, study_case
 from segeval.results.records import CaseRecord
 from segeval.stats.change import Visit, visits_by_subject
-from segeval.stats.estimates import IntervalMethod
+from segeval.stats.estimates import IntervalMethod, mean_estimate, pooled_share, share_estimate
+from segeval.stats.intervals import Estimate, group_cells, subject_numbers
 from segeval.stats.summary import COLUMNS as SUMMARY_COLUMNS
+from segeval.stats.summary import GROUPS
 from segeval.table import Table
+
+SCORED_CHANGES = ("new", "enlarging")
+Row = dict[str, Any]
+
+
+def summary_rows(
+    label: str, pairs: Sequence[Row], skipped: Sequence[Row], unscored: Mapping[str, int], method: IntervalMethod
+) -> list[Row]:
+    """`pairs` and `skipped` are rows of cases.csv. `unscored` counts what belongs to neither group."""
+    rows: dict[str, Row] = {}
+    for group, is_lesioned in zip(GROUPS, (1, 0), strict=True):
+        own = [pair for pair in pairs if pair["lesioned"] == is_lesioned]
+        missing = sum(pair["is_missing"] for pair in own)
+        left_out = sum(pair["lesioned"] == is_lesioned for pair in skipped)
+        subjects = len({pair["subject"] for pair in own})
+        counts = {
+            "visit_pairs": (Estimate(len(own)), len(own)),
+            "subjects": (Estimate(subjects), subjects),
+            "missing_predictions": (Estimate(missing + left_out), len(own) + left_out),
+        }
+        for name, (estimate, n) in (_estimates(own, method) | counts).items():
+            rows.setdefault(name, {"label": label, "metric": name}).update(group_cells(group, estimate, n))
+    for name, count in unscored.items():
+        if count:
+            rows[name] = {"label": label, "metric": name} | group_cells(GROUPS[0], Estimate(count), count)
+    return list(rows.values())
+
+
+def _estimates(pairs: Sequence[Row], method: IntervalMethod) -> dict[str, tuple[Estimate, int]]:
+    """Each with its n: lesions for a recall or a precision, and subjects for a mean."""
+    subjects = subject_numbers(pair["subject"] for pair in pairs)
+
+    def column(name: str) -> Any:
+        return np.array([pair[name] for pair in pairs], np.float64)
+
+    def subject_count(values: Any) -> int:
+        return len(set(subjects[~np.isnan(values)].tolist()))
+
+    estimates = {}
+    for change in SCORED_CHANGES:
+        found, missed, false = (column(f"{change}_{outcome}") for outcome in ("tp", "fn", "fp"))
+        trials = {"recall": found + missed, "precision": found + false}
+        for name, counts in trials.items():
+            share = pooled_share(found, counts, subjects, method)
+            estimates[f"{change}_lesion_{name}"] = share, int(np.nansum(counts))
+        estimates[f"false_{change}_lesions"] = mean_estimate(false, Kind.COUNT, subjects, method), subject_count(false)
+    agrees = column("any_new_agrees")
+    estimates["any_new_lesion_agreement"] = share_estimate(agrees, subjects, method), subject_count(agrees)
+    return estimates
+
 
 Changes = dict[str, LabelChanges]  # by label
 _NAME_COLUMNS = ("case", "label", "subject", "visit_from", "visit_to")

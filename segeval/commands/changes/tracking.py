@@ -1,13 +1,24 @@
-"""What became of each lesion between two visits on one lattice."""
+"""What became of each lesion between two visits, on each side, and which of those changes agree."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segeval.commands.changes import ChangeLimits
-from segeval.core.region import Array, Runs
-from segeval.metrics.lesions import Lesions
+from segeval.commands.changes.registration import misregistration
+from segeval.core import keys
+from segeval.core.grid import Grid
+from segeval.core.morphology import components
+from segeval.core.region import EMPTY, Array, Region, Runs
+from segeval.dataset.cases import PRED, REF
+from segeval.errors import InputError
+from segeval.metrics.aligned import AlignedCase, Members
+from segeval.metrics.lesion_extent import axial_diameters_mm
+from segeval.metrics.lesions import Lesions, centroids, large_to_small
+from segeval.metrics.pair import MaskPair
 
 CHANGES = ("new", "enlarging", "stable", "shrinking", "gone")
 _SLACK = 1 - 1e-6  # so that a spacing stored as float32 does not decide
@@ -62,3 +73,121 @@ def _linked_groups(count: int, ones: Array, others: Array) -> Array:
             roots = roots[roots]
     groups: Array = np.unique(roots, return_inverse=True)[1]
     return groups
+
+
+EARLIER = {REF: "earlier_ref", PRED: "earlier_pred"}  # the roles of the visit before
+LESION_COLUMNS = ("side", "lesion", "change", "agreed", "from_ml", "to_ml", "diameter_mm", "x_mm", "y_mm", "z_mm")
+
+
+@dataclass(frozen=True)
+class LabelChanges:
+    # By change: the reference's lesions, the prediction's, the reference's that were found, and the false ones.
+    counts: dict[str, tuple[int, int, int, int]] = field(default_factory=lambda: dict.fromkeys(CHANGES, (0, 0, 0, 0)))
+    lesions: dict[str, list[Any]] = field(default_factory=dict)  # LESION_COLUMNS
+    is_cut: bool = False  # whether some voxels lie outside the field of view of one visit
+
+
+def case_changes(case: AlignedCase, labels: Mapping[str, Members], limits: ChangeLimits) -> dict[str, LabelChanges]:
+    changes = {name: _label_changes(case, members, limits) for name, members in labels.items()}
+    # Judged on all labels together, since one label's only lesion may well go while another comes.
+    before, after = (
+        _seen_at_both_visits(case, Region.union(_voxels(case, role, members) for members in labels.values()))
+        for role in (EARLIER[REF], REF)
+    )
+    if not limits.registered and before and after and not before & after:
+        raise _not_registered(case, "both references have lesions, but none overlap")
+    return changes
+
+
+def _not_registered(case: AlignedCase, evidence: str) -> InputError:
+    return InputError(
+        case.ref.source_name,
+        f"it does not seem to be registered to the visit before: {evidence}",
+        "Register the visits first. If they are registered, and the lesions did change so, pass --registered",
+    )
+
+
+def _label_changes(case: AlignedCase, members: Members, limits: ChangeLimits) -> LabelChanges:
+    if not case.grid.physical:
+        raise InputError(case.ref.source_name, "a 2D image without a pixel size has no volume", "Pass --spacing")
+    tracks, is_cut = {}, False
+    for side, earlier in EARLIER.items():
+        # Against an absent visit every lesion would be new, so withholding one could raise the recall.
+        is_absent = side == PRED and any(role in case.missing or case.lacks(role, members) for role in (side, earlier))
+        regions = [EMPTY if is_absent else _voxels(case, role, members) for role in (earlier, side)]
+        seen = [_seen_at_both_visits(case, region) for region in regions]
+        is_cut |= any(part.voxels < whole.voxels for part, whole in zip(seen, regions, strict=True))
+        before, after = (components(region, case.options.metrics.connectivity) for region in seen)
+        visits = Lesions(before, after)
+        if side == REF and not limits.registered and (evidence := misregistration(visits, case.grid)):
+            raise _not_registered(case, evidence)
+        tracks[side] = follow(visits, case.grid.voxel_ml, limits)
+    counts, parts = {}, {side: list[dict[str, Array]]() for side in EARLIER}
+    for change in CHANGES:
+        ref, pred = (tracks[side].with_change(change) for side in EARLIER)
+        masks = replace(
+            case.carried(REF, members), ref=Region.of(ref), pred=Region.of(pred), ref_objects=ref, pred_objects=pred
+        )
+        lesions = MaskPair(masks, case.options).lesions  # so that they are matched as `evaluate` matches them
+        counts[change] = (len(lesions.ref_voxels), len(lesions.pred_voxels), *lesions.counts[:2])
+        for side, whole, kept, agreed in (
+            (REF, ref, lesions.ref, lesions.detected),
+            (PRED, pred, lesions.pred, ~lesions.false_positive),
+        ):
+            if kept:
+                parts[side].append(_columns(tracks[side], whole, kept, case.grid) | {"agreed": agreed.astype(int)})
+    table: dict[str, list[Any]] = {name: [] for name in LESION_COLUMNS}
+    for side, own in parts.items():
+        count = sum(len(part["agreed"]) for part in own)
+        table["side"] += [side] * count
+        table["lesion"] += range(1, count + 1)
+        for part in own:
+            order = large_to_small(
+                np.maximum(part["from_ml"], part["to_ml"]), np.array([part[f"{axis}_mm"] for axis in "xyz"])
+            )
+            for name, values in part.items():
+                table[name] += values[order].tolist()
+    return LabelChanges(counts, table, is_cut)
+
+
+def _voxels(case: AlignedCase, role: str, members: Members) -> Region:
+    """A lesion that resampling erased was there all the same, and must not make a later one new."""
+    masks = case.carried(role, members)
+    return masks.pred | masks.lost_places
+
+
+def _seen_at_both_visits(case: AlignedCase, region: Region) -> Region:
+    """Nobody knows what changed where one visit has no image. A cropped mask is empty beyond its edge."""
+    for role in (REF, EARLIER[REF]):
+        grid, alignment = case.masks[role].grid, case.alignments[role]
+        if grid.is_crop or not region or role in case.missing:
+            continue
+        if alignment.kind == "same":
+            region = region.clipped(grid.box)
+            continue
+
+        def is_seen(voxels: Array, grid: Grid = grid, alignment: Any = alignment) -> Array:
+            return keys.inside(grid.box, keys.pack(alignment.source_indices(keys.unpack(voxels))))
+
+        if not (is_seen(region.starts).all() and is_seen(region.stops - 1).all()):
+            voxels = region.voxel_keys()
+            seen = voxels[is_seen(voxels)]
+            region = Region.from_runs(seen, seen + 1)
+    return region
+
+
+def _columns(tracks: Tracks, whole: Runs, kept: Runs, grid: Grid) -> dict[str, Array]:
+    """`kept` are some of the `whole` runs, numbered again from 1."""
+    voxels = np.bincount(kept.values, kept.lengths)[1:]
+    numbers = np.empty(len(voxels), np.int64)
+    numbers[kept.values - 1] = whole.values[whole.starts.searchsorted(kept.starts)] - 1
+    x, y, z = grid.to_ras_mm(centroids(kept, voxels)).round(6) + 0.0
+    return {
+        "change": tracks.changes[numbers],
+        "from_ml": tracks.before_voxels[numbers] * grid.voxel_ml,
+        "to_ml": tracks.after_voxels[numbers] * grid.voxel_ml,
+        "diameter_mm": axial_diameters_mm(grid, kept).round(6),
+        "x_mm": x,
+        "y_mm": y,
+        "z_mm": z,
+    }

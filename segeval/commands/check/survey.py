@@ -25,7 +25,7 @@ from segeval.labels.names import label_order
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.pair import MaskPair
 from segeval.notes import Note
-from segeval.options.regions import RegionOptions
+from segeval.options.groups import RegionOptions
 from segeval.options.settings import Settings
 from segeval.pipeline.command import Result, Run
 from segeval.pipeline.loading import counts_as_missing, load_case, read_roi, read_role

@@ -13,7 +13,6 @@ import numpy as np
 
 from segeval.commands import write_report
 from segeval.commands.edits import EditsOptions
-from segeval.commands.edits.group_rules import GROUPS_FOLDER, group_files
 from segeval.commands.edits.inference import (
     AUDIT_COLUMNS,
     AUDITED,
@@ -26,7 +25,14 @@ from segeval.commands.edits.inference import (
     Edited,
     edit_case,
 )
-from segeval.commands.edits.rules import RULES_FILE, check_unedited, propose_rules, rules_bytes
+from segeval.commands.edits.rules import (
+    GROUPS_FOLDER,
+    RULES_FILE,
+    check_unedited,
+    group_files,
+    propose_rules,
+    rules_bytes,
+)
 from segeval.core.region import Array
 from segeval.dataset.cases import AUTOMATIC, Case, Role
 from segeval.errors import UsageError, format_list, pluralize
@@ -38,8 +44,7 @@ from segeval.pipeline.runner import run_command
 from segeval.pipeline.scoring import StudyCohort
 from segeval.results.records import CaseRecord
 from segeval.stats.estimates import IntervalMethod, mean_estimates, share_estimate
-from segeval.stats.group_cells import group_cells
-from segeval.stats.intervals import Estimate, subject_numbers
+from segeval.stats.intervals import Estimate, group_cells, subject_numbers
 from segeval.stats.summary import GROUPS
 from segeval.table import Table
 

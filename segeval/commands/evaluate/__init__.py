@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from segeval.commands import Subcommand, show_summary
 from segeval.errors import OutputError
-from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RunOptions, SummaryOptions
-from segeval.options.regions import RegionOptions
+from segeval.options.groups import FileOptions, HeaderOptions, PageOptions, RegionOptions, RunOptions, SummaryOptions
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings
 from segeval.reports import console

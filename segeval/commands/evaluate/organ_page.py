@@ -33,7 +33,7 @@ from segeval.reports.display import (
     unit_of,
 )
 from segeval.reports.page import LabelResults, Results, case_listing, fill_page
-from segeval.stats.qa import FAIL
+from segeval.stats.gates import FAIL
 from segeval.table import Table
 
 _HOW_TO_READ = "Mean [95% interval]; distances: median [95% interval] or (quartiles). n: the contoured cases."

@@ -17,7 +17,7 @@ from segeval.pipeline.command import Outputs, Run
 from segeval.reports.console import printable
 from segeval.reports.display import number, sentence, title, unit_of
 from segeval.stats.cohort import Cohort
-from segeval.stats.qa import FAIL, NOT_CONTOURED, PASS, judge_cases, parse_limits
+from segeval.stats.gates import FAIL, NOT_CONTOURED, PASS, judge_cases, parse_limits
 from segeval.table import Table
 from segeval.version import __version__
 

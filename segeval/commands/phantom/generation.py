@@ -14,14 +14,16 @@ import numpy as np
 from segeval.commands.phantom import CohortDesign, Perturbations, PhantomOptions
 from segeval.commands.phantom.synthesis import (
     TRUTH_COLUMNS,
+    VISIT_COLUMNS,
     case_names,
     painted,
     phantom_grid,
     predict,
     probability_map,
+    reference_at,
     scattered,
+    visit_names,
 )
-from segeval.commands.phantom.visits import VISIT_COLUMNS, reference_at, visit_names
 from segeval.core.grid import Grid
 from segeval.core.mask import Mask
 from segeval.core.region import Region, Runs, regions_by_value

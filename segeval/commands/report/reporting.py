@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from segeval.commands import find_presentation
@@ -21,6 +22,7 @@ from segeval.errors import OutputError, SegevalError, UsageError
 from segeval.notes import Note, log_note
 from segeval.options.groups import PageOptions, RunOptions
 from segeval.options.schema import FilePath
+from segeval.pipeline.command import Result
 from segeval.pipeline.workers import Executor, Failure
 from segeval.reports.display import Page, ViewedCase, Viewer
 from segeval.reports.documents import page_html, paper_files
@@ -28,7 +30,7 @@ from segeval.reports.figures import Drawn, render
 from segeval.reports.page import Results, case_names
 from segeval.results.folder import PAPER_FOLDER, REPORT_FILE, RUN_FILE, ResultFolder
 from segeval.results.records import RunDescription
-from segeval.results.store import SCORING_COMMANDS, load_result, read_run, read_tables
+from segeval.results.store import SCORING_COMMANDS, load_result, read_run, read_tables, write_records, write_run
 from segeval.stats.cohort import reduce_records
 from segeval.table import Table
 
@@ -199,3 +201,23 @@ def _draw_plots(page: Page, executor: Executor) -> dict[str, Drawn]:
             raise RuntimeError(f"{plot.name}{picture.message}")
         drawn[plot.name] = picture
     return dict(sorted(drawn.items()))
+
+
+@contextmanager
+def as_folder(result: FilePath | Result, *, has_out: bool) -> Iterator[FilePath]:
+    """A Result is written to a temporary folder, so that it gets the same report as a stored one."""
+    if not isinstance(result, Result):
+        yield result
+    elif result.folder is not None:
+        yield result.folder
+    elif result.run is None or not has_out:
+        raise UsageError("result", "it has no result folder", "Give the report a folder with out=")
+    else:
+        with TemporaryDirectory() as parent:
+            path = Path(parent) / result.run.command
+            with ResultFolder(path) as folder:
+                for name, table in result.tables.items():
+                    folder.write(f"{name}.csv", table.to_csv())
+                write_records(folder, result.records)
+                write_run(folder, result.run)
+            yield path
