@@ -46,7 +46,10 @@ def methods_sentences(results: Results) -> Iterator[str]:
     if settings.geometry.outside == "ignore":
         yield "Predicted voxels beyond the reference's field of view were left out."
     yield from _missing(results)
-    yield f"Lesioned and lesion-free {results.image}s were compared apart."
+    if settings.organs:
+        yield "Each organ was compared in the cases whose reference had contours of it."
+    else:
+        yield f"Lesioned and lesion-free {results.image}s were compared apart."
     if settings.metrics.protocol and any(metric.startswith(PROTOCOL) for metric in comparison["metric"]):
         yield f"The protocol's measures followed its own rules. {protocol_named(settings.metrics.protocol).definition}"
     yield from metric_sentences(settings, set(comparison["metric"]))

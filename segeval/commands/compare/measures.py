@@ -9,10 +9,11 @@ from typing import NamedTuple
 from segeval.commands.compare import CompareOptions
 from segeval.commands.compare.comparable import EVALUATE_AGAIN
 from segeval.commands.compare.methods import Method, all_runs
+from segeval.commands.evaluate.qa_record import ORGAN_HEADLINE
 from segeval.errors import UsageError, format_list, suggestion
 from segeval.metrics.protocols import protocol_named
 from segeval.metrics.registry import Better, Kind, Metric, headline_metrics
-from segeval.options.settings import words_of
+from segeval.options.settings import Settings, words_of
 from segeval.stats.withheld import worst_value
 
 PROTOCOL = "protocol:"  # before the name of a protocol's metric
@@ -67,7 +68,7 @@ def make_plan(methods: Sequence[Method], options: CompareOptions) -> Plan:
     if sum(all(run.has_maps for run in method.runs) for method in methods) > 1:
         offered.append(AUROC)
     asked, margins = words_of(tuple(options.metrics)), _margins(options.margin, offered)
-    chosen = _named(offered, asked, "--metrics") if asked else _usual(offered, metrics)
+    chosen = _named(offered, asked, "--metrics") if asked else _usual(offered, metrics, runs[0].cohort.settings)
     if options.primary:
         primary = _named(offered, words_of(tuple(options.primary)), "--primary")
     elif asked - {"all"}:
@@ -106,8 +107,10 @@ def _protocol_measures(name: str | None) -> Iterator[Measure]:
             yield Measure(PROTOCOL + metric, "all", _SIGNS[better], kind, worst, False, "protocol", weight)
 
 
-def _usual(offered: Sequence[Measure], metrics: Sequence[Metric]) -> list[Measure]:
+def _usual(offered: Sequence[Measure], metrics: Sequence[Metric], settings: Settings) -> list[Measure]:
     """Of many metrics, only the headline ones."""
+    if settings.organs and (usual := [measure for measure in offered if measure.metric in ORGAN_HEADLINE]):
+        return usual
     left_out = {_SENSITIVITY.metric}
     if len(metrics) > len(headline_metrics()) and any(metric.headline for metric in metrics):
         left_out |= {metric.name for metric in metrics if not metric.headline}
