@@ -11,6 +11,7 @@ from segeval.commands.compare.measures import AUROC, Plan
 from segeval.commands.compare.methods import MethodRun
 from segeval.errors import format_list, pluralize
 from segeval.notes import Note
+from segeval.reports.display import group_words
 from segeval.reports.prediction_methods import prediction_sentences
 from segeval.stats.images import Images
 from segeval.stats.intervals import FEWEST_FOR_INTERVAL
@@ -40,7 +41,8 @@ def comparison_notes(test_set: TestSet, plan: Plan, tests: Sequence[Cells]) -> l
             concerned["no_auroc"].append(f"label {label}")
     for row in tests:
         if row["family"] != "exploratory" and row["units"] < FEWEST_FOR_VERDICT:
-            concerned["too_few"].append(f"label {row['label']} ({row['group'].replace('_', '-')}, n = {row['units']})")
+            group = group_words(row["group"], organs=test_set.runs[0].cohort.settings.organs)
+            concerned["too_few"].append(f"label {row['label']} ({group}, n = {row['units']})")
         if not row["same_cases"]:
             concerned["uneven_images"].append(row["metric"])
         elif row["units"] and row["difference"] is None:

@@ -68,7 +68,7 @@ def _label_heading(label: str, results: Results) -> str:
 
 
 def _images(row: Row, results: Results) -> str:
-    return sentence(f"{row['group'].replace('_', '-')} {results.image}s")
+    return sentence(f"{results.group_words(row['group'])} {results.image}s")
 
 
 def _columns(
