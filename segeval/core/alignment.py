@@ -18,6 +18,8 @@ from segeval.errors import InputError
 from segeval.notes import Note
 
 _SLAB_VOXELS = 2**15  # keeps the coordinate arrays in the CPU's cache
+_LEAST_SLAB_PLANES = 8  # neighbouring planes read the same source voxels
+_ZERO_FACTOR = 1e-12
 _WORTH_SPLITTING_VOXELS = 2**18
 _WORTH_SPLITTING_GAP = 8
 
@@ -70,43 +72,58 @@ def resample_linear(field: ProbabilityMap, image: Box, to_target: Floats, tie_sh
     """Trilinear interpolation. The source image's outer voxels reach to its edge, and background lies beyond."""
     target_box = _target_box(field.box.grown(1), to_target)
     source_box = field.box.grown(2).intersection(image)
-    source = (field.values if source_box == field.box else field.to_array(source_box)).reshape(-1)
-    _, rows, columns = source_box.shape
+    source = np.ascontiguousarray(field.values if source_box == field.box else field.to_array(source_box))
     target = np.empty(target_box.shape, np.result_type(source.dtype, np.float32))
+    is_moved = np.abs(np.linalg.inv(to_target)[:3, :3]) > _ZERO_FACTOR  # by source axis and target axis
     for slab, coordinates in _source_coordinates(field.box.grown(1), to_target, source_box.low):
-        positions, fractions, outside = np.zeros((1, 1, 1), np.intp), [], []
+        indices, outside = [], []
         for axis, (coordinate, size) in enumerate(zip(coordinates, source_box.shape, strict=True)):
-            first, last = image.low[axis] - source_box.low[axis], image.high[axis] - source_box.low[axis] - 1
-            ends = coordinate[tuple(slice(None, None, max(length - 1, 1)) for length in coordinate.shape)]
-            if ends.min() < 0 or ends.max() > size - 1:
+            if coordinate.min() < 0 or coordinate.max() > size - 1:
+                first, stop = image.low[axis] - source_box.low[axis], image.high[axis] - source_box.low[axis]
                 nearest = coordinate + (0.5 + tie_shift[axis])
-                outside.append((nearest < first) | (nearest >= last + 1))
+                outside.append((nearest < first) | (nearest >= stop))
                 coordinate.clip(0, size - 1, out=coordinate)
             # Rounding noise in a header must not decide a value that lies exactly on the threshold.
             halves = np.rint(coordinate * 2) * 0.5
             np.copyto(coordinate, halves, where=abs(coordinate - halves) < 1e-4)
-            whole = coordinate.astype(np.intp)
-            positions = positions * size + whole
-            coordinate -= whole
-            fractions.append(coordinate)
-        values = _interpolated(
-            source,
-            positions,
-            [(step, 1 - part, part) for step, part in zip((rows * columns, columns, 1), fractions, strict=True)],
-        )
+            indices.append(coordinate.astype(np.intp))
+            coordinate -= indices[-1]
+        if is_moved.sum() == 3:
+            values = _interpolate_by_axes(source, indices, coordinates).transpose(is_moved.argmax(axis=0))
+        else:
+            values = _interpolate_by_voxels(source, indices, coordinates)
         for is_outside in outside:
             np.copyto(values, field.background, where=is_outside)
         target[slab.slices_in(target_box)] = values
     return ProbabilityMap(target, target_box.low, field.background)
 
 
-def _interpolated(source: Array, positions: Array, axes: list[tuple[int, Floats, Floats]]) -> Floats:
-    """Each axis has its step in the flat source, and the weights of the voxel at the position and of the next one."""
-    if not axes:
-        return source.take(positions, mode="clip").astype(np.float64, copy=False)
-    (step, low_weight, high_weight), *rest = axes
+def _interpolate_by_axes(source: Array, indices: list[Array], fractions: list[Floats]) -> Floats:
+    """Between parallel grids, whole rows and planes share their weights. The axes stay in the source's order."""
+    values = source[tuple(slice(index.min(), index.max() + 2) for index in indices)].astype(np.float64)
+    for axis in (2, 1, 0):
+        index, fraction = indices[axis].reshape(-1), fractions[axis].reshape(-1, *[1] * (2 - axis))
+        low, high = (values.take(index - index.min() + step, axis, mode="clip") for step in (0, 1))
+        values = _blend(low, high, 1 - fraction, fraction)
+    return values
+
+
+def _interpolate_by_voxels(source: Array, indices: list[Array], fractions: list[Floats]) -> Floats:
+    _, rows, columns = source.shape
+    positions = (indices[0] * rows + indices[1]) * columns + indices[2]
     # A step beyond the source has a weight of 0.
-    low, high = (_interpolated(part, positions, rest) for part in (source, source[min(step, len(source) - 1) :]))
+    offsets = (
+        min(sum(steps), source.size - 1) for steps in itertools.product((0, rows * columns), (0, columns), (0, 1))
+    )
+    corners = [source.reshape(-1)[offset:].take(positions, mode="clip").astype(np.float64) for offset in offsets]
+    for fraction in reversed(fractions):
+        rest = 1 - fraction
+        corners = [_blend(low, high, rest, fraction) for low, high in zip(corners[0::2], corners[1::2], strict=True)]
+    return corners[0]
+
+
+def _blend(low: Floats, high: Floats, low_weight: Floats, high_weight: Floats) -> Floats:
+    """Overwrites both."""
     low *= low_weight
     high *= high_weight
     low += high
@@ -124,15 +141,18 @@ def _source_coordinates(box: Box, to_target: Floats, low: Index) -> Iterator[tup
     """Slabs of the target that cover a source box, with their voxels' source indices counted from `low`."""
     target = _target_box(box, to_target)
     to_source = np.linalg.inv(to_target)
-    _, rows, columns = target.shape
-    slab_shape = (max(_SLAB_VOXELS // (rows * columns), 1), max(_SLAB_VOXELS // columns, 1), columns)
+    planes, rows, columns = target.shape
+    slab_planes = max(_SLAB_VOXELS // (rows * columns), min(planes, _LEAST_SLAB_PLANES))
+    slab_shape = (slab_planes, max(_SLAB_VOXELS // (slab_planes * columns), 1), columns)
     for corner in itertools.product(*map(range, target.low, target.high, slab_shape)):
         slab = Box.of_shape(slab_shape, corner).intersection(target)
         indices = np.ix_(*map(np.arange, slab.low, slab.high))
         coordinates = []
         for (*factors, offset), start in zip(to_source[:3].tolist(), low, strict=True):
             # Without the zero terms, parallel grids need only one-dimensional arrays.
-            terms = (factor * index for factor, index in zip(factors, indices, strict=True) if abs(factor) > 1e-12)
+            terms = (
+                factor * index for factor, index in zip(factors, indices, strict=True) if abs(factor) > _ZERO_FACTOR
+            )
             coordinates.append(sum(terms, np.full((1, 1, 1), offset - start)))
         yield slab, coordinates
 

@@ -160,15 +160,18 @@ def _probability_map(array: Array, threshold: float) -> ProbabilityMap:
 
 
 def _cropped(array: Any, low: tuple[int, ...] = (0, 0, 0)) -> ProbabilityMap:
-    """The values, in the box of those that are not zero."""
+    """The values, in the box of those that are not zero, unless that saves too little to pay for a copy."""
     used_rows = array.any(axis=2)
     planes, rows = used_rows.any(axis=1).nonzero()[0], used_rows.any(axis=0).nonzero()[0]
     if not len(planes):
         return ProbabilityMap(array[:1, :1, :1].copy())
-    array = array[planes[0] : planes[-1] + 1, rows[0] : rows[-1] + 1]
-    columns = array.any(axis=(0, 1)).nonzero()[0]
+    kept = array[planes[0] : planes[-1] + 1, rows[0] : rows[-1] + 1]
+    columns = kept.any(axis=(0, 1)).nonzero()[0]
+    kept = kept[:, :, columns[0] : columns[-1] + 1]
+    if kept.size > 0.9 * array.size:
+        return ProbabilityMap(np.ascontiguousarray(array), low)
     low = (low[0] + int(planes[0]), low[1] + int(rows[0]), low[2] + int(columns[0]))
-    return ProbabilityMap(np.ascontiguousarray(array[:, :, columns[0] : columns[-1] + 1]), low)
+    return ProbabilityMap(np.ascontiguousarray(kept), low)
 
 
 def _label_runs(volume: Volume, box: Box, request: ReadRequest) -> Runs:

@@ -14,6 +14,7 @@ from segeval.metrics.aligned import AlignedLabel, ScoredArea
 
 THRESHOLDS = tuple(step / 20 for step in range(1, 20))
 CALIBRATION_BINS = 10  # each is two steps of the thresholds
+_BATCH_VALUES = 2**18
 
 
 class Calibration(NamedTuple):
@@ -74,14 +75,23 @@ class Probabilities:
         return max(float(squares + (self.truth**2).sum()) - 2 * self.shared, 0.0)
 
     @cached_property
-    def _ordered(self) -> Array:
-        """The values above the lowest threshold, which are few even where no voxel is exactly zero."""
-        return np.sort(self.values[self.values > THRESHOLDS[0]])
+    def _between_thresholds(self) -> tuple[Array, Floats]:
+        """How many values lie above each threshold and not above the next, and their sum."""
+        counts, sums = np.zeros(len(THRESHOLDS), np.int64), np.zeros(len(THRESHOLDS))
+        for start in range(0, len(self.values), _BATCH_VALUES):
+            batch = self.values[start : start + _BATCH_VALUES]
+            ordered = np.sort(batch[batch > THRESHOLDS[0]])  # few, even where no voxel is exactly zero
+            if len(ordered):
+                firsts = _at_most(ordered)
+                sizes = np.diff(firsts, append=len(ordered))
+                counts += sizes
+                sums[sizes > 0] += np.add.reduceat(ordered, firsts[sizes > 0], dtype=np.float64)
+        return counts, sums
 
     @property
     def predicted_voxels(self) -> list[int]:
         """Above each threshold."""
-        return list((len(self._ordered) - _at_most(self._ordered)).tolist())
+        return list(self._between_thresholds[0][::-1].cumsum()[::-1].tolist())
 
     @property
     def exceeded_thresholds(self) -> int:
@@ -96,9 +106,7 @@ class Probabilities:
 
     @cached_property
     def calibration(self) -> Calibration:
-        parts = np.split(self._ordered, _at_most(self._ordered)[1::2])
-        voxels = np.array([len(part) for part in parts], np.float64)
-        predicted = np.array([part.sum(dtype=np.float64) for part in parts])
+        voxels, predicted = (np.append(0.0, steps).reshape(-1, 2).sum(axis=1) for steps in self._between_thresholds)
         voxels[0], predicted[0] = self.voxels - voxels[1:].sum(), max(self.total - predicted[1:].sum(), 0)
         bins = _thresholds_for(self.on_support)[1::2].searchsorted(self.on_support)
         return Calibration(voxels, predicted, np.bincount(bins, self.truth, CALIBRATION_BINS).astype(np.float64))

@@ -4,12 +4,18 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from nibabel.affines import from_matvec
+from nibabel.eulerangles import euler2mat
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from surface_distance import compute_robust_hausdorff, compute_surface_distances
 
+import segeval
 from segeval.core import keys
+from segeval.core.alignment import resample_linear
+from segeval.core.grid import transform
+from segeval.core.mask import ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import Region
 from segeval.metrics.lesions import Lesions, heaviest_matching
@@ -101,3 +107,27 @@ def test_a_chain_of_touching_cells_is_matched_in_little_memory():
     taken, peak = peak_bytes(lambda: heaviest_matching(refs, preds, weights))
     assert (taken == (refs == preds)).all()
     assert peak < 1000 * count
+
+
+@pytest.mark.parametrize("turn", [0, 0.2])
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)])
+def test_a_dense_map_is_resampled_as_scipy_does(turn, order):
+    values = np.random.default_rng(0).random((20, 50, 60), np.float32)
+    matrix = euler2mat(turn, turn)[list(order)] * (1.25, -0.8, 1.6)
+    field, to_target = ProbabilityMap(values), from_matvec(matrix, (0.31, 0.17, 0.23))
+    found = resample_linear(field, field.box, to_target, np.zeros(3))
+    places = transform(np.linalg.inv(to_target), np.indices(found.box.shape).reshape(3, -1) + np.c_[list(found.low)])
+    is_inside = ((places >= -0.5) & (places < np.c_[list(values.shape)] - 0.5)).all(axis=0)
+    expected = ndimage.map_coordinates(values, places, order=1, mode="nearest") * is_inside
+    # A place within 1e-4 of a voxel's centre or edge is moved onto it.
+    np.testing.assert_allclose(found.values.reshape(-1), expected, atol=2e-4)
+    assert np.median(np.abs(found.values.reshape(-1) - expected)[is_inside]) < 1e-7
+
+
+def test_thresholds_and_calibration_count_every_voxel_of_a_large_map():
+    values = np.random.default_rng(0).random((70, 70, 70)) ** 3
+    result = segeval.evaluate({"a": values > 0.4}, {"a": values}, threshold=0.5, spacing=1, metrics="dice", quiet=True)
+    counts, sums = (np.histogram(values, 10, (0, 1), weights=weights)[0] for weights in (None, values))
+    calibration = result.tables["calibration"]
+    assert calibration["voxels"].tolist() == counts.tolist()
+    assert calibration.iloc[:, 4].tolist() == pytest.approx(sums / counts)
