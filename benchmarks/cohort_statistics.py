@@ -21,14 +21,13 @@ PEER = [sys.executable, Path(__file__).with_name("bootstrap_loop.py")]
 PARTS = ("overhead", "summarize", "compare")
 ERRORS = ("--ragged", "2", "--shift", "1", "--miss", "0.1", "--split", "0.1", "--false-positives", "0.5")
 
-# The command, with a clock around its statistics and their imports. A busy machine slows part and whole alike.
+# The command, with a clock around its statistics. A busy machine slows part and whole alike.
 TIMED = """
 import os, sys, time
 from pathlib import Path
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from segeval.cli import run
-from segeval.cli.startup import tune_process
-tune_process()
-import segeval.commands.evaluate, segeval.dataset.cases, segeval.stats.cohort
+from segeval.commands.evaluate import evaluation
 def timed(call):
     def timing(*arguments):
         global spent
@@ -38,11 +37,10 @@ def timed(call):
         return made
     return timing
 spent = 0
-timed(__import__)("segeval.stats.analysis")
-segeval.stats.analysis.Analysis.tables = timed(segeval.stats.analysis.Analysis.tables)
+evaluation.cohort_tables = timed(evaluation.cohort_tables)
 if sys.argv[2] == "compare":
-    timed(__import__)("segeval.commands.compare.comparison")
-    segeval.commands.compare.comparison.compare_methods = timed(segeval.commands.compare.comparison.compare_methods)
+    from segeval.commands.compare import comparison
+    comparison._compare = timed(comparison._compare)
 status = run(sys.argv[2:])
 Path(sys.argv[1]).write_text(f"{spent} {sum(os.times()[:4])} {'scipy.stats' in sys.modules}")
 sys.exit(status)
@@ -51,14 +49,16 @@ sys.exit(status)
 
 def assemble(pool, out, *, cases, labels, seed):
     """A result in which each label is absent from its own share of the cases, up to half."""
-    scores = [it for record in pool.records for it in record.labels.values()]
-    lesioned = [it for it in scores if it.values["lesioned"]]
-    free = [it for it in scores if not it.values["lesioned"]] + [it.absent for it in pool.records[:100]]
+    scores = [label for record in pool.records for label in record.labels.values()]
+    lesioned = [label for label in scores if label.values["lesioned"]]
+    free = [label for label in scores if not label.values["lesioned"]] + [
+        record.absent for record in pool.records[:100]
+    ]
     reference, method = random.Random(0), random.Random(seed)
     shares = {str(label + 1): reference.uniform(0.5, 1) for label in range(labels)}
     records = []
     for number in range(cases):
-        own = {name: method.choice(lesioned if reference.random() < it else free) for name, it in shares.items()}
+        own = {name: method.choice(lesioned if reference.random() < share else free) for name, share in shares.items()}
         held = dict.fromkeys(own, True)
         record = replace(pool.records[0], case=f"{number:05}", labels=own, ref_structures=held, pred_structures=held)
         records.append(record)
@@ -74,7 +74,7 @@ def race(title, arguments, out, table):
     own, other = out.with_name("segeval_s"), out.with_name("scipy_s")
     ours = process_cost([sys.executable, "-c", TIMED, own, *arguments, "-o", out, "-q"], fresh=out, repeats=1)
     peer = process_cost([*PEER, arguments[0], out / table, other], repeats=1)
-    own_s, other_s = (float(it.read_text().split()[0]) for it in (own, other))
+    own_s, other_s = (float(path.read_text().split()[0]) for path in (own, other))
     print(f"{title}\n  statistics: segeval {own_s:.2f} s CPU, scipy {other_s:.2f} s: {other_s / own_s:.1f}x")
     print(f"  process: segeval{ours}\n           scipy  {peer}: {peer.cpu_s / ours.cpu_s:.1f}x", flush=True)
 
@@ -104,7 +104,7 @@ def main():
             race(f"summarize, {args.cases} cases of {args.labels} labels", ["summarize", result], out, "cases.csv")
         if "compare" in args.only:
             numbers = range(1, args.methods + 1)
-            results = [assemble(pool, scratch / f"m{it}", cases=args.cases, labels=1, seed=it) for it in numbers]
+            results = [assemble(pool, scratch / f"m{n}", cases=args.cases, labels=1, seed=n) for n in numbers]
             for metrics, options in (("headline", []), ("all", ["--metrics", "all"])):
                 title = f"compare, {args.methods} methods on {args.cases} cases, {metrics} metrics"
                 race(title, ["compare", *results, *options], out, "scores.csv")

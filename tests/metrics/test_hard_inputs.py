@@ -21,6 +21,7 @@ from segeval.core.region import Region
 from segeval.metrics.lesions import Lesions, heaviest_matching
 from segeval.metrics.separable import SeparableSearch
 from segeval.metrics.surfaces import DirectedDistances, Surfaces
+from tests.support import save_cohort
 
 
 @pytest.mark.parametrize("spacing", [(1, 1, 1), (3, 0.7, 0.7), (0.5, 2, 0.9)])
@@ -124,10 +125,10 @@ def test_a_dense_map_is_resampled_as_scipy_does(turn, order):
     assert np.median(np.abs(found.values.reshape(-1) - expected)[is_inside]) < 1e-7
 
 
-def test_thresholds_and_calibration_count_every_voxel_of_a_large_map():
+def test_thresholds_and_calibration_count_every_voxel_of_a_large_map(tmp_path):
     values = np.random.default_rng(0).random((70, 70, 70)) ** 3
-    result = segeval.evaluate({"a": values > 0.4}, {"a": values}, threshold=0.5, spacing=1, metrics="dice", quiet=True)
+    result = segeval.evaluate(*save_cohort(tmp_path, {"a": (values > 0.4, values)}), threshold=0.5, metrics="dice")
     counts, sums = (np.histogram(values, 10, (0, 1), weights=weights)[0] for weights in (None, values))
     calibration = result.tables["calibration"]
-    assert calibration["voxels"].tolist() == counts.tolist()
-    assert calibration.iloc[:, 4].tolist() == pytest.approx(sums / counts)
+    assert calibration["voxels"] == counts.tolist()
+    assert calibration["mean_probability"] == pytest.approx(sums / counts)
