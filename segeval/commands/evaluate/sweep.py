@@ -10,6 +10,7 @@ from segeval.core.mask import Mask
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.registry import Value
 from segeval.options.settings import Settings
 from segeval.pipeline.loading import measuring_grid
 from segeval.pipeline.postprocessing import MaskLesions, check_has_volume, size_rules
@@ -34,11 +35,17 @@ def add_sweep(record: CaseRecord, case: AlignedCase, settings: Settings) -> None
     labels += [(Label("", tuple(case.ref_names), tuple(case.pred.structures)), record.joined)]
     scored = [(label, scores.details) for label, scores in labels if scores]
     measured = settings.with_flat(metrics=("dice", "lesion_f1"))
-    swept, values = copy(case), []
+    swept = copy(case)
+
+    def score(label: Label) -> dict[str, Value]:
+        return score_pair(MaskPair(swept.select(label), measured), measured)
+
+    unpredicted = {place: score(label) for place, (label, _) in enumerate(scored) if not label.pred}  # never change
+    values = []
     for threshold, size_ml, mask in _predictions(case, settings):
         if mask is not None:
             swept.masks = {**case.masks, "pred": mask}
-            values = [score_pair(MaskPair(swept.select(label), measured), measured) for label, _ in scored]
+            values = [unpredicted.get(place) or score(label) for place, (label, _) in enumerate(scored)]
         for (_, details), own in zip(scored, values, strict=True):
             point = SweepPoint(threshold, size_ml, own["dice"], own["lesion_f1"], own["clean"])
             details.sweep = [*(details.sweep or ()), point]
