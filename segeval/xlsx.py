@@ -20,6 +20,7 @@ from segeval.table import Table
 
 MAX_BYTES = 2**25  # of all its parts, decompressed
 MAX_CELLS = 2_000_000  # up to each row's last one. An empty row counts as one
+MAX_CHARACTERS = 100_000_000  # a workbook stores a text once, however many cells show it
 _AS_CSV = "Save the sheet as CSV (UTF-8)"
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MOST_LETTERS_WIDE = 60
@@ -39,6 +40,8 @@ def sheets_as_csv(path: Path) -> dict[str, str]:
                 return _sheet_texts(path, results, formulas)
     except UsageError:
         raise
+    except MemoryError:
+        raise UsageError(path, "there is not enough memory to read it", _AS_CSV) from None
     except Exception as error:  # openpyxl meets damage with errors of every kind
         if isinstance(error, OSError) and error.errno:
             raise UsageError(path, f"it cannot be read ({error.strerror})", "Check the path") from None
@@ -47,7 +50,7 @@ def sheets_as_csv(path: Path) -> dict[str, str]:
 
 
 def _sheet_texts(path: Path, results: Any, formulas: Any) -> dict[str, str]:
-    texts, cells = {}, 0
+    texts, cells, characters = {}, 0, 0
     for sheet, typed in zip(results.worksheets, formulas.worksheets, strict=True):
         if sheet.sheet_state != "visible":
             continue
@@ -58,6 +61,9 @@ def _sheet_texts(path: Path, results: Any, formulas: Any) -> dict[str, str]:
             cells += len(row) or 1
             if cells > MAX_CELLS:
                 raise UsageError(path, f"it has more than the limit of {MAX_CELLS:,} cells", _AS_CSV)
+            characters += sum(len(cell.value) for cell in row if isinstance(cell.value, str))
+            if characters > MAX_CHARACTERS:
+                raise UsageError(path, f"it has more than the limit of {MAX_CHARACTERS:,} characters", _AS_CSV)
             for cell, formula in zip(row, typed_row, strict=True):
                 if formula is not None and cell.value is None and cell.data_type == "n":
                     cause = f"the formula in cell {cell.coordinate} of sheet {sheet.title} was never calculated"

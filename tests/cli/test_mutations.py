@@ -7,14 +7,19 @@ import random
 import re
 import resource
 import zipfile
+from functools import partial
 from importlib import import_module
 
 import nibabel as nib
 import numpy as np
+import openpyxl
 import pytest
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 import segeval
+from segeval.errors import UsageError
 from segeval.options.schema import declarations
+from segeval.user_files import rows_by_line
 from tests.support import AFFINE, blobs, read_csv, run_process, save, save_cohort
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "60"))
@@ -102,6 +107,28 @@ def mutated(data, rng, reach):
     return bytes(changed)
 
 
+def packed(parts):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as file:
+        for name, content in parts.items():
+            file.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+def workbook_parts():
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row in (["case", "age"], ["a", 61]):
+        book.active.append(row)
+    book.save(content)
+    with zipfile.ZipFile(content) as file:
+        return {name: file.read(name) for name in file.namelist() if name != "docProps/core.xml"}  # it holds the time
+
+
+def run_in_little_memory(*arguments):
+    limit = partial(resource.setrlimit, resource.RLIMIT_AS, (2**30, 2**30))
+    return run_process(*arguments, preexec_fn=limit, timeout=60)
+
+
 @pytest.mark.parametrize("kind", [nib.Nifti1Image, nib.Nifti2Image])
 @pytest.mark.parametrize("damaged_side", ["ref", "pred"])
 def test_mutated_nifti_headers(tmp_path, kind, damaged_side):
@@ -136,18 +163,13 @@ def test_a_file_that_fails_its_checksum_is_never_scored(tmp_path, cli):
 def test_mutated_probabilities(tmp_path, cli, damaged):
     """The archive's checksum guards its bytes. An array that was damaged before it was packed has a right one."""
 
-    def packed(content):
-        archive = io.BytesIO()
-        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
-            file.writestr(zipfile.ZipInfo("probabilities.npy"), content, zipfile.ZIP_DEFLATED)
-        return archive.getvalue()
-
     array, rng, graded = io.BytesIO(), random.Random(damaged), 0.75 * MASK.T
     np.save(array, np.array([1 - graded, graded], np.float32))
     ref, pred = save_cohort(tmp_path, {str(number): (MASK, MASK) for number in range(MUTATIONS)})
     whole = array.getvalue()
     for number in range(MUTATIONS):
-        data = mutated(packed(whole), rng, len(whole)) if damaged == "archive" else packed(mutated(whole, rng, 128))
+        data = packed({"probabilities.npy": whole if damaged == "archive" else mutated(whole, rng, 128)})
+        data = mutated(data, rng, len(data)) if damaged == "archive" else data
         (pred / f"{number}.npz").write_bytes(data)
     options = ("--probabilities", "--metrics", "soft_dice", "-j", 1)
     outcome = cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", *options)
@@ -155,6 +177,25 @@ def test_mutated_probabilities(tmp_path, cli, damaged):
     assert outcome.status == 1
     scores = [float(row["soft_dice"]) for row in read_csv(tmp_path / "out/cases.csv") if row["status"] == "ok"]
     assert scores == pytest.approx([2 * 0.75 / 1.75] * len(scores))
+
+
+@pytest.mark.parametrize("damaged", ["archive", "part"])
+def test_mutated_workbooks(tmp_path, damaged):
+    """A part that was changed before it was packed may be another sound workbook."""
+    parts, rng, path, refused = workbook_parts(), random.Random(damaged), tmp_path / "cases.xlsx", 0
+    for _ in range(MUTATIONS):
+        if damaged == "archive":
+            path.write_bytes(mutated(packed(parts), rng, 10**6))
+        else:
+            name = rng.choice(list(parts))
+            path.write_bytes(packed(parts | {name: mutated(parts[name], rng, 10**6)}))
+        try:
+            rows = rows_by_line(path, ["case"])
+        except UsageError:
+            refused += 1
+        else:
+            assert damaged == "part" or rows == {2: {"case": "a", "age": "61"}}
+    assert 0 < refused < MUTATIONS
 
 
 @pytest.fixture
@@ -220,8 +261,35 @@ def test_each_limit_is_refused_within_little_memory(tmp_path):
         (pred / f"{name}.nii.gz").write_bytes(claiming(*shape))
     save(pred / "labels.nii.gz", np.arange(2**17, dtype=np.int32).repeat(2).reshape(64, 64, 64).T)
     save(pred / "extended.nii.gz", MASK[1:], AFFINE @ np.diag([500, 500, 500, 1]))
-    arguments = ["evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out"]
-    run_process(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)), timeout=60)
+    run_in_little_memory("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out")
     notes = {row["case"]: row["note"] for row in read_csv(tmp_path / "out/cases.csv")}
     assert "more than the file can hold" in notes.pop("file")
     assert ["limit" in note for note in notes.values()] == [True] * 4
+
+
+def test_probabilities_that_claim_too_much_are_refused_within_little_memory(tmp_path):
+    channels = {"limit": 2**40, "more than the file can hold": 2**31 // MASK.size}
+    ref, pred = save_cohort(tmp_path, dict.fromkeys(channels, (MASK, MASK)))
+    for name, count in channels.items():
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(
+            header, {"descr": "<f4", "fortran_order": False, "shape": (count, *MASK.T.shape)}
+        )
+        (pred / f"{name}.npz").write_bytes(packed({"probabilities.npy": header.getvalue() + bytes(9999)}))
+    run_in_little_memory("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "--probabilities", "-j", "1")
+    rows = read_csv(tmp_path / "out/cases.csv")
+    assert [row["case"] in row["note"].partition(".npz")[2] for row in rows] == [True, True]
+
+
+def test_a_workbook_that_repeats_a_long_text_is_refused_within_little_memory(tmp_path):
+    """A few kilobytes would be 100 GB as text."""
+    parts, sheet, types = workbook_parts(), "xl/worksheets/sheet1.xml", "[Content_Types].xml"
+    rows = b'<row><c t="s"><v>0</v></c></row>' * 10**5
+    parts[sheet] = parts[sheet].replace(b"</sheetData>", rows + b"</sheetData>")
+    parts["xl/sharedStrings.xml"] = f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{"x" * 10**6}</t></si></sst>'.encode()
+    override = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/></Types>'
+    parts[types] = parts[types].replace(b"</Types>", override.encode())
+    (tmp_path / "cases.xlsx").write_bytes(packed(parts))
+    ref, pred = save_cohort(tmp_path, {"a": (MASK, MASK)})
+    outcome = run_in_little_memory("check", "-r", ref, "-p", pred, "--metadata", tmp_path / "cases.xlsx", "-j", "1")
+    assert "limit of 100,000,000 characters" in outcome.stderr

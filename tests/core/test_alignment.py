@@ -47,7 +47,8 @@ def reoriented(mask, affine, order, flips):
 def assert_same_scores(first, second):
     kept = first.cases.columns.drop(["alignment", "pred_outside_ml"])
     pd.testing.assert_frame_equal(first.cases[kept], second.cases[kept], rtol=1e-5)
-    pd.testing.assert_frame_equal(first.lesions, second.lesions, rtol=1e-5, atol=1e-4)
+    kept = first.lesions.columns.drop("touches_border")  # the border moves with the field of view
+    pd.testing.assert_frame_equal(first.lesions[kept], second.lesions[kept], rtol=1e-5, atol=1e-4)
 
 
 def as_itk(array, affine):

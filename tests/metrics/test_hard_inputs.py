@@ -127,7 +127,9 @@ def test_a_dense_map_is_resampled_as_scipy_does(turn, order):
 
 def test_thresholds_and_calibration_count_every_voxel_of_a_large_map(tmp_path):
     values = np.random.default_rng(0).random((70, 70, 70)) ** 3
-    result = segeval.evaluate(*save_cohort(tmp_path, {"a": (values > 0.4, values)}), threshold=0.5, metrics="dice")
+    result = segeval.evaluate(
+        *save_cohort(tmp_path, {"a": ((values > 0.4).view("u1"), values)}), threshold=0.5, metrics="dice"
+    )
     counts, sums = (np.histogram(values, 10, (0, 1), weights=weights)[0] for weights in (None, values))
     calibration = result.tables["calibration"]
     assert calibration["voxels"] == counts.tolist()
