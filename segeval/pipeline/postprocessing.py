@@ -34,7 +34,7 @@ class Condition(NamedTuple):
     def holds(self, features: Features) -> Array:
         # The slack keeps a spacing stored as float32 from deciding.
         values = features[self.feature]
-        values = np.where(abs(values - self.limit) <= 1e-6 * abs(self.limit), self.limit, values)
+        values = np.where(abs(values - self.limit) < 1e-6 * abs(self.limit), self.limit, values)
         return np.asarray(_COMPARISONS[self.comparison](values, self.limit))
 
     def __str__(self) -> str:

@@ -190,7 +190,7 @@ def test_mutated_workbooks(tmp_path, damaged):
             name = rng.choice(list(parts))
             path.write_bytes(packed(parts | {name: mutated(parts[name], rng, 10**6)}))
         try:
-            rows = rows_by_line(path, ["case"])
+            rows = rows_by_line(path, ["case", "age"])
         except UsageError:
             refused += 1
         else:
