@@ -20,7 +20,7 @@ def soft_dice(pair: MaskPair) -> float | None:
     return 2 * soft.shared / total if soft.in_range and total else None
 
 
-@metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED)
+@metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Continuous Dice")
 def continuous_dice(pair: MaskPair) -> float | None:
     """2 sum(gp) / (c sum(g) + sum(p)), with c the g-weighted mean of p where both are above 0. It ignores the
     scale of p, so read it with soft_dice."""
@@ -33,7 +33,14 @@ def continuous_dice(pair: MaskPair) -> float | None:
     return 2 * soft.shared / (scale * float(soft.truth.sum()) + soft.total)
 
 
-@metric(family="soft", better=Better.LOWER, when_missed=Missed.MEASURED, lesion_free=True, kind=Kind.AMOUNT)
+@metric(
+    family="soft",
+    better=Better.LOWER,
+    when_missed=Missed.MEASURED,
+    lesion_free=True,
+    kind=Kind.AMOUNT,
+    title="Brier score",
+)
 def brier(pair: MaskPair) -> float | None:
     """Brier score: the mean of (p - g)^2 over the reference's field of view, or over --roi. More background
     lowers it."""
@@ -41,7 +48,14 @@ def brier(pair: MaskPair) -> float | None:
     return soft.squared_error / soft.voxels if soft.in_range and soft.voxels else None
 
 
-@metric(family="soft", better=Better.LOWER, when_missed=Missed.MEASURED, lesion_free=True, kind=Kind.AMOUNT)
+@metric(
+    family="soft",
+    better=Better.LOWER,
+    when_missed=Missed.MEASURED,
+    lesion_free=True,
+    kind=Kind.AMOUNT,
+    title="Calibration error",
+)
 def calibration_error(pair: MaskPair) -> float | None:
     """Expected calibration error: |mean p - mean g| in ten equal bins of p, weighted by their voxels, over the
     same region as brier."""
@@ -51,7 +65,14 @@ def calibration_error(pair: MaskPair) -> float | None:
     return float(np.abs(soft.calibration.predicted - soft.calibration.observed).sum()) / soft.voxels
 
 
-@metric(family="boundary", unit="mm", better=Better.LOWER, when_missed=Missed.MEASURED, range=(-math.inf, math.inf))
+@metric(
+    family="boundary",
+    unit="mm",
+    better=Better.LOWER,
+    when_missed=Missed.MEASURED,
+    range=(-math.inf, math.inf),
+    title="Boundary loss",
+)
 def boundary_loss(pair: MaskPair) -> float | None:
     """The predicted voxels' signed distances from the reference, negative inside it, summed and divided by the
     image's voxels. Probabilities weigh the distances, where there are any. It is negative for a perfect mask, and
@@ -68,7 +89,14 @@ def boundary_loss(pair: MaskPair) -> float | None:
     return (pair.false_voxel_gaps_mm - float(inside.sum())) / pair.masks.area.image_voxels
 
 
-@metric(family="boundary", unit="mm x mL", better=Better.LOWER, when_missed=Missed.MEASURED, needs_mm=True)
+@metric(
+    family="boundary",
+    unit="mm x mL",
+    better=Better.LOWER,
+    when_missed=Missed.MEASURED,
+    needs_mm=True,
+    title="Boundary error",
+)
 def boundary_error(pair: MaskPair) -> float:
     """Each wrong voxel's volume times its distance from the nearest voxel of the class that it was given, summed.
     It is 0 only for a perfect mask, and padding does not change it."""
