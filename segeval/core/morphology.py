@@ -1,7 +1,6 @@
 """Dilation, boundaries and connected components, on runs."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from functools import cache
 from typing import Literal
@@ -59,55 +58,41 @@ def row_steps(connectivity: Connectivity, axes: tuple[int, ...]) -> list[tuple[i
     return [(step, 2 in axes and count < most_axes) for step, count in moved.items() if count <= most_axes]
 
 
-# Below this many voxels per run, labelling the whole box is quicker than shrinking it.
+# Below this many voxels per run, labelling the whole box is quicker than linking the runs.
 _SPARSE_VOXELS_PER_RUN = 100
-_MOST_PAINTED_VOXELS = 2**25  # in a larger box that is mostly empty, memory must follow the runs
 _NO_COMPONENTS = EMPTY.numbered(0)
 
 
 def components(region: Region, connectivity: Connectivity = 26) -> Runs:
-    """The region's runs, each with the number of its component, from 1."""
+    """The region's runs, each with the number of its component: from 1, in the order of their first runs."""
     if not region:
         return _NO_COMPONENTS
     box = region.box
-    if box.size < _SPARSE_VOXELS_PER_RUN * len(region.starts) + 2**16:
-        shape, positions = box.shape, keys.positions_in(box, region.starts)
-    else:
-        shape, positions = _without_empty_planes(region)
-    if math.prod(shape) > _SPARSE_VOXELS_PER_RUN * len(positions) + _MOST_PAINTED_VOXELS:
+    if box.size > _SPARSE_VOXELS_PER_RUN * len(region.starts) + 2**16:
         return Runs(region.starts, region.stops, _by_run_graph(region, connectivity))
+    positions = keys.positions_in(box, region.starts)
     # Not bool: cc3d's path for those runs out of labels where an odd-sized array is full of separate voxels.
-    image = paint(positions, region.lengths, np.ones(1, np.uint8), shape)
+    image = paint(positions, region.lengths, np.ones(1, np.uint8), box.shape)
     numbers = cc3d.connected_components(image, connectivity=connectivity)
     return Runs(region.starts, region.stops, numbers.reshape(-1)[positions].astype(np.int64))
 
 
 def _by_run_graph(region: Region, connectivity: Connectivity) -> Keys:
     """Each run's component, from the runs that it touches in the neighbouring rows that follow it."""
-    from scipy.sparse import coo_array, csgraph
-
-    links = [
-        Spans(region.starts + (step - is_wide), region.stops + (step + is_wide)).overlaps(region)[:2]
-        for step, is_wide in row_steps(connectivity, ALL_AXES)
-        if step > 0
-    ]
-    ends = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(region.starts),) * 2)
-    numbers: Keys = csgraph.connected_components(graph, directed=False)[1].astype(np.int64) + 1
+    roots = np.arange(len(region.starts))  # the first run that each run is known to be connected to
+    for step, is_wide in row_steps(connectivity, ALL_AXES if region.box.shape[0] > 1 else axes_within(0)):
+        if step > 0:
+            neighbours = Spans(region.starts + (step - is_wide), region.stops + (step + is_wide))
+            roots = _joined(roots, *neighbours.touching(region))
+    numbers: Keys = (roots == np.arange(len(roots))).cumsum()[roots]
     return numbers
 
 
-def _without_empty_planes(region: Region) -> tuple[tuple[int, ...], Keys]:
-    """A shape and the runs' positions in it, with each stretch of empty planes cut down to one plane."""
-    shape, positions = [], np.zeros(len(region.starts), np.int64)
-    for axis, size in enumerate(region.box.shape):
-        first = region.first_indices[axis] - region.box.low[axis]
-        used = np.bincount(first, minlength=size + 1)
-        if axis == 2:
-            used = (used - np.bincount(first + region.lengths, minlength=size + 1)).cumsum()
-        kept = used[:-1] > 0
-        kept[1:] |= used[:-2] > 0
-        new_index = kept.cumsum() - 1
-        shape.append(int(new_index[-1]) + 1)
-        positions = positions * shape[-1] + new_index[first]
-    return tuple(shape), positions
+def _joined(roots: Keys, here: Keys, there: Keys) -> Keys:
+    """Union-find on all links at once. SciPy's takes longer to import than a cohort takes to label."""
+    while len(apart := (roots[here] != roots[there]).nonzero()[0]):
+        here, there = roots[here[apart]], roots[there[apart]]
+        np.minimum.at(roots, np.maximum(here, there), np.minimum(here, there))
+        while ((higher := roots[roots]) != roots).any():
+            roots = higher
+    return roots

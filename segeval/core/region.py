@@ -58,11 +58,15 @@ class Spans:
     def voxel_keys(self) -> Keys:
         return keys.ranges(self.starts, self.lengths)
 
-    def overlaps(self, other: "Spans") -> tuple[Keys, Keys, "Spans"]:
-        """For each two runs that share voxels: the run's number here, its number there, and what they share."""
+    def touching(self, other: "Spans") -> tuple[Keys, Keys]:
+        """For each two runs that share voxels: the run's number here, and its number there."""
         first = other.stops.searchsorted(self.starts, "right")
         counts = other.starts.searchsorted(self.stops, "left") - first
-        here, there = np.arange(len(first)).repeat(counts), keys.ranges(first, counts)
+        return np.arange(len(first)).repeat(counts), keys.ranges(first, counts)
+
+    def overlaps(self, other: "Spans") -> tuple[Keys, Keys, "Spans"]:
+        """As `touching`, and what the two runs share."""
+        here, there = self.touching(other)
         starts = np.maximum(self.starts[here], other.starts[there])
         return here, there, Spans(starts, np.minimum(self.stops[here], other.stops[there]))
 

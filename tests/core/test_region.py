@@ -49,7 +49,7 @@ def test_each_value_gets_its_region(labels):
 @pytest.mark.parametrize("as_if_huge", [False, True])
 def test_components_are_those_of_scipy(seed, connectivity, rank, as_if_huge, monkeypatch):
     if as_if_huge:
-        monkeypatch.setattr("segeval.core.morphology._MOST_PAINTED_VOXELS", -np.inf)
+        monkeypatch.setattr("segeval.core.morphology._SPARSE_VOXELS_PER_RUN", -np.inf)
     mask = blobs(seed, (24, 30, 28), 0.1, smoothness=seed / 3)
     if seed % 2:  # mostly empty, with gaps of one plane and of many
         mask = np.pad(mask, ((0, 60), (40, 0), (30, 70)))
