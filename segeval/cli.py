@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, NoReturn, get_args
 
 import typer
@@ -200,13 +201,17 @@ def _run_command(command: Subcommand[Any], given: dict[str, Any]) -> None:
 
 
 def _import_nibabel_alone() -> None:
-    """nibabel imports pydicom, for header extensions that we never read. That takes longer than all the rest of it."""
-    if "pydicom" not in sys.modules:
-        sys.modules["pydicom"] = None  # type: ignore[assignment]
-        try:
-            import_module("nibabel")
-        finally:
-            del sys.modules["pydicom"]
+    """nibabel imports these for DICOM extensions, SPM's .mat files and URLs. They take longer than all its own code."""
+    if "nibabel" in sys.modules:
+        return
+    unused = [name for name in ("pydicom", "scipy", "urllib.request") if name not in sys.modules]
+    for name in unused:  # None fails an import, which nibabel allows for all but urllib
+        sys.modules[name] = ModuleType(name) if name == "urllib.request" else None  # type: ignore[assignment]
+    try:
+        import_module("nibabel")
+    finally:
+        for name in unused:
+            del sys.modules[name]
 
 
 def _stop(number: int, _: object) -> NoReturn:
