@@ -28,6 +28,11 @@ def touches_border(lesions: Runs, count: int, shape: Index | Array) -> NDArray[n
     return touches[1:]
 
 
+def axial_axis(grid: Grid) -> int:
+    """The axis across the axial slices, or across a 2D image."""
+    return int(np.abs(grid.axes_mm[2] / grid.spacing_mm).argmax()) if grid.flat_axis is None else grid.flat_axis
+
+
 def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
     """The longest distance within one axial slice, between the midpoints of the voxels' edges.
 
@@ -36,9 +41,7 @@ def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
     """
     if not any(masks):
         return np.empty(0)
-    across = grid.flat_axis
-    if across is None:
-        across = int(np.abs(grid.axes_mm[2] / grid.spacing_mm).argmax())
+    across = axial_axis(grid)
     steps = grid.axes_mm[:, [axis for axis in range(3) if axis != across]]
     (row_mm2, mixed_mm2), (_, column_mm2) = (steps.T @ steps).tolist()
 

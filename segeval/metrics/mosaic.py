@@ -3,7 +3,7 @@
 An image's values never depend on the other images, not even in the last bit.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -38,15 +38,9 @@ def fits_mosaic(masks: AlignedLabel) -> bool:
     )
 
 
-def mosaic_groups(images: Sequence[AlignedLabel]) -> Iterator[list[int]]:
-    """The places of the images that can share each mosaic. All must fit one."""
-    by_axes: dict[bytes, list[int]] = {}
-    for place, masks in enumerate(images):
-        by_axes.setdefault(masks.grid.axes_mm.tobytes(), []).append(place)
-    for places in by_axes.values():
-        _, rows, columns = map(max, zip(*(images[place].grid.shape for place in places), strict=True))
-        count = max(_MOST_PIXELS // ((rows + _GAP_ROWS) * max(columns, _LEAST_COLUMNS)), 1)
-        yield from (places[first : first + count] for first in range(0, len(places), count))
+def images_per_mosaic(images: Sequence[AlignedLabel]) -> int:
+    _, rows, columns = map(max, zip(*(masks.grid.shape for masks in images), strict=True))
+    return max(_MOST_PIXELS // ((rows + _GAP_ROWS) * max(columns, _LEAST_COLUMNS)), 1)
 
 
 class _Stack:
@@ -72,7 +66,7 @@ class _Stack:
 
 
 class Mosaic:
-    """The images are one of `mosaic_groups`. Each method gives a result for each image, in the image's own indices."""
+    """Of images whose grids have the same axes. Each method gives a result for each image, in its own indices."""
 
     def __init__(self, images: Sequence[AlignedLabel]) -> None:
         self._axes_mm = images[0].grid.axes_mm

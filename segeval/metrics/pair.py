@@ -74,8 +74,8 @@ class MaskPair:
     @cached_property
     def surface_distances(self) -> SurfaceDistances:
         masks, extent = self.masks, self.masks.extent
-        is_upright = masks.flat_axis is None and not is_sheared(self.grid.axes_mm)
-        if masks.ref_shapes and masks.pred_shapes and is_upright and self.options.metrics.surface == "surfel":
+        has_3d_surfels = masks.flat_axis is None and self.options.metrics.surface == "surfel"
+        if masks.ref_shapes and masks.pred_shapes and has_3d_surfels and not is_sheared(self.grid.axes_mm):
             from segeval.metrics.contour_surfaces import contour_distances
 
             cut_faces = (extent.first, extent.stop) if extent else ()

@@ -1,23 +1,36 @@
 """Measuring many small pairs at once. The metrics then find their shared parts already computed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from segeval.metrics.lesions import lesion_geometries
-from segeval.metrics.mosaic import Mosaic, mosaic_groups
+from segeval.metrics.mosaic import Mosaic, fits_mosaic, images_per_mosaic
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import chosen_metrics
 from segeval.options.settings import MetricOptions
 
 
 def measure_together(pairs: Sequence[MaskPair], options: MetricOptions) -> None:
-    """Each pair must fit a mosaic. It gets what it would compute by itself."""
+    """Each pair gets what it would compute by itself."""
     families = {metric.family for metric in chosen_metrics(options)}
-    for places in mosaic_groups([pair.masks for pair in pairs]):
-        if len(places) > 1:
-            _measure([pairs[place] for place in places], options, families)
+    for alike in _with_same_axes(pair for pair in pairs if fits_mosaic(pair.masks)):
+        count = images_per_mosaic([pair.masks for pair in alike])
+        for first in range(0, len(alike), count):
+            _measure_mosaic(alike[first : first + count], options, families)
+    for alike in _with_same_axes(pairs) if "lesion" in families else ():
+        geometries = lesion_geometries([(pair.lesions, pair.grid) for pair in alike])
+        for pair, geometry in zip(alike, geometries, strict=True):
+            pair.lesion_geometry = geometry
 
 
-def _measure(pairs: list[MaskPair], options: MetricOptions, families: set[str]) -> None:
+def _with_same_axes(pairs: Iterable[MaskPair]) -> list[list[MaskPair]]:
+    """The groups of two or more."""
+    groups: dict[object, list[MaskPair]] = {}
+    for pair in pairs:
+        groups.setdefault((pair.grid.axes_mm.tobytes(), pair.grid.flat_axis), []).append(pair)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _measure_mosaic(pairs: list[MaskPair], options: MetricOptions, families: set[str]) -> None:
     mosaic = Mosaic([pair.masks for pair in pairs])
     for pair, overlaps in zip(pairs, mosaic.overlaps(), strict=True):
         pair.overlaps = overlaps
@@ -27,6 +40,3 @@ def _measure(pairs: list[MaskPair], options: MetricOptions, families: set[str]) 
     if "lesion" in families:
         for pair, (ref, pred) in zip(pairs, mosaic.components(options.connectivity), strict=True):
             pair.ref_components, pair.pred_components = ref, pred
-        geometries = lesion_geometries([(pair.lesions, pair.grid) for pair in pairs])
-        for pair, geometry in zip(pairs, geometries, strict=True):
-            pair.lesion_geometry = geometry

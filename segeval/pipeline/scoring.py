@@ -19,7 +19,6 @@ from segeval.labels.resolver import CaseStructures, joined_label, resolve_labels
 from segeval.labels.spec import Label
 from segeval.metrics.aligned import AlignedCase, AlignedLabel, Members, ScoredArea, case_backdrops, find_backdrop
 from segeval.metrics.families.overlap import case_confusion
-from segeval.metrics.mosaic import fits_mosaic
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named
@@ -36,6 +35,7 @@ from segeval.stats.cohort import absence_failure, find_absences, is_skipped, ref
 from segeval.table import Table
 
 _NO_LABEL = Label("", (), ())
+_FEW_RUNS = 2**15  # a larger case gains nothing from a batch
 
 
 def label_details(pair: MaskPair, settings: Settings) -> LabelDetails:
@@ -219,17 +219,21 @@ def _score_label(pair: MaskPair) -> LabelScores:
 
 
 def measure_ahead(cases: Sequence[AlignedCase], settings: Settings) -> None:
-    """Measure the cases that are small 2D images at once. It saves time in `score_masks`, and changes no value."""
+    """Measure the labels of small cases at once. It saves time in `score_masks`, and changes no value."""
+    if settings.slices or settings.has_maps:
+        return
     pairs: list[MaskPair] = []
     empty: dict[tuple[Grid, int | None], MaskPair] = {}
     for case in cases:
-        if case.grid.shape[0] == 1 and not (settings.slices or settings.has_maps):
-            case.measured_ahead = {label: MaskPair(case.scored(label), settings) for label in case.labels}
-            pairs += (pair for pair in case.measured_ahead.values() if fits_mosaic(pair.masks))
-            if not case.area.ignored and case.area.roi is None:
-                key = case.grid, case.alignment.flat_axis
-                empty[key] = empty.get(key) or MaskPair(case.select(_NO_LABEL), settings)
-                case.measured_ahead[_NO_LABEL] = empty[key]
+        runs = sum(len(region.starts) for mask in case.masks.values() for region in mask.structures.values())
+        if runs > _FEW_RUNS or case.is_drawn:
+            continue
+        case.measured_ahead = {label: MaskPair(case.scored(label), settings) for label in case.labels}
+        pairs += case.measured_ahead.values()
+        if not (case.plan.is_explicit or case.area.ignored) and case.area.roi is None:
+            key = case.grid, case.alignment.flat_axis
+            empty[key] = empty.get(key) or MaskPair(case.select(_NO_LABEL), settings)
+            case.measured_ahead[_NO_LABEL] = empty[key]
     measure_together(pairs, settings.metrics)
 
 

@@ -16,7 +16,7 @@ from segeval.results.store import read_records
 def random_masks(number):
     """Of several sizes: blobs that reach the border, noise, full and empty masks, and lone far pixels."""
     rng = np.random.default_rng(number)
-    shape = [(24, 31), (40, 17), (1, 20), (33, 33)][number % 4]
+    shape = [(24, 31), (40, 17), (1, 20), (33, 33), (6, 9, 8)][number % 5]
 
     def mask():
         noise = ndimage.gaussian_filter(rng.normal(size=shape), rng.choice([0, 1, 3]))
@@ -27,8 +27,9 @@ def random_masks(number):
 
 
 def random_cases(settings):
-    spacings = [0.7, 0.7], [0.3, 1.1], None
-    return [aligned_case("", *random_masks(n), spacings[n % 3], None, settings) for n in range(48)]
+    spacings = [0.7, 0.7, 0.7], [0.3, 1.1, 2.0], None
+    masks = ((*random_masks(number), spacings[number % 3]) for number in range(60))
+    return [aligned_case("", ref[None], pred[None], mm and mm[: ref.ndim], None, settings) for ref, pred, mm in masks]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_records_do_not_depend_on_the_batch(options):
 
 def test_a_mosaic_has_the_distances_of_the_general_search():
     cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)[1::3]
-    images = [case.scored(case.labels[0]) for case in cases]
+    images = [case.scored(case.labels[0]) for case in cases if case.grid.shape[0] == 1]
     found = [
         pair for pair in zip(images, Mosaic(images).surfel_distances(), strict=True) if pair[0].ref and pair[0].pred
     ]
