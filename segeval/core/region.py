@@ -96,6 +96,8 @@ class Runs(Spans):
     def from_changes(cls, positions: Keys, values: Array, box: Box) -> Self:
         """Runs from the positions, in a flat array that covers the box, at which each value begins."""
         kept = values.nonzero()[0]
+        if not len(kept):
+            return cls(kept, kept, values[:0])
         starts, values = positions[kept], values[kept]
         stops = np.concatenate((positions, (box.size,)))[kept + 1]
         _, rows, columns = box.shape

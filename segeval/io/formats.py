@@ -37,7 +37,7 @@ class DetachedReader(Reader, Protocol):
         """Those files. It never raises: reading says what is wrong."""
 
 
-# A new format needs a Reader module and a line here. Longer extensions come before those that end them.
+# A new format needs a Reader module and a line here.
 _EXTENSIONS = {
     "nifti": ".nii.gz .nii",
     "nrrd": ".seg.nrrd .nrrd .seg.nhdr .nhdr",
@@ -48,6 +48,7 @@ _EXTENSIONS = {
     "itk": ".vtk .gipl.gz .gipl .mnc .mnc2 .mrc .rec .h5 .hdf5 .pic",
 }
 FORMAT_BY_EXTENSION = {extension: name for name, line in _EXTENSIONS.items() for extension in line.split()}
+_KNOWN_EXTENSION = re.compile(rf"(?:{'|'.join(map(re.escape, FORMAT_BY_EXTENSION))})\Z")
 _SHARED_READERS = {"analyze": "nifti"}  # any other format is read by the module of its name
 _DICOM_EXTENSION = re.compile(r"(?<=.)((\.seg)?\.(dcm|dicom|ima)|\.seg)$", re.IGNORECASE)
 _DETACHED_HEADERS = (".nhdr", ".mhd", ".hdr", ".hdr.gz")
@@ -56,10 +57,8 @@ _ANALYZE_VOXELS = re.compile(r"\.img(\.gz)?$", re.IGNORECASE)
 
 def split_extension(file_name: str) -> tuple[str, str | None]:
     """The name without its format's extension, in any letter case, and that format unless it is DICOM."""
-    lower = file_name.lower()
-    for extension, format_name in FORMAT_BY_EXTENSION.items():
-        if lower.endswith(extension):
-            return file_name[: -len(extension)], format_name
+    if match := _KNOWN_EXTENSION.search(file_name.lower()):
+        return file_name[: -len(match[0])], FORMAT_BY_EXTENSION[match[0]]
     return _DICOM_EXTENSION.sub("", file_name), None
 
 

@@ -61,8 +61,8 @@ def chunks_of(array: Array) -> Iterator[Array]:
 
 
 def decode(volume: Volume, request: ReadRequest) -> Mask:
-    chunks = iter(volume.chunks)
-    volume = replace(volume, chunks=chunks)
+    if (chunks := iter(volume.chunks)) is not volume.chunks:
+        volume = replace(volume, chunks=chunks)
     try:
         if volume.channels > 1:
             return _decode_channels(volume, request)

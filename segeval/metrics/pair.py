@@ -37,6 +37,7 @@ class MaskPair:
 
     def __post_init__(self) -> None:
         self.ref, self.pred, self.grid = self.masks.ref, self.masks.pred, self.masks.grid
+        self.has_ref, self.has_pred = bool(self.ref), bool(self.pred)  # each metric asks
 
     @property
     def tolerance_mm(self) -> float:

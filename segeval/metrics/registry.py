@@ -76,9 +76,9 @@ class Metric:
         if self.needs_mm and not pair.grid.physical:
             return None
         # With all of its lesions below --min-lesion-ml, an image is lesion-free for the lesion metrics.
-        if not (pair.lesions.ref if self.family == "lesion" else pair.ref):
+        if not (pair.has_ref and (self.family != "lesion" or pair.lesions.ref)):
             return self.measure(pair) if self.lesion_free else None
-        if pair.pred or self.when_missed is Missed.MEASURED:
+        if pair.has_pred or self.when_missed is Missed.MEASURED:
             return self.measure(pair)
         if self.when_missed is Missed.DIAGONAL:
             return miss_distance_mm(pair)
@@ -234,6 +234,11 @@ def chosen_metrics(options: MetricOptions) -> tuple[Metric, ...]:
     if options.lesion_distances and not any(metric.family == "lesion" for metric in chosen):
         raise UsageError("--lesion-distances", "it requires a lesion metric", "Add lesion to --metrics")
     return tuple(sorted([*chosen, *variants], key=_column_order))
+
+
+@lru_cache(maxsize=16)
+def chosen_families(options: MetricOptions) -> frozenset[str]:
+    return frozenset(metric.family for metric in chosen_metrics(options))
 
 
 def metric_sentences(

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from segeval.metrics.lesions import lesion_geometries
 from segeval.metrics.mosaic import Mosaic, fits_mosaic, images_per_mosaic
 from segeval.metrics.pair import MaskPair
-from segeval.metrics.registry import chosen_metrics
+from segeval.metrics.registry import chosen_families
 from segeval.options.settings import MetricOptions
 
 
 def measure_together(pairs: Sequence[MaskPair], options: MetricOptions) -> None:
     """Each pair gets what it would compute by itself."""
-    families = {metric.family for metric in chosen_metrics(options)}
+    families = chosen_families(options)
     for alike in _with_same_axes(pair for pair in pairs if fits_mosaic(pair.masks)):
         count = images_per_mosaic([pair.masks for pair in alike])
         for first in range(0, len(alike), count):
@@ -30,7 +30,7 @@ def _with_same_axes(pairs: Iterable[MaskPair]) -> list[list[MaskPair]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _measure_mosaic(pairs: list[MaskPair], options: MetricOptions, families: set[str]) -> None:
+def _measure_mosaic(pairs: list[MaskPair], options: MetricOptions, families: frozenset[str]) -> None:
     mosaic = Mosaic([pair.masks for pair in pairs])
     for pair, overlaps in zip(pairs, mosaic.overlaps(), strict=True):
         pair.overlaps = overlaps

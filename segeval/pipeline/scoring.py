@@ -23,7 +23,7 @@ from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import THRESHOLDS, probabilities
 from segeval.metrics.protocols import Misfit, protocol_named
 from segeval.metrics.regions import LabelRegions, PlacedAtlas
-from segeval.metrics.registry import Value, chosen_metrics
+from segeval.metrics.registry import Value, chosen_families, chosen_metrics
 from segeval.metrics.together import measure_together
 from segeval.notes import Note
 from segeval.options.settings import Settings
@@ -204,7 +204,7 @@ def score_pair(pair: MaskPair, settings: Settings) -> dict[str, Value]:
 
 def _score_image(pair: MaskPair, atlas: PlacedAtlas | None = None) -> LabelScores:
     masks, settings = pair.masks, pair.options
-    has_lesions = any(metric.family == "lesion" for metric in chosen_metrics(settings.metrics))
+    has_lesions = "lesion" in chosen_families(settings.metrics)
     details, namer = label_details(pair, settings), None
     if atlas is not None:
         details.regions = {}
