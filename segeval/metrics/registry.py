@@ -262,7 +262,9 @@ def metric_sentences(
     if any(metric.when_missed is Missed.DIAGONAL for metric in used):
         rules.append(f"distances were set to {_miss_distance_words(settings, has_crops)}")
     if rules and has_misses:
-        yield f"Where nothing was predicted in a lesioned {'slice' if settings.slices else 'image'}, {in_words(rules)}."
+        image = "slice" if settings.slices else "image"
+        where = "for a contoured organ" if settings.organs else f"in a lesioned {image}"
+        yield f"Where nothing was predicted {where}, {in_words(rules)}."
 
 
 def _miss_distance_words(settings: Settings, has_crops: bool) -> str:

@@ -36,6 +36,7 @@ class Run(Generic[AnyOptions]):
     unpaired: Sequence[str] = ()  # the names of masks that belong to no case
     subjects: dict[str, str] = field(default_factory=dict)  # by case. Without --subject, each case is its own.
     prepared: Any = None  # whatever the command's `prepare` put here
+    stored_labels: Sequence[str] = ()  # of the one result that `summarize` reads
 
     @property
     def predictions(self) -> list[str]:

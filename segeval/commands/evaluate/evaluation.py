@@ -104,7 +104,7 @@ def _reduce_shard(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> O
 
 def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs:
     gates, grouping, input_notes = run.prepared
-    cohort = reduce_records(records, run.settings, run.is_part)
+    cohort = reduce_records(records, run.settings, run.is_part, run.stored_labels)
     grouping = _with_folds(grouping, records)
     tables: dict[str, Table] = {}
     documents: dict[str, Any] = {}
