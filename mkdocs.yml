@@ -3,6 +3,7 @@ use_directory_urls: false  # so that the pages open from a folder, without a ser
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from the network
+extra_css: [tables.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -17,14 +18,13 @@ plugins:
           options:
             force_inspection: true  # the options are added to the docstrings when segeval.api is imported
             docstring_style: numpy
-            docstring_section_style: list
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
             show_bases: false
             show_signature: false
             show_source: false
-            filters: ["!^_"]
+            filters: ["!^_", "!^exit_status$", "!^records$"]  # inspection would describe their types, not them
 nav:
   - index.md
   - tutorial.md

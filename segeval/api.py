@@ -75,7 +75,8 @@ def evaluate(
 
     Returns
     -------
-    The tables `cases`, `lesions` and `summary`, and those that the options add.
+    Result
+        The tables `cases`, `lesions` and `summary`, and those that the options add.
 
     Raises
     ------
@@ -102,7 +103,8 @@ def score(ref: "ArrayLike", pred: "ArrayLike", **options: Unpack[keywords.Score]
 
     Returns
     -------
-    A mapping from each metric to its value. With several labels, read `scores.labels["2"]["dice"]`.
+    Scores
+        A mapping from each metric to its value. With several labels, read `scores.labels["2"]["dice"]`.
 
     Examples
     --------
@@ -131,7 +133,8 @@ def check(
 
     Returns
     -------
-    The tables `pairs`, `labels` and `problems`.
+    Result
+        The tables `pairs`, `labels` and `problems`.
 
     Raises
     ------
@@ -160,7 +163,8 @@ def summarize(
 
     Returns
     -------
-    The tables that the command which made the results returns.
+    Result
+        The tables that the command which made the results returns.
 
     Examples
     --------
@@ -188,7 +192,8 @@ def compare(
 
     Returns
     -------
-    The tables `comparison`, `ranks` and `scores`.
+    Result
+        The tables `comparison`, `ranks` and `scores`.
 
     Examples
     --------
@@ -215,7 +220,8 @@ def report(
 
     Returns
     -------
-    The path of report.html.
+    Path
+        The path of report.html.
 
     Examples
     --------
@@ -244,7 +250,8 @@ def view(result: FilePath, case: str, *, out: FilePath | None = _NOT_GIVEN, **op
 
     Returns
     -------
-    The path of view.html.
+    Path
+        The path of view.html.
 
     Examples
     --------
@@ -268,7 +275,8 @@ def volumes(masks: FilePath, *, out: FilePath | None = _NOT_GIVEN, **options: Un
 
     Returns
     -------
-    The tables `volumes`, `lesions`, `review` and `summary`.
+    Result
+        The tables `volumes`, `lesions`, `review` and `summary`.
 
     Examples
     --------
@@ -296,7 +304,8 @@ def changes(
 
     Returns
     -------
-    The tables `lesion_changes`, `cases` and `summary`.
+    Result
+        The tables `lesion_changes`, `cases` and `summary`.
 
     Examples
     --------
@@ -321,7 +330,8 @@ def raters(
 
     Returns
     -------
-    The tables `summary`, `pairwise`, `pair_cases` and `cases`.
+    Result
+        The tables `summary`, `pairwise`, `pair_cases` and `cases`.
 
     Examples
     --------
@@ -352,7 +362,8 @@ def edits(
 
     Returns
     -------
-    The tables `edits`, `cases`, `kinds`, `rules` and `summary`. Options add `audit` and `groups`.
+    Result
+        The tables `edits`, `cases`, `kinds`, `rules` and `summary`. Options add `audit` and `groups`.
 
     Examples
     --------
@@ -378,7 +389,8 @@ def apply_rules(
 
     Returns
     -------
-    The table `changes`, with a row for each deleted lesion.
+    Result
+        The table `changes`, with a row for each deleted lesion.
 
     Examples
     --------
@@ -399,7 +411,8 @@ def phantom(*, out: FilePath | None = _NOT_GIVEN, **options: Unpack[keywords.Pha
 
     Returns
     -------
-    The table `truth`.
+    Result
+        The table `truth`.
 
     Examples
     --------
