@@ -43,7 +43,8 @@ def run_shell(script, cli):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=name)
-def test_the_commands_run(page, workplace, cli):
+def test_the_commands_run(page, workplace, cli, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")  # for so few cases, workers would only cost time
     variables, printed = {"__name__": "__main__"}, ""
     for language, code in blocks(page, "sh", "python"):
         if language == "sh":
