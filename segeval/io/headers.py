@@ -168,6 +168,6 @@ def agrees_with_spacing(steps_mm: Floats, shape: Index, spacing_mm: Sequence[flo
     return bool((np.abs(steps_mm[:axes] - given) <= 1e-3 * given).all())
 
 
-@lru_cache(maxsize=16)  # the thousands of 2D images of a cohort share a few sizes
+@lru_cache(maxsize=256)  # the thousands of 2D images of a cohort share a few sizes
 def _cached_grid(shape: Index, steps_mm: tuple[float, ...], *, physical: bool) -> Grid:
     return replace(Grid.from_xyz(shape, np.diag([*steps_mm, 1.0, 1.0][:4]), positioned=False), physical=physical)

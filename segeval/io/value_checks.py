@@ -49,6 +49,8 @@ def threshold_remedy(flag: str | None, value: str) -> str:
 
 def check_labels(positions: Keys, values: Array, shape: Index, source_name: str, flag: str | None) -> None:
     """Refuse whole numbers that are intensities. Each value runs from its position to the next."""
+    if np.count_nonzero(values) == np.count_nonzero(values == values.max()) and values.max() > 0:
+        return  # one structure, as in most 2D masks
     check_not_scan(positions, values, source_name, flag)
     if _is_graded(positions, values, shape):
         cause = "its values are shades and not labels: it has soft edges or JPEG noise, or is a probability map or scan"
