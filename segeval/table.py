@@ -47,10 +47,6 @@ class Table(dict[str, list[Any]]):
         """The rows at these places, in this order."""
         return Table({name: [cells[index] for index in indices] for name, cells in self.items()})
 
-    def sorted_by(self, keys: Sequence[Any]) -> "Table":
-        """`keys` has a value for each row."""
-        return self.take(sorted(range(len(keys)), key=keys.__getitem__))
-
     def group_by(self, column: str) -> dict[Any, "Table"]:
         """The rows for each value of a column, in the order of first appearance. A missing column gives no group."""
         indices: dict[Any, list[int]] = {}
@@ -63,9 +59,6 @@ class Table(dict[str, list[Any]]):
     def rows_by(self, column: str) -> NamedRows:
         """Each row under its cell in a column of names."""
         return {row[column]: row for row in self.rows()}
-
-    def rows_by_label(self, column: str) -> dict[str, NamedRows]:
-        return {label: table.rows_by(column) for label, table in self.group_by("label").items()}
 
     def to_csv(self) -> bytes:
         """UTF-8, with ten significant digits, and an empty cell for an undefined value."""

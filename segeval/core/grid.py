@@ -66,6 +66,7 @@ Floats = NDArray[np.float64]
 
 MAX_VOXELS = 2**33
 MAX_AXIS_VOXELS = 2**18
+FLOAT32_SLACK = 1 + 1e-6  # a factor for limits, so that a spacing stored as float32 does not decide
 SPACING_RANGE_MM = (1e-6, 1e6)
 LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # a factor for each coordinate, which also turns RAS into LPS
 

@@ -58,6 +58,16 @@ class Spans:
     def voxel_keys(self) -> Keys:
         return keys.ranges(self.starts, self.lengths)
 
+    def keys_at(self, places: Keys) -> tuple[Keys, Keys]:
+        """For these places among `voxel_keys`, each one's run and its key. The other voxels are not listed."""
+        ends = self.lengths.cumsum()
+        runs = ends.searchsorted(places, "right")
+        return runs, self.stops[runs] - (ends[runs] - places)
+
+    def holds(self, voxels: Keys) -> NDArray[np.bool_]:
+        """Whether each of these keys lies in a run."""
+        return self.starts.searchsorted(voxels, "right") > self.stops.searchsorted(voxels, "right")
+
     def touching(self, other: "Spans") -> tuple[Keys, Keys]:
         """For each two runs that share voxels: the run's number here, and its number there."""
         first = other.stops.searchsorted(self.starts, "right")
