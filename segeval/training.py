@@ -26,6 +26,7 @@ from segeval.options.schema import Options, group
 from segeval.options.settings import StatisticsOptions
 from segeval.pipeline.batching import MOST_CASES
 from segeval.pipeline.command import Result, Run
+from segeval.pipeline.loading import keeps_maps
 from segeval.pipeline.runner import conclude, prepared, settings_of
 from segeval.pipeline.scoring import measure_ahead
 from segeval.results.records import CaseRecord, Input
@@ -107,7 +108,7 @@ class Accumulator:
                 for name, one_ref, one_pred, spacing_mm in cases
             )
             records: list[CaseRecord] = []
-            while batch := list(islice(aligned, 1 if run.settings.has_maps else MOST_CASES)):  # maps take memory
+            while batch := list(islice(aligned, 1 if keeps_maps(run.settings) else MOST_CASES)):
                 measure_ahead(batch, run.settings)
                 records += (_record(one, run) for one in batch)
             self._add(records, kind, may_differ=False)

@@ -47,6 +47,11 @@ def read_requests(settings: Settings) -> tuple[ReadRequest, ReadRequest]:
     return read_request(settings, is_prediction=False), read_request(settings, is_prediction=True)
 
 
+def keeps_maps(settings: Settings) -> bool:
+    """Whether a mask may come with graded values. Unlike runs, these take much memory even from a small file."""
+    return settings.has_maps or any(request.threshold is not None for request in read_requests(settings))
+
+
 def _is_scored(spec: LabelSpec, suffix: str | None, name: str) -> bool:
     """Whether a structure of this name can reach a score."""
     name = without_suffix(name, suffix)

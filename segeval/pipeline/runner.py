@@ -22,6 +22,7 @@ from segeval.pipeline.batching import run_in_batches
 from segeval.pipeline.bids_defaults import with_bids_defaults
 from segeval.pipeline.command import AnyOptions, Command, Files, Outputs, ReportWriter, Result, Run
 from segeval.pipeline.invalid import with_failures_as_missing
+from segeval.pipeline.loading import keeps_maps
 from segeval.pipeline.workers import Executor, Failure
 from segeval.reports import console
 from segeval.results.fingerprint import (
@@ -256,7 +257,7 @@ def process_cases(
     work = partial(_process, *steps, own_run, with_hashes=watch is not None)
 
     def process(some: Sequence[Case]) -> Iterable[tuple[Case, tuple[CaseRecord, Files] | Failure]]:
-        return run_in_batches(executor, work, some, may_batch=bool(command.look_ahead) and not run.settings.has_maps)
+        return run_in_batches(executor, work, some, may_batch=bool(command.look_ahead) and not keeps_maps(run.settings))
 
     with console.progress(len(cases), quiet=group_of(run.options, RunOptions).quiet) as advance:
         is_lenient = run.settings.prediction.invalid == "worst"
