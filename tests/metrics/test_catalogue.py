@@ -144,3 +144,8 @@ def test_the_metrics_command_gives_each_definition(cli):
 def test_the_docs_hold_the_catalogue(cli):
     """To mend it, paste the output of `segeval metrics --markdown` over the table in docs/reference/metrics.md."""
     assert cli("metrics", "--markdown").stdout in (ROOT / "docs/reference/metrics.md").read_text(encoding="utf-8")
+
+
+def test_each_metric_has_a_source(cli):
+    words = " ".join(cli("metrics").stdout.split())
+    assert [metric.name for metric in METRICS if f"Source: {metric.citation}." not in words] == []

@@ -6,13 +6,21 @@ import numpy as np
 
 from segeval.core import keys
 from segeval.core.grid import Box
+from segeval.metrics.families import OWN_DEFINITION
 from segeval.metrics.nearest import depths_mm, gaps_mm
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.probabilities import probabilities
 from segeval.metrics.registry import Better, Kind, Missed, metric
 
 
-@metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Soft Dice", headline=True)
+@metric(
+    family="soft",
+    better=Better.HIGHER,
+    when_missed=Missed.MEASURED,
+    title="Soft Dice",
+    headline=True,
+    citation="boundary-loss, DiceLoss (which is 1 minus this)",
+)
 def soft_dice(pair: MaskPair) -> float | None:
     """2 sum(gp) / (sum(g) + sum(p)), for the probabilities p and the reference g, which may be fractional."""
     soft = probabilities(pair.masks)
@@ -20,7 +28,13 @@ def soft_dice(pair: MaskPair) -> float | None:
     return 2 * soft.shared / total if soft.in_range and total else None
 
 
-@metric(family="soft", better=Better.HIGHER, when_missed=Missed.MEASURED, title="Continuous Dice")
+@metric(
+    family="soft",
+    better=Better.HIGHER,
+    when_missed=Missed.MEASURED,
+    title="Continuous Dice",
+    citation="Shamir et al., Continuous Dice Coefficient",
+)
 def continuous_dice(pair: MaskPair) -> float | None:
     """2 sum(gp) / (c sum(g) + sum(p)), with c the g-weighted mean of p where both are above 0. It ignores the
     scale of p, so read it with soft_dice."""
@@ -40,6 +54,7 @@ def continuous_dice(pair: MaskPair) -> float | None:
     lesion_free=True,
     kind=Kind.AMOUNT,
     title="Brier score",
+    citation="MetricsReloaded, brier_score (which is twice this)",
 )
 def brier(pair: MaskPair) -> float | None:
     """Brier score: the mean of (p - g)^2 over the reference's field of view, or over --roi. More background
@@ -55,6 +70,7 @@ def brier(pair: MaskPair) -> float | None:
     lesion_free=True,
     kind=Kind.AMOUNT,
     title="Calibration error",
+    citation="MetricsReloaded, expectation_calibration_error",
 )
 def calibration_error(pair: MaskPair) -> float | None:
     """Expected calibration error: |mean p - mean g| in ten equal bins of p, weighted by their voxels, over the
@@ -72,6 +88,7 @@ def calibration_error(pair: MaskPair) -> float | None:
     when_missed=Missed.MEASURED,
     range=(-math.inf, math.inf),
     title="Boundary loss",
+    citation="boundary-loss, BoundaryLoss",
 )
 def boundary_loss(pair: MaskPair) -> float | None:
     """The predicted voxels' signed distances from the reference, negative inside it, summed and divided by the
@@ -96,6 +113,7 @@ def boundary_loss(pair: MaskPair) -> float | None:
     when_missed=Missed.MEASURED,
     needs_mm=True,
     title="Boundary error",
+    citation=OWN_DEFINITION,
 )
 def boundary_error(pair: MaskPair) -> float:
     """Each wrong voxel's volume times its distance from the nearest voxel of the class that it was given, summed.
