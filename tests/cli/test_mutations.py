@@ -207,6 +207,29 @@ def small_study(tmp_path, monkeypatch):
     segeval.evaluate("ref", "ref", "second")
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        (
+            "dataset.json",
+            b'{"labels": {"background": 0, "a": [1, 2], "b": 2}, "regions_class_order": [1, 2]}',
+            ["--labels"],
+        ),
+        ("names.tsv", b"index\tname\n1\tfrontal\n2\tparietal\n", ["--regions", "ref/a.nii.gz", "--region-names"]),
+        ("participants.tsv", b"case\tsite\na\tn/a\nb\tnorth\nc\tsouth\n", ["--group-by", "site", "--metadata"]),
+    ],
+    ids=["dataset", "regions", "metadata"],
+)
+def test_mutated_text_files(small_study, tmp_path, cli, name, content, words):
+    rng = random.Random(name)
+    for number in range(MUTATIONS // 3):
+        data = mutated(content, rng, len(content)) if number else content
+        (tmp_path / name).write_bytes(data)
+        outcome = cli("evaluate", "-r", "ref", "-p", "pred", "-o", f"out{number}", "-j", 1, *words, name)
+        assert_orderly(outcome, data)
+        assert number or outcome.status == 0, outcome.stderr
+
+
 @pytest.mark.parametrize("command", COMMAND_LINES)
 def test_odd_option_values(small_study, cli, command):
     options = import_module(f"segeval.commands.{command}").command.options
