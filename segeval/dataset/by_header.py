@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from segeval.dataset.dicom_layouts import identify
 from segeval.dataset.discovery import case_name
 from segeval.dataset.folders import remembered
 from segeval.dataset.matching import match_names
 from segeval.errors import InputError, UsageError, format_list, pluralize
-from segeval.io.dicom import attributes, header
+from segeval.io.dicom import attributes
 from segeval.io.dicom.attributes import Attributes, Condition, attribute_keyword
 from segeval.io.source import Source
 from segeval.notes import Note, log_note
@@ -24,7 +25,6 @@ _TELLING = (
     *("ApprovalStatus", "Manufacturer", "ManufacturerModelName", "StructureSetLabel", "StructureSetName"),
     *("SeriesDescription", "ContentLabel", "Modality", "SoftwareVersions", "StructureSetDate", "StructureSetTime"),
 )
-_identify = remembered(header.identify)
 _read_attributes = remembered(attributes.read_attributes)
 
 
@@ -157,7 +157,7 @@ class _ByScan:
         self._by_frame: dict[str, list[str]] = defaultdict(list)
         self._by_found_series: dict[str | None, list[str]] = defaultdict(list)
         for name, source in masks.items():
-            drawing = _identify(source.path)
+            drawing = identify(source.path)
             if uid := _found_series(source):
                 self._by_found_series[uid].append(name)
             for uid in drawing.refers_to:
@@ -170,16 +170,16 @@ class _ByScan:
 
         An anonymiser may leave a file naming a series that no longer exists. The series found for it then decides.
         """
-        drawing = _identify(source.path)
+        drawing = identify(source.path)
         names = {name for uid in drawing.refers_to for name in self._by_series.get(uid, ())}
         for name in self._by_frame.get(drawing.frame_of_reference, ()):
-            if not (drawing.refers_to and _identify(self.masks[name].path).refers_to):
+            if not (drawing.refers_to and identify(self.masks[name].path).refers_to):
                 names.add(name)
-        return sorted(names or self._by_found_series.get(_found_series(source), ()))
+        return sorted(names) or sorted(self._by_found_series.get(_found_series(source), []))
 
 
 def _found_series(source: Source) -> str | None:
-    return _identify(source.series[0]).series_uid if source.series else None
+    return identify(source.series[0]).series_uid if source.series else None
 
 
 def _check_one_for_each_scan(names: Iterable[str], scans: _ByScan, flag: str) -> None:

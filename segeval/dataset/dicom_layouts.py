@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +21,8 @@ _GLANCE_FILES = 8
 _IMAGES = "dicom.series"
 _FORMATS = {"seg": "dicom.seg", "rtstruct": "dicom.rtstruct"}
 
-identify_all = remembered(identity.identify_all)
+identify = remembered(identity.identify)
+identify_all = remembered(partial(identity.identify_all, parse=identify))
 _is_scan = remembered(image_series.is_scan)
 _is_one_stack = remembered(image_series.is_one_stack)
 
@@ -107,7 +109,7 @@ def _folders_by_glance(folder: Path, listings: Callable[[Path], list[Listing]]) 
     """By the first image of each, since most folders hold one series."""
     found = defaultdict(list)
     for listing in listings(folder):
-        files = (identity.identify(file) for file in islice(_unnamed(listing), _GLANCE_FILES) if is_dicom(file))
+        files = (identify(file) for file in islice(_unnamed(listing), _GLANCE_FILES) if is_dicom(file))
         if uid := next((file.series_uid for file in files if file.kind == "image" and file.series_uid), None):
             found[uid].append(listing.folder)
     return found

@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -215,7 +215,7 @@ class Identity:
     mentions: frozenset[str] = frozenset()  # all series that it names, also those in other frames of reference
 
 
-def identify_all(paths: Iterable[Path]) -> list[Identity]:
+def identify_all(paths: Iterable[Path], parse: Callable[[Path], Identity]) -> list[Identity]:
     """Of a series, only the first slice is parsed. The others show the same class and series in their first bytes."""
     known: dict[tuple[bytes, ...], Identity] = {}
     identities = []
@@ -224,7 +224,7 @@ def identify_all(paths: Iterable[Path]) -> list[Identity]:
         with suppress(OSError), path.open("rb", buffering=0) as file:
             head = file.read(_HEAD_BYTES)
         marks = (*_CLASS_ELEMENT.findall(head), *_SERIES_ELEMENT.findall(head))
-        found = replace(known[marks], path=path) if marks in known else identify(path)
+        found = replace(known[marks], path=path) if marks in known else parse(path)
         if found.kind == "image" and len(marks) == 2 and marks[1].decode() == found.series_uid:
             known[marks] = found
         identities.append(found)
