@@ -34,7 +34,7 @@ def fits_mosaic(masks: AlignedLabel) -> bool:
         and max(masks.grid.shape) <= _MOST_SIDE
         and len(masks.ref.starts) + len(masks.pred.starts) <= _MOST_RUNS
         and not (masks.pred_outside_ml or masks.grid.is_crop)
-        and masks.extent is masks.ref_shapes is masks.pred_shapes is None
+        and all(part is None for part in (masks.extent, masks.ref_shapes, masks.pred_shapes))
     )
 
 
@@ -125,7 +125,8 @@ class Mosaic:
 
     def _owners(self, points: Keys) -> Keys:
         """The image in which each point lies."""
-        return keys.along(points, 1) // self._pitch
+        owners: Keys = keys.along(points, 1) // self._pitch
+        return owners
 
     def _slices(self, owners: Keys) -> list[slice]:
         """For each image, its part of something that is in order."""

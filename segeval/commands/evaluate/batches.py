@@ -88,7 +88,7 @@ def aligned_case(
     if spacing_mm and len(spacing_mm) not in (1, axes):
         cause = f"it has {len(spacing_mm)} values, but each image has {axes} axes: {pred.shape[1:]}"
         raise UsageError("spacing", cause, f"Give one value for each axis. {_LAYOUT}")
-    grid = grid_of(pred.shape[1:], spacing_mm and tuple(spacing_mm), tuple(range(axes)))
+    grid = grid_of(pred.shape[1:], tuple(spacing_mm) if spacing_mm else None, tuple(range(axes)))
     ref, pred = (np.ascontiguousarray(array).reshape(-1, *grid.shape) for array in (ref, pred))
     masks = {
         "ref": as_reference(_reference(ref, grid, channels, settings), settings),
