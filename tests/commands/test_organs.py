@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -88,6 +89,19 @@ def test_no_method_gains_in_a_comparison_by_never_drawing_an_organ(tmp_path, cli
         folder = export(tmp_path / f"{method}-export", {"RT0": ({"Heart": 2, "Cord": 15}, automatic)})
         cli("evaluate", "-r", folder, "-p", folder, *SORTED, "--organs", "-j", 1, "-o", tmp_path / method)
     assert "never draws Cord" in cli("compare", tmp_path / "all", tmp_path / "some", "-o", tmp_path / "out").stderr
+
+
+def test_no_page_on_organs_speaks_of_lesions(tmp_path, cli, run):
+    run("evaluate", PATIENTS, "--limit", "dice>0.8", "--report")  # with a missed organ
+    out, compared = tmp_path / "out", tmp_path / "compared"
+    outcome = cli("compare", f"a={out}", f"b={out}", "--baseline", "a", "-o", compared, "--report")
+    assert outcome.status == 0
+    assert {"apl_mm", "centroid_shift_mm"} <= {row["metric"] for row in read_csv(compared / "comparison.csv")}
+    texts = [outcome.stdout, outcome.stderr]
+    for folder in (out, compared):
+        texts += [path.read_text("utf-8") for path in folder.rglob("*") if path.suffix in (".html", ".md", ".svg")]
+    shown = (re.sub(r"<(script|style).*?</\1>|<[^>]*>", "", text, flags=re.DOTALL) for text in texts)
+    assert [found for text in shown for found in re.findall(r"(?i).{0,40}lesion.{0,40}", text)] == []
 
 
 def test_the_committed_export_is_the_generators(tmp_path):

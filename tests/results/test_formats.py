@@ -17,6 +17,7 @@ from segeval.results import format_v1
 from segeval.results.folder import ResultFolder
 from segeval.results.records import CaseRecord, RunDescription
 from segeval.results.store import read_records, read_run, write_records
+from tests.clinic_support import structure_set
 from tests.support import ROOT, csv_files, read_csv
 
 STORED = sorted((Path(__file__).parent / "formats").glob("1/*"))
@@ -51,6 +52,16 @@ def test_it_can_be_compared_and_reported_without_its_masks(stored, tmp_path):
     assert comparison.query("metric == 'dice'").difference.eq(0).all()
     segeval.report(stored)
     assert "007" in (stored / "report.html").read_text(encoding="utf-8")
+
+
+def test_names_that_were_scored_apart_stay_apart(tmp_path, monkeypatch):
+    for case, name in {"a": "Lung_L", "b": "Lt Lung"}.items():
+        structure_set(tmp_path / "masks" / f"{case}.dcm", case, {name: 2})
+    with monkeypatch.context() as before_side_words:
+        before_side_words.setattr("segeval.labels.names._with_same_words", lambda keys: [])
+        segeval.evaluate(tmp_path / "masks", tmp_path / "masks", out=tmp_path / "old", missing_ref="skip", jobs=1)
+    assert set(segeval.summarize(tmp_path / "old").summary.label) == {"Lung_L", "Lt Lung"}
+    assert "Lt Lung" in segeval.report(tmp_path / "old").read_text(encoding="utf-8")
 
 
 def test_a_newer_format_is_refused(stored, cli, tmp_path):

@@ -54,7 +54,8 @@ def run_summarize(options: SummarizeOptions) -> Result:
     if first.roles:  # their names may come from relative paths
         roles = [replace(role, name=name) for role, name in zip(roles, first.roles, strict=True)]
     unpaired = sorted({name for part in parts for name in part.run.unpaired_predictions}.difference(names))
-    run = prepared(command, Run(own_options, first.settings, roles, names, unpaired), [])
+    labels = first.labels if len(parts) == 1 else ()
+    run = prepared(command, Run(own_options, first.settings, roles, names, unpaired, stored_labels=labels), [])
     facts: dict[str, Any] = {"images": first.images, "scored_with": first.scored_with or first.versions}
     if command.name in SCORING_COMMANDS:
         facts["command"] = "summarize"
