@@ -1,7 +1,6 @@
 """Choosing, pairing and naming DICOM masks by their headers, as a planning system's export needs."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -195,10 +194,11 @@ def _several_error(sources: Sequence[Source], flag: str) -> UsageError:
     cause = f"it and {others} were drawn on the same scan, and nothing chooses between them"
     if not differing:
         return UsageError(sources[0].path, cause, f"Keep one of them, choose with {flag}, or list the pairs in --pairs")
-    values = sorted(filter(None, (own.whole(differing[0]) for own in headers))) or ["VALUE"]
     cause += f" ({'; '.join(_values(keyword, headers) for keyword in differing)})"
-    example = shlex.quote(f"{differing[0]}={values[0]}")
-    return UsageError(sources[0].path, cause, f"Choose each side with --ref-where and --pred-where: {flag} {example}")
+    # No value is proposed: it might be the other side's, and would swap the reference and the prediction.
+    side = "reference" if flag == "--ref-where" else "prediction"
+    remedy = f"Choose each side with --ref-where and --pred-where: {flag} {differing[0]}=VALUE, with the {side}'s value"
+    return UsageError(sources[0].path, cause, remedy)
 
 
 def _named_by(texts: Sequence[str], matched: Matched) -> Matched:

@@ -60,6 +60,7 @@ def test_several_sets_of_one_scan_are_refused_with_what_differs(tmp_path, evalua
     outcome = evaluate(folder, folder)
     assert outcome.status == 2
     assert "Manufacturer is 'AutoContour', 'Planning'" in outcome.stderr
+    assert "=VALUE, with the reference's value" in outcome.stderr
     structure_set(folder / "RS.3.dcm", "RT0", {"Heart": 2}, Manufacturer="AutoContour", StructureSetLabel="edited")
     assert "StructureSetLabel is 'edited', 'raw'" in evaluate(folder, folder, *SORTED).stderr
     assert "both choose RS.1.0" in evaluate(folder, folder, *SORTED[:2], "--pred-where", "Modality=RT*").stderr
