@@ -142,6 +142,17 @@ def test_visits_that_are_not_registered_are_refused(tmp_path, phantom):
     assert "summary" in segeval.changes(tmp_path / "ref", tmp_path / "pred", jobs=1, registered=True).tables
 
 
+@pytest.mark.parametrize("shift", [(1, 0, 0), (0, 0, -1), (-1, 1, 1)])
+@pytest.mark.parametrize("count", [1, 6])
+def test_an_error_of_one_voxel_is_registered_and_makes_no_lesion_new(tmp_path, shift, count):
+    specks = [s[x : x + 1, y : y + 1, 4:5] for x in (2, 7, 12) for y in (6, 11)][:count]
+    before = boxes(*specks, GOES)
+    after = np.roll(boxes(*specks), shift, (0, 1, 2)) | boxes(NEW)
+    ref, pred = save_cohort(tmp_path, {"sub-1_ses-1": (before, before), "sub-1_ses-2": (after, after)})
+    (row,) = segeval.changes(ref, pred, jobs=1).cases.itertuples()
+    assert (row.ref_stable, row.ref_new, row.ref_gone, row.pred_new) == (count, 1, 1, 1)
+
+
 def test_visits_that_share_no_lesion_need_the_users_word(tmp_path):
     visits = [([STAYS], [STAYS]), ([FALSE], [FALSE])]
     with pytest.raises(CohortError):

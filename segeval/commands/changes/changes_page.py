@@ -165,8 +165,8 @@ def _methods(results: Results) -> Iterator[str]:
         yield "Masks on another grid were resampled onto that of the later reference."
     yield (
         f"Lesions were {lesion_words(results.settings)} within the field of view of both visits, and were linked "
-        "between visits by any overlap, in the references and the predictions separately. A lesion without an earlier "
-        "one was new. It was enlarging if its volume rose by at least "
+        "between visits by any overlap, or else by contact, in the references and the predictions separately. "
+        "A lesion without an earlier one was new. It was enlarging if its volume rose by at least "
         f"{options['min_change_pct']:g}% and {options['min_change_ml']:g} mL."
     )
     rule = "overlapped it" if metrics.match_iou is None else f"matched it at an IoU of at least {metrics.match_iou:g}"

@@ -15,22 +15,25 @@ _MOST_OVERLAPPING = 2 / 3
 _LEAST_IOU = 0.1  # with less, a speck may lie in a large lesion by chance
 _LEAST_GAIN_DICE = 0.2
 _GOOD_DICE = 0.5
+_LEAST_MOVE_VOXELS = 1.5  # registered visits still differ by about one
 _LANDMARKS = 30  # the largest lesions of each visit
 _SEEDS = 3  # of those, the ones that are tried as each other's match
 _SAMPLED_VOXELS = 4000
 _FITS = 6
 
 
-def misregistration(visits: Lesions, grid: Grid) -> str | None:
+def misregistration(visits: Lesions, links: Array, grid: Grid) -> str | None:
     """The evidence, in words. `visits` has the earlier lesions as `ref`, and the later ones as `pred`."""
-    if visits.links_per_ref.all() or visits.links_per_pred.all():  # no lesion can have moved away from itself
-        return None
     before, after = len(visits.ref_voxels), len(visits.pred_voxels)
+    stayed, was_there = np.bincount(links[0], minlength=before) > 0, np.bincount(links[1], minlength=after) > 0
+    if stayed.all() or was_there.all():  # no lesion can have moved away from itself
+        return None
     to_dice = 2 * visits.ref.voxels / (visits.ref.voxels + visits.pred.voxels)
     dice = to_dice * visits.link_voxels.sum() / visits.ref.voxels
     in_place, fewer = np.count_nonzero(visits.link_iou >= _LEAST_IOU), min(before, after)
     overlapping = max(np.mean(visits.links_per_ref > 0), np.mean(visits.links_per_pred > 0))
     is_alike = dice >= _GOOD_DICE or overlapping >= _MOST_OVERLAPPING  # the pieces of a lesion that broke up lie in it
+    is_alike |= min(stayed.mean(), was_there.mean()) >= _MOST_OVERLAPPING
     if fewer >= _MANY_LESIONS and in_place < _LEAST_IN_PLACE * fewer and not is_alike:
         return f"of {before:,} reference lesions before and {after:,} after, only {in_place:,} stay in place"
     needed = max(dice + _LEAST_GAIN_DICE, _GOOD_DICE)
@@ -39,21 +42,23 @@ def misregistration(visits: Lesions, grid: Grid) -> str | None:
     numbers, voxels = _sample(visits.ref)
     indices, to_indices = keys.unpack(voxels), np.linalg.inv(grid.affine)
 
-    def overlap(motion: Floats) -> tuple[float, int]:
-        """The Dice, and the number of earlier lesions that meet a later one."""
-        moved = keys.pack(np.floor(transform(to_indices @ motion @ grid.affine, indices) + 0.5))
+    def overlap(motion: Floats) -> tuple[float, int, float]:
+        """The Dice, the number of earlier lesions that meet a later one, and how many voxels they moved."""
+        places = transform(to_indices @ motion @ grid.affine, indices)
+        moved = keys.pack(np.floor(places + 0.5))
         runs = visits.pred.starts.searchsorted(moved, "right") - 1
         meets = (runs >= 0) & (moved < visits.pred.stops[runs])
-        return to_dice * float(meets.mean()), int(np.count_nonzero(np.bincount(numbers[meets])))
+        distance = float(np.abs(places - indices).max(axis=0).mean())
+        return to_dice * float(meets.mean()), len(np.unique(numbers[meets])), distance
 
-    meeting = overlap(np.eye(4))[1]
+    meeting = np.count_nonzero(stayed[np.unique(numbers) - 1])
     sides = ((visits.ref, visits.ref_voxels), (visits.pred, visits.pred_voxels))
     earlier, later = (
         grid.to_ras_mm(centroids(runs, sizes))[:, (-sizes).argsort()[:_LANDMARKS]] for runs, sizes in sides
     )
     for motion in _rigid_motions(earlier, later):
-        moved_dice, moved_meeting = overlap(motion)
-        if moved_dice >= needed and moved_meeting > meeting:
+        moved_dice, moved_meeting, distance_voxels = overlap(motion)
+        if moved_dice >= needed and moved_meeting > meeting and distance_voxels > _LEAST_MOVE_VOXELS:
             distance_mm = np.linalg.norm(transform(motion, earlier) - earlier, axis=0).mean()
             gain = f"raises their Dice with the later ones from {dice:.2f} to {min(moved_dice, 1):.2f}"
             return f"moving the earlier reference lesions by about {distance_mm:.0f} mm {gain}"

@@ -11,8 +11,8 @@ from segeval.commands.changes import ChangeLimits
 from segeval.commands.changes.registration import misregistration
 from segeval.core import keys
 from segeval.core.grid import Grid
-from segeval.core.morphology import components
-from segeval.core.region import EMPTY, Array, Region, Runs
+from segeval.core.morphology import ALL_AXES, Connectivity, components, dilated, row_steps
+from segeval.core.region import EMPTY, Array, Region, Runs, Spans
 from segeval.dataset.cases import PRED, REF
 from segeval.errors import InputError
 from segeval.metrics.aligned import AlignedCase, Members
@@ -26,7 +26,7 @@ _SLACK = 1 - 1e-6  # so that a spacing stored as float32 does not decide
 
 @dataclass(frozen=True)
 class Tracks:
-    """A track joins the lesions of both visits that overlap, so lesions that merge or split are one.
+    """A track joins the lesions of both visits that are linked, so lesions that merge or split are one.
 
     The runs hold each lesion's track, from 1. The arrays have a value for each track.
     """
@@ -43,10 +43,25 @@ class Tracks:
         return runs.select(self.changes[runs.values - 1] == change)
 
 
-def follow(visits: Lesions, voxel_ml: float, limits: ChangeLimits) -> Tracks:
-    """`visits` has the earlier lesions as its reference, and the later ones as its prediction."""
+def links_between(visits: Lesions, connectivity: Connectivity) -> Array:
+    """A row of earlier and a row of later lesions, from 0. `visits` has them as its reference and its prediction.
+
+    Registered visits still differ by about a voxel, which moves a thin lesion off itself. So a lesion that would be
+    gone and one that would be new are linked if they touch.
+    """
+    links = np.array([visits.link_ref, visits.link_pred])
+    gone = visits.ref.select(visits.links_per_ref[visits.ref.values - 1] == 0)
+    new = visits.pred.select(visits.links_per_pred[visits.pred.values - 1] == 0)
+    if not (gone and new):
+        return links
+    steps, widths = np.array(row_steps(connectivity, ALL_AXES)).T[..., None]
+    here, there, _ = Spans((gone.starts + steps - widths).ravel(), (gone.stops + steps + widths).ravel()).overlaps(new)
+    return np.hstack([links, [gone.values[here % len(gone.values)] - 1, new.values[there] - 1]])
+
+
+def follow(visits: Lesions, links: Array, voxel_ml: float, limits: ChangeLimits) -> Tracks:
     earlier = len(visits.ref_voxels)
-    tracks = _linked_groups(earlier + len(visits.pred_voxels), visits.link_ref, visits.link_pred + earlier)
+    tracks = _linked_groups(earlier + len(visits.pred_voxels), links[0], links[1] + earlier)
     count = int(tracks.max(initial=-1)) + 1
     before = np.bincount(tracks[:earlier], visits.ref_voxels, count)
     after = np.bincount(tracks[earlier:], visits.pred_voxels, count)
@@ -94,8 +109,8 @@ def case_changes(case: AlignedCase, labels: Mapping[str, Members], limits: Chang
         _seen_at_both_visits(case, Region.union(_voxels(case, role, members) for members in labels.values()))
         for role in (EARLIER[REF], REF)
     )
-    if not limits.registered and before and after and not before & after:
-        raise _not_registered(case, "both references have lesions, but none overlap")
+    if not limits.registered and before and after and not (before & after or dilated(before, 26) & after):
+        raise _not_registered(case, "both references have lesions, but none overlap or touch")
     return changes
 
 
@@ -119,9 +134,10 @@ def _label_changes(case: AlignedCase, members: Members, limits: ChangeLimits) ->
         is_cut |= any(part.voxels < whole.voxels for part, whole in zip(seen, regions, strict=True))
         before, after = (components(region, case.options.metrics.connectivity) for region in seen)
         visits = Lesions(before, after)
-        if side == REF and not limits.registered and (evidence := misregistration(visits, case.grid)):
+        links = links_between(visits, case.options.metrics.connectivity)
+        if side == REF and not limits.registered and (evidence := misregistration(visits, links, case.grid)):
             raise _not_registered(case, evidence)
-        tracks[side] = follow(visits, case.grid.voxel_ml, limits)
+        tracks[side] = follow(visits, links, case.grid.voxel_ml, limits)
     counts, parts = {}, {side: list[dict[str, Array]]() for side in EARLIER}
     for change in CHANGES:
         ref, pred = (tracks[side].with_change(change) for side in EARLIER)
