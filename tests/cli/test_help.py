@@ -41,10 +41,10 @@ def test_main_help_groups_every_command_with_evaluate_first(cli):
     assert listed[0] == "evaluate" and sorted(listed) == sorted(commands.subcommand_names())
 
 
-@pytest.mark.parametrize("option", [["--protocol", "isles2022"], ["--confusion"], ["--lesion-distances"]])
+@pytest.mark.parametrize("option", ["--confusion", "--lesion-distances"])
 def test_raters_refuses_the_tables_that_only_evaluate_writes(option, cli, tmp_path):
-    done = cli("raters", "a", "b", "-o", tmp_path, *option)
-    assert done.status == 2 and f"No such option: {option[0]}" in done.stderr
+    done = cli("raters", "a", "b", "-o", tmp_path, option)
+    assert done.status == 2 and f"No such option: {option}" in done.stderr
 
 
 @pytest.mark.parametrize(

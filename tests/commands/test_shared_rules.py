@@ -99,7 +99,7 @@ def test_results_may_lie_beside_their_inputs_but_not_be_them(cli, tmp_path, fold
 
 def test_options_that_would_do_nothing_are_named(cli, tmp_path, folders):
     command = ("raters", *folders, "-o", tmp_path / "out")
-    assert "no table for --confusion" in cli(*command, "--confusion").stderr
+    assert "only says what the labels are" in cli(*command, "--protocol", "isles2022").stderr
     assert "no label 2" in cli(*command, "--label-tolerance", "2=3").stderr
     assert cli(*command, "--images", tmp_path / "absent").status == 2
 

@@ -159,7 +159,8 @@ def test_evaluate_and_summarize_write_the_same_files(cli, scored, tmp_path):
     options = ["--metadata", tmp_path / "sheet.csv", "--case-column", "name", "--group-by", "site"]
     options += ["--subject", "id", "--visit", "visit"]
     shown = cli("evaluate", "-r", scored.parent / "ref", "-p", scored.parent / "pred", "-o", tmp_path / "a", *options)
-    assert cli("summarize", scored, "-o", tmp_path / "b", *options).stdout == shown.stdout
+    again = cli("summarize", scored, "-o", tmp_path / "b", *options)
+    assert again.stdout.replace(str(tmp_path / "b"), str(tmp_path / "a")) == shown.stdout
     assert csv_files(tmp_path / "a") == csv_files(tmp_path / "b")
     assert "\nsite " in shown.stdout and read_csv(tmp_path / "a/change.csv")[0]["subject"] == "007"
 

@@ -44,10 +44,7 @@ class RatersOptions(Options):
     voting: ConsensusOptions = group(ConsensusOptions())
     settings: Settings = group(
         Settings(),
-        without=(
-            *("slices", "organs", "pred_suffix", "prediction"),
-            *("protocol", "confusion", "lesion_distances"),
-        ),
+        without=("slices", "organs", "pred_suffix", "prediction", "confusion", "lesion_distances"),
     )
     subjects: SubjectOptions = group(SubjectOptions())
     page: PageOptions = group(PageOptions())

@@ -22,6 +22,7 @@ from segeval.io.formats import split_extension
 from segeval.io.writing import default_extension, label_map, stored_axes
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase, Members
+from segeval.metrics.protocols import with_implied_settings
 from segeval.metrics.registry import Kind, Value, chosen_metrics
 from segeval.metrics.surfaces import DirectedDistances
 from segeval.notes import Note
@@ -318,6 +319,9 @@ def reduce_cases(records: Sequence[CaseRecord], run: Run[RatersOptions]) -> Outp
     tables = Agreement(rated, {case: own.grid for case, own in maps.items()}, raters, cohort.names, run).tables()
     tables["cases"] = cohort.with_status(tables["cases"])
     notes = [*_coverage_notes(records, raters), *cohort.notes]
+    if run.options.settings.metrics.protocol:
+        wording = "--protocol only says what the labels are here. For its scores, use `evaluate` on two raters"
+        notes.append(Note("unused_options", wording))
     facts = {"raters": raters, "labels": cohort.names}
     if cohort.failure or run.options.run.out is None:
         return Outputs(tables, notes, facts, failures=cohort.failures)
@@ -415,8 +419,10 @@ def _check_shared_cases(run: Run[RatersOptions], cases: Sequence[Case]) -> None:
 
 
 def _settings(options: RatersOptions) -> Settings:
-    chosen_metrics(options.settings.metrics)  # refuses unknown ones
-    return options.settings
+    """A protocol may say what the labels are, and these must be the same as in `evaluate`."""
+    settings = with_implied_settings(options.settings).with_flat(protocol=None)
+    chosen_metrics(settings.metrics)  # refuses unknown ones
+    return settings
 
 
 COMMAND = Command(
