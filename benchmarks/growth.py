@@ -28,7 +28,7 @@ FEATURES = {
     "sweep": ["evaluate", "-r", "ref", "-p", "maps", "--threshold", "0.5", "--sweep"],
     "probabilities": ["evaluate", *_MASKS, "--probabilities"],
     "regions": ["evaluate", *_MASKS, "--regions", "atlas.nii.gz"],
-    "changes": ["changes", *_MASKS],
+    "changes": ["changes", *_MASKS, "--registered"],
     "contours": ["evaluate", "-r", "ref_contours", "-p", "pred_contours"],
     "report": ["report", "result"],
     "compare": ["compare", "a=result_a*", "b=result_b*", "c=result_c*", "--rank", "cases"],
@@ -37,7 +37,7 @@ FEATURES = {
 CROWDED = {
     "lesion-distances": (merged_lesions, 400, [], ["--lesion-distances"]),
     "brats2023-met": (merged_lesions, 400, [], ["--protocol", "brats2023-met"]),
-    "match-iou": (touching_cells, 10_000, ["--instances"], ["--match-iou", "0.1"]),
+    "match-iou": (touching_cells, 5000, ["--instances"], ["--match-iou", "0.1"]),
 }
 
 
@@ -85,7 +85,8 @@ def cost(folder, arguments):
     needed = {"report": {"result": "pred"}, "compare": {f"result_{run}": run for run in _RUNS}}
     for out, pred in needed.get(arguments[0], {}).items():
         subprocess.run([*SEGEVAL, "evaluate", "-r", "ref", "-p", pred, "-o", out, "-q", "-j", "1"], check=True)
-    return process_cost([*SEGEVAL, *arguments, "-o", "out", "-q", "-j", 1], fresh=folder / "out", repeats=1)
+    with tempfile.TemporaryDirectory() as out:
+        return process_cost([*SEGEVAL, *arguments, "-o", out, "-q", "-j", 1], repeats=1)
 
 
 def show(title, usual, large):
