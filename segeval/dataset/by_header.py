@@ -18,7 +18,6 @@ from segeval.options.groups import HeaderOptions
 
 Masks = dict[str, Source]  # by name
 
-_DRAWINGS = ("dicom.rtstruct", "dicom.seg")
 # What may tell two structure sets of one scan apart, the most useful first.
 _TELLING = (
     *("ApprovalStatus", "Manufacturer", "ManufacturerModelName", "StructureSetLabel", "StructureSetName"),
@@ -92,7 +91,7 @@ def _is_dicom(source: Source) -> bool:
 
 
 def _drawings(masks: Masks) -> Masks:
-    return {name: source for name, source in masks.items() if source.format in _DRAWINGS}
+    return {name: source for name, source in masks.items() if source.is_drawn_on_series}
 
 
 def _file(source: Source) -> str:
@@ -223,7 +222,7 @@ def _named_by(texts: Sequence[str], matched: Matched) -> Matched:
         if old not in paired:
             name = _name(source, keywords) if _is_dicom(source) else old
             # A patient's other scan must not pass for the one that the reference was drawn on.
-            is_other_scan = name in refs and {refs[name].format, source.format} <= set(_DRAWINGS)
+            is_other_scan = name in refs and refs[name].is_drawn_on_series and source.is_drawn_on_series
             preds[f"{name} ({old})" if name in preds or is_other_scan else name] = source
     matches |= match_names(refs.keys() - matches.keys(), preds.keys() - matches.keys())
     return Matched(refs, preds, matches, matched.is_by_scan)

@@ -18,6 +18,11 @@ class Source:
     series: tuple[Path, ...] = ()  # DICOM images that supply only its geometry
     structures: tuple[tuple[str, "Source"], ...] = ()  # for a file per structure: each name and its file
 
+    @property
+    def is_drawn_on_series(self) -> bool:
+        """Whether it is a SEG or an RTSTRUCT, which refers to the scan that it was drawn on."""
+        return self.format in ("dicom.rtstruct", "dicom.seg")
+
 
 @dataclass(frozen=True)
 class ReadRequest:

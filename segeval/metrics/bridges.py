@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segeval.core import keys
-from segeval.core.grid import Grid
+from segeval.core.grid import FLOAT32_SLACK, Grid
 from segeval.core.morphology import boundary
 from segeval.core.region import Region
 from segeval.metrics.nearest import gaps_mm
@@ -19,7 +19,7 @@ class Bridge(NamedTuple):
 
 def shortest_bridge(lesion: Region, others: Region, grid: Grid, within_mm: float = math.inf) -> Bridge | None:
     """Its voxels share faces, so it joins the lesions under any connectivity."""
-    within_mm *= 1 + 1e-6  # so that a spacing stored as float32 does not decide
+    within_mm *= FLOAT32_SLACK
     reach = np.minimum(within_mm * np.linalg.norm(np.linalg.inv(grid.axes_mm), axis=1), max(grid.shape))
     others = others.clipped(lesion.box.grown(tuple(map(math.ceil, reach))))
     if not lesion or not others:

@@ -71,9 +71,7 @@ class _Surface:
         if count := min(flat.voxels, _SAMPLES):
             places = np.arange(count)
             places = ((places + places * _GOLDEN % 1) * (flat.voxels / count)).astype(np.int64)
-            ends = flat.lengths.cumsum()
-            runs = ends.searchsorted(places, "right")
-            indices = keys.unpack(flat.stops[runs] - (ends[runs] - places))
+            indices = keys.unpack(flat.keys_at(places)[1])
             area = flat.voxels / count * self.pixel_mm.prod()
             parts.append(((indices[1:].T + 0.5) * self.pixel_mm, indices[0], np.full(count, area)))
         points_mm, faces, weights = map(np.concatenate, zip(*parts, strict=True))
@@ -95,8 +93,7 @@ class _Surface:
         while len(left := left[distances_mm[left] > rise * self.slice_mm]):
             for step in {rise, -rise}:
                 places = pixels[left] + step * keys.STEPS[0]
-                runs = self.flat.starts.searchsorted(places, "right") - 1
-                distances_mm[left[(runs >= 0) & (places < self.flat.stops[runs])]] = rise * self.slice_mm
+                distances_mm[left[self.flat.holds(places)]] = rise * self.slice_mm
             rise += 1
             left = left[(faces[left] + rise < self.flat.box.high[0]) | (faces[left] - rise >= self.flat.box.low[0])]
         return distances_mm

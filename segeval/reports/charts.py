@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segeval.core.grid import Floats
+from segeval.core.grid import FLOAT32_SLACK, Floats
 from segeval.errors import pluralize
 from segeval.reports.console import printable
 from segeval.reports.display import Row
-from segeval.stats.summary import FLOAT32_SLACK
 
 if TYPE_CHECKING:
     from segeval.reports.planes import Overlay

@@ -100,7 +100,7 @@ def _cut_at(
     # The small step keeps a pixel on the border of two voxels from depending on how the file is stored.
     nudge = np.linalg.inv(to_display) @ np.full((3, 1), 1e-6 * side)
     voxels = keys.pack(np.floor(indices + nudge + 0.5).clip(keys.LATTICE.low[0], keys.LATTICE.high[0]))
-    in_ref, in_pred = (_holds(mask, voxels) for mask in masks)
+    in_ref, in_pred = (mask.holds(voxels) for mask in masks)
     kinds = np.array([0, 2, 3, 1], np.uint8)[in_ref + 2 * in_pred]
     shape = (len(views), PIXELS, PIXELS)
     in_view = keys.inside(grid.box, voxels).reshape(shape)
@@ -184,10 +184,6 @@ def _window(lesion: Floats, image: Floats) -> tuple[Floats, float]:
     low, high = both.min(axis=1), both.max(axis=1)
     slack = np.maximum(high - low - side * (1 - 2 * _MARGIN), 0) / 2
     return lesion.mean(axis=1).clip((low + high) / 2 - slack, (low + high) / 2 + slack), side
-
-
-def _holds(region: Region, voxels: keys.Keys) -> NDArray[np.bool_]:
-    return region.starts.searchsorted(voxels, "right") > region.stops.searchsorted(voxels, "right")
 
 
 def is_ct(scan: Scan) -> bool:

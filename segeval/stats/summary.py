@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.core.grid import Floats
+from segeval.core.grid import FLOAT32_SLACK, Floats
 from segeval.metrics.registry import Kind, Metric
 from segeval.stats.bootstrap import quantiles
 from segeval.stats.cohort import Row
@@ -35,7 +35,6 @@ UNSCORED = {
     "unpaired_predictions": "Predictions without a reference, not scored",
 }
 STRATA_COLUMNS = ("label", "by", "stratum", "from_ml", "to_ml", "metric", "value", "ci_low", "ci_high", "n")
-FLOAT32_SLACK = 1 + 1e-6  # so that a spacing stored as float32 does not put 1 mL below 1 mL
 _POOLED = {"lesion_recall_pooled": "lesion_fn", "lesion_precision_pooled": "lesion_fp"}
 
 

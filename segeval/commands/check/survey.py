@@ -292,7 +292,7 @@ def _header_cells(case: Case) -> dict[str, str | None]:
     """Who made each SEG and RTSTRUCT, and when."""
     cells = {}
     for role in _ROLES:
-        if (source := case.sources.get(role)) and source.format in ("dicom.rtstruct", "dicom.seg"):
+        if (source := case.sources.get(role)) and source.is_drawn_on_series:
             from segeval.dataset.by_header import attributes_of
 
             with suppress(UsageError):  # a damaged file is among the problems

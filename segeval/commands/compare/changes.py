@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from segeval.commands.compare.collecting import TestSet
+from segeval.commands.compare.differences import Cells
 from segeval.commands.compare.measures import Plan
 from segeval.commands.compare.samples import Sample
 from segeval.stats.cohort import Row
 from segeval.stats.intervals import NOISE
 from segeval.table import Table
-
-Cells = dict[str, Any]
 
 _PLACE = ("x_mm", "y_mm", "z_mm")
 _REGRESSION_COLUMNS = ("metric", "group", "baseline_value", "value", "difference")

@@ -23,10 +23,7 @@ from segeval.stats.paired import first_rankings
 
 MOST_PAIRS = 3  # without a baseline, more pairs than this are not listed one by one
 _MEASURES_IN_A_RANKING = 2
-_TITLES = {
-    "localised_sensitivity": "Sensitivity, with overlap",
-    "sensitivity": "Sensitivity, any prediction",
-    # Only protocols have these:
+_TITLES = {  # of the metrics that only protocols have
     "lesion_hd95_mm": "Lesion HD95, mm",
     "abs_lesion_count_error": "Abs. error in lesion count",
     "abs_volume_error_voxels": "Abs. volume error, voxels",

@@ -9,6 +9,7 @@ from segeval.commands.compare.methods import TEST_SET
 from segeval.dataset.groups import group_column
 from segeval.errors import pluralize
 from segeval.metrics.registry import in_words
+from segeval.options.settings import words_of
 from segeval.reports.display import NONE, Cell, Row, Sheet, sentence
 from segeval.reports.page import Results, file_endings
 from segeval.table import Table
@@ -31,7 +32,7 @@ def results_sheets(results: Results) -> list[Sheet]:
     if "family" not in results.tables["comparison"]:
         return []
     tests, ranks = results.tables["comparison"], results.tables["ranks"]
-    asked = {word.strip().lower() for text in results.run.options["metrics"] for word in text.split(",")}
+    asked = words_of(tuple(results.run.options["metrics"]))
     shows_all = bool(asked) and "all" not in asked
     measures = [tables.measure_key(test) for test in tests.rows() if shows_all or test["family"] == "primary"]
     overall = [label.name for label in tables.primary_labels(results)]

@@ -221,7 +221,7 @@ def find_scans(images: Path, names: Sequence[str]) -> dict[str, Source]:
 
 def _scan_of(source: Source) -> Source | None:
     """For a SEG or an RTSTRUCT, the series that it was drawn on."""
-    return _referenced_series([source]) if source.format in ("dicom.seg", "dicom.rtstruct") else source
+    return _referenced_series([source]) if source.is_drawn_on_series else source
 
 
 def _referenced_series(sources: Iterable[Source]) -> Source | None:

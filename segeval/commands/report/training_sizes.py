@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segeval.core.grid import Floats
+from segeval.core.grid import FLOAT32_SLACK, Floats
 from segeval.errors import UsageError, format_list
 from segeval.labels.names import name_key, shared_name
 from segeval.options.settings import Settings
@@ -13,7 +13,6 @@ from segeval.reports.charts import BLUE, ORANGE, Plot, Scale, Series, XYChart, f
 from segeval.reports.display import NONE, Cell, Page, Row, Sheet, estimate_cell, text_cells, value_cell
 from segeval.reports.page import Results, file_endings
 from segeval.results.store import read_run, read_tables
-from segeval.stats.summary import FLOAT32_SLACK
 from segeval.table import Table
 
 _FLAG = "--training"
