@@ -1,17 +1,17 @@
-"""Choosing, pairing and naming DICOM masks by their headers, as a planning system's export needs."""
+"""Choosing, pairing, naming and grouping DICOM masks by their headers, as a planning system's export needs."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from segeval.dataset.dicom_layouts import identify
 from segeval.dataset.discovery import case_name
-from segeval.dataset.folders import remembered
+from segeval.dataset.folders import one_search, remembered
 from segeval.dataset.matching import match_names
 from segeval.errors import InputError, UsageError, format_list, pluralize
 from segeval.io.dicom import attributes
-from segeval.io.dicom.attributes import Attributes, Condition, attribute_keyword
+from segeval.io.dicom.attributes import Attributes, Condition, attribute_keyword, is_date
 from segeval.io.source import Source
 from segeval.notes import Note, log_note
 from segeval.options.groups import HeaderOptions
@@ -237,3 +237,33 @@ def _name(source: Source, keywords: Sequence[str]) -> str:
             raise UsageError(source.path, f"its {keyword} {fault}", "Give --case-from another attribute, or remove it")
         parts.append(value)
     return case_name("_".join(parts))
+
+
+_PERIODS = ("year", "quarter", "month")
+
+
+@one_search()
+def header_groups(column: str, sources: Mapping[str, Mapping[str, Source]]) -> dict[str, str]:
+    """Each case's group. `sources` are by case and role. A case without such a mask is in the empty group."""
+    role, name, period = (*column.split(":", 2), "")[:3]
+    keyword = attribute_keyword(name, "--group-by")
+    if period and (period not in _PERIODS or not is_date(keyword)):
+        remedy = "Only a date takes :year, :quarter or :month, as in ref:StructureSetDate:month"
+        raise UsageError("--group-by", f"{column} is not valid", remedy)
+    groups = dict.fromkeys(sources, "")
+    for case, masks in sources.items():
+        if role in masks:
+            value = attributes_of(masks[role], "--group-by").whole(keyword)
+            if value is None:
+                cause = f"its {keyword} holds the patient's name, birth date or ID"
+                raise UsageError(masks[role].path, cause, "Give --group-by another attribute")
+            groups[case] = _period(value, period) if period else value
+    return groups
+
+
+def _period(date: str, period: str) -> str:
+    digits = date.replace(".", "").replace("-", "")
+    if len(digits) < 6 or not digits[:6].isdecimal():
+        return ""
+    year, month = digits[:4], digits[4:6]
+    return {"year": year, "quarter": f"{year}-Q{(int(month) + 2) // 3}", "month": f"{year}-{month}"}[period]

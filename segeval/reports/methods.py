@@ -6,9 +6,22 @@ from segeval.labels.names import is_number
 from segeval.metrics.registry import Kind
 from segeval.options.settings import Settings
 from segeval.reports.page import Results
-from segeval.reports.prediction_methods import prediction_sentences
 from segeval.stats.bootstrap import RESAMPLES
 from segeval.stats.limits import MOST_FOR_GAMMA
+
+
+def prediction_sentences(settings: Settings) -> Iterator[str]:
+    options = settings.prediction
+    if options.probabilities:
+        decided = ", and its masks decided the foreground" if settings.reading.threshold is None else ""
+        yield f"Probabilities were those that nnU-Net saved{decided}."
+    if options.remove_below_ml:
+        yield f"Predicted lesions smaller than {options.remove_below_ml:g} mL were removed before scoring."
+    if options.keep_largest:
+        yield "Only the largest predicted lesion of each label was kept."
+    if options.invalid == "worst":
+        yield "Any prediction with an invalid file, geometry or values was given the worst result."
+
 
 MISSING_FATES = {"skip": "excluded", "empty": "scored as empty", "worst": "scored as empty and never counted as clean"}
 OWN_PLANES = (

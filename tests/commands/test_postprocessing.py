@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import segeval
-from segeval.commands.evaluate.sweep_page import sweep_sheets
+from segeval.commands.evaluate.cohort_tables import sweep_sheets
 from segeval.errors import SegevalError
 from segeval.reports.display import number
 from segeval.reports.page import Results

@@ -1,4 +1,4 @@
-"""summary.csv of `changes`. A pair of visits is "lesioned" if the reference has a new lesion."""
+"""Running `changes`, and its summary. Each visit is a case, which also holds the masks of the visit before it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +35,10 @@ Row = dict[str, Any]
 def summary_rows(
     label: str, pairs: Sequence[Row], skipped: Sequence[Row], unscored: Mapping[str, int], method: IntervalMethod
 ) -> list[Row]:
-    """`pairs` and `skipped` are rows of cases.csv. `unscored` counts what belongs to neither group."""
+    """`pairs` and `skipped` are rows of cases.csv. `unscored` counts what belongs to neither group.
+
+    A pair of visits is "lesioned" if the reference has a new lesion.
+    """
     rows: dict[str, Row] = {}
     for group, is_lesioned in zip(GROUPS, (1, 0), strict=True):
         own = [pair for pair in pairs if pair["lesioned"] == is_lesioned]

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segeval.commands.compare.collecting import TestSet
 from segeval.commands.compare.differences import Cells
 from segeval.commands.compare.measures import Plan
-from segeval.commands.compare.samples import Sample
+from segeval.commands.compare.samples import Sample, TestSet
 from segeval.stats.cohort import Row
 from segeval.stats.intervals import NOISE
 from segeval.table import Table

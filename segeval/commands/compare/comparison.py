@@ -9,7 +9,6 @@ from typing import NamedTuple
 from segeval.commands import write_report
 from segeval.commands.compare import CompareOptions, differences, ranking
 from segeval.commands.compare.changes import change_tables
-from segeval.commands.compare.collecting import TestSet
 from segeval.commands.compare.comparable import check_comparable, check_same_metrics
 from segeval.commands.compare.differences import Cells
 from segeval.commands.compare.leaderboard import leaderboard_tables
@@ -25,7 +24,7 @@ from segeval.commands.compare.methods import (
     named_paths,
 )
 from segeval.commands.compare.remarks import comparison_notes
-from segeval.commands.compare.samples import Sample
+from segeval.commands.compare.samples import Sample, TestSet
 from segeval.dataset.groups import case_groups, group_column
 from segeval.dataset.metadata import Metadata
 from segeval.errors import UsageError

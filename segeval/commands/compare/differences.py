@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from segeval.commands.compare.collecting import AreaSample
 from segeval.commands.compare.measures import Plan
-from segeval.commands.compare.samples import Sample
+from segeval.commands.compare.samples import AreaSample, Sample
 from segeval.core.grid import Floats
 from segeval.metrics.registry import Kind
 from segeval.stats import paired

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segeval.commands.compare.collecting import TestSet
 from segeval.commands.compare.measures import Plan
-from segeval.commands.compare.samples import Sample, with_penalties
+from segeval.commands.compare.samples import Sample, TestSet, with_penalties
 from segeval.core.grid import Floats
 from segeval.errors import UsageError
 from segeval.stats.bootstrap import resample_counts

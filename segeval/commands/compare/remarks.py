@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from segeval.commands.compare.collecting import TestSet
 from segeval.commands.compare.differences import ALPHA, FEWEST_FOR_VERDICT, Cells
 from segeval.commands.compare.measures import AUROC, Plan
 from segeval.commands.compare.methods import MethodRun
+from segeval.commands.compare.samples import TestSet
 from segeval.errors import format_list, pluralize
 from segeval.notes import Note
 from segeval.reports.display import group_words
-from segeval.reports.prediction_methods import prediction_sentences
+from segeval.reports.methods import prediction_sentences
 from segeval.stats.images import Images
 from segeval.stats.intervals import FEWEST_FOR_INTERVAL
 

@@ -26,9 +26,9 @@ from segeval.commands.evaluate.cohort_tables import (
     overview_sheet,
     partial_gate_notices,
     sample_size,
+    sweep_sheets,
 )
 from segeval.commands.evaluate.organ_page import organ_page, organ_summary, qa_notices
-from segeval.commands.evaluate.sweep_page import sweep_sheets
 from segeval.errors import format_list, pluralize
 from segeval.reports.display import Block, Notice, Page, Panel, Presentation, Sheet, ShownMask, sentence, small_sample
 from segeval.reports.page import FEW_LABELS, LabelResults, Results, fill_page

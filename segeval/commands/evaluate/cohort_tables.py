@@ -308,3 +308,28 @@ def cohort_sheets(results: Results, protocol_metrics: int | None = None) -> Iter
         protocol, header = protocol_named(name), text_cells("Label", "Metric", "n", "Value")
         note = f"By the rules of {protocol.definition} {protocol.pooling} These may differ from the result above."
         yield Sheet(f"Protocol {name}", header, rows, note, "table-protocol", text_columns=2)
+
+
+_SWEEP_TITLES = {"dice": "Dice", "lesion_f1": "Lesion F1", "clean": "Proportion clean"}
+
+
+def sweep_sheets(label: LabelResults) -> Iterator[Sheet]:
+    """For each score, a row for each threshold and a column for each size."""
+    sweep = label.table("sweep")
+    for name, heading in _SWEEP_TITLES.items():
+        if not (values := [value for value in sweep.get(name, ()) if value is not None]):
+            continue
+        header = [Cell("Threshold"), *(Cell(f"{size:g}", "mL") for size in dict.fromkeys(sweep["remove_below_ml"]))]
+        rows = [
+            [
+                Cell("Masks" if threshold is None else f"{threshold:g}"),
+                *(Cell(value_cell(value).text, "", value == max(values)) for value in own[name]),
+            ]
+            for threshold, own in sweep.group_by("threshold").items()
+        ]
+        group, count = ("lesion-free", sweep["clean_n"][0]) if name == "clean" else ("lesioned", sweep["n"][0])
+        note = (
+            f"Of the {group} images (n = {count:,}), after deleting the predicted lesions below each size. "
+            "The highest value is in bold. Choose on validation data, and not on the test data."
+        )
+        yield Sheet(label.heading(f"{heading} by threshold and size"), header, rows, note)

@@ -141,7 +141,7 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
 def _header_groups(options: StatisticsOptions, sources: dict[str, dict[str, Source]]) -> dict[str, dict[str, str]]:
     if not options.header_groups:
         return {}
-    from segeval.dataset.header_groups import header_groups  # pydicom is slow to import
+    from segeval.dataset.by_header import header_groups  # pydicom is slow to import
 
     return {column: header_groups(column, sources) for column in options.header_groups}
 

@@ -15,13 +15,7 @@ from segeval.core.mask import Mask
 from segeval.core.region import EMPTY, Region
 from segeval.errors import InputError, format_list
 from segeval.io.dicom.contours import drawn_slices, fill, fill_nested, interpolated, plane_shapes, skipped_gaps
-from segeval.io.dicom.frames import (
-    GIVE_SERIES,
-    extended,
-    frame_uid,
-    levels,
-    patient_id,
-)
+from segeval.io.dicom.frames import GIVE_SERIES, extended, frame_uid, levels, patient_id
 from segeval.io.dicom.header import (
     NOT_CLOSED,
     OR_OTHER_LABELS,
