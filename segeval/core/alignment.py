@@ -119,7 +119,7 @@ def _interpolate_by_voxels(source: Array, indices: list[Array], fractions: list[
     for fraction in reversed(fractions):
         rest = 1 - fraction
         corners = [_blend(low, high, rest, fraction) for low, high in zip(corners[0::2], corners[1::2], strict=True)]
-    return corners[0]
+    return np.asarray(corners[0])
 
 
 def _blend(low: Floats, high: Floats, low_weight: Floats, high_weight: Floats) -> Floats:

@@ -28,6 +28,7 @@ _RANKS = ~np.arange(_ROUND_ENDS[-1], dtype=np.uint8)[:, None]
 _LOOKS_PER_TREE_QUERY = 400  # what a query costs, in look-ups
 _TABLE_VOXELS_PER_TARGET = 250  # in an emptier box, the table costs more than it saves
 _FEW_QUERIES = 2000  # the tree takes these without a look at what else would cost
+_MANY_QUERIES = 2**16
 _FEW_LOOKS = 4000
 _BATCH_LOOKS = 2**16  # keeps the temporary arrays in the CPU's cache
 _MOST_DENSE_VOXELS = 2**27
@@ -58,7 +59,10 @@ def nearest_mm(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Float
 
 def nearest_of_each_mm(queries: Keys, target_sets: Iterable[Keys], axes_mm: Floats) -> Iterator[Floats]:
     """For each set of targets, each query's distance to the nearest. For queries of which most are far from it."""
-    is_separable = len(queries) > _FEW_QUERIES and shear(axes_mm) < 1e-6  # the precision of a float32 header
+    # Oblique axes in a float32 header are at right angles only to 1e-6. Ignoring that changes the eighth digit of a
+    # distance, so it is done only where a tree would take long.
+    most_shear = 1e-6 if len(queries) > _MANY_QUERIES else 1e-13
+    is_separable = len(queries) > _FEW_QUERIES and shear(axes_mm) < most_shear
     search = SeparableSearch(queries, axes_mm) if is_separable else None
     for targets in target_sets:
         if search is not None:

@@ -51,7 +51,8 @@ class SeparableSearch:
                 squares = within.take(own_cells[batch], mode="wrap")
                 squares += across.take(own_planes[batch], mode="wrap")
                 np.minimum(best[batch], squares, out=best[batch])
-        return np.sqrt(best, out=best)
+        np.sqrt(best, out=best)
+        return best
 
     @cached_property
     def _places(self) -> tuple[Keys, Keys]:
