@@ -36,7 +36,8 @@ def test_evaluate_finds_the_true_values(tmp_path, connectivity):
 def test_every_format_gives_the_true_values(tmp_path, kind):
     design = SMALL | {"shape": (96, 96, 1 if kind == "png" else 12), "lesion_ml": (0.05, 0.5)}
     truth = phantom(out=tmp_path, cases=4, format=kind, shift=2, **design).truth
-    extra = {"png": {"spacing": (1, 1, 3)}, "rtstruct": {"images": tmp_path / "images"}}.get(kind, {})
+    on_the_scan = {"images": tmp_path / "images", "contour_grid": "scan"}  # the truth counts the scan's voxels
+    extra = {"png": {"spacing": (1, 1, 3)}, "rtstruct": on_the_scan}.get(kind, {})
     scored = evaluate(tmp_path / "ref", tmp_path / "pred", quiet=True, **extra).cases
     pd.testing.assert_frame_equal(scored[["case", *KNOWN]], truth[["case", *KNOWN]])
 

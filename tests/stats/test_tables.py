@@ -35,13 +35,17 @@ def tables(folders):
 def test_summary_keeps_the_groups_apart(tables):
     row = rows_by(tables["summary"], "metric")["dice"]
     expected = (DICE.mean(), 7, DICE.std(ddof=1), *np.quantile(DICE, (0.25, 0.5, 0.75)))
-    assert [row[f"lesioned{it}"] for it in ("", "_n", "_sd", "_q1", "_median", "_q3")] == pytest.approx(expected)
+    assert [row[f"lesioned{ending}"] for ending in ("", "_n", "_sd", "_q1", "_median", "_q3")] == pytest.approx(
+        expected
+    )
     assert (row["lesion_free"], row["lesion_free_ci_low"], row["lesion_free_ci_high"]) == wilson(3, 4)
 
 
 def test_strata_hold_their_lower_edge(tables):
     rows = rows_by(tables["strata"], "by", "stratum", "metric")
-    assert [(rows["lesion_load", it, "dice"]["value"], rows["lesion_load", it, "dice"]["n"]) for it in STRATA] == [
+    assert [
+        (rows["lesion_load", stratum, "dice"]["value"], rows["lesion_load", stratum, "dice"]["n"]) for stratum in STRATA
+    ] == [
         (None, 0),
         (pytest.approx((1 + 2 / 3) / 4), 4),
         (pytest.approx(2.3 / 3), 3),
@@ -64,7 +68,9 @@ def test_lesions_are_stratified_by_their_own_size(tmp_path):
 
 def test_image_level_detection(tables):
     rows = rows_by(tables["cohort"], "statistic")
-    counts = [rows[it]["value"] for it in ("true_positives", "false_negatives", "false_positives", "true_negatives")]
+    counts = [
+        rows[name]["value"] for name in ("true_positives", "false_negatives", "false_positives", "true_negatives")
+    ]
     assert counts == [6, 1, 1, 3]
     assert estimate(rows["sensitivity"]) == wilson(6, 7)
     assert estimate(rows["localised_sensitivity"]) == wilson(5, 7)
@@ -76,7 +82,7 @@ def test_predictive_values_stand_only_beside_a_prevalence(tables, folders):
     rows = rows_by(tables["cohort"], "statistic")
     found, clean = 0.1 * 6 / 7, 0.9 * 3 / 4
     expected = [0.1, found / (found + 0.9 - clean), clean / (clean + 0.1 - found), found + clean]
-    assert [rows[it]["value"] for it in ("prevalence", "ppv", "npv", "accuracy")] == pytest.approx(expected)
+    assert [rows[name]["value"] for name in ("prevalence", "ppv", "npv", "accuracy")] == pytest.approx(expected)
     assert not {"ppv", "npv", "accuracy"} & set(segeval.evaluate(*folders).tables["cohort"]["statistic"])
 
 
@@ -89,7 +95,7 @@ def test_volume_agreement_is_of_lesioned_images_whatever_the_metrics(folders, me
     agreement = 2 * covariance[0, 1] / (covariance.trace() + errors.mean() ** 2 - errors.var(ddof=1) / 7)
     expected = [errors.mean(), np.abs(errors).mean(), errors.mean() - spread, errors.mean() + spread, agreement]
     names = ("volume_bias_ml", "abs_volume_error_ml", "loa_low_ml", "loa_high_ml", "icc")
-    assert [rows[it]["value"] for it in names] == pytest.approx(expected)
+    assert [rows[name]["value"] for name in names] == pytest.approx(expected)
 
 
 def test_names_and_lesion_free_images_change_no_lesioned_interval(tables, tmp_path):
@@ -116,7 +122,7 @@ def test_what_cannot_be_estimated_is_empty_with_a_note(cli, tmp_path, cases, not
     assert done.status == 0 and note in done.stderr
     assert read_csv(out / "summary.csv")[0]["lesioned_ci_low"] == ""
     rows = {row["statistic"]: row for row in read_csv(out / "cohort.csv")}
-    assert {rows[it]["ci_low"] for it in ("volume_bias_ml", "loa_low_ml", "icc", "auroc", "ppv")} == {""}
+    assert {rows[name]["ci_low"] for name in ("volume_bias_ml", "loa_low_ml", "icc", "auroc", "ppv")} == {""}
     assert rows["icc"]["value"] == rows["ppv"]["value"] == ""
 
 
