@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from segeval.core.grid import Floats
 from segeval.errors import UsageError, format_list, pluralize, suggestion
 from segeval.labels.names import name_key
-from segeval.notes import Note
 from segeval.options.settings import Settings
 from segeval.reports.charts import Plot, floats
 from segeval.reports.console import printable
@@ -39,6 +38,7 @@ FEW_LABELS = 3  # among more, the terminal gives each label one line
 _MOST_PANELS = 400  # each label's table adds 3 kB
 _MOST_PLOTTED_LABELS = 16  # each costs about a second, and a quarter of a megabyte
 _MOST_LISTED_ROWS = 30_000  # about 2.5 MB
+CASE_COLUMNS = ("case", "case_from", "case_to", "worst_case")
 _NAME_COLUMNS = ("method", "method_a", "method_b", "better", "rater", "rater_a", "rater_b")
 
 
@@ -121,18 +121,14 @@ class Results:
         A failure's message is never quoted, since it holds a path.
         """
         short = _without_folders(self.names)
-        renamings = {"case": shown_cases} | dict.fromkeys(_NAME_COLUMNS, short)
-        tables = {name: Table(table) for name, table in self.tables.items()}
-        for table in tables.values():
-            for column in table.keys() & renamings.keys():
-                table[column] = [renamings[column].get(cell, cell) for cell in table[column]]
+        tables = renamed(renamed(self.tables, CASE_COLUMNS, shown_cases), _NAME_COLUMNS, short)
         notices = []
         if failed := [shown_cases[case] for case in self.run.failures]:
             text = f"{pluralize(len(failed), 'case')} failed, so there is no summary: {format_list(failed)}."
             notices.append(Notice("failed", text))
         metadata = self.run.options.get("metadata")
         paths = short | ({str(metadata): "the metadata"} if metadata else {})
-        for text in _note_texts(self.run.notes, shown_cases):
+        for text in _note_texts(self.run, shown_cases):
             starts_with_name = text.startswith(tuple(self.names))  # which keeps its own first letter
             shown = text
             for path, name in paths.items():
@@ -141,11 +137,20 @@ class Results:
         return replace(self, tables=tables, notices=notices, short_names=short)
 
 
-def _note_texts(notes: Sequence[Note], shown_cases: Mapping[str, str]) -> list[str]:
+def renamed(tables: Mapping[str, Table], columns: Sequence[str], names: Mapping[str, str]) -> dict[str, Table]:
+    copies = {name: Table(table) for name, table in tables.items()}
+    for table in copies.values():
+        for column in table.keys() & columns:
+            table[column] = [names.get(cell, cell) for cell in table[column]]
+    return copies
+
+
+def _note_texts(run: RunDescription, shown_cases: Mapping[str, str]) -> list[str]:
     """Where names are hidden, a note is kept only if its cases can be replaced and its words name none."""
-    hidden = [case for case, shown in shown_cases.items() if case != shown]
+    notes, hidden = run.notes, [case for case, shown in shown_cases.items() if case != shown]
     if not hidden:
         return list(map(str, notes))
+    hidden += run.unpaired_predictions  # they are no cases, but have patients' names too
     texts = []
     for note in notes:
         words = str(replace(note, cases=()))

@@ -161,6 +161,7 @@ def test_visits_that_share_no_lesion_need_the_users_word(tmp_path):
 
 
 def test_the_report_hides_subjects(tmp_path):
+    save(tmp_path / "pred" / "sub-1unpaired_ses-1.nii.gz", boxes(STAYS))
     follow(tmp_path, [([STAYS], [STAYS]), ([STAYS, NEW], [STAYS])], out=tmp_path / "out")
     page = segeval.report(tmp_path / "out", hide_names=True, jobs=1).read_text()
     assert "Not found as new: 1 of 1 new reference lesion" in page

@@ -71,6 +71,17 @@ def test_latex_prints_the_names_as_they_are(tmp_path, repeats):
     assert all(name in printed for name in names)
 
 
+def test_hidden_names_are_in_no_file_whichever_table_held_them(cli, tmp_path):
+    masks = [boxes(s[2 : 4 + number, 2:8, 2:8]) for number in range(6)]
+    cases = {f"sub-smith{number // 2}_ses-{number % 2}": (mask, masks[3]) for number, mask in enumerate(masks)}
+    ref, pred = save_cohort(tmp_path, cases)
+    assert cli("evaluate", "-r", ref, "-p", pred, "-o", tmp_path / "out", "-j", 1).status == 0
+    assert cli("report", tmp_path / "out", "-o", tmp_path / "sent", "--hide-names", "-j", 1).status == 0
+    assert "Change between visits" in Report(tmp_path / "sent").plots
+    for path in tmp_path.glob("sent/**/*.*"):
+        assert b"smith" not in path.read_bytes(), path
+
+
 def test_labels_never_share_a_file_or_leave_the_folder():
     assert file_endings(["Liver", "../Left kidney"]) == {"Liver": "-liver", "../Left kidney": "-left-kidney"}
     assert file_endings(["PTV+5", "ptv-5", "肝"]) == {"PTV+5": "-1-ptv-5", "ptv-5": "-2-ptv-5", "肝": "-3"}

@@ -27,7 +27,7 @@ from segeval.pipeline.workers import Executor, Failure
 from segeval.reports.display import Page, ViewedCase, Viewer
 from segeval.reports.documents import page_html, paper_files
 from segeval.reports.figures import Drawn, render
-from segeval.reports.page import Results, case_names
+from segeval.reports.page import CASE_COLUMNS, Results, case_names, renamed
 from segeval.results.folder import PAPER_FOLDER, REPORT_FILE, RUN_FILE, ResultFolder
 from segeval.results.records import RunDescription
 from segeval.results.store import SCORING_COMMANDS, load_result, read_run, read_tables, write_records, write_run
@@ -147,6 +147,7 @@ def build_page(
         records = load_result(result).records
         shown = options.shown_names(record.case for record in records)
         records = [replace(record, case=shown[record.case]) for record in records]
+        tables = renamed(tables, CASE_COLUMNS, shown)
         cohort = reduce_records(records, run.settings, stored_labels=run.labels)
         results = Results(tables | {"cases": cohort.cases, "lesions": cohort.lesions}, run, cohort, options.plot_label)
     else:
