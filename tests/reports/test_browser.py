@@ -164,6 +164,13 @@ def test_at_800_px_no_table_is_cut(visit, graded):
     assert page.evaluate(f"{boxes}.map(box => box.scrollWidth - box.clientWidth)") == [0, 0, 0]
 
 
+def test_a_long_name_gives_way_to_the_numbers(visit, tmp_path):
+    name = "sub-0001_ses-baseline_acq-isotropic_space-MNI152NLin2009cAsym_label-lesion_mask"
+    save_cohort(tmp_path, {name: (boxes(s[2:6, 2:6, 2:6]), boxes(s[3:7, 2:6, 2:6]))})
+    page = visit(evaluated(tmp_path), width=800)
+    assert page.locator("#listing .scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+
 def test_the_selector_switches_every_part_and_names_stay_text(visit, awkward):
     page = visit(awkward)
     assert len(column(page)) == 8

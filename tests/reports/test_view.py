@@ -86,6 +86,7 @@ def test_slips_are_refused_and_no_file_is_lost(cli, tmp_path):
     own = save(tmp_path / "mine" / "ref.nii.gz", PRED)
     for arguments, words in (
         (["case1"], "case_1"),
+        (["1"], "it is part of case_1"),
         (["case_1", "--label", "7"], "there is no label 7"),
         (["case_1", "-o", tmp_path / "out"], "it holds a result"),
         (["case_1", "-o", own.parent], "ref.nii.gz"),

@@ -115,7 +115,8 @@ def _outcome(row: Row) -> str:
 
 def cohort_lesions(results: Results) -> Listing | None:
     lesions = results.table("lesions")
-    columns = {"outcome": ("Outcome", None), "slice": ("Slice", ""), "lesion": ("Lesion", ""), "dice": ("Dice", "")}
+    columns = {"outcome": ("Outcome", None), "region": ("Region", None), "slice": ("Slice", "")}
+    columns |= {"lesion": ("Lesion", ""), "dice": ("Dice", "")}
     columns |= {"ref_volume_ml": ("Reference, mL", "mL"), "pred_volume_ml": ("Predicted, mL", "mL")}
     keys = [
         (row["outcome"] != "missed", row["outcome"] == "detected", row["dice"] or 0, -_volume(row))

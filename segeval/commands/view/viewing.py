@@ -30,7 +30,9 @@ def run_view(options: ViewOptions) -> Path:
     run = read_reportable(result, options.files.images)
     page, results, names = build_page(result, run, read_needed_tables(result, run), PageOptions())
     if name not in names:
-        cause = f"there is no case {name}{suggestion(name, names)}"
+        longer = [case for case in names if name in case]  # as a BIDS name is
+        hint = f" (it is part of {format_list(longer)})" if longer else suggestion(name, names)
+        cause = f"there is no case {name}{hint}"
         raise UsageError(result, cause, "Use a name from the case column of the result's tables")
     labels = [label.name for label in results.labels]
     label = None if options.label is None else _find_label(options.label, labels, page.label_names)
