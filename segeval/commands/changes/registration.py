@@ -46,8 +46,7 @@ def misregistration(visits: Lesions, links: Array, grid: Grid) -> str | None:
         """The Dice, the number of earlier lesions that meet a later one, and how many voxels they moved."""
         places = transform(to_indices @ motion @ grid.affine, indices)
         moved = keys.pack(np.floor(places + 0.5))
-        runs = visits.pred.starts.searchsorted(moved, "right") - 1
-        meets = (runs >= 0) & (moved < visits.pred.stops[runs])
+        meets = visits.pred.holds(moved)
         distance = float(np.abs(places - indices).max(axis=0).mean())
         return to_dice * float(meets.mean()), len(np.unique(numbers[meets])), distance
 
@@ -67,11 +66,9 @@ def misregistration(visits: Lesions, links: Array, grid: Grid) -> str | None:
 
 def _sample(lesions: Runs) -> tuple[Array, Array]:
     """The lesions' numbers and the keys of evenly spaced voxels."""
-    ends = lesions.lengths.cumsum()
     count = min(lesions.voxels, _SAMPLED_VOXELS)
-    places = np.arange(count) * lesions.voxels // count
-    runs = ends.searchsorted(places, "right")
-    return lesions.values[runs], lesions.stops[runs] - (ends[runs] - places)
+    runs, voxels = lesions.keys_at(np.arange(count) * lesions.voxels // count)
+    return lesions.values[runs], voxels
 
 
 def _rigid_motions(earlier: Floats, later: Floats) -> Iterator[Floats]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from segeval.commands.changes import ChangeLimits
 from segeval.commands.changes.registration import misregistration
 from segeval.core import keys
-from segeval.core.grid import Grid
+from segeval.core.grid import FLOAT32_SLACK, Grid
 from segeval.core.morphology import ALL_AXES, Connectivity, components, dilated, row_steps
 from segeval.core.region import EMPTY, Array, Region, Runs, Spans
 from segeval.dataset.cases import PRED, REF
@@ -21,7 +21,6 @@ from segeval.metrics.lesions import Lesions, centroids, large_to_small
 from segeval.metrics.pair import MaskPair
 
 CHANGES = ("new", "enlarging", "stable", "shrinking", "gone")
-_SLACK = 1 - 1e-6  # so that a spacing stored as float32 does not decide
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,8 @@ def follow(visits: Lesions, links: Array, voxel_ml: float, limits: ChangeLimits)
     before = np.bincount(tracks[:earlier], visits.ref_voxels, count)
     after = np.bincount(tracks[earlier:], visits.pred_voxels, count)
     difference = np.abs(after - before)
-    is_changed = difference >= np.minimum(before, after) * limits.min_change_pct / 100 * _SLACK
-    is_changed &= (difference > 0) & (difference * voxel_ml >= limits.min_change_ml * _SLACK)
+    is_changed = difference >= np.minimum(before, after) * limits.min_change_pct / 100 / FLOAT32_SLACK
+    is_changed &= (difference > 0) & (difference * voxel_ml >= limits.min_change_ml / FLOAT32_SLACK)
     changes = np.select(
         [before == 0, after == 0, ~is_changed, after > before], ["new", "gone", "stable", "enlarging"], "shrinking"
     )
