@@ -103,6 +103,7 @@ function setUpListing(section, listing, key) {
     const made = element("tr", {}, ...cells);
     if (data.viewer) {
       const link = linkTo(element("a", { textContent: row[0] }), viewOfRow(listing, row));
+      link.classList.toggle("long-name", row[0].length > 20); // it may break, so that the numbers stay in view
       cells[0].replaceChildren(link);
       made.className = "opens";
       made.onclick = (event) => event.target !== link && getSelection().isCollapsed && link.click();
