@@ -85,8 +85,9 @@ def cost(folder, arguments):
     needed = {"report": {"result": "pred"}, "compare": {f"result_{run}": run for run in _RUNS}}
     for out, pred in needed.get(arguments[0], {}).items():
         subprocess.run([*SEGEVAL, "evaluate", "-r", "ref", "-p", pred, "-o", out, "-q", "-j", "1"], check=True)
+    jobs = [] if arguments[0] == "compare" else ["-j", 1]
     with tempfile.TemporaryDirectory() as out:
-        return process_cost([*SEGEVAL, *arguments, "-o", out, "-q", "-j", 1], repeats=1)
+        return process_cost([*SEGEVAL, *arguments, "-o", out, "-q", *jobs], repeats=1)
 
 
 def show(title, usual, large):

@@ -9,7 +9,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-import segeval.commands.report.reporting
+import segeval
 from benchmarks.measure import SEGEVAL, call_cpu_s, process_cost
 
 _SHAPE = (48, 48, 24)
@@ -43,7 +43,7 @@ def measure(folder: Path, cases: int, labels: int, repeats: int) -> float:
     out = folder / "out"
     subprocess.run([*SEGEVAL, "evaluate", "-r", folder / "ref", "-p", folder / "pred", "-o", out, "-q"], check=True)
     cost = process_cost([*SEGEVAL, "report", out, "-q"], repeats=repeats)
-    in_python_s = call_cpu_s(lambda: segeval.commands.report.reporting.report(out, quiet=True), repeats=repeats)
+    in_python_s = call_cpu_s(lambda: segeval.report(out, quiet=True), repeats=repeats)
     size_mb = (out / "report.html").stat().st_size / 1e6
     print(f"{cases:6,} cases x {labels:3} labels {cost}; {in_python_s:5.2f} s CPU from Python; page {size_mb:.2f} MB")
     return cost.cpu_s
