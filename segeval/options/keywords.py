@@ -261,6 +261,7 @@ class Raters(_Run, _Consensus, _Label, _Reading, _Geometry, _Subject, _Page, tot
     match_iou: float | None
     min_lesion_ml: float
     min_lesion_mm: float
+    protocol: str | None
 
 
 class Report(TypedDict, total=False):

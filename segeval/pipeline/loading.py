@@ -118,6 +118,7 @@ def read_role(case: Case, role: Role, roles: Sequence[Role], settings: Settings,
     """A format without a grid takes that of the masks that are `read` already, or else of the case's other files."""
     # Without a method, --threshold is for all masks.
     is_one_threshold = settings.reading.ref_threshold is None and not any(other.is_prediction for other in roles)
+    is_one_threshold |= len(roles) == 1 and settings.reading.threshold is not None  # a config file may give both
     formats = {case.sources[other.name].format for other in roles if other.name in case.sources}
     own_planes = settings.keeps_contours and formats == {"dicom.rtstruct"}
 

@@ -118,3 +118,10 @@ def test_an_organ_is_no_outlier_among_its_specks(tmp_path):
     for case in range(6):
         save(tmp_path / f"{case}.nii", boxes(s[2:12, 2:10, 2:8], s[15, 12, 6], s[4, 15, 6]))
     assert volumes(tmp_path, quiet=True).review.empty
+
+
+def test_threshold_wins_over_a_reference_threshold_that_is_meant_for_evaluate(tmp_path):
+    values = boxes(np.s_[2:6, 2:6, 2:6], value=0.4, dtype=np.float32)
+    values[3:5, 3:5, 3:5] = 0.9
+    result = volumes(save(tmp_path / "a.nii.gz", values), threshold=0.5, ref_threshold=0.1, jobs=1)
+    assert result.tables["volumes"]["voxels"] == [8]
