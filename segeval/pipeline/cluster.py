@@ -25,7 +25,7 @@ def connect(address: str) -> Iterator[Any]:
     except ImportError:
         raise UsageError("--scheduler", "Dask is not installed", "Install segeval with its [dask] extra") from None
     log = logging.getLogger("distributed.client")
-    log.addFilter(_has_no_traceback)
+    log.addFilter(_is_no_error)
     try:
         try:
             client = Client(address, set_as_default=False)
@@ -38,12 +38,12 @@ def connect(address: str) -> Iterator[Any]:
             with suppress(OSError):  # the scheduler is lost
                 client.close()
     finally:
-        log.removeFilter(_has_no_traceback)
+        log.removeFilter(_is_no_error)
 
 
-def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """Dask logs one for each attempt to reach a lost scheduler. Our own error says it once."""
-    return not record.exc_info
+def _is_no_error(record: logging.LogRecord) -> bool:
+    """Dask logs an error for each attempt to reach a lost scheduler. Our own error says it once."""
+    return not record.exc_info and record.levelno < logging.ERROR
 
 
 def run_on_cluster(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segeval.commands.report.overlays import find_scans
+from segeval.commands.report.scored_masks import find_scans
 from segeval.dataset.discovery import find_masks
 from segeval.errors import UsageError
 from tests.dataset.test_finding import touch
