@@ -19,8 +19,10 @@ from segeval.errors import UsageError
 from segeval.table import Table
 
 MAX_BYTES = 2**25  # of all its parts, decompressed
+MAX_DESCRIPTION_BYTES = 2**20  # of each part that describes the workbook. openpyxl is far slower on these than on cells
 MAX_CELLS = 2_000_000  # up to each row's last one. An empty row counts as one
 MAX_CHARACTERS = 100_000_000  # a workbook stores a text once, however many cells show it
+_DESCRIPTIONS = re.compile(r"xl/(styles|workbook)\.xml|docProps/(core|custom)\.xml|\[Content_Types]\.xml|.*\.rels")
 _AS_CSV = "Save the sheet as CSV (UTF-8)"
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MOST_LETTERS_WIDE = 60
@@ -31,8 +33,7 @@ def sheets_as_csv(path: Path) -> dict[str, str]:
     """Each visible sheet by its name, with a line for each of its rows."""
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles that are not kept
-            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
-                raise UsageError(path, "it is larger than the limit of 32 MiB for a decompressed workbook", _AS_CSV)
+            _check_sizes(path, zipfile.ZipFile(file).infolist())
             with (
                 closing(load_workbook(file, read_only=True, data_only=True, keep_links=False)) as results,
                 closing(load_workbook(file, read_only=True, keep_links=False)) as formulas,
@@ -47,6 +48,15 @@ def sheets_as_csv(path: Path) -> dict[str, str]:
             raise UsageError(path, f"it cannot be read ({error.strerror})", "Check the path") from None
         cause = "it is not an .xlsx workbook, or it is damaged or has a password"
         raise UsageError(path, cause, "Save it again as .xlsx without a password, or as CSV") from None
+
+
+def _check_sizes(path: Path, parts: list[zipfile.ZipInfo]) -> None:
+    if sum(part.file_size for part in parts) > MAX_BYTES:
+        raise UsageError(path, "it is larger than the limit of 32 MiB for a decompressed workbook", _AS_CSV)
+    for part in parts:
+        if part.file_size > MAX_DESCRIPTION_BYTES and _DESCRIPTIONS.fullmatch(part.filename):
+            cause = f"its part {part.filename} is larger than the limit of 1 MiB for styles, names and properties"
+            raise UsageError(path, cause, _AS_CSV)
 
 
 def _sheet_texts(path: Path, results: Any, formulas: Any) -> dict[str, str]:

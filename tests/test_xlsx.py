@@ -61,8 +61,9 @@ def test_what_is_unclear_is_refused(tmp_path, sheets, cause):
         (b'<row r="2">', b" " * 2**25 + b'<row r="2">', "limit of 32 MiB"),
         (b'<row r="2">', b'<row r="2000000000">', "cells"),
         (b"</sheetData>", b"<", "damaged"),
+        (b"</cellXfs>", b"<xf/>" * 2_000_000 + b"</cellXfs>", "styles.xml is larger than the limit of 1 MiB"),
     ],
-    ids=["bytes", "rows", "cut"],
+    ids=["bytes", "rows", "cut", "styles"],
 )
 def test_a_workbook_that_claims_too_much_is_refused(tmp_path, monkeypatch, old, new, cause):
     monkeypatch.setattr("segeval.xlsx.MAX_CELLS", 1000)
