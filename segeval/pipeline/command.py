@@ -20,6 +20,8 @@ from segeval.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from segeval.stats.cohort import Cohort
+
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 Files = dict[str, bytes]  # by name within the result folder
 ReportWriter = Callable[[ResultFolder, dict[str, Table], PageOptions, RunOptions], None]
@@ -64,6 +66,7 @@ class Outputs:
     failures: Sequence[SegevalError | None] = ()  # the last one is raised
     reports_failures: bool = False  # whether --report can do without the target table
     records: Sequence[CaseRecord] = ()  # for the Result
+    cohort: "Cohort | None" = None  # likewise
 
 
 def load_masks(case: Case, run: Run[Any]) -> Any:
@@ -110,6 +113,7 @@ class Result:
     run: RunDescription | None = field(default=None, compare=False)
     records: Sequence[CaseRecord] = field(default=(), compare=False)  # so that `compare` and `report` need no folder
     present: str | None = field(default=None, compare=False)  # "module:name" of what a notebook shows
+    cohort: "Cohort | None" = field(default=None, compare=False)  # of evaluate and summarize, for the summary
 
     def flat(self, prefix: str = "") -> dict[str, float]:
         """The summary of `evaluate` for a logger, under keys such as "val/WT/dice/lesioned" and ".../lesion_free".
@@ -132,7 +136,7 @@ class Result:
 
         if self.present is None or self.run is None or self.run.shard:
             return None
-        return notebook_html(pkgutil.resolve_name(self.present).summary(Results(self.tables, self.run)))
+        return notebook_html(pkgutil.resolve_name(self.present).summary(Results(self.tables, self.run, self.cohort)))
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name].to_pandas()

@@ -376,7 +376,8 @@ def publish(
             write_report(folder, tables, page, workers or RunOptions())
         for file, content in last.items():
             folder.write(file, content)
-    result = Result(tables, list(map(str, notes)), None if folder is None else folder.path, run, outputs.records)
+    path = None if folder is None else folder.path
+    result = Result(tables, list(map(str, notes)), path, run, outputs.records, cohort=outputs.cohort)
     if failures:
         for failure in failures[:-1]:
             log_error(failure)

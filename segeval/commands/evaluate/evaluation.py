@@ -68,7 +68,7 @@ def _prepare(run: Run[EvaluateOptions], cases: Sequence[Case]) -> Run[EvaluateOp
     summary = run.options.summary
     gates, options = parse_gates(summary.require, chosen_metrics(run.settings.metrics)), summary.statistics
     check_record_options(summary, run.settings)
-    check_two_sides(summary, run.settings, cases)
+    check_two_sides(run.options, run.settings, cases)
     _header_groups(options, {case.name: case.sources for case in cases})  # refused before any work
     group_by = [column for column in options.group_by if column not in options.header_groups]
     columns = [*map(group_column, group_by), *filter(None, [options.visit])]
@@ -135,7 +135,7 @@ def _reduce(records: Sequence[CaseRecord], run: Run[EvaluateOptions]) -> Outputs
         failures.append(gate_failure(tables["gates"]))
     outputs = _case_outputs(cohort, run, documents)
     outputs = replace(outputs, tables=outputs.tables | tables, notes=notes, failures=failures, reports_failures=True)
-    return with_record(outputs, cohort, run)
+    return replace(with_record(outputs, cohort, run), cohort=cohort)
 
 
 def _header_groups(options: StatisticsOptions, sources: dict[str, dict[str, Source]]) -> dict[str, dict[str, str]]:

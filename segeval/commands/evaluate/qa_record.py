@@ -35,14 +35,19 @@ def check_record_options(options: SummaryOptions, settings: Settings) -> None:
         raise UsageError(flag, "it is for whole cases, so it cannot be combined with --slices", "Use only one")
 
 
-def check_two_sides(options: SummaryOptions, settings: Settings, cases: Sequence[Case]) -> None:
-    """An export that lacks the model's contours would pass every limit, if it were scored against itself."""
-    if not options.limit or settings.pred_suffix or any(label.ref != label.pred for label in settings.labels.named):
+def check_two_sides(options: EvaluateOptions, settings: Settings, cases: Sequence[Case]) -> None:
+    """An export that lacks the model's contours would be scored against itself.
+
+    Without a clinic's options, that is allowed, as a way to try segeval.
+    """
+    if not (options.summary.limit or options.headers.is_given or settings.organs):
+        return
+    if settings.pred_suffix or any(label.ref != label.pred for label in settings.labels.named):
         return
     if same := [case.name for case in cases if case.ref and case.pred and _files(case.ref) == _files(case.pred)]:
-        cause = f"the prediction is the reference's own file, so every limit would be met: {format_list(same, 3)}"
+        cause = f"the prediction is the reference's own file, so every score would be perfect: {format_list(same, 3)}"
         remedy = "Give the model's files as --pred. If one file holds both sides' structures, pass --pred-suffix"
-        raise UsageError("--limit", cause, remedy)
+        raise UsageError("--pred", cause, remedy)
 
 
 def _files(source: Source) -> set[str]:
