@@ -77,7 +77,7 @@ def show_summary(result: "Result", options: Any) -> None:
     from segeval.reports.page import Results
 
     if presentation := find_presentation(run.command):
-        results = Results(result.tables, run)
+        results = Results(result.tables, run, result.cohort)
         names = find_label_names(run, (label.name for label in results.labels))
         blocks = list(presentation.summary(replace(results, label_names=names)))
         parts = [terminal.draw(with_label_names(block, names) for block in blocks)]

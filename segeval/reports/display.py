@@ -53,6 +53,7 @@ class Cell(NamedTuple):
     text: str
     aside: str = ""  # an interval, or quartiles
     is_bold: bool = False
+    bare_aside: str = ""  # the part of `aside` that stays where a terminal has no room for the rest
 
     def __str__(self) -> str:
         return f"{self.text} {self.aside}".strip()

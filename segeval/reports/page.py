@@ -46,8 +46,8 @@ _NAME_COLUMNS = ("method", "method_a", "method_b", "better", "rater", "rater_a",
 class Results:
     tables: Mapping[str, Table]  # by file name without .csv
     run: RunDescription
-    # Only for a page, but for the label names:
     cohort: Cohort | None = None  # of evaluate and summarize
+    # Only for a page, but for the label names:
     plot_labels: Sequence[str] = ()
     notices: Sequence[Notice] = ()  # the run's failures and notes
     short_names: Mapping[str, str] = field(default_factory=dict)  # of methods or raters that are named by a path

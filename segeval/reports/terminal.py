@@ -71,10 +71,10 @@ def shell_word(text: str, is_windows: bool = os.name == "nt") -> str:
 
 
 def _fitted(sheet: Sheet) -> Sheet:
-    """An overview keeps one line for each label. If that is too wide, it loses its intervals."""
+    """An overview keeps one line for each label. If that is too wide, it loses its intervals, but no n."""
     if not (sheet.is_overview and _layout(sheet).is_stacked):
         return sheet
-    rows = [[cell._replace(aside="") for cell in row] for row in sheet.rows]
+    rows = [[cell._replace(aside=cell.bare_aside) for cell in row] for row in sheet.rows]
     return replace(sheet, rows=rows, note=sheet.note if sheet.bare_note is None else sheet.bare_note)
 
 

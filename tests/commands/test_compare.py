@@ -102,6 +102,7 @@ def test_settings_that_change_no_shared_score_may_differ(tmp_path):
     assert set(result.comparison.difference.dropna()) == {0}
     for words in ("thresholds: a 0.5, b 0.2", "--ignore-geometry: b", "a constant difference has no interval"):
         assert any(words in note for note in result.notes)
+    assert any("has no interval: Dice" in note and "lesion_f" not in note for note in result.notes)
 
 
 def test_methods_that_write_1_and_255_share_their_label(tmp_path):
@@ -137,7 +138,7 @@ def test_a_metric_with_other_defined_cases_is_not_ranked(base, tmp_path):
     assert {"dice", "recall"} <= set(result.ranks.metric) and "precision" not in set(result.ranks.metric)
     row = rows_by(result.tables["comparison"], "metric", "group")["precision", "lesioned"]
     assert (row["n"], row["same_cases"], row["difference"]) == (5, 0, 0)
-    assert any("not ranked" in note and "precision" in note for note in result.notes)
+    assert any("not ranked" in note and "Precision" in note for note in result.notes)
 
 
 def test_many_methods_are_described_in_brief(cli, base, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from segeval.commands.compare.comparison_tables import measure_title
 from segeval.commands.compare.differences import ALPHA, FEWEST_FOR_VERDICT, Cells
 from segeval.commands.compare.measures import AUROC, Plan
 from segeval.commands.compare.methods import MethodRun
@@ -44,11 +45,11 @@ def comparison_notes(test_set: TestSet, plan: Plan, tests: Sequence[Cells]) -> l
             group = group_words(row["group"], organs=test_set.runs[0].cohort.settings.organs)
             concerned["too_few"].append(f"label {row['label']} ({group}, n = {row['units']})")
         if not row["same_cases"]:
-            concerned["uneven_images"].append(row["metric"])
+            concerned["uneven_images"].append(measure_title(row))
         elif row["units"] and row["difference"] is None:
-            concerned["withheld"].append(row["metric"])
+            concerned["withheld"].append(measure_title(row))
         elif row["units"] >= FEWEST_FOR_INTERVAL and row["ci_low"] is None and row["test"] == "sign_flip":
-            concerned["constant_difference"].append(row["metric"])
+            concerned["constant_difference"].append(measure_title(row))
     concerned["unshared_labels"] = test_set.unshared_labels
     notes = [
         Note(code, wording + ": {items}", data={"items": format_list(dict.fromkeys(concerned[code]))})

@@ -97,10 +97,10 @@ def _sheet(results: Results, title: str, name: str, columns: Sequence[_Column], 
 def _cell(column: _Column, method: str) -> Cell:
     if (row := column.ranks.get(method)) is None:
         return Cell(NONE)
-    value, spread, _ = tables.own_value_cell(row)
+    cell = tables.own_value_cell(row)
     mark = _MARKS.get(column.verdicts.get(method, ""), "")
     is_best = row["rank"] == 1 and any(other["rank"] > 1 for other in column.ranks.values())
-    return Cell(value + mark, spread, is_best)
+    return Cell(cell.text + mark, cell.aside, is_best)
 
 
 def _numbers(results: Results, header: Sequence[Cell], columns: Sequence[_Column]) -> Table:

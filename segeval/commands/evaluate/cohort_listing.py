@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from segeval.commands.evaluate.cohort_tables import shown_metrics
 from segeval.metrics.registry import Better, Metric, Missed, Value, chosen_metrics
 from segeval.reports.display import Cell, Listing, Sheet, text_cells, title, unit_of, value_cell
-from segeval.reports.page import Results, case_listing, lesion_listing
+from segeval.reports.page import LabelResults, Results, case_listing, lesion_listing
 from segeval.stats.cohort import Row
 from segeval.table import Table
 
@@ -95,6 +98,28 @@ def has_penalty(row: Row) -> bool:
     """Whether there is a lesion, and no predicted surface to measure its distance to."""
     scores = row.scores
     return bool(scores.values.get("lesioned")) and (scores.details.predicted == 0 or scores.details.pred_ml == 0)
+
+
+def penalty_count(label: LabelResults) -> int:
+    """The images whose distances were not measured."""
+    cohort = label.results.cohort
+    assert cohort is not None
+    distances = [label.column(metric.name) for metric in cohort.metrics if is_penalised(metric)]
+    return sum(map(has_penalty, cohort.rows_of_label(label.name))) if np.isfinite(distances).any() else 0
+
+
+def with_penalties(sheet: Sheet, results: Results) -> Sheet:
+    """In an overview, each distance that includes a penalty is marked."""
+    if not sheet.is_overview or results.cohort is None:
+        return sheet
+    titles = {metric.mean_title for metric in results.cohort.metrics if is_penalised(metric)}
+    columns = [place for place, cell in enumerate(sheet.header) if cell.text in titles]
+    rows, note = [list(row) for row in sheet.rows], ""
+    for row, label in zip(rows, results.labels, strict=True):
+        for column in columns if penalty_count(label) else ():
+            row[column] = row[column]._replace(text=row[column].text + PENALTY)
+            note = f" {PENALTY} It includes the penalty for a miss, which is not a measured distance."
+    return replace(sheet, rows=rows, note=sheet.note + note, bare_note=sheet.bare_note and sheet.bare_note + note)
 
 
 def _outcome(row: Row) -> str:

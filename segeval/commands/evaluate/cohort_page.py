@@ -1,17 +1,15 @@
 """What `evaluate` and `summarize` show. A page never quotes an error: it may hold paths and DICOM identifiers."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segeval.commands.evaluate.cohort_listing import (
-    PENALTY,
     cohort_lesions,
     cohort_listing,
-    has_penalty,
-    is_penalised,
+    penalty_count,
+    with_penalties,
     worst_cases_sheet,
 )
 from segeval.commands.evaluate.cohort_methods import checklist, methods_sentences
@@ -72,7 +70,8 @@ _MASKS = ShownMask("ref", "Reference"), ShownMask("pred", "Prediction", is_predi
 
 def _summary(results: Results) -> Iterable[Block]:
     blocks = organ_summary(results) if results.settings.organs else [*cohort_summary(results), *qa_notices(results)]
-    return [*blocks, *worst_cases_sheet(results)]
+    marked = (with_penalties(block, results) if isinstance(block, Sheet) else block for block in blocks)
+    return [*marked, *worst_cases_sheet(results)]
 
 
 PRESENTATION = Presentation(_summary, cohort_page, lambda run: _MASKS)
@@ -122,7 +121,7 @@ def _overview(results: Results) -> Panel:
         return Panel(None, [_NO_SUMMARY], notices)
     return Panel(
         None,
-        [_with_penalties(overview_sheet(results), results)],
+        [with_penalties(overview_sheet(results), results)],
         [*notices, *absence_notices(results)],
         overview_plots(results),
     )
@@ -140,7 +139,7 @@ def _label_notices(label: LabelResults) -> Iterator[Notice]:
     if missed := _missed_count(label):
         names = _case_names(label, label.column("dice") == 0)
         yield Notice("caution", f"Missed entirely: {missed:,} of {pluralize(lesioned, f'lesioned {image}')}{names}.")
-    if empty := _penalty_count(label):
+    if empty := penalty_count(label):
         text = f"Nothing was predicted in {pluralize(empty, f'lesioned {image}')}. The distances there are a penalty"
         yield Notice("caution", f"{text}, not measured, and count in the result.")
     if (alarms := label.column("clean") == 0).any():
@@ -154,26 +153,6 @@ def _label_notices(label: LabelResults) -> Iterator[Notice]:
         yield Notice("caution", f"No {image} is lesioned, so there is no Dice.")
     if not free:
         yield Notice("info", f"No {image} is lesion-free, so false alarms on those are untested.")
-
-
-def _penalty_count(label: LabelResults) -> int:
-    """The images whose distances were not measured."""
-    cohort = label.results.cohort
-    assert cohort is not None
-    distances = [label.column(metric.name) for metric in cohort.metrics if is_penalised(metric)]
-    return sum(map(has_penalty, cohort.rows_of_label(label.name))) if np.isfinite(distances).any() else 0
-
-
-def _with_penalties(overview: Sheet, results: Results) -> Sheet:
-    assert results.cohort is not None
-    titles = {metric.mean_title for metric in results.cohort.metrics if is_penalised(metric)}
-    columns = [place for place, cell in enumerate(overview.header) if cell.text in titles]
-    rows, note = [list(row) for row in overview.rows], ""
-    for row, label in zip(rows, results.labels, strict=True):
-        for column in columns if _penalty_count(label) else ():
-            row[column] = row[column]._replace(text=row[column].text + PENALTY)
-            note = f" {PENALTY} It includes the penalty for a miss, which is not a measured distance."
-    return replace(overview, rows=rows, note=overview.note + note)
 
 
 def _missed_count(label: LabelResults) -> int:

@@ -92,7 +92,7 @@ def summary_cell(row: Row, group: str) -> Cell:
 
 
 def _with_aside(cell: Cell, text: str) -> Cell:
-    return Cell(cell.text, f"{cell.aside} {text}".strip())
+    return Cell(cell.text, f"{cell.aside} {text}".strip(), bare_aside=text)
 
 
 def metric_cell(label: LabelResults, metric: str, group: str) -> Cell:

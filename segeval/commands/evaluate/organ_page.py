@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from segeval.commands.evaluate.cohort_listing import with_penalties
 from segeval.commands.evaluate.cohort_methods import methods_sentences
 from segeval.commands.evaluate.cohort_tables import (
     absence_notices,
@@ -103,7 +104,7 @@ def _overview_sheet(results: Results) -> Sheet:
 def _overview(results: Results) -> Panel:
     if not results.is_finished:
         return Panel(None)
-    return Panel(None, [_overview_sheet(results)], plots=_dice_plot(results))
+    return Panel(None, [with_penalties(_overview_sheet(results), results)], plots=_dice_plot(results))
 
 
 def _panel(organ: LabelResults) -> Panel:
