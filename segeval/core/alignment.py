@@ -208,8 +208,9 @@ class Alignment:
 
     def source_indices(self, indices: Array) -> Array:
         """The source's voxel that holds each of these voxels of the target. Both are (3, n) arrays."""
-        places = transform(np.linalg.inv(self.to_target), indices) + (0.5 + self._tie_shift[:, None])
-        return np.floor(places).astype(np.int64)
+        places = transform(np.linalg.inv(self.to_target), indices)
+        places += 0.5 + self._tie_shift[:, None]
+        return np.floor(places, out=places).astype(np.int64)
 
     @property
     def _tie_shift(self) -> Floats:

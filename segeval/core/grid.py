@@ -178,7 +178,8 @@ class Grid:
 
 def transform(affine: NDArray[np.floating], points: ArrayLike) -> Floats:
     """The affine applied to the columns of a (3, n) array."""
-    moved: Floats = affine[:3, :3] @ np.asarray(points, np.float64) + affine[:3, 3:]
+    moved: Floats = affine[:3, :3] @ np.asarray(points, np.float64)
+    moved += affine[:3, 3:]
     return moved
 
 

@@ -156,7 +156,9 @@ def changes(flat: Array) -> tuple[Keys, Array]:
     """The positions at which a flat array takes a new value, from position 0, and those values."""
     differs = np.empty(len(flat) + -len(flat) % 8, bool)
     differs[:1], differs[len(flat) :] = True, False
-    np.not_equal(flat[1:], flat[:-1], out=differs[1 : len(flat)])
+    # Whole numbers differ in either byte order, and swapping it is slow.
+    compared = flat if flat.dtype.isnative or flat.dtype.kind == "f" else flat.view(flat.dtype.newbyteorder())
+    np.not_equal(compared[1:], compared[:-1], out=differs[1 : len(flat)])
     # Changes are rare, so eight flags at a time are skipped first.
     words = differs.view(np.uint64)
     used = (words != 0).nonzero()[0]
@@ -211,8 +213,10 @@ class Region(Spans):
         parts = [region for region in regions if region]
         if len(parts) < 2:
             return parts[0] if parts else EMPTY
-        starts = np.concatenate([part.starts for part in parts])
-        return cls.from_runs(starts, np.concatenate([part.stops for part in parts]))
+        starts, stops = np.concatenate([part.starts for part in parts]), np.concatenate([part.stops for part in parts])
+        if len(parts) > 2:
+            return cls.from_runs(starts, stops)
+        return cls.of(Spans(np.sort(starts, kind="stable"), np.sort(stops, kind="stable")))  # merges them in one pass
 
     def __or__(self, other: "Region") -> "Region":
         return Region.union((self, other))

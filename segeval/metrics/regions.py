@@ -1,8 +1,9 @@
 """One label's voxels and lesions, by the regions of an atlas."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class Atlas:
     names: list[str]
     box: Box  # around all regions, with a rim
     places: Array  # for each voxel of the box, its region's place in `names`, from 1; or 0
+    # Onto each grid that is in use. Cases with equal headers share one.
+    alignments: WeakKeyDictionary[Grid, Alignment] = field(default_factory=WeakKeyDictionary)
 
 
 class PlacedAtlas(NamedTuple):
@@ -82,9 +85,15 @@ def _looked_up(spans: Spans, atlas: Atlas, alignment: Alignment) -> Runs:
     """The voxels, each with the region that holds its centre. The number after the last region's stands for none."""
     voxels = spans.voxel_keys()
     indices = alignment.source_indices(keys.unpack(voxels))
-    indices -= np.array(atlas.box.low)[:, None]
-    regions = atlas.places.take(np.ravel_multi_index(tuple(indices), atlas.places.shape, mode="clip"))
-    breaks = ((np.diff(voxels) != 1) | (np.diff(regions) != 0)).nonzero()[0]
+    positions = np.zeros(len(voxels), np.int64)
+    for along, low, size in zip(indices, atlas.box.low, atlas.box.shape, strict=True):  # faster than ravel_multi_index
+        along -= low
+        positions *= size
+        positions += along.clip(0, size - 1, out=along)  # beyond the box, the rim answers
+    regions = atlas.places.take(positions)
+    is_last = regions[1:] != regions[:-1]
+    is_last[spans.lengths.cumsum()[:-1] - 1] = True
+    breaks = is_last.nonzero()[0]
     firsts, lasts = np.append(0, breaks + 1), np.append(breaks, -1)
     places = regions[firsts].astype(np.int64)
     return Runs(voxels[firsts], voxels[lasts] + 1, np.where(places, places, len(atlas.names) + 1))

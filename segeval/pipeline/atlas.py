@@ -7,7 +7,7 @@ import numpy as np
 
 from segeval.core.alignment import align
 from segeval.core.grid import Grid
-from segeval.core.region import Runs, valued_runs
+from segeval.core.region import valued_runs
 from segeval.dataset.atlases import ATLAS, ATLAS_NAMES, read_region_names
 from segeval.errors import InputError
 from segeval.io.formats import read_mask
@@ -25,16 +25,24 @@ def placed_atlas(case: AlignedCase) -> PlacedAtlas | None:
     source, names, geometry = case.sources[ATLAS], case.sources.get(ATLAS_NAMES), case.options.geometry
     states = tuple(state for file in (source, names) if file for state in file_states(file))
     own_grid = case.grid if source.format.startswith("dicom") else None  # contours have no grid
-    atlas = _read_atlas(source, names, geometry.spacing and tuple(geometry.spacing), own_grid, states)
-    grid = replace(atlas.grid, frame_of_reference=None) if geometry.ignore_frame_of_reference else atlas.grid
-    # --ignore-geometry is about the prediction's header, so the atlas is always placed by its own.
-    alignment = align(grid, case.grid, str(source.path), case.ref.source_name, may_be_padded=True)
-    return PlacedAtlas(atlas, alignment, case.grid)
+    spacing_mm = geometry.spacing and tuple(geometry.spacing)
+    atlas = _read_atlas(source, names, spacing_mm, own_grid, states, keeps_frame=not geometry.ignore_frame_of_reference)
+    if case.grid not in atlas.alignments:
+        # --ignore-geometry is about the prediction's header, so the atlas is always placed by its own.
+        names_of_files = str(source.path), case.ref.source_name
+        atlas.alignments[case.grid] = align(atlas.grid, case.grid, *names_of_files, may_be_padded=True)
+    return PlacedAtlas(atlas, atlas.alignments[case.grid], case.grid)
 
 
 @lru_cache(maxsize=1)  # one atlas often serves all cases
 def _read_atlas(
-    source: Source, names: Source | None, spacing_mm: tuple[float, ...] | None, grid: Grid | None, _states: object
+    source: Source,
+    names: Source | None,
+    spacing_mm: tuple[float, ...] | None,
+    grid: Grid | None,
+    _states: object,
+    *,
+    keeps_frame: bool,
 ) -> Atlas:
     name_of = read_region_names(names.path) if names else {}
     request = ReadRequest(threshold_flag=None, spacing_mm=spacing_mm, other_grid=lambda: grid)
@@ -51,5 +59,7 @@ def _read_atlas(
     runs = valued_runs((places[name_of.get(name, name)], region) for name, region in structures.items())
     if runs.has_overlap:
         raise InputError(source.path, "its regions overlap", "Give an atlas in which each voxel has one region")
-    box, compact = runs.box.grown(1), Runs(runs.starts, runs.stops, runs.values.astype(np.min_scalar_type(len(places))))
-    return Atlas(mask.grid, list(places), box, compact.to_array(box))
+    runs = replace(runs, values=runs.values.astype(np.min_scalar_type(len(places))))
+    box = runs.box.grown(1)
+    own_grid = mask.grid if keeps_frame else replace(mask.grid, frame_of_reference=None)
+    return Atlas(own_grid, list(places), box, runs.to_array(box))

@@ -46,6 +46,14 @@ def test_new_names_are_not_taken_from_stored_cases(cohort, tmp_path):
     assert "Detection by region" in segeval.report(tmp_path / "out", jobs=1).read_text()
 
 
+def test_one_atlas_is_placed_on_each_cases_own_grid(cohort, tmp_path):
+    ref, pred, atlas = cohort
+    for side in (ref, pred):  # the voxels of RIGHT, 10 columns lower in space
+        save(side / "c.nii.gz", boxes(RIGHT), AFFINE @ nib.affines.from_matvec(np.eye(3), (-10, 0, 0)))
+    lesions = segeval.evaluate(ref, pred, regions=atlas, jobs=1).lesions
+    assert list(lesions[lesions["case"] != "a"]["region"]) == ["53", "17"]
+
+
 def test_an_atlas_for_each_case(cohort, tmp_path):
     ref, pred, _ = cohort
     save(tmp_path / "atlases/a.nii.gz", boxes(s[:15], value=3))
