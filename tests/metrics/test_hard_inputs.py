@@ -13,11 +13,11 @@ from surface_distance import compute_robust_hausdorff, compute_surface_distances
 
 import segeval
 from segeval.core import keys
-from segeval.core.alignment import resample_linear
 from segeval.core.grid import transform
 from segeval.core.mask import ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import Region
+from segeval.core.resample import resample_linear
 from segeval.metrics.lesions import Lesions, heaviest_matching
 from segeval.metrics.separable import SeparableSearch
 from segeval.metrics.surfaces import DirectedDistances, Surfaces

@@ -19,7 +19,7 @@ from segeval.metrics.registry import Kind
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run, load_masks
 from segeval.pipeline.runner import layout_of, run_command
-from segeval.pipeline.scoring import StudyCohort, study_case
+from segeval.pipeline.studies import StudyCohort, study_case
 from segeval.results.records import CaseRecord
 from segeval.stats.change import Visit, visits_by_subject
 from segeval.stats.estimates import IntervalMethod, mean_estimate, pooled_share, share_estimate

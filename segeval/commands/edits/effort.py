@@ -41,7 +41,7 @@ from segeval.metrics.registry import Kind
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
-from segeval.pipeline.scoring import StudyCohort
+from segeval.pipeline.studies import StudyCohort
 from segeval.results.records import CaseRecord
 from segeval.stats.estimates import IntervalMethod, mean_estimates, share_estimate
 from segeval.stats.intervals import Estimate, group_cells, subject_numbers

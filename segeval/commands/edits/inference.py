@@ -18,7 +18,7 @@ from segeval.metrics.features import COMPARABLE, FEATURES, Features, describe, i
 from segeval.metrics.pair import MaskPair
 from segeval.pipeline.command import Run
 from segeval.pipeline.loading import are_disjoint
-from segeval.pipeline.scoring import study_case
+from segeval.pipeline.studies import study_case
 from segeval.results.records import CaseRecord
 
 CORRECTED, AUDITED = "corrected", "audited"

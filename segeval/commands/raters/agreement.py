@@ -30,7 +30,8 @@ from segeval.options.settings import Settings
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.loading import are_disjoint
 from segeval.pipeline.runner import run_command
-from segeval.pipeline.scoring import StudyCohort, score_pair, study_case
+from segeval.pipeline.scoring import score_pair
+from segeval.pipeline.studies import StudyCohort, study_case
 from segeval.results.records import CaseRecord
 from segeval.stats.agreement import icc
 from segeval.stats.bootstrap import resampled_sums

@@ -19,7 +19,7 @@ from segeval.metrics.features import FEATURES, Features, as_table, describe, in_
 from segeval.notes import Note
 from segeval.pipeline.command import Command, Outputs, Result, Run
 from segeval.pipeline.runner import run_command
-from segeval.pipeline.scoring import StudyCohort, study_case
+from segeval.pipeline.studies import StudyCohort, study_case
 from segeval.reports.display import number
 from segeval.results.records import CaseRecord
 from segeval.stats.bootstrap import quantiles
