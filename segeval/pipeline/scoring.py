@@ -128,7 +128,7 @@ def measure_ahead(cases: Sequence[AlignedCase], settings: Settings) -> None:
 def score_masks(
     case: AlignedCase, settings: Settings, measure: Callable[[MaskPair], LabelScores] = _score_label
 ) -> CaseRecord:
-    record = CaseRecord(case.name, "ok", "; ".join(case.notes), "contours" if case.is_drawn else case.alignment.kind)
+    record = CaseRecord(case.name, "ok", alignment="contours" if case.is_drawn else case.alignment.kind)
     explicit = case.plan.is_explicit
     if (atlas := placed_atlas(case)) and measure is _score_label:
         measure = partial(_score_image, atlas=atlas)
