@@ -8,9 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any, NoReturn, get_args
 
 import typer
@@ -187,8 +185,6 @@ def _run_command(command: Subcommand[Any], given: dict[str, Any]) -> None:
     values = options.flat()
     if command.needs_out and values["out"] is None:
         raise UsageError("--out", "the result folder is missing", "Give one with -o OUT")
-    if "jobs" in values:  # the command reads masks
-        _import_nibabel_alone()
     with logging_style(quiet=values.get("quiet", False)):
         try:
             result = command.run(options)
@@ -198,20 +194,6 @@ def _run_command(command: Subcommand[Any], given: dict[str, Any]) -> None:
             raise
         if command.show:
             command.show(result, options)
-
-
-def _import_nibabel_alone() -> None:
-    """nibabel imports these for DICOM extensions, SPM's .mat files and URLs. They take longer than all its own code."""
-    if "nibabel" in sys.modules:
-        return
-    unused = [name for name in ("pydicom", "scipy", "urllib.request") if name not in sys.modules]
-    for name in unused:  # None fails an import, which nibabel allows for all but urllib
-        sys.modules[name] = ModuleType(name) if name == "urllib.request" else None  # type: ignore[assignment]
-    try:
-        import_module("nibabel")
-    finally:
-        for name in unused:
-            del sys.modules[name]
 
 
 def _stop(number: int, _: object) -> NoReturn:

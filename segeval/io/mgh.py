@@ -1,10 +1,11 @@
-"""FreeSurfer's .mgh and .mgz: nibabel parses the header, and the voxels are streamed."""
+"""FreeSurfer's .mgh and .mgz. The voxels are streamed."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nibabel.freesurfer.mghformat import DATA_OFFSET, MGHHeader, header_dtype
+import numpy as np
 
 from segeval.core.grid import Grid, check_shape
 from segeval.core.mask import Mask
@@ -12,6 +13,9 @@ from segeval.io.headers import unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import open_stream
 from segeval.io.values import Volume, decode
+
+_DATA_OFFSET = 284
+_VOXEL_TYPES = {0: "u1", 1: ">i4", 3: ">f4", 4: ">i2", 10: ">u2"}
 
 
 def probe(source: Source, request: ReadRequest) -> Grid:
@@ -27,23 +31,24 @@ def read(source: Source, request: ReadRequest) -> Mask:
 @contextmanager
 def _open_volume(path: Path, request: ReadRequest) -> Iterator[Volume]:
     with open_stream(path) as stream:
-        block = stream.file.read(DATA_OFFSET)
+        block = stream.file.read(_DATA_OFFSET)
         # The version is the last of four bytes. Newer files keep an intent in the two before it.
-        if len(block) < DATA_OFFSET or (block[0], block[3]) != (0, 1):
+        if len(block) < _DATA_OFFSET or (block[0], block[3]) != (0, 1):
             raise not_this_format(path, "MGH")
-        header = MGHHeader(block[: header_dtype.itemsize], check=False)
-        *shape, frames = header["dims"].tolist()
+        *shape, frames, voxel_type, _, has_geometry = struct.unpack_from(">6ih", block, 4)
         check_shape((frames, *shape[::-1]))
-        try:
-            dtype = header.get_data_dtype()
-        except KeyError:
-            raise DamagedFile(path, f"its header gives the unknown voxel type {int(header['type'])}") from None
-        # nibabel replaces geometry that is marked as absent, so the mark is read from the bytes.
-        mark = header_dtype.fields["goodRASFlag"][1]
-        if int.from_bytes(block[mark : mark + 2], signed=True) > 0:
-            grid = Grid.from_xyz(tuple(shape), header.get_affine())
+        if voxel_type not in _VOXEL_TYPES:
+            raise DamagedFile(path, f"its header gives the unknown voxel type {voxel_type}")
+        if has_geometry > 0:
+            # Three numbers each: the spacing, the direction of each axis, and the position of the image's middle.
+            rows = np.frombuffer(block, ">f4", 15, 30).reshape(5, 3)
+            affine = np.eye(4, dtype=np.float32)
+            affine[:3, :3] = rows[1:4].T * rows[0]
+            affine[:3, 3] = rows[4] - affine[:3, :3] @ shape / 2
+            grid = Grid.from_xyz(tuple(shape), affine)
         else:
             grid = unplaced_grid(shape, request.spacing_mm, path)
-        yield Volume(
-            str(path), grid, stream.chunks(DATA_OFFSET, dtype, grid.box.size * frames, has_footer=True), frames
+        chunks = stream.chunks(
+            _DATA_OFFSET, np.dtype(_VOXEL_TYPES[voxel_type]), grid.box.size * frames, has_footer=True
         )
+        yield Volume(str(path), grid, chunks, frames)

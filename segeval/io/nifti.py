@@ -1,6 +1,5 @@
-"""NIfTI-1, NIfTI-2 and Analyze 7.5: nibabel parses the header, and the voxels are streamed."""
+"""NIfTI-1, NIfTI-2 and Analyze 7.5. The voxels are streamed."""
 
-import io
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -9,18 +8,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
-from nibabel.nifti1 import Nifti1Header
-from nibabel.nifti2 import Nifti2Header
-from nibabel.spatialimages import HeaderDataError
 
 from segeval.core.grid import Floats, Grid, Index, check_shape, is_usable_affine, transform
 from segeval.core.mask import Mask
 from segeval.core.region import Array
 from segeval.errors import InputError
 from segeval.io.headers import agrees_with_spacing
+from segeval.io.nifti_header import NIFTI2_BYTES, Header, parse_header
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import existing, open_stream
 from segeval.io.values import Volume, decode
@@ -31,15 +27,9 @@ _MOST_HEADER_BYTES = 2**22  # in which to look for names
 _CIFTI_INTENTS = range(3000, 3100)
 _DISAGREEMENT_VOXELS = 0.1
 _SPACING_ROUNDING = 0.01  # some writers round pixdim to two digits
-_GEOMETRY_FIELDS = (
-    *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z", "qform_code"),
-    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
-)
-# Analyze keeps other things in these bytes. The scale is where SPM put it, and where NIfTI has it.
-_NOT_IN_ANALYZE = ("intent_code", "xyzt_units", "qform_code", "sform_code")
 _SOME_CORNERS = np.triu(np.ones((3, 4)), 1)
 _Spacing = tuple[float, ...] | None  # as --spacing gives it
-_LAST_GRID: dict[object, tuple[Grid, list[Note]]] = {}
+_LAST_GRID: dict[tuple[Header, _Spacing], tuple[Grid, list[Note]]] = {}
 
 
 def probe(source: Source, request: ReadRequest) -> Grid:
@@ -54,17 +44,23 @@ def read(source: Source, request: ReadRequest) -> Mask:
 
 def value_names(path: Path) -> dict[str, str]:
     """From the label table that TotalSegmentator and Workbench keep in an extension. Empty if none can be read."""
-    names = {}
-    with suppress(InputError, OSError, EOFError, HeaderDataError, ElementTree.ParseError), open_stream(path) as stream:
-        start = stream.file.read(Nifti2Header.sizeof_hdr)
+    table = None
+    with suppress(InputError, OSError), open_stream(path) as stream:
+        start = stream.file.read(NIFTI2_BYTES)
         header = parse_header(start, path)
-        if header.single_vox_offset < header["vox_offset"] < _MOST_HEADER_BYTES:
-            start += stream.file.read(max(int(header["vox_offset"]) - len(start), 0))
-            for extension in type(header).from_fileobj(io.BytesIO(start), check=False).extensions:
-                if b"<LabelTable" in (content := extension.get_content()):
-                    for label in ElementTree.fromstring(content.rstrip(b"\0")).iter("Label"):
-                        names[label.get("Key", "")] = (label.text or "").strip()
-    return {value: name for value, name in names.items() if name}
+        if header.least_offset < header.vox_offset < _MOST_HEADER_BYTES:
+            start += stream.file.read(max(int(header.vox_offset) - len(start), 0))
+            _, opening, rest = start[: int(header.vox_offset)].partition(b"<LabelTable")
+            table = opening + b"".join(rest.partition(b"</LabelTable>")[:2])
+    if not table:
+        return {}
+    from xml.etree import ElementTree
+
+    try:
+        labels = ElementTree.fromstring(table).iter("Label")
+    except ElementTree.ParseError:
+        return {}
+    return {label.get("Key", ""): name for label in labels if (name := (label.text or "").strip())}
 
 
 def data_files(header: Path) -> tuple[Path, ...]:
@@ -78,9 +74,9 @@ def data_files(header: Path) -> tuple[Path, ...]:
 def _open_volume(source: Source, spacing_mm: _Spacing) -> Iterator[Volume]:
     path = source.path
     with open_stream(path) as stream:
-        header = parse_header(stream.file.read(Nifti2Header.sizeof_hdr), path)
-        magic, offset, is_pair = header["magic"].item(), float(header["vox_offset"]), source.format == "analyze"
-        if not is_pair and magic != header.single_magic:
+        header = parse_header(stream.file.read(NIFTI2_BYTES), path)
+        offset, is_pair, is_single = header.vox_offset, source.format == "analyze", header.has_magic(b"+")
+        if not (is_pair or is_single):
             raise not_this_format(path, "NIfTI")
         if not math.isfinite(offset) or (is_pair and offset < 0):
             raise DamagedFile(path, "its header does not say where the voxels begin")
@@ -89,11 +85,12 @@ def _open_volume(source: Source, spacing_mm: _Spacing) -> Iterator[Volume]:
                 pass
             chunks = partial(_image_chunks, path, int(offset))
         else:
-            chunks = partial(stream.chunks, max(int(offset), header.single_vox_offset))
-        if magic not in (header.pair_magic, header.single_magic):
-            for name in _NOT_IN_ANALYZE:
-                header[name] = 0
-            header["dim"][4:][header["dim"][4:] == 0] = 1  # old writers count an axis of time, and leave it empty
+            chunks = partial(stream.chunks, max(int(offset), header.least_offset))
+        if not (is_single or header.has_magic(b"i")):
+            # Analyze keeps other things in these bytes. The scale is where SPM put it, and where NIfTI has it.
+            # Old writers count an axis of time, and leave it empty.
+            dim = (*header.dim[:4], *(size or 1 for size in header.dim[4:]))
+            header = header._replace(dim=dim, intent_code=0, xyzt_units=0, qform_code=0, sform_code=0)
         yield _describe(header, path, chunks, spacing_mm)
 
 
@@ -107,46 +104,31 @@ def _image_chunks(header: Path, offset: int, dtype: np.dtype[Any], count: int) -
         yield from stream.chunks(offset, dtype, count)
 
 
-def parse_header(block: bytes, path: Path) -> Any:
-    """The header as stored, with none of nibabel's silent repairs."""
-    for kind in (Nifti1Header, Nifti2Header):
-        for symbol, order in (("<", "little"), (">", "big")):
-            size = kind.sizeof_hdr
-            if len(block) >= size and block[:4] == size.to_bytes(4, order):
-                return kind(block[:size], endianness=symbol, check=False)
-    raise not_this_format(path, "NIfTI")
-
-
 def _describe(
-    header: Any, path: Path, chunks: Callable[[np.dtype[Any], int], Iterable[Array]], spacing_mm: _Spacing
+    header: Header, path: Path, chunks: Callable[[np.dtype[Any], int], Iterable[Array]], spacing_mm: _Spacing
 ) -> Volume:
     """The volume that a header describes. `chunks` reads a number of voxels of a type."""
-    if int(header["intent_code"]) in _CIFTI_INTENTS:
+    if header.intent_code in _CIFTI_INTENTS:
         raise InputError(path, "it is a CIFTI file, which holds no voxel grid", "Give a volume")
-    rank, *sizes = header["dim"].tolist()
+    rank, *sizes = header.dim
     if not 1 <= rank <= 7:
         raise DamagedFile(path, f"its header gives the impossible number of {rank} axes")
     sizes = sizes[:rank] + [1] * (4 - rank)
     check_shape(tuple(sizes[::-1]))
     shape, channels = tuple(sizes[:3]), math.prod(sizes[3:])
-    try:
-        dtype = header.get_data_dtype()
-    except KeyError:
-        dtype = None
-    if dtype is None or not dtype.itemsize:
-        raise DamagedFile(path, f"its header gives the unknown voxel type {int(header['datatype'])}")
+    if (dtype := header.dtype) is None:
+        raise DamagedFile(path, f"its header gives the unknown voxel type {header.datatype}")
     grid, notes = _shared_grid(header, shape, rank, path, spacing_mm)
-    slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
+    slope, intercept = header.scaling
     if slope == 0 or not math.isfinite(slope):
         slope, intercept = 1.0, 0.0
     intercept = intercept if math.isfinite(intercept) else 0.0
     return Volume(str(path), grid, chunks(dtype, math.prod(sizes)), channels, slope, intercept, tuple(notes))
 
 
-def _shared_grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[Note]]:
-    """A prediction's geometry is mostly its reference's to the byte, and then is worked out once."""
-    fields = header.structarr
-    key = (shape, rank, spacing_mm, header.endianness, *(fields[name].tobytes() for name in _GEOMETRY_FIELDS))
+def _shared_grid(header: Header, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[Note]]:
+    """A prediction's geometry is mostly its reference's to the bit, and then is worked out once."""
+    key = header._replace(datatype=0, vox_offset=0, scaling=(1, 0)), spacing_mm
     if (found := _LAST_GRID.get(key)) is None:
         found = _grid(header, shape, rank, path, spacing_mm)
         _LAST_GRID.clear()
@@ -154,22 +136,24 @@ def _shared_grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _
     return found
 
 
-def _grid(header: Any, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[Note]]:
+def _grid(header: Header, shape: Index, rank: int, path: Path, spacing_mm: _Spacing) -> tuple[Grid, list[Note]]:
     """From the sform, else the qform, else the spacing alone."""
     notes = []
-    pixdim = np.abs(header["pixdim"][1:4].astype(np.float64))
+    pixdim = np.abs(header.pixdim[1:])
     pixdim[rank:][~(pixdim[rank:] > 0)] = 1  # a 2D file need not give a thickness
-    sform = header.get_sform() if header["sform_code"] > 0 else None
+    sform = header.sform() if header.sform_code > 0 else None
     if sform is not None and not is_usable_affine(sform):
         sform = None
         notes.append(Note("unusable_sform", "the sform is not invertible and was ignored"))
-    qform = _qform(header, pixdim) if header["qform_code"] > 0 else None
-    affine = next((form for form in (sform, qform) if form is not None), np.diag([*pixdim, 1]))
-    if not is_usable_affine(affine):
+    qform = header.qform(pixdim) if header.qform_code > 0 else None
+    if qform is not None and not is_usable_affine(qform):
+        qform = None
+    affine = qform if sform is None else sform
+    if affine is None and not is_usable_affine(affine := np.diag([*pixdim, 1])):
         spacing = " x ".join(f"{step:g}" for step in pixdim)
         cause = f"its voxel spacing ({spacing}) is zero, out of range or not a number"
         raise InputError(path, cause, "Save it again with the scan's geometry")
-    unit, mm_per_unit = _UNITS.get(int(header["xyzt_units"]) & 7, ("", 1.0))
+    unit, mm_per_unit = _UNITS.get(header.xyzt_units & 7, ("", 1.0))
     other = None
     if sform is not None:
         steps = np.sqrt(np.square(sform[:3, :3]).sum(axis=0))
@@ -216,12 +200,3 @@ def _is_pixdim_right(steps: Floats, pixdim: Floats, shape: Index, given: _Spacin
         f"its header gives two voxel sizes (the sform has {by_sform}; pixdim has {by_pixdim})",
         "Save it again with the scan's geometry, or choose the right size with --spacing X,Y,Z in mm",
     )
-
-
-def _qform(header: Any, pixdim: Floats) -> Floats | None:
-    header["pixdim"][:4] = (-1 if header["pixdim"][0] < 0 else 1, *pixdim)
-    try:
-        affine: Floats = header.get_qform()
-    except ValueError:  # the quaternion is no rotation
-        return None
-    return affine if is_usable_affine(affine) else None

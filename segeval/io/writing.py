@@ -9,13 +9,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
-from nibabel.nifti1 import Nifti1Header
-from nibabel.nifti2 import Nifti2Header
 from zlib_ng import zlib_ng
 
 from segeval.core.grid import LPS_TO_RAS, Box, Grid, is_sheared, transform
 from segeval.core.region import Region, Runs, valued_runs
-from segeval.io.nifti import parse_header
+from segeval.io.nifti_header import NIFTI2_BYTES, parse_header
 from segeval.io.source import Source
 from segeval.io.stream import open_stream
 
@@ -42,7 +40,7 @@ def stored_axes(source: Source, grid: Grid) -> int:
         return 3
     if source.format == "nifti":
         with open_stream(source.path) as stream:
-            return 2 if parse_header(stream.file.read(Nifti2Header.sizeof_hdr), source.path)["dim"][0] == 2 else 3
+            return 2 if parse_header(stream.file.read(NIFTI2_BYTES), source.path).dim[0] == 2 else 3
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -87,6 +85,8 @@ def mask_bytes(runs: Runs, grid: Grid, extension: str = "nii.gz", *, slope: floa
 
 def _nifti(runs: Runs, box: Box, grid: Grid, slope: float, axes: int) -> Iterator[bytes]:
     """The header, then a slab at a time, so that the volume is never in memory."""
+    from nibabel import Nifti1Header, Nifti2Header
+
     header = (Nifti1Header if max(grid.shape) <= _NIFTI1_MOST_VOXELS_A_SIDE else Nifti2Header)()
     header.set_data_shape(grid.shape[::-1][:axes])
     header.set_data_dtype(runs.values.dtype)

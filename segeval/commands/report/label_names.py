@@ -5,6 +5,7 @@ from pathlib import Path
 
 from segeval.dataset.atlases import ATLAS
 from segeval.dataset.cases import ROI
+from segeval.io.nifti import value_names
 from segeval.labels.names import is_number
 from segeval.labels.spec import Label
 from segeval.results.records import Input, RunDescription
@@ -31,6 +32,4 @@ def _names(item: tuple[str, Input]) -> dict[str, str]:
     role, mask = item
     if role in (ROI, ATLAS) or not mask.path.lower().endswith((".nii", ".nii.gz")):
         return {}
-    from segeval.io.nifti import value_names  # nibabel is slow to import
-
     return value_names(Path(mask.path))
