@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from glob import glob
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,17 +31,6 @@ _NUMERIC_LIBRARY = re.compile(
     r"(connected_components_3d|imagecodecs|nibabel|numpy|pillow|pydicom|pykdtree|scikit_image|scipy|shapely|simpleitk"
     r"|tifffile)-(.+)\.(dist|egg)-info"
 )
-_COMMENT_OR_STRING = re.compile(r"""#.*|""["](?:[^"]++|"(?!""))*+"{3}|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+\'""")
-# The start of a sentence, or a word that no list of names has. A test holds that no such text decides anything.
-PROSE = re.compile(r"[A-Z][a-z]+ [a-z-]|(?:.* )?(?:the|an?|is|are|was|were|has|its?|not?|of|to|in|for|with|and|or) ")
-_LAYOUT = (  # what the formatter changes when a text gets longer or shorter
-    (r",\n *+(?![)\]}])", ", "),
-    (r",\n *+", ""),
-    (r"\n(?: *+(?=[)\]}])|(?<=[(\[{]\n) *+)", ""),
-    (r"TEXT(?:\s+f?TEXT)+", "TEXT"),
-    (r"fTEXT", "TEXT"),
-    (r"\((?<= \()TEXT\)", "TEXT"),
-)
 
 
 def settings_hash(settings: Settings, extra: object = None) -> str:
@@ -58,28 +48,11 @@ def without_libraries(digest: str) -> str:
 @cache
 def code_digest(package: Path = PACKAGE) -> str:
     """Of the scoring code itself, since two installs from git can differ and share a version number."""
-    sources = (path.read_text(encoding="utf-8") for path in scoring_files(package))
-    return _text_digest("".join(sorted(_text_digest(_without_words(source)) for source in sources)))
-
-
-def scoring_files(package: Path) -> list[Path]:
-    return [path for path in package.rglob("*.py") if not _NOT_SCORING.fullmatch(path.relative_to(package).as_posix())]
-
-
-def _without_words(source: str) -> str:
-    """Python code without its comments, docstrings and messages. Parsing it would slow down every start."""
-
-    def shorten(match: re.Match[str]) -> str:
-        text, before = match[0], source[max(match.start() - 6, 0) : match.start()]
-        if text.startswith("#") or (text.startswith('"""') and not before.strip(" ").rpartition("\n")[2]):
-            return ""  # a comment or a docstring
-        is_data = before.endswith(("r", "b", "rf"))  # a pattern or bytes
-        return "TEXT" if not is_data and (PROSE.match(text[1:-1]) or before == "title=") else text
-
-    code = "\n".join(filter(None, map(str.rstrip, _COMMENT_OR_STRING.sub(shorten, source).split("\n"))))
-    for pattern, replacement in _LAYOUT:
-        code = re.sub(pattern, replacement, code)
-    return code
+    digest = hashlib.sha256()
+    for name in sorted(name.replace(os.sep, "/") for name in glob("**/*.py", root_dir=package, recursive=True)):  # noqa: PTH207
+        if not _NOT_SCORING.fullmatch(name):
+            digest.update((package / name).read_bytes().replace(b"\r", b""))  # git may change the line endings
+    return digest.hexdigest()
 
 
 def library_versions() -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A stored case is reused when the scoring code and the numeric libraries are the same."""
 
-import ast
 import json
 import shutil
 import subprocess
@@ -9,55 +8,19 @@ from importlib.metadata import version
 
 import pytest
 
-from segeval.results.fingerprint import PACKAGE, PROSE, code_digest, library_versions, scoring_files
+from segeval.results.fingerprint import code_digest, library_versions
 from tests.support import ROOT
-
-CODE = '''"""A module."""
-
-
-@metric(title="Dice")
-def dice(pair):
-    """Twice the overlap."""
-    if pair.unit == "mm" and pair.space == "left posterior":  # as usual
-        cause = f"it has {pair.count} odd voxels"
-        raise InputError(pair.path, cause, "Fix them")
-    if pair.is_empty:
-        pair.count += 1
-        pair.total += 1
-    return 2 * pair.shared / pair.total, "#1", rb"a b c d e", "ushort, unsigned short, uint16"
-'''
-REWORDED = [
-    ('"""A module."""', '"""The module\'s "topic".\n\n# And more.\n"""'),
-    ('    """Twice the overlap."""\n', ""),
-    ("  # as usual", "\n        # It isn't usual."),
-    ('title="Dice"', 'title="DSC"'),
-    ('f"it has {pair.count} odd voxels"', '(\n    "some of its voxels "\n    "are not as expected"\n    )'),
-    ('(pair.path, cause, "Fix them")', '(\n    pair.path,\n    cause,\n    "Save it again",\n    )'),
-]
-CHANGED = [
-    ("2 * pair", "3 * pair"),
-    ('"mm"', '"cm"'),
-    ("uint16", "int16"),
-    ("left posterior", "left anterior"),
-    ('"#1"', '"#2"'),
-    ("d e", "d f"),
-    ("        pair.total += 1", "    pair.total += 1"),
-]
 
 
 def digest_of(package, files):
     for name, code in files.items():
         (package / name).parent.mkdir(parents=True, exist_ok=True)
-        (package / name).write_text(code, encoding="utf-8")
+        (package / name).write_bytes(code.encode())
     return code_digest(package)
 
 
-@pytest.mark.parametrize(("old", "new"), REWORDED + CHANGED)
-def test_code_counts_and_words_do_not(old, new, tmp_path):
-    assert old in CODE
-    before = digest_of(tmp_path / "before", {"metrics/dice.py": CODE})
-    after = digest_of(tmp_path / "after", {"metrics/dice.py": CODE.replace(old, new)})
-    assert (before == after) == ((old, new) in REWORDED)
+def test_line_endings_do_not_count(tmp_path):
+    assert digest_of(tmp_path / "a", {"a.py": "x = 1\n"}) == digest_of(tmp_path / "b", {"a.py": "x = 1\r\n"})
 
 
 @pytest.mark.parametrize(
@@ -69,31 +32,6 @@ def test_code_counts_and_words_do_not(old, new, tmp_path):
 )
 def test_only_scoring_code_counts(name, counts, tmp_path):
     assert (digest_of(tmp_path / "a", {name: "x = 1"}) != digest_of(tmp_path / "b", {name: "x = 2"})) == counts
-
-
-def deciding_nodes(tree):
-    """What is compared, looked up, split or searched for."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Compare):
-            yield from (node.left, *node.comparators)
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            if node.func.attr == "split":
-                yield node.func.value
-            if node.func.attr in ("startswith", "endswith", "get", "find", "compile", "search", "match", "fullmatch"):
-                yield from node.args[:1]
-
-
-def test_no_text_that_is_left_out_decides_anything():
-    """If one must, write it as a raw string: those always count."""
-    found = []
-    for path in scoring_files(PACKAGE):
-        lines = path.read_bytes().splitlines()
-        for node in deciding_nodes(ast.parse(path.read_bytes())):
-            for text in getattr(node, "elts", [node]):
-                is_prose = isinstance(text, ast.Constant) and isinstance(text.value, str) and PROSE.match(text.value)
-                if is_prose and not lines[text.lineno - 1][text.col_offset :].startswith(b"r"):
-                    found.append(f"{path.name}:{text.lineno}")
-    assert found == []
 
 
 def test_the_versions_are_those_that_are_installed_and_no_library_is_imported_for_them():
