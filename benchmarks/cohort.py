@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import cc3d
 import nibabel as nib
 import numpy as np
+from scipy import ndimage
 
 from benchmarks.measure import SEGEVAL, process_cost
 from benchmarks.peer_loop import TOOLS
@@ -34,7 +34,7 @@ def perturbed(ref, scratch):
     (scratch / "perturbed").mkdir()
     for path in ref.iterdir():
         image = nib.load(path)
-        lesions = cc3d.connected_components(np.asarray(image.dataobj) > 0)
+        lesions, _ = ndimage.label(np.asarray(image.dataobj) > 0, np.ones((3, 3, 3)))
         pred = np.roll(lesions % 5 > 0, 1, axis=0) | (lesions % 10 == 1)[::-1]
         nib.save(nib.Nifti1Image(pred.astype(np.uint8), image.affine), scratch / "perturbed" / path.name)
     return scratch / "perturbed"

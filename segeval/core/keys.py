@@ -49,6 +49,11 @@ def unpack(keys: Keys) -> Keys:
     return indices
 
 
+def coarse(keys: Keys, bits: int) -> Keys:
+    """The keys with each index divided by 2**bits, rounded down."""
+    return ((keys >> bits) & ((AXIS_MASK >> bits) * sum(STEPS))) + (ORIGIN - (ORIGIN >> bits))
+
+
 def positions_in(box: Box, keys: Keys) -> Keys:
     """Where the keys, which must lie in the box, fall in a flat array that covers it."""
     _, rows, columns = box.shape

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Literal
 
-import cc3d
 import numpy as np
 
 from segeval.core import keys
 from segeval.core.grid import Box
 from segeval.core.keys import Keys
-from segeval.core.region import EMPTY, Region, Runs, Spans, paint
+from segeval.core.region import EMPTY, Region, Runs
 
 Connectivity = Literal[6, 18, 26]
 ALL_AXES = (0, 1, 2)
@@ -58,41 +57,55 @@ def row_steps(connectivity: Connectivity, axes: tuple[int, ...]) -> list[tuple[i
     return [(step, 2 in axes and count < most_axes) for step, count in moved.items() if count <= most_axes]
 
 
-# Below this many voxels per run, labelling the whole box is quicker than linking the runs.
-_SPARSE_VOXELS_PER_RUN = 100
 _NO_COMPONENTS = EMPTY.numbered(0)
+_PLANE, _ROW, _ = keys.STEPS
+# By how much runs are widened, and the steps that are then taken one after another.
+_LINKING_STEPS = {
+    6: [(0, [_ROW]), (0, [_PLANE])],
+    18: [(1, [_ROW]), (1, [_PLANE]), (0, [_PLANE + _ROW]), (0, [_PLANE - _ROW])],
+    26: [(1, [_ROW, _PLANE])],
+}
 
 
 def components(region: Region, connectivity: Connectivity = 26) -> Runs:
     """The region's runs, each with the number of its component: from 1, in the order of their first runs."""
     if not region:
         return _NO_COMPONENTS
-    box = region.box
-    if box.size > _SPARSE_VOXELS_PER_RUN * len(region.starts) + 2**16:
-        return Runs(region.starts, region.stops, _by_run_graph(region, connectivity))
-    positions = keys.positions_in(box, region.starts)
-    # Not bool: cc3d's path for those runs out of labels where an odd-sized array is full of separate voxels.
-    image = paint(positions, region.lengths, np.ones(1, np.uint8), box.shape)
-    numbers = cc3d.connected_components(image, connectivity=connectivity)
-    return Runs(region.starts, region.stops, numbers.reshape(-1)[positions].astype(np.int64))
+    numbers = np.arange(len(region.starts))
+    for widening, steps in _LINKING_STEPS[connectivity]:
+        # Runs are connected if they overlap once one of them is moved by a step. Those go on as one run.
+        starts, stops, parts = region.starts, region.stops + widening, numbers
+        for step in steps:
+            both = np.concatenate((starts, starts + step))
+            order = both.argsort(kind="stable")  # merges the two halves in one pass
+            starts, parts = both.take(order), np.concatenate((parts, parts)).take(order)
+            stops = np.concatenate((stops, stops + step))
+            stops.sort(kind="stable")  # a gap stays a gap when starts and stops are sorted apart
+            is_gap = np.ones(len(starts) + 1, bool)
+            np.greater_equal(starts[1:], stops[:-1], out=is_gap[1:-1])
+            links = ((parts[1:] != parts[:-1]) > is_gap[1:-1]).nonzero()[0]
+            joined = _joined(int(numbers.max()) + 1, parts.take(links), parts[1:].take(links))
+            numbers = joined.take(numbers)
+            if step != steps[-1]:
+                gaps = is_gap.nonzero()[0]
+                starts, stops = starts.take(gaps[:-1]), stops.take(gaps[1:] - 1)
+                parts = joined.take(parts.take(gaps[:-1]))
+    return Runs(region.starts, region.stops, numbers + 1)
 
 
-def _by_run_graph(region: Region, connectivity: Connectivity) -> Keys:
-    """Each run's component, from the runs that it touches in the neighbouring rows that follow it."""
-    roots = np.arange(len(region.starts))  # the first run that each run is known to be connected to
-    for step, is_wide in row_steps(connectivity, ALL_AXES if region.box.shape[0] > 1 else axes_within(0)):
-        if step > 0:
-            neighbours = Spans(region.starts + (step - is_wide), region.stops + (step + is_wide))
-            roots = _joined(roots, *neighbours.touching(region))
-    numbers: Keys = (roots == np.arange(len(roots))).cumsum()[roots]
-    return numbers
+def _joined(count: int, here: Keys, there: Keys) -> Keys:
+    """A number for each of `count` parts, from 0 and in order, which linked parts share.
 
-
-def _joined(roots: Keys, here: Keys, there: Keys) -> Keys:
-    """Union-find on all links at once. SciPy's takes longer to import than a cohort takes to label."""
-    while len(apart := (roots[here] != roots[there]).nonzero()[0]):
-        here, there = roots[here[apart]], roots[there[apart]]
+    This is union-find on all links at once. SciPy's takes longer to import than a cohort takes to label.
+    """
+    own = np.arange(count)
+    roots = own.copy()
+    while len(here):
         np.minimum.at(roots, np.maximum(here, there), np.minimum(here, there))
-        while ((higher := roots[roots]) != roots).any():
-            roots = higher
-    return roots
+        while np.count_nonzero((higher := roots.take(roots)) != roots):
+            roots = higher.take(higher)
+        here, there = roots.take(here), roots.take(there)
+        apart = (here != there).nonzero()[0]
+        here, there = here.take(apart), there.take(apart)
+    numbers: Keys = (roots == own).cumsum().take(roots) - 1
+    return numbers

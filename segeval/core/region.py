@@ -229,7 +229,10 @@ class Region(Spans):
         return self & other.complement() if other else self
 
     def __xor__(self, other: "Region") -> "Region":
-        return (self - other) | (other - self)
+        edges = np.concatenate((self.starts, self.stops, other.starts, other.stops))
+        edges.sort()
+        kept = (edges[0::2] != edges[1::2]).nonzero()[0]
+        return Region.of(Spans(edges[0::2].take(kept), edges[1::2].take(kept)))
 
     def complement(self) -> "Region":
         """Everything else. It has no bounds, so it serves only to intersect with."""

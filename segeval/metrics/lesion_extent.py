@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from segeval.core import keys
 from segeval.core.grid import Floats, Grid, Index
-from segeval.core.region import Array, Region, Runs, Spans
+from segeval.core.region import Array, Region, Runs
 
 _FEW_PAIRS = 4096  # trying them all is quicker than another pass over the outlines
 _MOST_PAIRS = 2**18  # at a time, to limit memory
@@ -33,13 +33,13 @@ def axial_axis(grid: Grid) -> int:
     return int(np.abs(grid.axes_mm[2] / grid.spacing_mm).argmax()) if grid.flat_axis is None else grid.flat_axis
 
 
-def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
+def axial_diameters_mm(grid: Grid, lesions: Runs) -> Floats:
     """The longest distance within one axial slice, between the midpoints of the voxels' edges.
 
-    So a row of three 1 mm voxels measures 3 mm. A 2D image is measured in its own plane. With several masks,
-    the values of each one's lesions follow those of the mask before.
+    So a row of three 1 mm voxels measures 3 mm. A 2D image is measured in its own plane.
+    Only each lesion's own runs must be in order.
     """
-    if not any(masks):
+    if not lesions:
         return np.empty(0)
     across = axial_axis(grid)
     steps = grid.axes_mm[:, [axis for axis in range(3) if axis != across]]
@@ -55,12 +55,7 @@ def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
         return squared
 
     # A section is one lesion's part of one slice. Each of its rows has a leftmost and a rightmost voxel.
-    parts, count = [], 0
-    for lesions in filter(None, masks):
-        sections, numbers, *ends = _rows_of_sections(lesions, across)
-        parts.append((sections + (count << keys.AXIS_BITS), numbers + count, *ends))
-        count += int(numbers[-1])
-    sections, numbers, rows, lefts, rights = map(np.concatenate, zip(*parts, strict=True))
+    sections, numbers, rows, lefts, rights = _rows_of_sections(lesions, across)
     firsts, sizes = _groups(sections)
     lasts = firsts + sizes - 1
     heights = rows[lasts] - rows[firsts]
@@ -73,7 +68,7 @@ def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
         squared_mm2(heights, np.array([rights[lasts] - lefts[firsts], lefts[lasts] - rights[firsts]])).max(axis=0),
         (widths + 1) ** 2 * (column_mm2 - mixed_mm2**2 / row_mm2),
     )
-    longest = np.zeros(count + 1)
+    longest = np.zeros(numbers[-1] + 1)
     np.maximum.at(longest, numbers, least)
     if (is_open := most > longest[numbers] * (1 + 1e-12)).any():
         numbers, kept = numbers[is_open], keys.ranges(firsts[is_open], sizes[is_open])
@@ -94,26 +89,40 @@ def axial_diameters_mm(grid: Grid, *masks: Runs) -> Floats:
 
 def _rows_of_sections(lesions: Runs, across: int) -> tuple[Array, Array, Array, Array, Array]:
     """For each row of each section, in order: a key of the section, the lesion, the row, and its outermost columns."""
-    if across < 2:
-        indices, numbers = lesions.first_indices, lesions.values
-        slices, rows, lefts = indices[across], indices[1 - across], indices[2]
-        rights = lefts + (lesions.lengths - 1)
-        order = last_order = _section_order(numbers, slices) if across else _stable_order(numbers)
-    else:  # the runs cross the slices, so rows end where a lesion's neighbouring run does not cover them
-        step = keys.STEPS[1]
-        here, there, shared = lesions.overlaps(Spans(lesions.starts + step, lesions.stops + step))
-        is_same = lesions.values[here] == lesions.values[there]
-        inner = Region(shared.starts[is_same], shared.stops[is_same])
-        opening, closing = (lesions.within(part.complement()) for part in (inner, inner.shifted((0, -1, 0))))
-        numbers = opening.values.repeat(opening.lengths)
-        rows, lefts, slices = keys.unpack(opening.voxel_keys())
-        _, rights, last_slices = keys.unpack(closing.voxel_keys())
-        order = _section_order(numbers, slices)
-        last_order = _section_order(closing.values.repeat(closing.lengths), last_slices)
+    if across == 2:
+        return _rows_across_runs(lesions)
+    indices, numbers = lesions.first_indices, lesions.values
+    slices, rows, lefts = indices[across], indices[1 - across], indices[2]
+    order = _section_order(numbers, slices) if across else _stable_order(numbers)
+    sections, first, last = _ends_of_rows(numbers, slices, rows, order)
+    return sections, numbers[first], rows[first], lefts[first], lefts[last] + lesions.lengths[last] - 1
+
+
+def _rows_across_runs(lesions: Runs) -> tuple[Array, Array, Array, Array, Array]:
+    """Where runs cross the slices, a row can end only where a line of runs differs from the line before it."""
+    order = _stable_order(lesions.values)
+    numbers, (rows, columns, slices) = lesions.values.take(order), lesions.first_indices.take(order, axis=1)
+    # Each lesion's lines are numbered in order, with an empty line after each row, which counts as a part of that row.
+    is_new_row = (numbers[1:] != numbers[:-1]) | (rows[1:] != rows[:-1])
+    lines = np.append(0, (is_new_row + 1) * (is_new_row | (columns[1:] != columns[:-1]))).cumsum()
+    run_of_line = np.zeros(lines[-1] + 2, np.intp)
+    run_of_line[lines + 1] = run_of_line[lines] = np.arange(len(lines))
+    starts = lines * keys.STEPS[1] + (slices + keys.BIAS)
+    lined = Region(starts, starts + lesions.lengths.take(order))
+    edges = (lined ^ lined.shifted((0, 1, 0))).voxel_keys()
+    lines, slices = edges >> keys.AXIS_BITS, keys.along(edges, 2)
+    runs = run_of_line.take(lines)
+    numbers, rows = numbers.take(runs), rows.take(runs)
+    sections, first, last = _ends_of_rows(numbers, slices, rows, _section_order(numbers, slices))
+    return sections, numbers[first], rows[first], columns[runs[first]], columns[run_of_line[lines[last] - 1]]
+
+
+def _ends_of_rows(numbers: Array, slices: Array, rows: Array, order: Array) -> tuple[Array, Array, Array]:
+    """For each row of each section: the section's key, and the first and the last of its entries."""
     sections = (numbers.astype(np.int64, copy=False) << keys.AXIS_BITS) + slices
     firsts, sizes = _groups(((sections << keys.AXIS_BITS) + rows)[order])
-    first, last = order[firsts], last_order[firsts + sizes - 1]
-    return sections[first], numbers[first], rows[first], lefts[first], rights[last]
+    first = order[firsts]
+    return sections[first], first, order[firsts + sizes - 1]
 
 
 def _section_order(numbers: Array, slices: Array) -> Array:

@@ -13,7 +13,7 @@ from segeval.core.grid import Floats, Grid
 from segeval.core.keys import Keys
 from segeval.core.mask import ProbabilityMap
 from segeval.core.region import EMPTY, Array, Runs, Spans
-from segeval.metrics.lesion_extent import axial_axis, axial_diameters_mm, touches_border
+from segeval.metrics.lesion_extent import axial_diameters_mm, touches_border
 
 LESION_COLUMNS = (
     *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),
@@ -231,7 +231,7 @@ def lesion_geometries(images: Sequence[tuple[Lesions, Grid]]) -> list[LesionGeom
         return [LesionGeometry(_NO_LINKS, {})] * len(images)
     grid, masks = images[0][1], [runs for runs, _, _ in parts]
     run_counts = [len(runs.starts) for runs in masks]
-    joined = Runs(  # not in order, which only matters where the runs cross the axial slices
+    joined = Runs(  # only each lesion's own runs are in order
         np.concatenate([runs.starts for runs in masks]),
         np.concatenate([runs.stops for runs in masks]),
         np.concatenate([runs.values for runs in masks]) + np.array(bounds[:-1]).repeat(run_counts),
@@ -241,7 +241,7 @@ def lesion_geometries(images: Sequence[tuple[Lesions, Grid]]) -> list[LesionGeom
     # Rounded, so that noise in the last bits neither shows nor decides the order.
     places = (grid.axes_mm @ centroids(joined, voxels) + origins).round(6) + 0.0
     order = large_to_small(voxels, places, np.arange(len(parts)).repeat(counts))
-    diameters_mm = axial_diameters_mm(grid, *([joined] if axial_axis(grid) < 2 else masks))
+    diameters_mm = axial_diameters_mm(grid, joined)
     shapes = np.array([own.shape for _, _, own in parts]).T.repeat(run_counts, axis=1) if images[1:] else grid.shape
     columns = dict(zip(("x_mm", "y_mm", "z_mm"), places[:, order].tolist(), strict=True))
     columns["diameter_mm"] = diameters_mm[order].round(6).tolist()

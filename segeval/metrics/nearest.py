@@ -17,7 +17,7 @@ from segeval.core import keys
 from segeval.core.grid import Box, Floats, Index, is_sheared, shear
 from segeval.core.keys import Keys
 from segeval.core.morphology import boundary, dilated
-from segeval.core.region import Array, Region
+from segeval.core.region import Array, Region, changes
 from segeval.metrics.separable import SeparableSearch
 
 NEARBY_STEPS = 7
@@ -28,6 +28,8 @@ _RANKS = ~np.arange(_ROUND_ENDS[-1], dtype=np.uint8)[:, None]
 _LOOKS_PER_TREE_QUERY = 400  # what a query costs, in look-ups
 _TABLE_VOXELS_PER_TARGET = 250  # in an emptier box, the table costs more than it saves
 _FEW_QUERIES = 2000  # the tree takes these without a look at what else would cost
+_FEW_TARGETS = 8000
+_TARGETS_PER_QUERY = 20  # with fewer, choosing among them costs more than it saves
 _MANY_QUERIES = 2**16
 _FEW_LOOKS = 4000
 _BATCH_LOOKS = 2**16  # keeps the temporary arrays in the CPU's cache
@@ -53,8 +55,29 @@ def nearest_mm(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Float
     if len(left) and len(offsets.lengths_mm) and box.size < _TABLE_VOXELS_PER_TARGET * len(targets) + 2**20:
         left = _look_nearby(queries, targets, offsets, box, distances)
     if len(left):
+        if len(targets) > _TARGETS_PER_QUERY * len(left) + _FEW_TARGETS and box.size < _MOST_DENSE_VOXELS * 8:
+            targets = _within_reach(queries[left], targets, axes_mm, box)
         (distances[left],) = nearest_of_each_mm(queries[left], [targets], axes_mm)
     return distances
+
+
+def _within_reach(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Keys:
+    """Without the targets that are too far from every query to be its nearest. Their tree is quicker to build."""
+    groups = keys.coarse(queries, 3)
+    order = groups.argsort()
+    queries, firsts = queries[order], changes(groups[order])[0]
+    # No query's nearest is further away than the nearest of a sample.
+    reach_mm = KDTree(_positions_mm(targets[::61], axes_mm)).query(_positions_mm(queries, axes_mm))[0]
+    reach = (np.linalg.norm(np.linalg.inv(axes_mm), axis=1)[:, None] * reach_mm + 0.01).astype(np.int64)
+    cells = Box(tuple(low >> 2 for low in box.low), tuple((high >> 2) + 1 for high in box.high))
+    indices = keys.unpack(queries) - 4 * np.array(cells.low)[:, None]
+    lows = np.minimum.reduceat(indices - reach, firsts, axis=1).clip(0) >> 2
+    highs = (np.maximum.reduceat(indices + reach, firsts, axis=1) >> 2) + 1
+    is_near = np.zeros(cells.shape, bool)
+    for plane, row, column, planes, rows, columns in np.concatenate((lows, highs)).T.tolist():
+        is_near[plane:planes, row:rows, column:columns] = True
+    near: Keys = targets[is_near.take(keys.positions_in(cells, keys.coarse(targets, 2)))]
+    return near
 
 
 def nearest_of_each_mm(queries: Keys, target_sets: Iterable[Keys], axes_mm: Floats) -> Iterator[Floats]:

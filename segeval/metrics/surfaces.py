@@ -29,7 +29,8 @@ _CORNER_ROWS = np.array([0, keys.STEPS[1], keys.STEPS[0], keys.STEPS[0] + keys.S
 _EVENT_TAGS = ((_CORNER_ROWS << 3) + np.arange(8).reshape(2, 4))[..., None]  # by mask: the row's step, then the bit
 _BATCH_PLANES = 2**17  # well within the lattice
 _BATCH_RUNS = 2**16
-_FEW_DISTANCES = 2**14
+_FEW_DISTANCES = 2**10
+_BINS = 255
 _LEAST_REACH = 16  # in planes: among smaller pairs, a further batch costs more than it saves
 _LARGE_RUNS = 256  # a predicted lesion of this many runs is not copied for each reference lesion that it overlaps
 
@@ -66,11 +67,12 @@ class DirectedDistances:
         distances, weights = self.distances_mm, self.weights
         # The slack keeps the order of summation from deciding an exact tie.
         wanted = self.total * (percent / 100 - 1e-12)
-        if len(distances) > _FEW_DISTANCES:  # a high percentile needs only the long ones in order
-            sample = np.sort(distances[:: len(distances) // 500])
-            long = (distances >= sample[int(len(sample) * max(percent - 5, 0) / 100)]).nonzero()[0]
-            if (rest := self.total - weights[long].sum()) < wanted:
-                distances, weights, wanted = distances[long], weights[long], wanted - rest
+        if len(distances) > _FEW_DISTANCES:  # only one bin needs to be in order
+            bins = (distances * (_BINS / (self.maximum() or 1))).astype(np.intp)
+            bin_weights = np.bincount(bins, weights)
+            chosen = min(int(bin_weights.cumsum().searchsorted(wanted)), len(bin_weights) - 1)
+            own = (bins == chosen).nonzero()[0]
+            distances, weights, wanted = distances[own], weights[own], wanted - bin_weights[:chosen].sum()
         order = distances.argsort()
         rank = weights[order].cumsum().searchsorted(wanted)
         return float(distances[order[min(int(rank), len(order) - 1)]])

@@ -28,7 +28,7 @@ _NOT_SCORING = re.compile(
 )
 # Those that decode or measure voxels, as their folders of metadata spell them.
 _NUMERIC_LIBRARY = re.compile(
-    r"(connected_components_3d|imagecodecs|nibabel|numpy|pillow|pydicom|pykdtree|scikit_image|scipy|shapely|simpleitk"
+    r"(imagecodecs|nibabel|numpy|pillow|pydicom|pykdtree|scikit_image|scipy|shapely|simpleitk"
     r"|tifffile)-(.+)\.(dist|egg)-info"
 )
 

@@ -46,18 +46,14 @@ def test_each_value_gets_its_region(labels):
 
 @pytest.mark.parametrize(("connectivity", "rank"), [(6, 1), (18, 2), (26, 3)])
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("as_if_huge", [False, True])
-def test_components_are_those_of_scipy(seed, connectivity, rank, as_if_huge, monkeypatch):
-    if as_if_huge:
-        monkeypatch.setattr("segeval.core.morphology._SPARSE_VOXELS_PER_RUN", -np.inf)
+def test_components_are_those_of_scipy(seed, connectivity, rank):
     mask = blobs(seed, (24, 30, 28), 0.1, smoothness=seed / 3)
     if seed % 2:  # mostly empty, with gaps of one plane and of many
         mask = np.pad(mask, ((0, 60), (40, 0), (30, 70)))
         mask[-1, 0, -1] = mask[-3, 0, -1] = mask[-1, 2, -1] = mask[-1, 0, -3] = 1
     expected, count = ndimage.label(mask, ndimage.generate_binary_structure(3, rank))
     found = components(Region.from_array(mask), connectivity).to_array(Box.of_shape(mask.shape))
-    assert found.max() == count
-    assert len(set(zip(found[mask > 0], expected[mask > 0], strict=True))) == count
+    assert count > 1 and np.array_equal(found, expected)
 
 
 @pytest.mark.parametrize("connectivity", [6, 18, 26])

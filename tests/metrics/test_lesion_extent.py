@@ -37,7 +37,8 @@ def test_diameter_and_border(across, shear, kind):
     grid, runs, count = Grid(shape, affine), Runs.from_array(numbers), numbers.max()
     masks = [numbers == number for number in range(1, count + 1)]
     expected = [by_all_pairs(mask, grid, across) for mask in masks]
-    assert axial_diameters_mm(grid, runs, runs) == pytest.approx(expected * 2, rel=1e-9)
+    twice = Runs(np.tile(runs.starts, 2), np.tile(runs.stops, 2), np.append(runs.values, runs.values + len(expected)))
+    assert axial_diameters_mm(grid, twice) == pytest.approx(expected * 2, rel=1e-9)
     assert touches_border(runs, count, grid.shape).tolist() == [
         mask.sum() > mask[1:-1, 1:-1, 1:-1].sum() for mask in masks
     ]

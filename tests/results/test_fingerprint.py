@@ -36,7 +36,7 @@ def test_only_scoring_code_counts(name, counts, tmp_path):
 
 def test_the_versions_are_those_that_are_installed_and_no_library_is_imported_for_them():
     versions = library_versions()
-    assert len(versions) >= 11 and versions == {name: version(name) for name in versions}
+    assert len(versions) >= 10 and versions == {name: version(name) for name in versions}
     script = (
         "import sys; from segeval.results import fingerprint as f; before = set(sys.modules);"
         "f.settings_hash(f.Settings()); print([name for name in set(sys.modules) - before if 'segeval' not in name])"
