@@ -14,11 +14,12 @@ import SimpleITK as sitk
 from segeval.core.grid import LPS_TO_RAS, Grid, check_shape
 from segeval.core.mask import Mask
 from segeval.errors import InputError
+from segeval.io.chunks import chunks_of
 from segeval.io.headers import placed_grid, unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, Undecided
 from segeval.io.stream import captured_stderr, decompressing
 from segeval.io.value_checks import GradedValues
-from segeval.io.values import Volume, chunks_of, decode
+from segeval.io.values import Volume, decode
 
 _WITHOUT_DIRECTION = ("VTKImageIO", "GiplImageIO", "MRCImageIO")
 _GIPL_HEADER_BYTES = 256

@@ -17,11 +17,12 @@ from segeval.core.grid import Grid, GridError, check_shape
 from segeval.core.mask import Mask
 from segeval.core.region import Array
 from segeval.errors import InputError
+from segeval.io.chunks import chunks_of
 from segeval.io.headers import unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
 from segeval.io.stream import MAX_DEFLATE_RATIO
 from segeval.io.value_checks import GradedValues
-from segeval.io.values import Volume, chunks_of, decode
+from segeval.io.values import Volume, decode
 from segeval.notes import Note
 
 _AS_LABELS = "Save it as a greyscale image whose values are the labels, with 0 for the background"

@@ -15,8 +15,9 @@ import numpy as np
 from zlib_ng import gzip_ng, zlib_ng
 
 from segeval.core.region import Array, changes
+from segeval.io.chunks import CHUNK_BYTES
 from segeval.io.source import DamagedFile
-from segeval.io.values import CHUNK_BYTES, MAX_LABELS
+from segeval.io.values import MAX_LABELS
 
 MAX_DEFLATE_RATIO = 1032
 _HARMLESS_PADDING_BYTES = 4096

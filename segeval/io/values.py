@@ -13,6 +13,7 @@ from segeval.core.keys import Keys
 from segeval.core.mask import PROBABILITY_SLACK, Mask, ProbabilityMap
 from segeval.core.region import Array, Region, Runs, changes, regions_by_value
 from segeval.errors import InputError
+from segeval.io.chunks import changes_of_chunks, is_blank
 from segeval.io.source import DamagedFile, ReadRequest
 from segeval.io.value_checks import (
     LOWEST_FULL_VALUE,
@@ -30,10 +31,9 @@ from segeval.io.value_checks import (
 )
 from segeval.notes import Note
 
-__all__ = ["CHUNK_BYTES", "MANY_VALUES", "MAX_LABELS", "GradedValues", "Volume", "chunks_of", "decode", "thresholded"]
+__all__ = ["MANY_VALUES", "MAX_LABELS", "GradedValues", "Volume", "decode", "thresholded"]
 
 ROUNDING_TOLERANCE = 0.03
-CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between decompressing and scanning
 _NAN = np.iinfo(np.int64).min  # stands for NaN among whole numbers
 _MAX_STACKED_SLICES = 2**18
 _MAX_LEADING_CHANNELS = 32  # a longer first axis is taken for x
@@ -51,13 +51,6 @@ class Volume:
     slope: float = 1.0
     intercept: float = 0.0
     notes: tuple[Note, ...] = ()
-
-
-def chunks_of(array: Array) -> Iterator[Array]:
-    """An array of (channel,) slice, row, column, for `Volume.chunks`."""
-    flat = array.reshape(-1)
-    step = CHUNK_BYTES // flat.itemsize
-    return (flat[start : start + step] for start in range(0, len(flat), step))
 
 
 def decode(volume: Volume, request: ReadRequest) -> Mask:
@@ -100,10 +93,6 @@ def _is_binary(graded: ProbabilityMap) -> bool:
     return graded.highest <= 1 and bool(((graded.values == 0) | (graded.values == 1)).all())
 
 
-def _is_blank(chunk: Array) -> bool:
-    return not chunk.dtype.hasobject and not chunk.view(np.uint8).max(initial=0)
-
-
 def _scaled(volume: Volume, stored: Array) -> Array:
     if stored.dtype.kind not in "biuf":
         raise InputError(
@@ -137,7 +126,7 @@ def _channel_arrays(volume: Volume) -> Iterator[Array]:
             if not filled:  # zeroed pages take no memory until they are written
                 flat = np.zeros(size, _scaled(volume, chunk[:0]).dtype.newbyteorder("="))
             part, chunk = chunk[: size - filled], chunk[size - filled :]
-            if volume.intercept or not _is_blank(part):
+            if volume.intercept or not is_blank(part):
                 flat[filled : filled + len(part)] = _scaled(volume, part)
             filled = (filled + len(part)) % size
             if not filled:
@@ -178,30 +167,26 @@ def _label_runs(volume: Volume, box: Box, request: ReadRequest) -> Runs:
     """Reduce each chunk to the places where its value changes, so that the volume is never in memory."""
     all_positions: list[Keys] = []
     all_values: list[Array] = []
-    filled, run_count, next_scan_check, was_blank = 0, 0, SAMPLED_RUNS, False
+    run_count, next_scan_check = 0, SAMPLED_RUNS
     has_values, has_nan, flag = False, False, request.threshold_flag
-    for chunk in volume.chunks:
-        is_blank = _is_blank(chunk)
-        if not (is_blank and was_blank):
-            positions, values = changes(chunk[:1] if is_blank else chunk)
-            values = _scaled(volume, values)
-            if values.dtype.kind == "f":
-                step = abs(volume.slope) if chunk.dtype.kind != "f" and volume.slope != 1 else 0.0
-                whole = _whole_numbers(values, step, volume.source_name, flag)
-                has_values = has_values or bool((np.abs(values) > step / 2).any())
-                has_nan = has_nan or whole.min() == _NAN
-                kept, values = changes(whole)
-                positions = positions[kept]
-            all_positions.append(positions + filled)
-            all_values.append(values)
-            run_count += len(values)
-            if run_count > next_scan_check:  # stop before a scan's runs fill the memory
-                so_far = np.concatenate(all_values)
-                so_far = np.where(so_far == _NAN, 0, so_far) if has_nan else so_far
-                with _unless_named(so_far, request):
-                    check_not_scan(np.concatenate(all_positions), so_far, volume.source_name, flag)
-                next_scan_check *= 4
-        filled, was_blank = filled + len(chunk), is_blank
+    for positions, stored in changes_of_chunks(volume.chunks):
+        values = _scaled(volume, stored)
+        if values.dtype.kind == "f":
+            step = abs(volume.slope) if stored.dtype.kind != "f" and volume.slope != 1 else 0.0
+            whole = _whole_numbers(values, step, volume.source_name, flag)
+            has_values = has_values or bool((np.abs(values) > step / 2).any())
+            has_nan = has_nan or whole.min() == _NAN
+            kept, values = changes(whole)
+            positions = positions[kept]
+        all_positions.append(positions)
+        all_values.append(values)
+        run_count += len(values)
+        if run_count > next_scan_check:  # stop before a scan's runs fill the memory
+            so_far = np.concatenate(all_values)
+            so_far = np.where(so_far == _NAN, 0, so_far) if has_nan else so_far
+            with _unless_named(so_far, request):
+                check_not_scan(np.concatenate(all_positions), so_far, volume.source_name, flag)
+            next_scan_check *= 4
     positions, values = all_positions[0], all_values[0]
     if len(all_values) > 1:
         kept, values = changes(np.concatenate(all_values))

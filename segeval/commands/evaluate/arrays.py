@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from segeval.core.grid import Grid, GridError, Index
 from segeval.core.region import Array
 from segeval.errors import InputError, UsageError, format_list
-from segeval.io.values import Volume, chunks_of, decode
+from segeval.io.chunks import chunks_of
+from segeval.io.values import Volume, decode
 from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.protocols import with_implied_settings
 from segeval.options.settings import Settings

@@ -12,8 +12,9 @@ from segeval.core.grid import Grid
 from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.region import EMPTY, Array, Region, Runs, changes, regions_by_value
 from segeval.errors import InputError, UsageError, format_list, pluralize
+from segeval.io.chunks import chunks_of
 from segeval.io.value_checks import MAX_LABELS
-from segeval.io.values import Volume, chunks_of, decode
+from segeval.io.values import Volume, decode
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase
 from segeval.notes import Note

@@ -22,11 +22,11 @@ from zlib_ng import zlib_ng
 from segeval.core.grid import LPS_TO_RAS, MAX_AXIS_VOXELS, Box, Floats, Grid, Index
 from segeval.core.region import Array, Runs
 from segeval.errors import InputError
+from segeval.io.chunks import CHUNK_BYTES
 from segeval.io.dicom.header import UNDEFINED_LENGTH, Header, Item, frame_of_reference, parsing, shown_uid
 from segeval.io.headers import unplaced_grid
 from segeval.io.source import DamagedFile
 from segeval.io.stream import captured_stderr
-from segeval.io.values import CHUNK_BYTES
 
 MAX_COMPRESSED_FRAME_PIXELS = 2**27
 _DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
