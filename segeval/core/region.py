@@ -1,6 +1,6 @@
 """Sets of voxels, stored as runs along the last axis, so that cost follows the foreground and not the image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -254,6 +254,15 @@ class Region(Spans):
 
 
 EMPTY = Region(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def stacked(regions: Sequence[Spans], steps: Keys) -> Region:
+    """As one region, each moved by its step of the keys. The steps must put them in order, and apart."""
+    moves = steps.repeat([len(region.starts) for region in regions])
+    return Region(
+        np.concatenate([region.starts for region in regions]) + moves,
+        np.concatenate([region.stops for region in regions]) + moves,
+    )
 
 
 def valued_runs(parts: Iterable[tuple[int, Region]]) -> Runs:

@@ -9,23 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segeval.core import keys
-from segeval.core.grid import Floats, Grid, Index
+from segeval.core.grid import Floats, Grid
 from segeval.core.region import Array, Region, Runs
 
 _FEW_PAIRS = 4096  # trying them all is quicker than another pass over the outlines
 _MOST_PAIRS = 2**18  # at a time, to limit memory
 
 
-def touches_border(lesions: Runs, count: int, shape: Index | Array) -> NDArray[np.bool_]:
+def touches_border(lesions: Runs, shapes: Array) -> NDArray[np.bool_]:
     """Whether a voxel lies in the image's outermost layer, or beyond it. An axis of one voxel has no border.
 
-    `shape` is the image's. For lesions of several images, it has a column for each run.
+    `shapes` has a column for each lesion, with the shape of its image.
     """
-    touches = np.zeros(count + 1, bool)
-    for axis, (first, size) in enumerate(zip(lesions.first_indices, shape, strict=True)):
+    touches = np.zeros(shapes.shape[1], bool)
+    numbers = lesions.values - 1
+    for axis, (first, sizes) in enumerate(zip(lesions.first_indices, shapes, strict=True)):
         stop = first + lesions.lengths if axis == 2 else first + 1
-        touches[lesions.values[((first <= 0) | (stop >= size)) & (size > 1)]] = True
-    return touches[1:]
+        at_border = numbers[(first <= 0) | (stop >= sizes.take(numbers))]
+        touches[at_border[sizes[at_border] > 1]] = True
+    return touches
 
 
 def axial_axis(grid: Grid) -> int:

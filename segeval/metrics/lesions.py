@@ -1,9 +1,7 @@
-"""Lesions: which overlap, which are matched one to one, and their table."""
+"""Lesions: which overlap, and which are matched one to one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from itertools import accumulate
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,22 +10,14 @@ from segeval.core import keys
 from segeval.core.grid import Floats, Grid
 from segeval.core.keys import Keys
 from segeval.core.mask import ProbabilityMap
-from segeval.core.region import EMPTY, Array, Runs, Spans
-from segeval.metrics.lesion_extent import axial_diameters_mm, touches_border
-
-LESION_COLUMNS = (
-    *("lesion", "outcome", "ref_volume_ml", "pred_volume_ml", "dice", "split", "merged"),
-    *("x_mm", "y_mm", "z_mm", "diameter_mm", "touches_border"),
-)
+from segeval.core.region import Array, Runs, Spans
+from segeval.metrics.lesion_extent import axial_diameters_mm
 
 Flags = NDArray[np.bool_]
-Columns = dict[str, list[Any]]
 Overlaps = tuple[Keys, Keys, Spans]
 Matcher = Callable[["Lesions"], Flags]  # picks the links that count as detections
-Namer = Callable[[Runs], list[str]]  # gives each lesion's region
 
 _NO_LINKS, _NO_VOXELS = np.empty(0, np.int64), np.empty(0)
-_NO_RUNS = EMPTY.numbered(0)
 _FIRST = np.zeros(1, np.intp)
 
 
@@ -99,8 +89,7 @@ class Lesions:
     @property
     def f1(self) -> float:
         """There must be a lesion."""
-        found, false, missed = self.counts
-        return 2 * found / (2 * found + false + missed)
+        return f1_score(*self.counts)
 
     @cached_property
     def matched_voxels(self) -> Floats:
@@ -140,7 +129,13 @@ class Lesions:
     def _keeping(self, refs: Flags | None, preds: Flags) -> "Lesions":
         if preds.all() and (refs is None or refs.all()):
             return self
-        return Lesions(self.ref if refs is None else _kept(self.ref, refs), _kept(self.pred, preds), self.matcher)
+        return Lesions(
+            self.ref if refs is None else kept_lesions(self.ref, refs), kept_lesions(self.pred, preds), self.matcher
+        )
+
+
+def f1_score(found: int, false: int, missed: int) -> float:
+    return 2 * found / (2 * found + false + missed)
 
 
 def best_matches(least_iou: float, bonus: float | None = None) -> Matcher:
@@ -206,107 +201,9 @@ def _is_shared(lesions: Array) -> Flags:
     return np.bincount(lesions)[lesions] > 1
 
 
-def _kept(lesions: Runs, kept: Flags) -> Runs:
+def kept_lesions(lesions: Runs, kept: Flags) -> Runs:
     runs = lesions.select(kept[lesions.values - 1])
     return Runs(runs.starts, runs.stops, kept.cumsum()[runs.values - 1])
-
-
-class LesionGeometry(NamedTuple):
-    """The rows of one image's table: its reference lesions, then its false positives, each from large to small."""
-
-    order: Array  # each row's lesion, from 0. The false positives are counted among themselves.
-    columns: Columns
-
-
-def lesion_geometries(images: Sequence[tuple[Lesions, Grid]]) -> list[LesionGeometry]:
-    """For images whose grids have the same axes, and the same flat axis if any."""
-    parts = [
-        (runs, voxels, grid)
-        for lesions, grid in images
-        for runs, voxels in ((lesions.ref, lesions.ref_voxels), _false_positives(lesions))
-    ]
-    counts = [len(voxels) for _, voxels, _ in parts]
-    bounds = [0, *accumulate(counts)]
-    if not bounds[-1]:
-        return [LesionGeometry(_NO_LINKS, {})] * len(images)
-    grid, masks = images[0][1], [runs for runs, _, _ in parts]
-    run_counts = [len(runs.starts) for runs in masks]
-    joined = Runs(  # only each lesion's own runs are in order
-        np.concatenate([runs.starts for runs in masks]),
-        np.concatenate([runs.stops for runs in masks]),
-        np.concatenate([runs.values for runs in masks]) + np.array(bounds[:-1]).repeat(run_counts),
-    )
-    voxels = np.concatenate([voxels for _, voxels, _ in parts])
-    origins = np.array([own.affine[:3, 3] for _, _, own in parts]).T.repeat(counts, axis=1)
-    # Rounded, so that noise in the last bits neither shows nor decides the order.
-    places = (grid.axes_mm @ centroids(joined, voxels) + origins).round(6) + 0.0
-    order = large_to_small(voxels, places, np.arange(len(parts)).repeat(counts))
-    diameters_mm = axial_diameters_mm(grid, joined)
-    shapes = np.array([own.shape for _, _, own in parts]).T.repeat(run_counts, axis=1) if images[1:] else grid.shape
-    columns = dict(zip(("x_mm", "y_mm", "z_mm"), places[:, order].tolist(), strict=True))
-    columns["diameter_mm"] = diameters_mm[order].round(6).tolist()
-    columns["touches_border"] = touches_border(joined, len(voxels), shapes)[order].view(np.uint8).tolist()
-    order = order - np.array(bounds[:-1]).repeat(counts)
-    return [
-        LesionGeometry(order[low:high], {name: cells[low:high] for name, cells in columns.items()})
-        for low, high in zip(bounds[:-1:2], bounds[2::2], strict=True)
-    ]
-
-
-def _false_positives(lesions: Lesions) -> tuple[Runs, Array]:
-    if not lesions.counts[1]:
-        return _NO_RUNS, _NO_VOXELS
-    return _kept(lesions.pred, lesions.false_positive), lesions.pred_voxels[lesions.false_positive]
-
-
-def lesion_table(
-    lesions: Lesions,
-    geometry: LesionGeometry,
-    grid: Grid,
-    field: ProbabilityMap | None,
-    further: Columns,
-    namer: Namer | None = None,
-) -> Columns:
-    """Reference lesions, then false positives, each from large to small.
-
-    `further` has columns with a value for each reference lesion. A `field` adds the lesions' confidence, and a
-    `namer` their region.
-    """
-    ref_count, false_count = len(lesions.ref_voxels), lesions.counts[1]
-    if not ref_count + false_count:
-        return {}
-    refs, false_order = geometry.order[:ref_count], geometry.order[ref_count:]
-    falses = lesions.false_positive.nonzero()[0][false_order]
-    merged = lesions.sum_by_ref(lesions.links_per_pred[lesions.link_pred] > 1) > 0
-    row_count, blanks, zeros = len(geometry.order), [None] * false_count, [0] * false_count
-    table: Columns = {
-        "lesion": list(range(1, row_count + 1)),
-        "outcome": ["detected" if found else "missed" for found in lesions.detected[refs].tolist()]
-        + ["false_positive"] * false_count,
-        "ref_volume_ml": (lesions.ref_voxels[refs] * grid.voxel_ml).tolist() + [0.0] * false_count,
-        "pred_volume_ml": (
-            np.concatenate((lesions.matched_voxels[refs], lesions.pred_voxels[falses])) * grid.voxel_ml
-        ).tolist(),
-        "dice": lesions.dice[refs].tolist() + blanks,
-        "split": (lesions.links_per_ref[refs] > 1).view(np.uint8).tolist() + zeros,
-        "merged": merged[refs].view(np.uint8).tolist() + zeros,
-        **geometry.columns,
-    }
-    if grid.is_crop:
-        table["touches_border"] = [None] * row_count
-    if namer is not None:
-        listed = (lesions.ref, refs), (_false_positives(lesions)[0], false_order)
-        named = ((namer(runs), order) for runs, order in listed if runs)
-        table["region"] = [names[lesion] for names, order in named for lesion in order.tolist()]
-    if field is not None:
-        of_ref, of_pred = lesions.confidences(field)
-        found = [None if value == -np.inf else value for value in of_ref[refs].tolist()]
-        table["confidence"] = found + of_pred[falses].tolist()
-    for name, cells in further.items():
-        table[name] = [cells[ref] for ref in refs.tolist()] + blanks
-    if not grid.physical:
-        table |= {name: [None] * row_count for name in table if name.endswith(("_mm", "_ml"))}
-    return table
 
 
 def large_to_small(sizes: Array, places_mm: Floats, *groups: Array) -> Array:

@@ -1,10 +1,9 @@
-"""Small 2D images, one below another, measured as one image. On each alone, NumPy's calls cost more than its work.
+"""The surface distances of small 2D images, which are measured as one image, one below another.
 
 An image's values never depend on the other images, not even in the last bit.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -12,10 +11,8 @@ import numpy as np
 from segeval.core import keys
 from segeval.core.grid import Box, Floats
 from segeval.core.keys import Keys
-from segeval.core.morphology import Connectivity, components
-from segeval.core.region import Array, Region, Runs, Spans
+from segeval.core.region import Array, stacked
 from segeval.metrics.aligned import AlignedLabel
-from segeval.metrics.lesions import Overlaps
 from segeval.metrics.nearest import NEARBY_STEPS, nearby_in_plane_mm, nearest_of_each_mm
 from segeval.metrics.surfaces import DirectedDistances, SurfaceDistances, surfel_sides
 
@@ -43,30 +40,8 @@ def images_per_mosaic(images: Sequence[AlignedLabel]) -> int:
     return max(_MOST_PIXELS // ((rows + _GAP_ROWS) * max(columns, _LEAST_COLUMNS)), 1)
 
 
-class _Stack:
-    """One mask of each image."""
-
-    def __init__(self, regions: list[Region], steps: Keys) -> None:
-        self.regions, self.counts = regions, np.array([len(region.starts) for region in regions])
-        self.firsts = self.counts.cumsum() - self.counts
-        moves = steps.repeat(self.counts)
-        self.whole = Region(
-            np.concatenate([region.starts for region in regions]) + moves,
-            np.concatenate([region.stops for region in regions]) + moves,
-        )
-
-    def components(self, connectivity: Connectivity) -> list[Runs]:
-        numbers = components(self.whole, connectivity).values  # in the order of their first runs
-        if len(numbers):
-            numbers = numbers - (numbers.take(self.firsts, mode="clip") - 1).repeat(self.counts)
-        return [
-            Runs(region.starts, region.stops, numbers[first : first + len(region.starts)])
-            for region, first in zip(self.regions, self.firsts.tolist(), strict=True)
-        ]
-
-
 class Mosaic:
-    """Of images whose grids have the same axes. Each method gives a result for each image, in its own indices."""
+    """Of images whose grids have the same axes, and in which neither mask is empty."""
 
     def __init__(self, images: Sequence[AlignedLabel]) -> None:
         self._axes_mm = images[0].grid.axes_mm
@@ -74,22 +49,11 @@ class Mosaic:
         self._pitch = rows + _GAP_ROWS
         self._box = Box.of_shape((1, self._pitch * len(images), columns + 1))
         self._steps = np.arange(len(images)) * (self._pitch * keys.STEPS[1])
-        self._ref = _Stack([masks.ref for masks in images], self._steps)
-        self._pred = _Stack([masks.pred for masks in images], self._steps)
-
-    def overlaps(self) -> list[Overlaps]:
-        here, there, shared = self._ref.whole.overlaps(self._pred.whole)
-        owners = self._owners(shared.starts)
-        here, there = here - self._ref.firsts[owners], there - self._pred.firsts[owners]
-        starts, stops = shared.starts - self._steps[owners], shared.stops - self._steps[owners]
-        return [(here[own], there[own], Spans(starts[own], stops[own])) for own in self._slices(owners)]
-
-    def components(self, connectivity: Connectivity) -> list[tuple[Runs, Runs]]:
-        return list(zip(self._ref.components(connectivity), self._pred.components(connectivity), strict=True))
+        self._ref = stacked([masks.ref for masks in images], self._steps)
+        self._pred = stacked([masks.pred for masks in images], self._steps)
 
     def surfel_distances(self) -> list[SurfaceDistances]:
-        """They mean nothing for an image with an empty mask."""
-        shared_keys, shared_starts, sides = surfel_sides(self._ref.whole, self._pred.whole, self._axes_mm, 0)
+        shared_keys, shared_starts, sides = surfel_sides(self._ref, self._pred, self._axes_mm, 0)
         shared_owners, directions = self._owners(shared_starts), []
         for side, other in (sides, sides[::-1]):
             owners = self._owners(side.own_keys)
@@ -106,10 +70,8 @@ class Mosaic:
         return list(map(SurfaceDistances, *directions))
 
     def _nearest_mm(self, queries: Keys, owners: Array, targets: Keys) -> Floats:
-        distances = np.full(len(queries), np.inf)
-        asked = self._has_both[owners].nonzero()[0]
-        distances[asked] = nearby_in_plane_mm(queries[asked], targets, self._axes_mm, self._box)
-        far = asked[np.isinf(distances[asked])]
+        distances = nearby_in_plane_mm(queries, targets, self._axes_mm, self._box)
+        far = np.isinf(distances).nonzero()[0]
         if len(far):
             targets = np.sort(targets, kind="stable")
             pieces = self._slices(owners[far]), self._slices(self._owners(targets)), self._steps.tolist()
@@ -118,10 +80,6 @@ class Mosaic:
                     moved_back = queries[far[own]] - step, [targets[own_targets] - step]
                     (distances[far[own]],) = nearest_of_each_mm(*moved_back, self._axes_mm)
         return distances
-
-    @cached_property
-    def _has_both(self) -> Array:
-        return (self._ref.counts > 0) & (self._pred.counts > 0)
 
     def _owners(self, points: Keys) -> Keys:
         """The image in which each point lies."""

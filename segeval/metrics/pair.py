@@ -10,16 +10,8 @@ from segeval.core.morphology import components
 from segeval.core.region import Runs
 from segeval.errors import InputError
 from segeval.metrics.aligned import AlignedLabel
-from segeval.metrics.lesions import (
-    Columns,
-    LesionGeometry,
-    Lesions,
-    Namer,
-    Overlaps,
-    best_matches,
-    lesion_geometries,
-    lesion_table,
-)
+from segeval.metrics.lesion_summary import Columns, LesionRows, LesionStack, LesionTotals, Namer, further_columns
+from segeval.metrics.lesions import Lesions, Overlaps, best_matches
 from segeval.metrics.mosaic import Mosaic, fits_mosaic
 from segeval.metrics.nearest import gaps_mm
 from segeval.metrics.surfaces import SurfaceDistances, Surfaces
@@ -38,6 +30,10 @@ class MaskPair:
     def __post_init__(self) -> None:
         self.ref, self.pred, self.grid = self.masks.ref, self.masks.pred, self.masks.grid
         self.has_ref, self.has_pred = bool(self.ref), bool(self.pred)  # each metric asks
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.masks.ref_shapes is not None or self.masks.pred_shapes is not None
 
     @property
     def tolerance_mm(self) -> float:
@@ -104,22 +100,15 @@ class MaskPair:
         )
 
     @cached_property
-    def ref_components(self) -> Runs:
-        return components(self.ref, self.options.metrics.connectivity)
-
-    @cached_property
-    def pred_components(self) -> Runs:
-        return components(self.pred, self.options.metrics.connectivity)
-
-    @cached_property
     def lesions(self) -> Lesions:
         masks, options = self.masks, self.options.metrics
-        lesions = Lesions(
-            self.ref_components if masks.ref_objects is None else _without_gaps(masks.ref_objects),
-            self.pred_components if masks.pred_objects is None else _without_gaps(masks.pred_objects),
-            None if options.match_iou is None else best_matches(options.match_iou),
-            self.overlaps if masks.ref_objects is None and masks.pred_objects is None else None,
+        ref, pred = (
+            components(region, options.connectivity) if objects is None else _without_gaps(objects)
+            for region, objects in ((self.ref, masks.ref_objects), (self.pred, masks.pred_objects))
         )
+        matcher = None if options.match_iou is None else best_matches(options.match_iou)
+        has_objects = masks.ref_objects is not None or masks.pred_objects is not None
+        lesions = Lesions(ref, pred, matcher, None if has_objects else self.overlaps)
         if not (options.min_lesion_ml or options.min_lesion_mm):
             return lesions
         if not self.grid.physical:
@@ -134,13 +123,26 @@ class MaskPair:
         return lesions.at_least(voxels * slack, options.min_lesion_mm * slack, self.grid)
 
     @cached_property
-    def lesion_geometry(self) -> LesionGeometry:
-        return lesion_geometries([(self.lesions, self.grid)])[0]
+    def lesion_totals(self) -> LesionTotals:
+        stack = self._lesion_stack
+        return stack.totals()[0] if stack else LesionTotals()
+
+    @cached_property
+    def lesion_rows(self) -> LesionRows:
+        stack = self._lesion_stack
+        return stack.rows()[0] if stack else LesionRows([], {})
+
+    @cached_property
+    def _lesion_stack(self) -> LesionStack | None:
+        return LesionStack(self.lesions, [self.grid]) if self.lesions.ref or self.lesions.pred else None
 
     def lesion_table(self, namer: Namer | None = None) -> Columns:
-        has_distances = self.options.metrics.lesion_distances or "all" in self.options.metrics.metric_words
-        further = self._lesion_distances() if has_distances else {}
-        return lesion_table(self.lesions, self.lesion_geometry, self.grid, self.masks.pred_field, further, namer)
+        (order, columns), options, field = self.lesion_rows, self.options.metrics, self.masks.pred_field
+        has_distances = options.lesion_distances or "all" in options.metric_words
+        if not (order and (has_distances or namer or field)):
+            return columns
+        distances = self._lesion_distances() if has_distances else {}
+        return columns | further_columns(self.lesions, order, distances, field, namer)
 
     def _lesion_distances(self) -> Columns:
         """Like its Dice, a lesion's distances are to the predicted lesions that overlap it."""
@@ -153,7 +155,7 @@ class MaskPair:
         rows = [found.get(lesion, (None, None, None, None, 0.0)) for lesion in range(len(lesions.ref_voxels))]
         names = ("hd_mm", "hd95_mm", "assd_mm", "masd_mm", "nsd")
         columns = {name: [row[place] for row in rows] for place, name in enumerate(names)}
-        return columns if self.grid.physical else columns | {"nsd": [None] * len(rows)}
+        return columns if self.grid.physical else {name: [None] * len(rows) for name in names}
 
 
 def _without_gaps(objects: Runs) -> Runs:

@@ -76,7 +76,7 @@ class Metric:
         if self.needs_mm and not pair.grid.physical:
             return None
         # With all of its lesions below --min-lesion-ml, an image is lesion-free for the lesion metrics.
-        if not (pair.has_ref and (self.family != "lesion" or pair.lesions.ref)):
+        if not (pair.has_ref and (self.family != "lesion" or pair.lesion_totals.refs)):
             return self.measure(pair) if self.lesion_free else None
         if pair.has_pred or self.when_missed is Missed.MEASURED:
             return self.measure(pair)

@@ -7,7 +7,7 @@ the first, second or third axis adds 2, 1 or 4 to the bit's number.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -38,29 +38,22 @@ _Vector = tuple[float, ...]
 _Score = TypeVar("_Score")
 
 
-@dataclass(frozen=True, eq=False)
 class DirectedDistances:
     """Each distance from a surface, in any order, with the area or the number of voxels that lies at it."""
 
-    distances_mm: Floats
-    weights: Floats
-
-    @cached_property
-    def total(self) -> float:
-        return float(self.weights.sum())
-
-    @cached_property
-    def integral(self) -> float:
-        return float((self.distances_mm * self.weights).sum())
+    def __init__(self, distances_mm: Floats, weights: Floats) -> None:
+        self.distances_mm, self.weights = distances_mm, weights
+        self.total = float(np.add.reduce(weights))
+        self.integral = float(np.add.reduce(distances_mm * weights))
 
     def maximum(self) -> float:
-        return float(self.distances_mm.max())
+        return self.distances_mm.item(self.distances_mm.argmax())
 
     def mean(self) -> float:
         return self.integral / self.total
 
     def weight_within(self, distance_mm: float) -> float:
-        return float((self.weights * (self.distances_mm <= distance_mm)).sum())
+        return float(np.add.reduce(self.weights[self.distances_mm <= distance_mm]))
 
     def percentile(self, percent: float) -> float:
         """The least distance within which this proportion of the area lies."""
@@ -74,8 +67,8 @@ class DirectedDistances:
             own = (bins == chosen).nonzero()[0]
             distances, weights, wanted = distances[own], weights[own], wanted - bin_weights[:chosen].sum()
         order = distances.argsort()
-        rank = weights[order].cumsum().searchsorted(wanted)
-        return float(distances[order[min(int(rank), len(order) - 1)]])
+        rank = np.add.accumulate(weights[order])[:-1].searchsorted(wanted)
+        return distances.item(order[rank])
 
 
 class SurfaceDistances(NamedTuple):
@@ -86,12 +79,12 @@ class SurfaceDistances(NamedTuple):
     surface: str = "surfel"
 
     def hausdorff(self, percent: float = 100) -> float:
-        sides = self.there, self.back
+        there, back, _ = self
         if percent == 100:
-            return max(side.maximum() for side in sides)
+            return max(there.maximum(), back.maximum())
         if self.surface == "surfel":
-            return max(side.percentile(percent) for side in sides)
-        samples = [side.distances_mm.repeat(side.weights.astype(np.intp)) for side in sides]
+            return max(there.percentile(percent), back.percentile(percent))
+        samples = [side.distances_mm.repeat(side.weights.astype(np.intp)) for side in (there, back)]
         samples = [np.concatenate(samples)] if self.surface == "voxel-pooled" else samples
         return max(_linear_percentile(sample, percent) for sample in samples)
 

@@ -18,7 +18,7 @@ from segeval.errors import CohortError, format_list, pluralize
 from segeval.labels.names import name_keys
 from segeval.labels.resolver import CaseStructures, CohortLabels, resolve_labels
 from segeval.labels.spec import LabelSpec
-from segeval.metrics.lesions import LESION_COLUMNS
+from segeval.metrics.lesion_summary import LESION_COLUMNS
 from segeval.metrics.protocols import ref_only_labels
 from segeval.metrics.registry import Metric, chosen_metrics
 from segeval.notes import Note

@@ -39,7 +39,7 @@ def test_diameter_and_border(across, shear, kind):
     expected = [by_all_pairs(mask, grid, across) for mask in masks]
     twice = Runs(np.tile(runs.starts, 2), np.tile(runs.stops, 2), np.append(runs.values, runs.values + len(expected)))
     assert axial_diameters_mm(grid, twice) == pytest.approx(expected * 2, rel=1e-9)
-    assert touches_border(runs, count, grid.shape).tolist() == [
+    assert touches_border(runs, np.tile(grid.shape, (count, 1)).T).tolist() == [
         mask.sum() > mask[1:-1, 1:-1, 1:-1].sum() for mask in masks
     ]
 

@@ -27,21 +27,30 @@ def random_masks(number):
 
 
 def random_cases(settings):
-    spacings = [0.7, 0.7, 0.7], [0.3, 1.1, 2.0], None
+    spacings = [0.7, 0.7, 0.7], [0.3, 1.1, 2.0], [1, 1, 1] if settings.metrics.min_lesion_mm else None
     masks = ((*random_masks(number), spacings[number % 3]) for number in range(60))
     return [aligned_case("", ref[None], pred[None], mm and mm[: ref.ndim], None, settings) for ref, pred, mm in masks]
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"connectivity": 6, "match_iou": 0.2}, {"instances": True}, {"ignore_label": 2, "surface": "voxel"}],
+    [
+        *(
+            {},
+            {"connectivity": 6},
+            {"match_iou": 0.2},
+            {"instances": True},
+            {"instances": True, "label": ["a=1", "b=2"]},
+        ),
+        *({"ignore_label": 2, "surface": "voxel"}, {"lesion_distances": True}, {"min_lesion_mm": 3}),
+    ],
     ids=str,
 )
 def test_records_do_not_depend_on_the_batch(options):
     settings = EvaluateOptions.from_flat(options).settings
     together = random_cases(settings)
     measure_ahead(together, settings)
-    assert any("lesion_geometry" in vars(pair) for case in together for pair in case.measured_ahead.values())
+    assert any("shared_voxels" in vars(pair) for case in together for pair in case.measured_ahead.values())
     for case, alone in zip(together, random_cases(settings), strict=True):
         assert repr(score_masks(case, settings)) == repr(score_masks(alone, settings))
 
@@ -49,11 +58,9 @@ def test_records_do_not_depend_on_the_batch(options):
 def test_a_mosaic_has_the_distances_of_the_general_search():
     cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)[1::3]
     images = [case.scored(case.labels[0]) for case in cases if case.grid.shape[0] == 1]
-    found = [
-        pair for pair in zip(images, Mosaic(images).surfel_distances(), strict=True) if pair[0].ref and pair[0].pred
-    ]
-    assert len(found) > 8
-    for masks, distances in found:
+    images = [masks for masks in images if masks.ref and masks.pred]
+    assert len(images) > 8
+    for masks, distances in zip(images, Mosaic(images).surfel_distances(), strict=True):
         expected = Surfaces(masks.grid.axes_mm, 0).between(masks.ref, masks.pred)
         for side, expected_side in zip(distances[:2], expected[:2], strict=True):
             assert side.distances_mm == pytest.approx(expected_side.distances_mm, abs=1e-12)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from segeval.metrics.families import DIRECT_MEASUREMENT, OWN_DEFINITION
+from segeval.metrics.lesions import f1_score
 from segeval.metrics.pair import MaskPair
 from segeval.metrics.registry import Better, Missed, amount, describes, metric
 from segeval.options.settings import Settings
@@ -42,19 +41,19 @@ def _sentences(settings: Settings, definitions: list[str]) -> Iterator[str]:
 @amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Reference lesions", citation=DIRECT_MEASUREMENT)
 def ref_lesions(pair: MaskPair) -> int:
     """Connected components of the reference."""
-    return len(pair.lesions.ref_voxels)
+    return pair.lesion_totals.refs
 
 
 @amount(family="lesion", unit="lesions", better=Better.NEITHER, title="Predicted lesions", citation=DIRECT_MEASUREMENT)
 def pred_lesions(pair: MaskPair) -> int:
     """Connected components of the prediction, on the reference grid."""
-    return len(pair.lesions.pred_voxels)
+    return pair.lesion_totals.preds
 
 
 @amount(family="lesion", unit="lesions", better=Better.HIGHER, title="Detected lesions", citation=_ISLES)
 def lesion_tp(pair: MaskPair) -> int:
     """Reference lesions that hold a predicted voxel or, with --match-iou, have a match."""
-    return pair.lesions.counts[0]
+    return pair.lesion_totals.detected
 
 
 @amount(
@@ -68,13 +67,13 @@ def lesion_tp(pair: MaskPair) -> int:
 )
 def lesion_fp(pair: MaskPair) -> int:
     """Predicted lesions that overlap no reference lesion or, with --match-iou, have no match."""
-    return pair.lesions.counts[1]
+    return pair.lesion_totals.false_positives
 
 
 @amount(family="lesion", unit="lesions", better=Better.LOWER, title="Missed lesions", citation=_ISLES)
 def lesion_fn(pair: MaskPair) -> int:
     """Reference lesions that were missed."""
-    return pair.lesions.counts[2]
+    return pair.lesion_totals.refs - pair.lesion_totals.detected
 
 
 @metric(
@@ -82,15 +81,14 @@ def lesion_fn(pair: MaskPair) -> int:
 )
 def lesion_precision(pair: MaskPair) -> float | None:
     """TP / (TP + FP), over lesions."""
-    found, false, _ = pair.lesions.counts
+    found, false = lesion_tp(pair), lesion_fp(pair)
     return found / (found + false) if found + false else None
 
 
 @metric(family="lesion", better=Better.HIGHER, when_missed=Missed.ZERO, title="Lesion recall", citation=_ISLES_COUNTS)
 def lesion_recall(pair: MaskPair) -> float:
     """TP / (TP + FN), over lesions."""
-    found, _, missed = pair.lesions.counts
-    return found / (found + missed)
+    return lesion_tp(pair) / ref_lesions(pair)
 
 
 @metric(
@@ -104,7 +102,7 @@ def lesion_recall(pair: MaskPair) -> float:
 )
 def lesion_f1(pair: MaskPair) -> float:
     """2 TP / (2 TP + FP + FN), over lesions. Painting the whole image scores 1, so read it with lesion_dice."""
-    return pair.lesions.f1
+    return f1_score(lesion_tp(pair), lesion_fp(pair), lesion_fn(pair))
 
 
 @metric(
@@ -120,7 +118,7 @@ def lesion_f1(pair: MaskPair) -> float:
 def lesion_dice(pair: MaskPair) -> float:
     """The sum of each reference lesion's Dice with the predicted lesions that overlap it, over the number of
     reference lesions and false positives."""
-    return float(pair.lesions.dice.sum()) / sum(pair.lesions.counts)
+    return pair.lesion_totals.dice / (ref_lesions(pair) + lesion_fp(pair))
 
 
 @metric(
@@ -133,20 +131,19 @@ def lesion_dice(pair: MaskPair) -> float:
 def pq(pair: MaskPair) -> float:
     """Panoptic quality: the sum of IoU over lesion pairs with IoU above 0.5, over the mean of the two masks'
     lesion counts."""
-    iou = pair.lesions.link_iou
-    return 2 * float(iou[iou > 0.5].sum()) / (ref_lesions(pair) + pred_lesions(pair))
+    return 2 * pair.lesion_totals.iou / (ref_lesions(pair) + pred_lesions(pair))
 
 
 @amount(family="lesion", unit="lesions", better=Better.LOWER, title="Splits", citation=OWN_DEFINITION)
 def splits(pair: MaskPair) -> int:
     """Reference lesions that several predicted lesions overlap."""
-    return int(np.count_nonzero(pair.lesions.links_per_ref > 1))
+    return pair.lesion_totals.splits
 
 
 @amount(family="lesion", unit="lesions", better=Better.LOWER, title="Merges", citation=OWN_DEFINITION)
 def merges(pair: MaskPair) -> int:
     """Predicted lesions that overlap several reference lesions."""
-    return int(np.count_nonzero(pair.lesions.links_per_pred > 1))
+    return pair.lesion_totals.merges
 
 
 @amount(
@@ -158,7 +155,7 @@ def merges(pair: MaskPair) -> int:
 )
 def fp_lesion_ml(pair: MaskPair) -> float:
     """The volume of the false-positive lesions."""
-    return float(pair.lesions.pred_voxels[pair.lesions.false_positive].sum()) * pair.grid.voxel_ml
+    return pair.lesion_totals.false_voxels * pair.grid.voxel_ml
 
 
 @amount(
@@ -170,7 +167,7 @@ def fp_lesion_ml(pair: MaskPair) -> float:
 )
 def fn_lesion_ml(pair: MaskPair) -> float:
     """The volume of the missed lesions."""
-    return float(pair.lesions.ref_voxels[~pair.lesions.detected].sum()) * pair.grid.voxel_ml
+    return pair.lesion_totals.missed_voxels * pair.grid.voxel_ml
 
 
 @amount(
