@@ -158,13 +158,14 @@ class Accumulator:
 
     def _add(self, records: list[CaseRecord], kind: "_Kind", *, may_differ: bool) -> None:
         """A sampler repeats cases to fill the last batches. On another device, the prediction `may_differ` a little."""
-        named = dict(self._named)
+        added: dict[str, CaseRecord] = {}
         for record in (record for record in records if record.case):
-            first = named.setdefault(record.case, record)
+            first = self._named.get(record.case) or added.setdefault(record.case, record)
             if first.inputs != record.inputs or not (may_differ or _values(first) == _values(record)):
                 remedy = "Call reset() between epochs, and give each case or patch a name of its own"
                 raise UsageError("case", f"{record.case!r} was given twice, with different masks", remedy)
-        self._named, self._kind = named, kind
+        self._named |= added
+        self._kind = kind
         self._unnamed += [record for record in records if not record.case]
 
 

@@ -129,8 +129,10 @@ def align_masks(mask: Mask, ref: Mask, *, ignore_geometry: bool = False) -> Alig
     if fault := _axis_order_fault(mask, ref) if ignore_geometry else _size_fault(mask, ref, alignment):
         cause = f"{fault.cause} (it has {source}; {ref.source_name} has {target})"
         raise InputError(mask.source_name, cause, fault.remedy)
-    _check_palettes(mask, ref)
-    _check_not_binary(mask, ref, alignment)
+    if mask.colours and ref.colours:
+        _check_palettes(mask, ref)
+    if mask.probability_maps:
+        _check_not_binary(mask, ref, alignment)
     return alignment
 
 

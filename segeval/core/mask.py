@@ -86,6 +86,7 @@ class Mask:
     joint_maps: dict[frozenset[str], ProbabilityMap] = field(default_factory=dict)
     # If all masks of the case are contours: each structure as it was drawn. `structures` is then only a coarse copy.
     drawings: "dict[str, Drawing] | None" = None
+    fits_grid: bool = False  # True if no structure can reach beyond the grid, which saves looking
 
     @property
     def foreground(self) -> Region:

@@ -14,6 +14,7 @@ from segeval.core.grid import Box, Index
 from segeval.core.keys import Keys
 
 Array = NDArray[Any]
+_FEW_VOXELS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Spans:
 
     @cached_property
     def voxels(self) -> int:
-        return int(self.lengths.sum())
+        return int(np.add.reduce(self.stops - self.starts))
 
     @cached_property
     def first_indices(self) -> Keys:
@@ -108,17 +109,21 @@ class Runs(Spans):
         kept = values.nonzero()[0]
         if not len(kept):
             return cls(kept, kept, values[:0])
-        starts, values = positions[kept], values[kept]
-        stops = np.concatenate((positions, (box.size,)))[kept + 1]
-        _, rows, columns = box.shape
+        starts, stops = positions.take(kept), positions.take(kept + 1, mode="clip")
+        if values[-1]:
+            stops[-1] = box.size
+        (planes, rows, columns), values = box.shape, values.take(kept)
         row = starts // columns
-        row_counts = (stops - 1) // columns - row + 1
-        if row_counts.max(initial=1) > 1:  # a value went on from the end of one row into the next
+        row_starts = row * columns
+        if np.count_nonzero(stops - row_starts > columns):  # a value went on from the end of one row into the next
+            row_counts = (stops - 1) // columns - row + 1
             row, values = keys.ranges(row, row_counts), values.repeat(row_counts)
-            starts = np.maximum(starts.repeat(row_counts), row * columns)
-            stops = np.minimum(stops.repeat(row_counts), (row + 1) * columns)
-        to_key = row * (keys.STEPS[1] - columns) + (row // rows) * (keys.STEPS[0] - rows * keys.STEPS[1])
-        to_key += keys.ORIGIN + keys.step(box.low)
+            row_starts = row * columns
+            starts = np.maximum(starts.repeat(row_counts), row_starts)
+            stops = np.minimum(stops.repeat(row_counts), row_starts + columns)
+        to_key = row * (keys.STEPS[1] - columns) + (keys.ORIGIN + keys.step(box.low))
+        if planes > 1:
+            to_key += (row // rows) * (keys.STEPS[0] - rows * keys.STEPS[1])
         return cls(starts + to_key, stops + to_key, values)
 
     @classmethod
@@ -159,12 +164,14 @@ def changes(flat: Array) -> tuple[Keys, Array]:
     # Whole numbers differ in either byte order, and swapping it is slow.
     compared = flat if flat.dtype.isnative or flat.dtype.kind == "f" else flat.view(flat.dtype.newbyteorder())
     np.not_equal(compared[1:], compared[:-1], out=differs[1 : len(flat)])
-    # Changes are rare, so eight flags at a time are skipped first.
-    words = differs.view(np.uint64)
-    used = (words != 0).nonzero()[0]
-    within = words[used].view(bool).nonzero()[0]
-    positions = (used[within >> 3] << 3) + (within & 7)
-    return positions, flat[positions]
+    if len(flat) < _FEW_VOXELS:
+        positions = differs.nonzero()[0]
+    else:  # changes are rare, so eight flags at a time are skipped first
+        words = differs.view(np.uint64)
+        used = (words != 0).nonzero()[0]
+        within = words.take(used).view(bool).nonzero()[0]
+        positions = (used.take(within >> 3) << 3) + (within & 7)
+    return positions, flat.take(positions)
 
 
 def paint(positions: Keys, lengths: Keys, values: Array, shape: Index) -> Array:
@@ -187,7 +194,7 @@ class Region(Spans):
         """The voxels of any sorted runs, whatever their values."""
         starts, stops = spans.starts, spans.stops
         apart = starts[1:] > stops[:-1]
-        if apart.all():
+        if np.count_nonzero(apart) == len(apart):
             return cls(starts, stops)
         return cls(starts[np.concatenate(((True,), apart))], stops[np.concatenate((apart, (True,)))])
 
@@ -275,7 +282,7 @@ def regions_by_value(runs: Runs) -> dict[int, Region]:
     if not runs:
         return {}
     values = runs.values
-    if values.min() == values.max():
+    if not np.count_nonzero(values != values[0]):
         return {int(values[0]): Region.of(runs)}
     order = values.argsort(kind="stable")
     starts, stops, values = runs.starts[order], runs.stops[order], values[order]

@@ -67,7 +67,7 @@ def find_masks(
         if found.setdefault(name, source) is not source:
             cause = f"it and {found[name].path} are both case {name}"
             remedy = _remedy_for_two_files(path, flag)
-            if fold_of(source.path) != fold_of(found[name].path):
+            if fold_of(str(source.path)) != fold_of(str(found[name].path)):
                 remedy = "A case may be validated in only one fold. Score each fold's validation folder by itself"
             error = TwoMasks(source.path, cause, remedy)
             error.case = name

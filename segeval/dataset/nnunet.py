@@ -43,10 +43,13 @@ def other_masks_notes(path: Path) -> list[Note]:
     return [Note("other_trainer_masks", "{count} outside the folds' validation folders, ignored: {folders}", data=data)]
 
 
-def fold_of(mask: Path) -> str | None:
+def fold_of(mask: str) -> str | None:
     """The number of the fold that validated this mask."""
-    match = _FOLD.fullmatch(mask.parent.parent.name)
-    return match[1] if match and mask.parent.name == _VALIDATION else None
+    if _VALIDATION not in mask:  # making a Path for each case is slow
+        return None
+    folder = Path(mask).parent
+    match = _FOLD.fullmatch(folder.parent.name)
+    return match[1] if match and folder.name == _VALIDATION else None
 
 
 def model_file(folder: Path, name: str) -> Path | None:

@@ -49,12 +49,13 @@ def threshold_remedy(flag: str | None, value: str) -> str:
 
 def check_labels(positions: Keys, values: Array, shape: Index, source_name: str, flag: str | None) -> None:
     """Refuse whole numbers that are intensities. Each value runs from its position to the next."""
-    if np.count_nonzero(values) == np.count_nonzero(values == values.max()) and values.max() > 0:
-        return  # one structure, as in most 2D masks
+    highest = values[values.argmax()]
+    if np.count_nonzero(values) == (np.count_nonzero(values == highest) if highest > 0 else 0):
+        return  # one structure or none, as in most 2D masks
     check_not_scan(positions, values, source_name, flag)
     if _is_graded(positions, values, shape):
         cause = "its values are shades and not labels: it has soft edges or JPEG noise, or is a probability map or scan"
-        raise GradedValues(source_name, cause, threshold_remedy(flag, advised_threshold(values.max())))
+        raise GradedValues(source_name, cause, threshold_remedy(flag, advised_threshold(highest)))
 
 
 def check_not_scan(positions: Keys, values: Array, source_name: str, flag: str | None) -> None:

@@ -70,7 +70,7 @@ def decode(volume: Volume, request: ReadRequest) -> Mask:
     if len(regions) == 1:
         check_not_2d_channels(next(iter(regions.values())), None, volume.grid, volume.source_name)
     structures = {str(value): region for value, region in regions.items()}
-    return Mask(volume.source_name, volume.grid, structures, notes=volume.notes)
+    return Mask(volume.source_name, volume.grid, structures, notes=volume.notes, fits_grid=True)
 
 
 def thresholded(

@@ -19,6 +19,7 @@ _ORDERED = re.compile(r"[-\N{MINUS SIGN}+<>/\\]|\d\D+\d")
 _ORDERED_WORDS = {"gtv", "ctv", "itv", "ptv", "igtv", "minus", "sub", "not", "no", "without", "excl", "in", "to"}
 
 
+@lru_cache(maxsize=4096)
 def is_number(name: str) -> bool:
     return _NUMBER.fullmatch(name) is not None
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -105,11 +105,13 @@ class LabelSpec:
         return dict(self.tolerances)
 
     def tolerance_mm(self, label: str, default_mm: float) -> float:
+        if not self.tolerances:
+            return default_mm
         return self.tolerances_mm.get(find_name(label, reversed(self.tolerances_mm)) or "", default_mm)
 
     def extent(self, label: str) -> str | None:
         rules = dict(self.extents)
-        return rules.get(find_name(label, reversed(rules)) or "")
+        return rules.get(find_name(label, reversed(rules)) or "") if rules else None
 
     @property
     def is_explicit(self) -> bool:
@@ -120,7 +122,7 @@ class LabelSpec:
         """The values and names that the named labels take, on either side."""
         return {value for label in self.named for value in (*label.ref, *label.pred)}
 
-    @property
+    @cached_property
     def names_zero(self) -> bool:
         return "0" in self.values
 
@@ -151,8 +153,11 @@ class LabelSpec:
 
     def labels(self, ref: Collection[str], pred: Collection[str]) -> list[Label]:
         """The labels of a case whose masks hold these structures."""
+        return list(_labels(self, tuple(ref), tuple(pred)))
+
+    def _match(self, ref: tuple[str, ...], pred: tuple[str, ...]) -> list[Label]:
         if self.binary:
-            return [Label("1", tuple(ref), tuple(pred))]
+            return [Label("1", ref, pred)]
         if self.named:
             return [
                 Label(label.name, self._members(label, label.ref, ref), self._members(label, label.pred, pred))
@@ -200,6 +205,9 @@ class LabelSpec:
         key_of = name_keys([shown.values(), *([value] for value in values)])
         wanted = {key_of[value] for value in values}
         return tuple(name for name in structures if key_of[shown[name]] in wanted)
+
+
+_labels = lru_cache(maxsize=256)(LabelSpec._match)  # most cases of a cohort hold the same structures
 
 
 def _parse_labels(entries: Iterable[Entry]) -> tuple[Label, ...]:

@@ -311,13 +311,16 @@ class AlignedCase:
         native = _union(mask, names)
         native_field = _strongest(mask, names)
         pred_objects = self._objects(mask, names)
-        with _naming(mask):
-            pred_field = native_field and alignment.field(native_field)
-            whole, lost, lost_places = self._carry(role, native, pred_objects, pred_field)
-            pred_objects = None if pred_objects is None else alignment.runs(pred_objects)
+        pred_field, whole, lost, lost_places = native_field, native, 0, EMPTY
+        if alignment.kind != "same":
+            with _naming(mask):
+                pred_field = native_field and alignment.field(native_field)
+                whole, lost, lost_places = self._carry(role, native, pred_objects, pred_field)
+                pred_objects = None if pred_objects is None else alignment.runs(pred_objects)
         ref, pred = area.of(_union(self._base, base_names)), area.of(whole)
         ref_objects = self._objects(self._base, base_names)
-        outside = whole.voxels - whole.clipped(grid.box).voxels if self.has_view else 0
+        may_lie_outside = self.has_view and not (mask.fits_grid and alignment.kind == "same")
+        outside = whole.voxels - whole.clipped(grid.box).voxels if may_lie_outside else 0
         # Compared by index, the prediction's own header is not to be trusted.
         own_grid = mask.grid if mask.grid.physical and not self.options.geometry.ignore_geometry else grid
         return AlignedLabel(
@@ -414,9 +417,9 @@ def _union(mask: Mask, names: Sequence[str]) -> Region:
 
 def _strongest(mask: Mask, names: Sequence[str]) -> ProbabilityMap | None:
     """The highest value at each voxel, if all of the structures have graded values."""
-    if joint := mask.joint_maps.get(frozenset(names)):
+    if mask.joint_maps and (joint := mask.joint_maps.get(frozenset(names))):
         return joint
-    if not names or not all(name in mask.probability_maps for name in names):
+    if not (names and mask.probability_maps) or not all(name in mask.probability_maps for name in names):
         return None
     return reduce(ProbabilityMap.maximum, (mask.probability_maps[name] for name in names))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from segeval.core.grid import Grid
 from segeval.dataset.cases import PRED, REF
@@ -108,7 +108,7 @@ def _score_label(pair: MaskPair) -> LabelScores:
 
 def measure_ahead(cases: Sequence[AlignedCase], settings: Settings) -> None:
     """Measure the labels of small cases at once. It saves time in `score_masks`, and changes no value."""
-    if settings.slices or settings.has_maps:
+    if settings.slices or settings.has_maps or settings.prediction.sweep:  # a sweep adds to scores that are shared
         return
     pairs: list[MaskPair] = []
     empty: dict[tuple[Grid, int | None], MaskPair] = {}
@@ -123,6 +123,12 @@ def measure_ahead(cases: Sequence[AlignedCase], settings: Settings) -> None:
             empty[key] = empty.get(key) or MaskPair(case.select(_NO_LABEL), settings)
             case.measured_ahead[_NO_LABEL] = empty[key]
     measure_together(pairs, settings.metrics)
+
+
+@lru_cache(maxsize=1)
+def _shared_scores(pair: MaskPair, measure: Callable[[MaskPair], LabelScores]) -> LabelScores:
+    """Of the empty pair that the cases of a batch share."""
+    return measure(pair)
 
 
 def score_masks(
@@ -150,7 +156,10 @@ def score_masks(
         if explicit or label.name in record.ref_structures or label.name in record.pred_structures:
             record.labels[label.name] = measure(pair)
     if not explicit:
-        record.absent = measure(case.measured_ahead.get(_NO_LABEL) or MaskPair(case.select(_NO_LABEL), settings))
+        if empty := case.measured_ahead.get(_NO_LABEL):
+            record.absent = _shared_scores(empty, measure)
+        else:
+            record.absent = measure(MaskPair(case.select(_NO_LABEL), settings))
         refs, preds = (
             [name for name, found in side.items() if found] for side in (record.ref_structures, record.pred_structures)
         )

@@ -1,5 +1,6 @@
 """Where tasks run: in this process, in a pool of local workers, or on a cluster."""
 
+import gc
 import math
 import multiprocessing
 import os
@@ -30,6 +31,7 @@ Outcome = TypeVar("Outcome")
 _FEWEST_TASKS_TO_SPAWN = 8  # a new interpreter takes longer to start than a few cases take
 _SPAWNING = threading.Lock()
 _KEPT_MEMORY_BYTES = 31 * 2**20
+_OBJECTS_PER_COLLECTION = 100_000
 _MORE_MEMORY = "Run again with fewer --jobs or more memory"
 _SCHEDULER_VARIABLES = (
     "SLURM_CPUS_PER_TASK",
@@ -255,6 +257,20 @@ def one_thread() -> Iterator[None]:
     finally:
         for library, threads in before:
             library.set_num_threads(threads)
+
+
+@contextmanager
+def few_collections() -> Iterator[None]:
+    """Records are many objects with no cycles, among which Python would search for garbage again and again."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _OBJECTS_PER_COLLECTION:  # the caller's choice, or another thread's call
+        yield
+        return
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @cache  # finding them is slow

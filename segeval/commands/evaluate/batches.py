@@ -150,7 +150,7 @@ def _prediction(pred: Array, grid: Grid, channels: Channels, settings: Settings)
     else:
         graded = ProbabilityMap(pred[0], background=min(float(pred.min()), threshold, 0))
         mask = Mask("pred", grid, {"1": graded.above(threshold)}, {"1": graded}, threshold)
-    return replace(mask, notes=notes)
+    return replace(mask, notes=notes) if notes else mask
 
 
 def _argmax(channels: Array) -> Array:
@@ -184,7 +184,7 @@ def _of_label_map(role: str, labels: Array, grid: Grid) -> Mask:
     regions = regions_by_value(Runs.from_changes(positions, values, grid.box))
     if len(regions) > MAX_LABELS:
         raise InputError(role, f"it holds more than the limit of {MAX_LABELS:,} labels", "Give a label map")
-    return Mask(role, grid, {str(value): region for value, region in regions.items()})
+    return Mask(role, grid, {str(value): region for value, region in regions.items()}, fits_grid=True)
 
 
 def _of_channels(role: str, maps: list[ProbabilityMap], grid: Grid, threshold: float, settings: Settings) -> Mask:

@@ -155,7 +155,7 @@ def _with_header_groups(grouping: Grouping, options: StatisticsOptions, records:
 
 def _with_folds(grouping: Grouping, records: Sequence[CaseRecord]) -> Grouping:
     """From the paths that the records hold, so that `summarize` finds them too. A column of --group-by wins."""
-    folds = {record.case: PRED in record.inputs and fold_of(Path(record.inputs[PRED].path)) for record in records}
+    folds = {record.case: PRED in record.inputs and fold_of(record.inputs[PRED].path) for record in records}
     if not any(folds.values()) or "fold" in grouping.groups:
         return grouping
     return replace(grouping, groups={**grouping.groups, "fold": {case: fold or "" for case, fold in folds.items()}})
