@@ -65,6 +65,10 @@ class Case:
     def roi(self) -> Source | None:
         return self.sources.get(ROI)
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(source.size_bytes for source in self.sources.values())
+
     def with_source(self, role: str, source: Source) -> "Case":
         return Case(self.name, self.sources | {role: source})
 

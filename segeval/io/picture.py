@@ -1,6 +1,7 @@
 """2D images and TIFF stacks. They have no position, and no physical size but that of --spacing."""
 
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from PIL.PngImagePlugin import ChunkStream, PngImageFile
 from zlib_ng import zlib_ng
 
-from segeval.core.grid import Grid, GridError, check_shape
+from segeval.core.grid import Grid, GridError, Index, check_shape
 from segeval.core.mask import Mask
 from segeval.core.region import Array
 from segeval.errors import InputError
@@ -39,6 +41,7 @@ _MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # The decoders of Pillow, tifffile and imagecodecs have no common class of error.
 _NOT_DAMAGE = (InputError, GridError, MemoryError, ImportError)
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # or libpng's warnings would reach the terminal
 
 
 @dataclass(frozen=True)
@@ -106,9 +109,11 @@ def _opened(path: Path) -> Iterator[Pages]:
                 file.seek(0)
                 with tiff.open_pages(path, io.BufferedReader(file)) as pages:
                     yield pages
+            elif _GreyPng.fits(stored := start + file.read()):
+                yield _GreyPng(path, stored)
             else:
                 with _strict_pillow():
-                    yield _Bitmap(path, start + file.read())
+                    yield _Bitmap(path, stored)
         except _NOT_DAMAGE:
             raise
         except Exception as error:
@@ -223,6 +228,26 @@ def _strict_pillow() -> Iterator[None]:
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
 
 
+class _GreyPng:
+    """The usual 2D mask. Pillow spends more time on opening such a small file than libpng on decoding it."""
+
+    is_lossy = False
+
+    @staticmethod
+    def fits(stored: bytes) -> bool:
+        """Of 8 or 16 bits, with no transparency and no animation."""
+        is_grey = stored.startswith(_PNG_SIGNATURE) and stored[24:26] in (b"\x08\0", b"\x10\0")
+        return is_grey and b"tRNS" not in stored and b"acTL" not in stored
+
+    def __init__(self, path: Path, stored: bytes) -> None:
+        self._stored = stored
+        self.sizes = (int.from_bytes(stored[16:20]), int.from_bytes(stored[20:24]), 1)
+        _check_size(path, self.sizes, len(stored))
+
+    def load(self, notes: set[Note]) -> Iterator[Page]:
+        yield Page(imagecodecs.png_decode(self._stored))
+
+
 class _Png(PngImageFile):
     """Keeps the compressed pixels. If they hold too few rows, Pillow fills the rest with zeros and says nothing."""
 
@@ -252,12 +277,10 @@ class _Bitmap:
                 raise not_this_format(path, "PNG, TIFF, BMP, GIF or JPEG") from None
         self.sizes = (self._image.width, self._image.height, 1)
         self.is_lossy = self._image.format in ("JPEG", "MPO")
-        check_shape(self.sizes[::-1])
+        _check_size(path, self.sizes, len(stored))
 
     def load(self, notes: set[Note]) -> Iterator[Page]:
         image = self._image
-        if image.width * image.height > _MAX_PIXELS_PER_BYTE * len(self._stored):
-            raise self._too_few_pixels()
         if not self.is_lossy and getattr(image, "is_animated", False):
             raise InputError(self._path, "it is an animation", "Save slices as the pages of a TIFF file")
         if isinstance(image, _Png):
@@ -277,12 +300,19 @@ class _Bitmap:
         image.load()
         needed_bytes = image.height * (1 + (image.width * depth * samples + 7) // 8)
         if len(zlib_ng.decompressobj().decompress(image.compressed, needed_bytes)) < needed_bytes:
-            raise self._too_few_pixels()
+            raise _too_few_pixels(self._path, self.sizes)
 
-    def _too_few_pixels(self) -> DamagedFile:
-        width, height, _ = self.sizes
-        cause = f"it is truncated, or its header is wrong: it holds fewer than {width}x{height} pixels"
-        return DamagedFile(self._path, cause)
+
+def _check_size(path: Path, sizes: Index, stored_bytes: int) -> None:
+    """Before any memory is taken for the pixels."""
+    check_shape(sizes[::-1])
+    if sizes[0] * sizes[1] > _MAX_PIXELS_PER_BYTE * stored_bytes:
+        raise _too_few_pixels(path, sizes)
+
+
+def _too_few_pixels(path: Path, sizes: Index) -> DamagedFile:
+    cause = f"it is truncated, or its header is wrong: it holds fewer than {sizes[0]}x{sizes[1]} pixels"
+    return DamagedFile(path, cause)
 
 
 def _palette(image: Image.Image) -> Array:

@@ -1,7 +1,9 @@
 """What to read, how to read it, and how reading fails."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from segeval.core.grid import Grid
@@ -17,6 +19,13 @@ class Source:
     files: tuple[Path, ...]  # all that hold its voxels and header
     series: tuple[Path, ...] = ()  # DICOM images that supply only its geometry
     structures: tuple[tuple[str, "Source"], ...] = ()  # for a file per structure: each name and its file
+
+    @cached_property
+    def size_bytes(self) -> int:
+        """Of its files when they were first looked at, or 0 if one is missing."""
+        with suppress(OSError):
+            return sum(file.stat().st_size for file in self.files)
+        return 0
 
     @property
     def is_drawn_on_series(self) -> bool:

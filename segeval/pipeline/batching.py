@@ -6,7 +6,6 @@ from typing import TypeVar
 from segeval.dataset.cases import Case
 from segeval.io.source import Source
 from segeval.pipeline.workers import Executor, Failure
-from segeval.results.joining import stored_bytes
 
 Outcome = TypeVar("Outcome")
 
@@ -38,7 +37,7 @@ def _batches(cases: Sequence[Case], most_cases: int) -> list[list[Case]]:
     batches: list[list[Case]] = []
     filled_bytes = 0
     for case in cases:
-        size_bytes = sum(map(stored_bytes, case.sources.values()))
+        size_bytes = case.size_bytes
         if not batches or len(batches[-1]) == most_cases or filled_bytes + size_bytes > _MOST_BYTES:
             batches.append([])
             filled_bytes = 0

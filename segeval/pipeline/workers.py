@@ -23,7 +23,6 @@ from segeval.io.formats import preload
 from segeval.io.source import Source
 from segeval.options.groups import RunOptions
 from segeval.results.fingerprint import from_here
-from segeval.results.joining import stored_bytes
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -99,7 +98,7 @@ class Executor:
 
         `work` and the tasks must be picklable. The largest tasks start first, so that none is left to the end.
         """
-        tasks = sorted(tasks, key=lambda task: -sum(map(stored_bytes, sources(task))))
+        tasks = sorted(tasks, key=lambda task: -sum(source.size_bytes for source in sources(task)))
         named = [(task, " and ".join(str(source.path) for source in sources(task))) for task in tasks]
         guarded = partial(_guarded, work)
         workers = self._options.jobs or available_cpus()

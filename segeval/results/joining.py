@@ -12,7 +12,6 @@ from pathlib import Path
 
 from segeval.dataset.cases import PRED, Case
 from segeval.errors import UsageError, format_list
-from segeval.io.source import Source
 from segeval.results.fingerprint import (
     InputWatch,
     describe_input,
@@ -55,17 +54,11 @@ def shard_facts(out: Path, cases: Sequence[Case], index: int, count: int, watch:
     return Shard(
         index=index,
         count=count,
-        case_bytes={case.name: sum(map(stored_bytes, case.sources.values())) for case in cases},
+        case_bytes={case.name: case.size_bytes for case in cases},
         run_id=secrets.token_hex(8),
         stamps={case.name: stamps[case.name] for case in cases_of_shard(cases, index, count)},
         outdated_runs=[run_id for other in others if (run_id := _outdated_run(other, by_name, stamps))],
     )
-
-
-def stored_bytes(source: Source) -> int:
-    with suppress(OSError):
-        return sum(file.stat().st_size for file in source.files)
-    return 0
 
 
 def _stamp(case: Case, watch: InputWatch) -> str:
@@ -96,7 +89,7 @@ def cases_of_shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
 
     def reference_bytes(case: Case) -> int:
         role, source = next(iter(case.sources.items()))
-        return 0 if role == PRED else stored_bytes(source)  # a control has no reference
+        return 0 if role == PRED else source.size_bytes  # a control has no reference
 
     by_size = sorted(cases, key=lambda case: (-reference_bytes(case), case.name))
     return [case for rank, case in enumerate(by_size) if rank % (2 * count) in (index - 1, 2 * count - index)]

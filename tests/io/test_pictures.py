@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
 
 from segeval.errors import InputError
 from tests.io.masks_on_disk import LABELS, label_map, probe, read
@@ -94,6 +94,14 @@ def test_tiff_compressions(tmp_path, compression):
     first, *rest = map(Image.fromarray, stack)
     path = saved(first, tmp_path / "a.tiff", save_all=True, append_images=rest, compression=compression)
     np.testing.assert_array_equal(values(path), stack)
+
+
+@pytest.mark.parametrize("chunk", [(b"gAMA", struct.pack(">I", 25_000)), (b"sBIT", b"\2"), (b"tRNS", b"\0\1")])
+def test_hints_for_display_change_no_label(tmp_path, chunk):
+    hints = PngImagePlugin.PngInfo()
+    hints.add(*chunk)
+    path = saved(PIXELS, tmp_path / "a.png", pnginfo=hints)
+    assert chunk[0] in path.read_bytes() and np.array_equal(values(path)[0], PIXELS)
 
 
 def test_a_preview_is_no_slice(tmp_path):
