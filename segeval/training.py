@@ -1,14 +1,14 @@
 """A metric for training loops. It is `evaluate` with arrays in place of files."""
 
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, Self, Unpack
 
 from segeval.api import python_call
 from segeval.commands.evaluate import EvaluateOptions, ScoreOptions, command
 from segeval.commands.evaluate.batches import (
     Channels,
-    aligned_case,
+    Item,
+    aligned_cases,
     batch_items,
     case_names,
     case_spacings,
@@ -24,9 +24,7 @@ from segeval.options import keywords
 from segeval.options.groups import RunOptions
 from segeval.options.schema import Options, group
 from segeval.options.settings import StatisticsOptions
-from segeval.pipeline.batching import MOST_CASES
 from segeval.pipeline.command import Result, Run
-from segeval.pipeline.loading import keeps_maps
 from segeval.pipeline.runner import conclude, prepared, settings_of
 from segeval.pipeline.scoring import measure_ahead
 from segeval.results.records import CaseRecord, Input
@@ -102,13 +100,10 @@ class Accumulator:
             kind = _Kind(is_sigmoid=channels == "sigmoid", has_spacing=spacing is not None)
             self._check(kind, channels)
             run = self._run(kind)
-            cases = zip(case_names(case, len(refs)), refs, preds, case_spacings(spacing, len(refs)), strict=True)
-            aligned = (
-                aligned_case(name or "", one_ref, one_pred, spacing_mm, channels, run.settings)
-                for name, one_ref, one_pred, spacing_mm in cases
-            )
+            names = [name or "" for name in case_names(case, len(refs))]
+            items = list(map(Item, names, refs, preds, case_spacings(spacing, len(refs))))
             records: list[CaseRecord] = []
-            while batch := list(islice(aligned, 1 if keeps_maps(run.settings) else MOST_CASES)):
+            for batch in aligned_cases(items, channels, run.settings):
                 measure_ahead(batch, run.settings)
                 records += (_record(one, run) for one in batch)
             self._add(records, kind, may_differ=False)

@@ -47,15 +47,22 @@ def threshold_remedy(flag: str | None, value: str) -> str:
     return f"If it shows one structure, pass {flag} {value}. If it holds several labels, {for_labels}"
 
 
+def are_plain_labels(values: Array) -> bool:
+    """Whether these are one structure's value, or a few small whole numbers. Such values are never intensities."""
+    lowest, highest = values.item(values.argmin()), values.item(values.argmax())
+    if not 0 <= lowest <= highest <= MAX_LABELS or (values.dtype.kind == "f" and (values % 1).any()):
+        return False
+    return bool(highest < LOWEST_FULL_VALUE or np.count_nonzero(values) == np.count_nonzero(values == highest))
+
+
 def check_labels(positions: Keys, values: Array, shape: Index, source_name: str, flag: str | None) -> None:
     """Refuse whole numbers that are intensities. Each value runs from its position to the next."""
-    highest = values[values.argmax()]
-    if np.count_nonzero(values) == (np.count_nonzero(values == highest) if highest > 0 else 0):
-        return  # one structure or none, as in most 2D masks
+    if are_plain_labels(values):
+        return
     check_not_scan(positions, values, source_name, flag)
     if _is_graded(positions, values, shape):
         cause = "its values are shades and not labels: it has soft edges or JPEG noise, or is a probability map or scan"
-        raise GradedValues(source_name, cause, threshold_remedy(flag, advised_threshold(highest)))
+        raise GradedValues(source_name, cause, threshold_remedy(flag, advised_threshold(values.max())))
 
 
 def check_not_scan(positions: Keys, values: Array, source_name: str, flag: str | None) -> None:

@@ -1,5 +1,6 @@
 """A non-zero value that surrounds everything else in a mask, as a background does."""
 
+import math
 from collections.abc import Collection
 
 from segeval.core.grid import Box
@@ -19,13 +20,11 @@ _LEAST_DICE_OF_REST = 0.25
 
 def find_backdrop(mask: Mask, ignored: Collection[str] = ()) -> Backdrop | None:
     """The value that covers most of the image's border, if there is one."""
-    image = mask.grid.box
-    if mask.grid.is_crop or not all(map(is_number, mask.structures)):
+    image, least_voxels = mask.grid.box, _LEAST_OF_IMAGE * math.prod(mask.grid.shape)
+    large = [name for name, region in mask.structures.items() if region.voxels >= least_voxels and name != "0"]
+    if not large or mask.grid.is_crop or not all(map(is_number, mask.structures)):
         return None
     values = {name: region for name, region in mask.structures.items() if name != "0" and region}
-    large = [name for name, region in values.items() if region.voxels >= _LEAST_OF_IMAGE * image.size]
-    if not large:
-        return None
     inner = image.grown(tuple(-1 if size > 2 else 0 for size in image.shape))
     proportion, value = max((_border_proportion(values[name], image, inner), name) for name in large)
     if proportion <= _LEAST_OF_BORDER or value in ignored:

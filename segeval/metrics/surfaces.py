@@ -53,7 +53,7 @@ class DirectedDistances:
         return self.integral / self.total
 
     def weight_within(self, distance_mm: float) -> float:
-        return float(np.add.reduce(self.weights[self.distances_mm <= distance_mm]))
+        return float(np.add.reduce(self.weights * (self.distances_mm <= distance_mm)))
 
     def percentile(self, percent: float) -> float:
         """The least distance within which this proportion of the area lies."""

@@ -108,7 +108,7 @@ class Executor:
 
             finished = run_on_cluster(guarded, named, self._client, _died)
         elif self._runs_here(workers, len(tasks)):
-            _keep_freed_memory()
+            keep_freed_memory()
             finished = ((index, guarded(task)) for index, task in enumerate(named))
         else:
             preload(source for task in tasks for source in sources(task) if source.format != TEXT)
@@ -159,7 +159,8 @@ def _without_main_module() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _keep_freed_memory() -> None:
+@cache
+def keep_freed_memory() -> None:
     """Once glibc has seen a large block freed, it keeps freed memory. Fresh pages cost more than the arithmetic."""
     bytes(_KEPT_MEMORY_BYTES)
 
@@ -234,7 +235,7 @@ def _serve(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for connection in inherited:  # or we would not notice the parent's death
         connection.close()
-    _keep_freed_memory()
+    keep_freed_memory()
     with one_thread(), suppress(EOFError, ConnectionError):
         while True:
             pipe.send(work(tasks[pipe.recv()]))

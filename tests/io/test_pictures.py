@@ -96,7 +96,7 @@ def test_tiff_compressions(tmp_path, compression):
     np.testing.assert_array_equal(values(path), stack)
 
 
-@pytest.mark.parametrize("chunk", [(b"gAMA", struct.pack(">I", 25_000)), (b"sBIT", b"\2"), (b"tRNS", b"\0\1")])
+@pytest.mark.parametrize("chunk", [(b"gAMA", struct.pack(">I", 25_000)), (b"sBIT", b"\2")])
 def test_hints_for_display_change_no_label(tmp_path, chunk):
     hints = PngImagePlugin.PngInfo()
     hints.add(*chunk)

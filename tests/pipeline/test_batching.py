@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 from segeval.commands.evaluate import EvaluateOptions
-from segeval.commands.evaluate.batches import aligned_case
+from segeval.commands.evaluate.batches import Item, aligned_cases
 from segeval.metrics.mosaic import Mosaic
 from segeval.metrics.surfaces import Surfaces
 from segeval.pipeline.scoring import measure_ahead, score_masks
@@ -26,10 +26,13 @@ def random_masks(number):
     return mask(), mask()
 
 
-def random_cases(settings):
+def random_cases(settings, together=True):
     spacings = [0.7, 0.7, 0.7], [0.3, 1.1, 2.0], [1, 1, 1] if settings.metrics.min_lesion_mm else None
     masks = ((*random_masks(number), spacings[number % 3]) for number in range(60))
-    return [aligned_case("", ref[None], pred[None], mm and mm[: ref.ndim], None, settings) for ref, pred, mm in masks]
+    items = [Item("", ref[None], pred[None], mm and mm[: ref.ndim]) for ref, pred, mm in masks]
+    items.sort(key=lambda item: item.ref.shape)
+    batches = [items] if together else [[item] for item in items]
+    return [case for batch in batches for cases in aligned_cases(batch, None, settings) for case in cases]
 
 
 @pytest.mark.parametrize(
@@ -51,12 +54,13 @@ def test_records_do_not_depend_on_the_batch(options):
     together = random_cases(settings)
     measure_ahead(together, settings)
     assert any("shared_voxels" in vars(pair) for case in together for pair in case.measured_ahead.values())
-    for case, alone in zip(together, random_cases(settings), strict=True):
+    for case, alone in zip(together, random_cases(settings, together=False), strict=True):
         assert repr(score_masks(case, settings)) == repr(score_masks(alone, settings))
 
 
 def test_a_mosaic_has_the_distances_of_the_general_search():
-    cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)[1::3]
+    cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)
+    cases = [case for case in cases if case.grid.spacing_mm[1] == 0.3]
     images = [case.scored(case.labels[0]) for case in cases if case.grid.shape[0] == 1]
     images = [masks for masks in images if masks.ref and masks.pred]
     assert len(images) > 8

@@ -3,27 +3,32 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from itertools import groupby, pairwise, product
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from segeval.commands.evaluate.arrays import grid_of
-from segeval.core.grid import Grid
+from segeval.core import keys
+from segeval.core.grid import Box, Grid
+from segeval.core.keys import Keys
 from segeval.core.mask import Mask, ProbabilityMap
 from segeval.core.region import EMPTY, Array, Region, Runs, changes, regions_by_value
 from segeval.errors import InputError, UsageError, format_list, pluralize
 from segeval.io.chunks import chunks_of
-from segeval.io.value_checks import MAX_LABELS
+from segeval.io.value_checks import MAX_LABELS, are_plain_labels
 from segeval.io.values import Volume, decode
 from segeval.labels.names import is_number
 from segeval.metrics.aligned import AlignedCase
 from segeval.notes import Note
 from segeval.options.settings import Settings
-from segeval.pipeline.loading import as_prediction, as_reference, read_request
+from segeval.pipeline.batching import MOST_CASES
+from segeval.pipeline.loading import as_prediction, as_reference, keeps_maps, read_request
 
 Channels = Literal["argmax", "sigmoid"] | None
 
 _VOXELS_IN_CACHE = 2**16
+_VOXELS_AT_ONCE = 2**19
 _NAN = Note("nan_is_background", "NaN was taken as background")
 _LAYOUT = "Put the batch axis first, then any channel axis, then the 2 or 3 axes of the image"
 
@@ -80,22 +85,52 @@ def case_spacings(spacing: Any, count: int) -> list[list[float] | None]:
     return list(rows.tolist())
 
 
-def aligned_case(
-    name: str, ref: Array, pred: Array, spacing_mm: list[float] | None, channels: Channels, settings: Settings
-) -> AlignedCase:
-    """The reference is checked as a file is. Nothing is guessed from a prediction's values: noise is a result."""
-    ref, pred = _with_channel_axis(ref, pred, channels, len(spacing_mm or ()))
-    axes = pred.ndim - 1
-    if spacing_mm and len(spacing_mm) not in (1, axes):
-        cause = f"it has {len(spacing_mm)} values, but each image has {axes} axes: {pred.shape[1:]}"
+class Item(NamedTuple):
+    """One case of a batch."""
+
+    name: str
+    ref: Array
+    pred: Array
+    spacing_mm: list[float] | None
+
+
+def aligned_cases(items: list[Item], channels: Channels, settings: Settings) -> Iterator[list[AlignedCase]]:
+    """In order, and a few at a time. Small cases of one shape are turned into masks together.
+
+    The reference is checked as a file is. Nothing is guessed from a prediction's values: noise is a result.
+    """
+    most_cases = 1 if keeps_maps(settings) else MOST_CASES
+    for start in range(0, len(items), most_cases):
+        cases: list[AlignedCase] = []
+        for _, group in groupby(items[start : start + most_cases], _layout):
+            alike = list(group)
+            count = max(_VOXELS_AT_ONCE // max(alike[0].pred.size, 1), 1)
+            for first in range(0, len(alike), count):
+                cases += _aligned_alike(alike[first : first + count], channels, settings)
+        yield cases
+
+
+def _layout(item: Item) -> tuple[object, ...]:
+    return item.ref.shape, item.pred.shape, item.ref.dtype, item.pred.dtype, len(item.spacing_mm or ())
+
+
+def _aligned_alike(items: list[Item], channels: Channels, settings: Settings) -> Iterator[AlignedCase]:
+    spacing_count = len(items[0].spacing_mm or ())
+    ref, pred = _with_channel_axis(items[0].ref, items[0].pred, channels, spacing_count)
+    shape = pred.shape[1:]
+    if spacing_count not in (0, 1, len(shape)):
+        cause = f"it has {spacing_count} values, but each image has {len(shape)} axes: {shape}"
         raise UsageError("spacing", cause, f"Give one value for each axis. {_LAYOUT}")
-    grid = grid_of(pred.shape[1:], tuple(spacing_mm) if spacing_mm else None, tuple(range(axes)))
-    ref, pred = (np.ascontiguousarray(array).reshape(-1, *grid.shape) for array in (ref, pred))
-    masks = {
-        "ref": as_reference(_reference(ref, grid, channels, settings), settings),
-        "pred": as_prediction(_prediction(pred, grid, channels, settings), settings),
-    }
-    return AlignedCase(name, masks, settings)
+    order = tuple(range(len(shape)))
+    grids = [grid_of(shape, tuple(item.spacing_mm) if item.spacing_mm else None, order) for item in items]
+    refs, preds = (
+        np.ascontiguousarray(arrays[0] if len(items) == 1 else arrays).reshape(len(items), len(own), *grids[0].shape)
+        for arrays, own in (([item.ref for item in items], ref), ([item.pred for item in items], pred))
+    )
+    masks = _references(refs, grids, channels, settings), _predictions(preds, grids, channels, settings)
+    for item, ref_mask, pred_mask in zip(items, *masks, strict=True):
+        by_role = {"ref": as_reference(ref_mask, settings), "pred": as_prediction(pred_mask, settings)}
+        yield AlignedCase(item.name, by_role, settings)
 
 
 def voxel_digest(mask: Mask) -> str:
@@ -123,47 +158,60 @@ def _with_channel_axis(ref: Array, pred: Array, channels: Channels, spacing_coun
     return ref, pred
 
 
-def _reference(ref: Array, grid: Grid, channels: Channels, settings: Settings) -> Mask:
-    if len(ref) == 1:
-        return decode(Volume("ref", grid, chunks_of(ref)), read_request(settings, is_prediction=False))
-    if not all(((channel == 0) | (channel == 1)).all() for channel in ref):
+def _references(refs: Array, grids: list[Grid], channels: Channels, settings: Settings) -> list[Mask]:
+    """The axes of `refs` are the case, the channel, and those of the grid."""
+    if refs.shape[1] == 1:
+        request = read_request(settings, is_prediction=False)
+        if len(refs) > 1 and request.threshold is None and grids[0].flat_axis is not None:
+            positions, values = changes(refs.reshape(-1))
+            if are_plain_labels(values):  # so reading each as a file would refuse none
+                return _of_changes("ref", positions, values, grids)
+        return [decode(Volume("ref", grid, chunks_of(ref)), request) for ref, grid in zip(refs, grids, strict=True)]
+    if not all(((channel == 0) | (channel == 1)).all() for channel in refs.swapaxes(0, 1)):
         raise InputError("ref", "its channels hold values other than 0 and 1", "Give ref first, and then pred")
     if channels == "sigmoid":
-        mask = _of_channels("ref", [ProbabilityMap(channel) for channel in ref], grid, 0.5, settings)
-        return replace(mask, probability_maps={})
-    if np.count_nonzero(ref, axis=0).max() > 1:
+        masks = (
+            _of_channels("ref", list(map(ProbabilityMap, ref)), grid, 0.5, settings)
+            for ref, grid in zip(refs, grids, strict=True)
+        )
+        return [replace(mask, probability_maps={}) for mask in masks]
+    if np.count_nonzero(refs, axis=1).max() > 1:
         raise InputError("ref", "its channels overlap, so they are not one-hot", "Pass channels='sigmoid'")
-    return _of_label_map("ref", _argmax(ref), grid)
+    return _of_changes("ref", *changes(_argmax(refs)), grids)
 
 
-def _prediction(pred: Array, grid: Grid, channels: Channels, settings: Settings) -> Mask:
-    notes: tuple[Note, ...] = ()
-    if pred.dtype.kind == "f" and np.isnan(pred.min()):
-        pred, notes = np.where(np.isnan(pred), -np.inf if channels else 0, pred), (_NAN,)
+def _predictions(preds: Array, grids: list[Grid], channels: Channels, settings: Settings) -> list[Mask]:
+    """The axes are as for `_references`."""
+    has_nan = np.zeros(len(preds), bool)
+    if preds.dtype.kind == "f" and (has_nan := np.isnan(preds.reshape(len(preds), -1).min(axis=1))).any():
+        preds = np.where(np.isnan(preds), -np.inf if channels else 0, preds)
     threshold = read_request(settings, is_prediction=True).threshold
-    if channels == "argmax":
-        mask = _of_label_map("pred", _argmax(pred), grid)
-    elif threshold is None:
-        mask = _of_label_map("pred", pred, grid)
-    elif channels == "sigmoid":
-        mask = _of_channels("pred", list(map(ProbabilityMap, _probabilities(pred))), grid, threshold, settings)
+    if channels == "argmax" or threshold is None:
+        masks = _of_changes("pred", *changes(_argmax(preds) if channels == "argmax" else preds.reshape(-1)), grids)
     else:
-        graded = ProbabilityMap(pred[0], background=min(float(pred.min()), threshold, 0))
-        mask = Mask("pred", grid, {"1": graded.above(threshold)}, {"1": graded}, threshold)
-    return replace(mask, notes=notes) if notes else mask
+        masks = [_graded(pred, grid, channels, threshold, settings) for pred, grid in zip(preds, grids, strict=True)]
+    return [replace(mask, notes=(_NAN,)) if flag else mask for mask, flag in zip(masks, has_nan.tolist(), strict=True)]
 
 
-def _argmax(channels: Array) -> Array:
-    """Several times as fast as NumPy's along the first axis. Of equal channels, the first wins."""
-    flat = channels.reshape(len(channels), -1)
-    labels = np.zeros(flat.shape[1], np.min_scalar_type(len(channels)))
-    for start in range(0, len(labels), _VOXELS_IN_CACHE):
-        block, own = flat[:, start : start + _VOXELS_IN_CACHE], labels[start : start + _VOXELS_IN_CACHE]
-        best = block[0].copy()
-        for label in range(1, len(block)):
-            np.maximum(own, (block[label] > best).view(np.uint8) * labels.dtype.type(label), out=own)
-            np.maximum(best, block[label], out=best)
-    return labels
+def _graded(pred: Array, grid: Grid, channels: Channels, threshold: float, settings: Settings) -> Mask:
+    if channels == "sigmoid":
+        return _of_channels("pred", list(map(ProbabilityMap, _probabilities(pred))), grid, threshold, settings)
+    graded = ProbabilityMap(pred[0], background=min(float(pred.min()), threshold, 0))
+    return Mask("pred", grid, {"1": graded.above(threshold)}, {"1": graded}, threshold)
+
+
+def _argmax(cases: Array) -> Array:
+    """Flat. Several times as fast as NumPy's along the channels' axis. Of equal channels, the first wins."""
+    flat = cases.reshape(*cases.shape[:2], -1).swapaxes(0, 1)
+    labels = np.zeros(flat.shape[1:], np.min_scalar_type(len(flat)))
+    step = max(_VOXELS_IN_CACHE // flat.shape[2], 1)
+    for case, start in product(range(0, len(cases), step), range(0, flat.shape[2], _VOXELS_IN_CACHE)):
+        part = slice(case, case + step), slice(start, start + _VOXELS_IN_CACHE)
+        own, best = labels[part], flat[0][part].copy()
+        for label in range(1, len(flat)):
+            np.maximum(own, (flat[label][part] > best).view(np.uint8) * labels.dtype.type(label), out=own)
+            np.maximum(best, flat[label][part], out=best)
+    return labels.reshape(-1)
 
 
 def _probabilities(channels: Array) -> Iterator[Array]:
@@ -175,16 +223,24 @@ def _probabilities(channels: Array) -> Iterator[Array]:
         yield probabilities
 
 
-def _of_label_map(role: str, labels: Array, grid: Grid) -> Mask:
-    positions, values = changes(labels.reshape(-1))
+def _of_changes(role: str, positions: Keys, values: Array, grids: list[Grid]) -> list[Mask]:
+    """From the `changes` of label maps of one shape, which follow each other in memory."""
     if values.dtype.kind == "f" and not ((values == values.round()) & (np.abs(values) < 2**31)).all():
         remedy = "For a network's output, pass channels='argmax' or channels='sigmoid'"
         raise InputError(role, "it holds values that are not integer labels", remedy)
     values = values if values.dtype.kind == "u" else values.astype(np.int64)
-    regions = regions_by_value(Runs.from_changes(positions, values, grid.box))
-    if len(regions) > MAX_LABELS:
+    planes, rows, columns = grids[0].shape
+    runs = Runs.from_changes(positions, values, Box.of_shape((len(grids) * planes, rows, columns)))
+    structures: list[dict[str, Region]] = [{} for _ in grids]
+    for value, region in regions_by_value(runs).items():
+        cases = keys.along(region.starts, 0) // planes
+        starts, stops = (ends - cases * (planes * keys.STEPS[0]) for ends in (region.starts, region.stops))
+        firsts, found = changes(cases)
+        for case, (first, last) in zip(found.tolist(), pairwise([*firsts.tolist(), len(cases)]), strict=True):
+            structures[case][str(value)] = Region(starts[first:last], stops[first:last])
+    if max(map(len, structures)) > MAX_LABELS:
         raise InputError(role, f"it holds more than the limit of {MAX_LABELS:,} labels", "Give a label map")
-    return Mask(role, grid, {str(value): region for value, region in regions.items()}, fits_grid=True)
+    return [Mask(role, grid, own, fits_grid=True) for grid, own in zip(grids, structures, strict=True)]
 
 
 def _of_channels(role: str, maps: list[ProbabilityMap], grid: Grid, threshold: float, settings: Settings) -> Mask:
