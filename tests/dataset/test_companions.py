@@ -121,4 +121,4 @@ def test_a_png_run_imports_no_library_of_other_formats(tmp_path):
     save_image(tmp_path / "a.png", square(2))
     script = "import segeval, sys; segeval.evaluate(*sys.argv[1:], jobs=1); print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", script, tmp_path, tmp_path], capture_output=True, text=True, check=True)
-    assert not {"SimpleITK", "tifffile", "imagecodecs"} & set(run.stdout.split())
+    assert not {"SimpleITK", "tifffile", "nibabel", "pydicom"} & set(run.stdout.split())
