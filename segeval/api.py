@@ -438,7 +438,7 @@ def _run(name: str, options: Mapping[str, Any], **arguments: Any) -> "Result":
 @contextmanager
 def python_call(name: str, options: type[Options], given: Mapping[str, Any]) -> Iterator[Callable[[str], str]]:
     """Check the keywords, and make errors name arguments. Gives the function that rewords a message."""
-    from segeval.pipeline.workers import few_collections, keep_freed_memory, one_thread
+    from segeval.pipeline.process import few_collections, keep_freed_memory, one_thread
 
     offered = {declared.name: declared for declared in declarations(options)}
     for key in given.keys() - offered.keys():

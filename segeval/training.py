@@ -33,7 +33,6 @@ from segeval.results.records import CaseRecord, Input
 _NOT_OFFERED = ("geometry", "interpolate_contours", "keep_contour_gaps", "contour_grid")
 
 
-@dataclass(frozen=True, kw_only=True)
 class AccumulatorOptions(Options):
     """Of `segeval.Accumulator`."""
 

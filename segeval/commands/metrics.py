@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,6 @@ Lesion-free: the reference does not have the label.
 overlap,volume,surface,lesion."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class MetricsOptions(Options):
     """Output."""
 

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -162,6 +161,8 @@ def _is_compressed_text(file: Path) -> bool:
 def _is_unpacked(file: Path, names: set[str]) -> bool:
     if file.suffix.lower() != ".zip":
         return bool(re.search(r"\.(7z|rar|tgz|tar)\b", file.name)) and file.with_name(stem_of(file.name)).is_dir()
+    import zipfile
+
     try:
         with zipfile.ZipFile(file) as archive:
             members = {PurePosixPath(name).name for name in archive.namelist()}

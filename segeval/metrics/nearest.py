@@ -27,7 +27,7 @@ _ROUND_ENDS = (6, 18, 42, 90, 170, 250)  # offsets are tried in rounds, and rank
 _RANKS = ~np.arange(_ROUND_ENDS[-1], dtype=np.uint8)[:, None]
 _LOOKS_PER_TREE_QUERY = 400  # what a query costs, in look-ups
 _TABLE_VOXELS_PER_TARGET = 250  # in an emptier box, the table costs more than it saves
-_FEW_QUERIES = 2000  # the tree takes these without a look at what else would cost
+_FEW_QUERIES = 5000  # the tree takes these without a look at what else would cost
 _FEW_TARGETS = 8000
 _TARGETS_PER_QUERY = 20  # with fewer, choosing among them costs more than it saves
 _MANY_QUERIES = 2**16

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 from segeval.errors import UsageError, suggestion
 from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import StatisticsOptions
 
 
-@dataclass(frozen=True, kw_only=True)
 class FileOptions(Options):
     """Finding files."""
 
@@ -31,7 +29,6 @@ class FileOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class HeaderOptions(Options):
     """Finding files."""
 
@@ -54,7 +51,6 @@ class HeaderOptions(Options):
         return bool(self.ref_where or self.pred_where or self.case_from)
 
 
-@dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     """Running."""
 
@@ -85,7 +81,6 @@ class RunOptions(Options):
         return int(match[1]), int(match[2])
 
 
-@dataclass(frozen=True, kw_only=True)
 class PageOptions(Options):
     """Report."""
 
@@ -122,7 +117,6 @@ class PageOptions(Options):
         return {name: f"#{place:0{digits}}" if self.hide_names else name for place, name in enumerate(names, 1)}
 
 
-@dataclass(frozen=True, kw_only=True)
 class SummaryOptions(Options):
     """Output."""
 
@@ -142,7 +136,6 @@ class SummaryOptions(Options):
     json: bool = option(False, "Print JSON instead of a table.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class RegionOptions(Options):
     """Regions."""
 

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
 from types import NoneType
-from typing import Any, Literal, NamedTuple, Self, TypeVar, cast, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast, dataclass_transform, get_args, get_origin
 
 from segeval.errors import UsageError, format_list, suggestion
 from segeval.labels.tables import Entry, parse_entries
@@ -136,9 +136,26 @@ def _convert(value: Any, kind: Any) -> Any:
     return kind(value)
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
     """Options and groups of them, checked when they are made. The docstring's first line is the heading in --help."""
+
+    _values: ClassVar["attrgetter[Any]"] = attrgetter("__class__")
+
+    def __init_subclass__(cls) -> None:
+        """Each is a frozen dataclass. They share the methods below, since making those for each slows the start."""
+        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+        cls._values = attrgetter("__class__", *(item.name for item in fields(cls)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Options) and self._values(self) == other._values(other)
+
+    def __hash__(self) -> int:
+        return hash(self._values(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.flat()})"
 
     def __post_init__(self) -> None:
         for declared in declarations(type(self)):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -15,7 +15,6 @@ from segeval.labels.tables import Entry, parse_extents
 from segeval.options.schema import FilePath, Options, group, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class LabelOptions(Options):
     """Labels and values."""
 
@@ -43,7 +42,6 @@ class LabelOptions(Options):
     defined_labels: str = field(default="", repr=False)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReadingOptions(Options):
     """Labels and values."""
 
@@ -61,7 +59,6 @@ class ReadingOptions(Options):
             raise UsageError("--keep-contour-gaps", "it cannot be combined with --interpolate-contours", "Use only one")
 
 
-@dataclass(frozen=True, kw_only=True)
 class GeometryOptions(Options):
     """Geometry."""
 
@@ -87,7 +84,6 @@ class GeometryOptions(Options):
             raise UsageError("--spacing", f"it has {len(self.spacing)} values", "Give one for each axis")
 
 
-@dataclass(frozen=True, kw_only=True)
 class PredictionOptions(Options):
     """Predictions."""
 
@@ -129,7 +125,6 @@ else:
 _NOT_NEGATIVE = (0, math.inf)
 
 
-@dataclass(frozen=True, kw_only=True)
 class MetricOptions(Options):
     """Metrics."""
 
@@ -216,7 +211,6 @@ def words_of(texts: tuple[str, ...]) -> frozenset[str]:
     return frozenset(word.strip().lower() for text in texts for word in text.split(","))
 
 
-@dataclass(frozen=True, kw_only=True)
 class SubjectOptions(Options):
     """Statistics."""
 
@@ -250,7 +244,6 @@ class SubjectOptions(Options):
             raise UsageError(flag, "it requires --metadata", "Add --metadata FILE.csv")
 
 
-@dataclass(frozen=True, kw_only=True)
 class StatisticsOptions(Options):
     """Statistics."""
 
@@ -297,7 +290,6 @@ class StatisticsOptions(Options):
         return [column for column in self.group_by if column.startswith(("ref:", "pred:"))]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Settings(Options):
     """Cases.
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from segeval.dataset.discovery import find_masks
-from segeval.pipeline import workers as executor
+from segeval.pipeline import pool, workers
 from segeval.results import fingerprint
 from segeval.results.store import read_records
 from tests.support import boxes, read_csv, save
@@ -237,8 +237,8 @@ def meanwhile(monkeypatch):
                 if index + 1 == count:
                     action()
 
-        monkeypatch.setattr(executor, "run_in_pool", run_in_turn)
-        monkeypatch.setattr(executor.Executor, "_runs_here", lambda *_: False)  # also for one job
+        monkeypatch.setattr(pool, "run_in_pool", run_in_turn)
+        monkeypatch.setattr(workers.Executor, "_runs_here", lambda *_: False)  # also for one job
 
     return after
 

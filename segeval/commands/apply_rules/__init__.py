@@ -1,13 +1,10 @@
 """`segeval apply-rules`: apply rules to new masks."""
 
-from dataclasses import dataclass
-
 from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class ApplyRulesOptions(Options):
     """Inputs."""
 

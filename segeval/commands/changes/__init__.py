@@ -1,7 +1,6 @@
 """`segeval changes`: new, enlarging and vanished lesions, from each visit to the next."""
 
 import math
-from dataclasses import dataclass
 
 from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
@@ -9,7 +8,6 @@ from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings, StatisticsOptions, SubjectOptions
 
 
-@dataclass(frozen=True, kw_only=True)
 class ChangeLimits(Options):
     """Changes."""
 
@@ -28,7 +26,6 @@ class ChangeLimits(Options):
     registered: bool = option(False, "The visits are registered, even where few reference lesions stay in place.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ChangesOptions(Options):
     """Inputs."""
 

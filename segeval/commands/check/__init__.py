@@ -1,7 +1,6 @@
 """`segeval check`: find the problems that `evaluate` would meet."""
 
 import json
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from segeval.commands import Subcommand
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from segeval.pipeline.command import Result
 
 
-@dataclass(frozen=True, kw_only=True)
 class CheckOptions(EvaluateOptions):
     """Inputs.
 

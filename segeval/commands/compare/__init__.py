@@ -1,7 +1,7 @@
 """`segeval compare`: paired statistics and ranks of methods."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from segeval.commands import Subcommand, show_summary
@@ -10,7 +10,6 @@ from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import SubjectOptions
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompareOptions(Options):
     """Inputs."""
 

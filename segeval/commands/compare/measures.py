@@ -9,7 +9,7 @@ from typing import NamedTuple
 from segeval.commands.compare import CompareOptions
 from segeval.commands.compare.comparable import EVALUATE_AGAIN
 from segeval.commands.compare.methods import Method, all_runs
-from segeval.commands.evaluate.qa_record import ORGAN_HEADLINE
+from segeval.commands.evaluate.qa_page import ORGAN_HEADLINE
 from segeval.errors import UsageError, format_list, suggestion
 from segeval.metrics.protocols import protocol_named
 from segeval.metrics.registry import Better, Kind, Metric, headline_metrics

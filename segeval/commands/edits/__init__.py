@@ -1,7 +1,6 @@
 """`segeval edits`: validate a method by the corrections that people made."""
 
 import math
-from dataclasses import dataclass
 
 from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
@@ -9,7 +8,6 @@ from segeval.options.schema import FilePath, Options, group, option
 from segeval.options.settings import Settings, SubjectOptions
 
 
-@dataclass(frozen=True, kw_only=True)
 class GroupEditOptions(Options):
     """Group edits."""
 
@@ -22,7 +20,6 @@ class GroupEditOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class EditsOptions(Options):
     """Inputs."""
 

@@ -1,6 +1,5 @@
 """`segeval evaluate`: score predictions against references."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from segeval.commands import Subcommand, show_summary
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from segeval.pipeline.command import Result
 
 
-@dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(Options):
     """Inputs."""
 
@@ -30,7 +28,6 @@ class EvaluateOptions(Options):
     page: PageOptions = group(PageOptions())
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Options):
     """Of `segeval.score`, which compares two arrays."""
 
@@ -41,12 +38,12 @@ class ScoreOptions(Options):
 
 
 def show_cohort(result: "Result", options: "EvaluateOptions | SummarizeOptions") -> None:
-    from segeval.reports.terminal import summary_json
-
     if "summary" not in result.tables:  # a shard has none
         return
     try:
         if options.summary.json:
+            from segeval.reports.terminal import summary_json
+
             console.show(summary_json(result.tables["summary"]))
         else:
             show_summary(result, options)

@@ -15,7 +15,7 @@ from segeval.commands.evaluate.cohort_tables import (
     sample_size,
     summary_cell,
 )
-from segeval.commands.evaluate.qa_record import ORGAN_HEADLINE, outcome_of, qa_verdict
+from segeval.commands.evaluate.qa_page import ORGAN_HEADLINE, outcome_of, qa_verdict
 from segeval.errors import format_list, pluralize
 from segeval.reports.charts import MOST_ROWS, Estimates, IntervalChart, Plot, Scale, scatter
 from segeval.reports.display import (

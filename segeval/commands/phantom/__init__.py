@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from segeval.commands import Subcommand, show_summary
@@ -20,7 +19,6 @@ def _check_range(flag: str, values: Sequence[float]) -> None:
         raise UsageError(flag, "this is not a valid range", "Give one value, or a minimum and a maximum such as 1,4")
 
 
-@dataclass(frozen=True, kw_only=True)
 class CohortDesign(Options):
     """References."""
 
@@ -53,7 +51,6 @@ class CohortDesign(Options):
         _check_range("--lesion-ml", self.lesion_ml)
 
 
-@dataclass(frozen=True, kw_only=True)
 class VisitDesign(Options):
     """Visits."""
 
@@ -79,7 +76,6 @@ class VisitDesign(Options):
             raise UsageError("--growing and --vanishing", "they add up to more than 1", "Lower them")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Perturbations(Options):
     """Errors in the predictions."""
 
@@ -114,7 +110,6 @@ class Perturbations(Options):
             raise UsageError(flags, "they add up to more than 1, but a lesion gets only one of them", "Lower them")
 
 
-@dataclass(frozen=True, kw_only=True)
 class PhantomOptions(Options):
     """Result."""
 

@@ -1,7 +1,6 @@
 """`segeval raters`: agreement between raters, and their consensus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from segeval.commands import Subcommand, show_summary
@@ -10,7 +9,6 @@ from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import Settings, SubjectOptions
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConsensusOptions(Options):
     """Consensus."""
 
@@ -22,7 +20,6 @@ class ConsensusOptions(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class RatersOptions(Options):
     """Inputs."""
 

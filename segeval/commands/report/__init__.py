@@ -1,13 +1,10 @@
 """`segeval report`: one offline page on a result."""
 
-from dataclasses import dataclass
-
 from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReportOptions(Options):
     """Inputs."""
 

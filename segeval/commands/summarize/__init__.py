@@ -1,7 +1,6 @@
 """`segeval summarize`: join or regroup stored results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from segeval.commands import Subcommand
 from segeval.commands.evaluate import show_cohort
@@ -9,7 +8,6 @@ from segeval.options.groups import PageOptions, RunOptions, SummaryOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class SummarizeOptions(Options):
     """Inputs."""
 

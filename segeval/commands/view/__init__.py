@@ -1,13 +1,10 @@
 """`segeval view`: one case, slice by slice."""
 
-from dataclasses import dataclass
-
 from segeval.commands import Subcommand
 from segeval.options.groups import FileOptions, RunOptions
 from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class ViewOptions(Options):
     """Inputs."""
 

@@ -1,7 +1,6 @@
 """`segeval volumes`: volumes and outliers, with no reference."""
 
 import math
-from dataclasses import dataclass
 
 from segeval.commands import Subcommand, show_summary
 from segeval.options.groups import FileOptions, PageOptions, RunOptions
@@ -9,7 +8,6 @@ from segeval.options.schema import REQUIRED, FilePath, Options, group, option
 from segeval.options.settings import Settings
 
 
-@dataclass(frozen=True, kw_only=True)
 class VolumesOptions(Options):
     """Inputs."""
 
