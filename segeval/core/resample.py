@@ -10,7 +10,7 @@ from segeval.core.grid import MAX_VOXELS, Box, Floats, GridError, Index, transfo
 from segeval.core.mask import ProbabilityMap
 from segeval.core.region import Array, Region, Runs
 
-_SLAB_VOXELS = 2**15  # keeps the coordinate arrays in the CPU's cache
+_SLAB_VOXELS = 2**16  # keeps the coordinate arrays in the CPU's cache
 _LEAST_SLAB_PLANES = 8  # neighbouring planes read the same source voxels
 _ZERO_FACTOR = 1e-12
 _WORTH_SPLITTING_VOXELS = 2**18
@@ -77,12 +77,16 @@ def resample_linear(field: ProbabilityMap, image: Box, to_target: Floats, tie_sh
                 outside.append((nearest < first) | (nearest >= stop))
                 coordinate.clip(0, size - 1, out=coordinate)
             # Rounding noise in a header must not decide a value that lies exactly on the threshold.
-            halves = np.rint(coordinate * 2) * 0.5
-            np.copyto(coordinate, halves, where=abs(coordinate - halves) < 1e-4)
-            indices.append(coordinate.astype(np.intp))
-            coordinate -= indices[-1]
+            doubled = coordinate + coordinate
+            halves = np.rint(doubled)
+            doubled -= halves
+            is_near = (np.abs(doubled, out=doubled) < 2e-4).reshape(-1).nonzero()[0]
+            coordinate.put(is_near, halves.take(is_near) / 2)
+            indices.append(np.floor(coordinate, out=halves))
+            coordinate -= halves
         if is_moved.sum() == 3:
-            values = _interpolate_by_axes(source, indices, coordinates).transpose(is_moved.argmax(axis=0))
+            values = _interpolate_by_axes(source, [index.astype(np.intp) for index in indices], coordinates)
+            values = values.transpose(is_moved.argmax(axis=0))
         else:
             values = _interpolate_by_voxels(source, indices, coordinates)
         for is_outside in outside:
@@ -97,30 +101,31 @@ def _interpolate_by_axes(source: Array, indices: list[Array], fractions: list[Fl
     for axis in (2, 1, 0):
         index, fraction = indices[axis].reshape(-1), fractions[axis].reshape(-1, *[1] * (2 - axis))
         low, high = (values.take(index - index.min() + step, axis, mode="clip") for step in (0, 1))
-        values = _blend(low, high, 1 - fraction, fraction)
+        values = _blend(low, high, fraction)
     return values
 
 
 def _interpolate_by_voxels(source: Array, indices: list[Array], fractions: list[Floats]) -> Floats:
     _, rows, columns = source.shape
-    positions = (indices[0] * rows + indices[1]) * columns + indices[2]
-    # A step beyond the source has a weight of 0.
-    offsets = (
-        min(sum(steps), source.size - 1) for steps in itertools.product((0, rows * columns), (0, columns), (0, 1))
-    )
-    corners = [source.reshape(-1)[offset:].take(positions, mode="clip").astype(np.float64) for offset in offsets]
-    for fraction in reversed(fractions):
-        rest = 1 - fraction
-        corners = [_blend(low, high, rest, fraction) for low, high in zip(corners[0::2], corners[1::2], strict=True)]
-    return np.asarray(corners[0])
+    positions = (indices[0] * (rows * columns) + indices[1] * columns + indices[2]).astype(np.intp)
+    # A step beyond the source has a weight of 0. Of the ways to allow it, wrapping is the quickest.
+    steps = [
+        (0, step if size > 1 else 0) for step, size in zip((rows * columns, columns, 1), source.shape, strict=True)
+    ]
+    flat = source.reshape(-1)
+    corners: Iterator[Floats]
+    corners = (flat[sum(own) :].take(positions, mode="wrap").astype(np.float64) for own in itertools.product(*steps))
+    for fraction in reversed(fractions):  # lazily, so that few arrays are in use at a time
+        corners = map(_blend, corners, corners, itertools.repeat(fraction))
+    return next(corners)
 
 
-def _blend(low: Floats, high: Floats, low_weight: Floats, high_weight: Floats) -> Floats:
-    """Overwrites both."""
-    low *= low_weight
-    high *= high_weight
-    low += high
-    return low
+def _blend(low: Floats, high: Floats, fraction: Floats) -> Floats:
+    """Overwrites `high`."""
+    high -= low
+    high *= fraction
+    high += low
+    return high
 
 
 def _target_box(source_box: Box, to_target: Floats) -> Box:
