@@ -3,8 +3,10 @@
 An image's values never depend on the other images, not even in the last bit.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import mul
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from segeval.core.grid import Box, Floats
 from segeval.core.keys import Keys
 from segeval.core.region import Array, stacked
 from segeval.metrics.aligned import AlignedLabel
-from segeval.metrics.nearest import NEARBY_STEPS, nearby_in_plane_mm, nearest_of_each_mm
+from segeval.metrics.nearest import NEARBY_STEPS, nearby_in_plane_mm, nearest_positions_mm
 from segeval.metrics.surfaces import DirectedDistances, SurfaceDistances, surfel_sides
 
 _GAP_ROWS = NEARBY_STEPS + 2  # so that no image sees its neighbour's corners
@@ -73,13 +75,22 @@ class Mosaic:
         distances = nearby_in_plane_mm(queries, targets, self._axes_mm, self._box)
         far = np.isinf(distances).nonzero()[0]
         if len(far):
-            targets = np.sort(targets, kind="stable")
-            pieces = self._slices(owners[far]), self._slices(self._owners(targets)), self._steps.tolist()
-            for own, own_targets, step in zip(*pieces, strict=True):
-                if own.stop > own.start:
-                    moved_back = queries[far[own]] - step, [targets[own_targets] - step]
-                    (distances[far[own]],) = nearest_of_each_mm(*moved_back, self._axes_mm)
+            is_asked = np.zeros(len(self._steps), bool)
+            is_asked[owners[far]] = True
+            targets = targets[is_asked[self._owners(targets)]]
+            distances[far] = nearest_positions_mm(self._positions_mm(queries[far]), self._positions_mm(targets))
         return distances
+
+    def _positions_mm(self, points: Keys) -> Floats:
+        """Within their own images, which lie far apart along a third axis. A matrix product would round by batch."""
+        owners, rows = np.divmod(keys.along(points, 1), self._pitch)
+        columns = keys.along(points, 2)
+        down, along = self._axes_mm.T[1:].tolist()
+        row_mm, column_mm = math.hypot(*down), math.hypot(*along)
+        slant_mm = sum(map(mul, down, along)) / row_mm
+        across_mm = math.sqrt(column_mm**2 - slant_mm**2)
+        apart_mm = 2 * _MOST_SIDE * (row_mm + column_mm)
+        return np.stack((rows * row_mm + columns * slant_mm, columns * across_mm, owners * apart_mm), axis=1)
 
     def _owners(self, points: Keys) -> Keys:
         """The image in which each point lies."""

@@ -1,8 +1,8 @@
 """Exact distances from voxels or voxel corners to the nearest of some others.
 
 Most points of a good segmentation have their nearest a few steps away. Looking there, in order of length,
-settles them at a fraction of the cost of a k-d tree, which takes the rest. A tree is slow for far points,
-so many of those are searched an axis at a time.
+settles them at a fraction of the cost of a k-d tree. Where many are left, a table settles those within 15 voxels.
+A tree takes the rest. It is slow for far points, so many of those are searched an axis at a time.
 """
 
 import math
@@ -18,6 +18,7 @@ from segeval.core.grid import Box, Floats, Index, is_sheared, shear
 from segeval.core.keys import Keys
 from segeval.core.morphology import boundary, dilated
 from segeval.core.region import Array, Region, changes
+from segeval.metrics.near_table import near_mm
 from segeval.metrics.separable import SeparableSearch
 
 NEARBY_STEPS = 7
@@ -54,6 +55,9 @@ def nearest_mm(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Float
     offsets = _shortest_offsets(axes_mm.tobytes())
     if len(left) and len(offsets.lengths_mm) and box.size < _TABLE_VOXELS_PER_TARGET * len(targets) + 2**20:
         left = _look_nearby(queries, targets, offsets, box, distances)
+    if (near := near_mm(queries[left], targets, axes_mm, box)) is not None:
+        distances[left] = near
+        left = left[np.isinf(near)]
     if len(left):
         if len(targets) > _TARGETS_PER_QUERY * len(left) + _FEW_TARGETS and box.size < _MOST_DENSE_VOXELS * 8:
             targets = _within_reach(queries[left], targets, axes_mm, box)
@@ -67,7 +71,7 @@ def _within_reach(queries: Keys, targets: Keys, axes_mm: Floats, box: Box) -> Ke
     order = groups.argsort()
     queries, firsts = queries[order], changes(groups[order])[0]
     # No query's nearest is further away than the nearest of a sample.
-    reach_mm = KDTree(_positions_mm(targets[::61], axes_mm)).query(_positions_mm(queries, axes_mm))[0]
+    reach_mm = nearest_positions_mm(_positions_mm(queries, axes_mm), _positions_mm(targets[::61], axes_mm))
     reach = (np.linalg.norm(np.linalg.inv(axes_mm), axis=1)[:, None] * reach_mm + 0.01).astype(np.int64)
     cells = Box(tuple(low >> 2 for low in box.low), tuple((high >> 2) + 1 for high in box.high))
     indices = keys.unpack(queries) - 4 * np.array(cells.low)[:, None]
@@ -93,9 +97,15 @@ def nearest_of_each_mm(queries: Keys, target_sets: Iterable[Keys], axes_mm: Floa
             if search.steps(ordered) < _tree_steps(queries, targets, axes_mm):
                 yield search.nearest_mm(ordered)
                 continue
-        # With few queries, building the tree is most of the cost, and large leaves make that cheap.
-        leaf_size = min(max(2 * len(targets) // len(queries), 32), 2048)
-        yield KDTree(_positions_mm(targets, axes_mm), leafsize=leaf_size).query(_positions_mm(queries, axes_mm))[0]
+        yield nearest_positions_mm(_positions_mm(queries, axes_mm), _positions_mm(targets, axes_mm))
+
+
+def nearest_positions_mm(queries_mm: Floats, targets_mm: Floats) -> Floats:
+    """By a k-d tree. Each has a row for each point."""
+    # With few queries, building the tree is most of the cost, and large leaves make that cheap.
+    leaf_size = min(max(2 * len(targets_mm) // len(queries_mm), 32), 2048)
+    distances: Floats = KDTree(targets_mm, leafsize=leaf_size).query(queries_mm)[0]
+    return distances
 
 
 def _tree_steps(queries: Keys, targets: Keys, axes_mm: Floats) -> float:

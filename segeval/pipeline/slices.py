@@ -12,9 +12,11 @@ from segeval.core.region import Region, Runs
 from segeval.errors import InputError
 from segeval.metrics.aligned import AlignedLabel, ScoredArea
 from segeval.metrics.pair import MaskPair
+from segeval.metrics.together import measure_together
 from segeval.options.settings import Settings
 from segeval.results.records import LabelDetails, LabelScores, SliceScores
 
+_SLICES_AT_ONCE = 32
 _RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
 _OF_WHOLE_SCANS = ("pred_native_ml", "pred_lesions_lost")  # the prediction's own grid has other slices
 
@@ -32,10 +34,13 @@ def score_slices(masks: AlignedLabel, settings: Settings, score: Callable[[MaskP
     blank = sorted(indices - marked) if are_alike else []
     groups = [[index] for index in sorted((indices | marked).difference(blank))] + ([blank] if blank else [])
     stored = []
-    for group in groups:
-        scores = score(MaskPair(_slice(masks, axis, group[0]), settings))
-        scores.values.update((name, None) for name in _OF_WHOLE_SCANS if name in scores.values)
-        stored.append(SliceScores(group, scores))
+    for first in range(0, len(groups), _SLICES_AT_ONCE):
+        some = groups[first : first + _SLICES_AT_ONCE]
+        pairs = [MaskPair(_slice(masks, axis, group[0]), settings) for group in some]
+        measure_together(pairs, settings.metrics)
+        for group, scores in zip(some, map(score, pairs), strict=True):
+            scores.values.update((name, None) for name in _OF_WHOLE_SCANS if name in scores.values)
+            stored.append(SliceScores(group, scores))
     return LabelScores(
         {"clean": masks.clean, "pred_outside_ml": masks.pred_outside_ml, "pred_lesions_lost": masks.pred_lesions_lost},
         details=LabelDetails(slices=stored),

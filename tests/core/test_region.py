@@ -63,3 +63,10 @@ def test_the_most_components_that_each_small_shape_can_hold(connectivity):
         lattice[::2, ::2, ::2] = True
         mask = np.indices(shape).sum(axis=0) % 2 == 0 if connectivity == 6 else lattice
         assert components(Region.from_array(mask), connectivity).values.max() == mask.sum()
+
+
+def test_a_comb_whose_teeth_come_before_its_back_is_one_component():
+    comb = np.zeros((2, 3, 20_001), bool)
+    comb[0, :2, ::2] = comb[1, 2] = True
+    assert components(Region.from_array(comb), 26).values.max() == 1
+    assert components(Region.from_array(comb), 6).values.max() == 10_002

@@ -13,12 +13,14 @@ from surface_distance import compute_robust_hausdorff, compute_surface_distances
 
 import segeval
 from segeval.core import keys
-from segeval.core.grid import transform
+from segeval.core.grid import Box, transform
 from segeval.core.mask import ProbabilityMap
 from segeval.core.morphology import components
 from segeval.core.region import Region
 from segeval.core.resample import resample_linear
 from segeval.metrics.lesions import Lesions, heaviest_matching
+from segeval.metrics.near_table import near_mm
+from segeval.metrics.nearest import nearest_mm
 from segeval.metrics.separable import SeparableSearch
 from segeval.metrics.surfaces import DirectedDistances, Surfaces
 from tests.support import save_cohort
@@ -32,6 +34,36 @@ def test_a_separable_search_finds_the_nearest_of_all_targets(spacing, shape):
     queries, targets = (rng.integers(0, shape, (count, 3)) - offset for count, offset in ((300, 0), (60, 4)))
     found = SeparableSearch(keys.pack(queries.T), axes_mm).nearest_mm(np.unique(keys.pack(targets.T)))
     assert found == pytest.approx(cdist(queries @ axes_mm.T, targets @ axes_mm.T).min(axis=1), rel=1e-12)
+
+
+def scattered(shape, counts, seed=0):
+    """Distinct points that reach the sides of their box, which begins below 0."""
+    points = np.random.default_rng(seed).permutation(np.indices(shape).reshape(3, -1).T)[: sum(counts)] - 7
+    return *np.split(points, counts[:1]), Box.of_shape(shape, (-7, -7, -7))
+
+
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (3, 0.7, 0.7), (0.9, 0.2, 0.9), (0.8, 0.8, 3), (0.8, 0.8, 0.5)])
+@pytest.mark.parametrize("shape", [(40, 50, 30), (1, 70, 60), (60, 1, 70), (70, 60, 1)])
+def test_a_table_has_every_distance_within_its_reach(spacing, shape):
+    queries, targets, box = scattered(shape, (3000, 9))
+    axes_mm = np.eye(3)[[2, 0, 1]] * spacing * [1, -1, 1]
+    found = near_mm(keys.pack(queries.T), keys.pack(targets.T), axes_mm, box)
+    expected = cdist(queries @ axes_mm.T, targets @ axes_mm.T).min(axis=1)
+    is_near = np.isfinite(found)
+    assert found[is_near] == pytest.approx(expected[is_near], rel=1e-12)
+    assert is_near[expected < min(14.9 * np.median(spacing), 30 * min(spacing))].all() and not is_near.all()
+
+
+@pytest.mark.parametrize("axes_mm", [np.diag([3, 0.7, 0.7]), np.array([[1, 0.6, 0], [0, 0.8, -0.3], [0.1, 0, 2]])])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_few_far_points_among_many_targets_find_their_nearest(axes_mm, seed):
+    queries, targets, box = scattered((50, 90, 70), (200, 100_000), seed)
+    is_filled = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=box.shape), 9) > 0
+    targets = targets[is_filled[*(targets + 7).T]]
+    found = nearest_mm(keys.pack(queries.T), keys.pack(targets.T), axes_mm, box)
+    expected = cdist(queries @ axes_mm.T, targets @ axes_mm.T).min(axis=1)
+    assert len(targets) > 20_000 and expected.max() > 10
+    assert found == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("percent", [0, 3, 50, 95, 99.9])

@@ -1,5 +1,7 @@
 """Cases that are scored together get the very values that each gets alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -58,11 +60,14 @@ def test_records_do_not_depend_on_the_batch(options):
         assert repr(score_masks(case, settings)) == repr(score_masks(alone, settings))
 
 
-def test_a_mosaic_has_the_distances_of_the_general_search():
+@pytest.mark.parametrize("slant", [0, 0.4])
+def test_a_mosaic_has_the_distances_of_the_general_search(slant):
     cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)
     cases = [case for case in cases if case.grid.spacing_mm[1] == 0.3]
     images = [case.scored(case.labels[0]) for case in cases if case.grid.shape[0] == 1]
     images = [masks for masks in images if masks.ref and masks.pred]
+    affine = images[0].grid.affine + np.pad([[0, 0, slant], [0, 0, 0], [0, slant, 0]], (0, 1))
+    images = [replace(masks, grid=replace(masks.grid, affine=affine)) for masks in images]
     assert len(images) > 8
     for masks, distances in zip(images, Mosaic(images).surfel_distances(), strict=True):
         expected = Surfaces(masks.grid.axes_mm, 0).between(masks.ref, masks.pred)
