@@ -131,7 +131,7 @@ def _mask_names(file: Path, stem: str, *, are_scans: bool) -> list[str]:
 def _is_preview(file: Path) -> bool:
     if file.suffix.lower() not in _PREVIEW_SUFFIXES:
         return False
-    from segeval.io.picture import is_photograph
+    from segeval.io.bitmap import is_photograph
 
     return bool(re.search(_PREVIEW_WORDS, file.name.lower())) or is_photograph(file)
 

@@ -2,18 +2,14 @@
 
 import io
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
-from PIL.PngImagePlugin import ChunkStream, PngImageFile
-from zlib_ng import zlib_ng
 
 from segeval.core.grid import Grid, GridError, Index, check_shape
 from segeval.core.mask import Mask
@@ -21,7 +17,7 @@ from segeval.core.region import Array
 from segeval.errors import InputError
 from segeval.io.chunks import chunks_of
 from segeval.io.headers import unplaced_grid
-from segeval.io.source import DamagedFile, ReadRequest, Source, not_this_format
+from segeval.io.source import DamagedFile, ReadRequest, Source
 from segeval.io.stream import MAX_DEFLATE_RATIO
 from segeval.io.value_checks import GradedValues
 from segeval.io.values import Volume, decode
@@ -34,10 +30,8 @@ _AS_BINARY = (
 )
 _DARKEST_VISIBLE = 32  # nobody draws with a darker shade, so smaller values are labels or compression noise
 _LUMA = (0.299, 0.587, 0.114)
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
-_FORMATS = ("PNG", "BMP", "GIF", "JPEG")
-_MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # The decoders of Pillow, tifffile and imagecodecs have no common class of error.
 _NOT_DAMAGE = (InputError, GridError, MemoryError, ImportError)
@@ -112,8 +106,10 @@ def _opened(path: Path) -> Iterator[Pages]:
             elif _GreyPng.fits(stored := start + file.read()):
                 yield _GreyPng(path, stored)
             else:
-                with _strict_pillow():
-                    yield _Bitmap(path, stored)
+                from segeval.io import bitmap
+
+                with bitmap.open_pages(path, stored) as pages:
+                    yield pages
         except _NOT_DAMAGE:
             raise
         except Exception as error:
@@ -203,31 +199,6 @@ def _from_palette(indices: Array, palette: Array, path: Path, request: ReadReque
     return indices
 
 
-def is_photograph(path: Path) -> bool:
-    """Whether its shades are spread out. Most pixels of a mask have one of a few shades, even in a JPEG file."""
-    try:
-        with _strict_pillow(), Image.open(path, formats=(*_FORMATS, "WEBP")) as image:
-            if image.width * image.height > _MAX_PIXELS_PER_BYTE * path.stat().st_size:
-                return False
-            image.draft("L", (256, 256))
-            counts = np.reshape(image.convert("L").histogram(), (32, 8)).sum(axis=1)
-    except (OSError, SyntaxError, ValueError):
-        return False
-    return bool(np.sort(counts)[-6:].sum() < 0.8 * counts.sum())
-
-
-@contextmanager
-def _strict_pillow() -> Iterator[None]:
-    """Our own limits apply in place of Pillow's, and a cut file is an error whatever the caller has set."""
-    settings = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = settings
-
-
 class _GreyPng:
     """The usual 2D mask. Pillow spends more time on opening such a small file than libpng on decoding it."""
 
@@ -236,88 +207,25 @@ class _GreyPng:
     @staticmethod
     def fits(stored: bytes) -> bool:
         """Of 8 or 16 bits, with no transparency and no animation."""
-        is_grey = stored.startswith(_PNG_SIGNATURE) and stored[24:26] in (b"\x08\0", b"\x10\0")
+        is_grey = stored.startswith(PNG_SIGNATURE) and stored[24:26] in (b"\x08\0", b"\x10\0")
         return is_grey and b"tRNS" not in stored and b"acTL" not in stored
 
     def __init__(self, path: Path, stored: bytes) -> None:
         self._stored = stored
         self.sizes = (int.from_bytes(stored[16:20]), int.from_bytes(stored[20:24]), 1)
-        _check_size(path, self.sizes, len(stored))
+        check_size(path, self.sizes, len(stored))
 
     def load(self, notes: set[Note]) -> Iterator[Page]:
         yield Page(imagecodecs.png_decode(self._stored))
 
 
-class _Png(PngImageFile):
-    """Keeps the compressed pixels. If they hold too few rows, Pillow fills the rest with zeros and says nothing."""
-
-    compressed: bytearray
-
-    def load_prepare(self) -> None:
-        super().load_prepare()
-        self.compressed = bytearray()
-
-    def load_read(self, read_bytes: int) -> bytes:
-        piece = super().load_read(read_bytes)
-        self.compressed += piece
-        return piece
-
-
-class _Bitmap:
-    def __init__(self, path: Path, stored: bytes) -> None:
-        self._path, self._stored = path, stored
-        self._image: Any
-        if stored.startswith(_PNG_SIGNATURE):
-            self._image = _Png(io.BytesIO(stored))
-            ChunkStream(io.BytesIO(stored[len(_PNG_SIGNATURE) :])).verify()  # loading ignores the pixels' checksums
-        else:
-            try:
-                self._image = Image.open(io.BytesIO(stored), formats=_FORMATS)
-            except UnidentifiedImageError:
-                raise not_this_format(path, "PNG, TIFF, BMP, GIF or JPEG") from None
-        self.sizes = (self._image.width, self._image.height, 1)
-        self.is_lossy = self._image.format in ("JPEG", "MPO")
-        _check_size(path, self.sizes, len(stored))
-
-    def load(self, notes: set[Note]) -> Iterator[Page]:
-        image = self._image
-        if not self.is_lossy and getattr(image, "is_animated", False):
-            raise InputError(self._path, "it is an animation", "Save slices as the pages of a TIFF file")
-        if isinstance(image, _Png):
-            self._load_png(image)
-        is_turned = self.is_lossy and image.getexif().get(ExifTags.Base.Orientation, 1) > 1
-        if image.format == "GIF" or image.mode == "CMYK":  # writers number a GIF's colours anew
-            image = image.convert("RGBA")
-        pixels = np.asarray(image)
-        if pixels.dtype == bool:
-            pixels = np.minimum(pixels.view(np.uint8), 1)  # Pillow's "true" is the byte 255
-        yield Page(pixels, _palette(image) if image.mode == "P" else None, self.is_lossy, is_turned)
-
-    def _load_png(self, image: _Png) -> None:
-        depth, samples = self._stored[24], _PNG_SAMPLES[self._stored[25]]
-        if depth > 8 and samples > 1:  # Pillow would keep only the high byte, which erases small labels
-            raise InputError(self._path, "it has several channels of 16 bits", "Save it with one channel")
-        image.load()
-        needed_bytes = image.height * (1 + (image.width * depth * samples + 7) // 8)
-        if len(zlib_ng.decompressobj().decompress(image.compressed, needed_bytes)) < needed_bytes:
-            raise _too_few_pixels(self._path, self.sizes)
-
-
-def _check_size(path: Path, sizes: Index, stored_bytes: int) -> None:
+def check_size(path: Path, sizes: Index, stored_bytes: int) -> None:
     """Before any memory is taken for the pixels."""
     check_shape(sizes[::-1])
-    if sizes[0] * sizes[1] > _MAX_PIXELS_PER_BYTE * stored_bytes:
-        raise _too_few_pixels(path, sizes)
+    if sizes[0] * sizes[1] > MAX_PIXELS_PER_BYTE * stored_bytes:
+        raise too_few_pixels(path, sizes)
 
 
-def _too_few_pixels(path: Path, sizes: Index) -> DamagedFile:
+def too_few_pixels(path: Path, sizes: Index) -> DamagedFile:
     cause = f"it is truncated, or its header is wrong: it holds fewer than {sizes[0]}x{sizes[1]} pixels"
     return DamagedFile(path, cause)
-
-
-def _palette(image: Image.Image) -> Array:
-    image.apply_transparency()
-    entries = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
-    palette = np.full((256, 3), 255, np.uint8)  # an index without an entry is a label, not black
-    palette[: len(entries)] = entries[:, :3] * (entries[:, 3:] > 0)
-    return palette

@@ -81,7 +81,7 @@ def name_keys(masks: Iterable[Iterable[str]]) -> dict[str, str]:
     Where one mask tells two structures apart by punctuation alone ("PTV5" and "PTV-5"), it counts. So does the order
     of the words, or the word for the side.
     """
-    listed = [list(mask) for mask in masks]
+    listed = dict.fromkeys(map(tuple, masks))  # most masks of a cohort hold the same names
     contested = set()
     for mask in listed:
         spellings: dict[str, str] = {}
