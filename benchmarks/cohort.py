@@ -29,6 +29,19 @@ def copied(ref, pred, count, scratch):
     return scratch / "ref", scratch / "pred"
 
 
+def thinned(ref, pred, steps, scratch):
+    """A pair for each step, with only every so-many-th slice. The slices are those of the finest spacing."""
+    names = sorted(path.name for path in ref.iterdir())
+    for role, folder in (("thin_ref", ref), ("thin_pred", pred)):
+        (scratch / role).mkdir()
+        for number, step in enumerate(steps):
+            image = nib.load(folder / names[number % len(names)])
+            factors = np.where(np.arange(3) == np.argmin(image.header.get_zooms()), step, 1)
+            voxels = np.asarray(image.dataobj)[tuple(slice(None, None, factor) for factor in factors)]
+            nib.save(nib.Nifti1Image(voxels, image.affine * [*factors, 1]), scratch / role / f"{number}.nii.gz")
+    return scratch / "thin_ref", scratch / "thin_pred"
+
+
 def perturbed(ref, scratch):
     """Predictions from the references: moved by a voxel, without every fifth lesion, and with every tenth mirrored."""
     (scratch / "perturbed").mkdir()
@@ -44,11 +57,14 @@ def compare(ref, pred, scratch, *, options=(), peers=("surface-distance",), peer
     """Each tool's cost by name, segeval's first."""
     out = scratch / "out"
     command = [*SEGEVAL, "evaluate", "-r", ref, "-p", pred, "-o", out, "--jobs", 1, "--quiet"]
-    costs = {"segeval": process_cost([*command, *options], fresh=out, repeats=max(repeats, 3))}
-    labels = ["any"] if "--binary" in options else json.loads((out / "run.json").read_bytes())["labels"]
-    for tool in peers:
-        python = sys.executable if tool in ("surface-distance", "reading") else peer_python
-        costs[tool] = process_cost([python, HERE / "peer_loop.py", tool, ref, pred, *labels], repeats=repeats)
+    costs = {}
+    for _ in range(repeats):  # in turn, as the CPU's speed drifts
+        latest = {"segeval": process_cost([*command, *options], fresh=out, repeats=1)}
+        labels = ["any"] if "--binary" in options else json.loads((out / "run.json").read_bytes())["labels"]
+        for tool in peers:
+            python = sys.executable if tool in ("surface-distance", "reading") else peer_python
+            latest[tool] = process_cost([python, HERE / "peer_loop.py", tool, ref, pred, *labels], repeats=1)
+        costs = {tool: min(cost, costs.get(tool, cost)) for tool, cost in latest.items()}
     return costs
 
 
@@ -62,6 +78,7 @@ def main():
         help="without PRED, perturbed copies; without both, phantoms",
     )
     parser.add_argument("--copies", type=int, help="copy the pairs until there are this many")
+    parser.add_argument("--thin", nargs="+", type=int, metavar="STEP", help="make cases of thicker slices")
     parser.add_argument("--binary", action="store_true")
     parser.add_argument("--repeats", type=int, default=3, help="the quickest of this many runs counts")
     parser.add_argument("--also", nargs="+", default=[], choices=list(TOOLS)[1:], help="further tools")
@@ -77,6 +94,8 @@ def main():
             phantom = ["phantom", "-o", ref.parent, "--cases", "60", "--shape", "240,240,155", "--spacing", "1,1,1"]
             errors = ["--shift", "1", "--ragged", "2", "--miss", "0.1", "--false-positives", "1"]
             subprocess.run([*SEGEVAL, *phantom, *errors, "--quiet"], check=True)
+        if args.thin:
+            ref, pred = thinned(ref, pred, args.thin, scratch)
         if args.copies:
             ref, pred = copied(ref, pred, args.copies, scratch)
         peers = ("surface-distance", "reading", *args.also)

@@ -141,6 +141,7 @@ INPUTS = {
         stray_voxel,
         far_prediction,
         hollow_prediction,
+        merged_lesions,
         float64,
         uncompressed,
         oblique,
@@ -168,7 +169,7 @@ def main():
             options = ["--spacing", "1"] if name == "pictures" else []  # or it would skip the distances
             if name.endswith("softmax"):
                 options = ["--threshold", "0.5", "--binary"]
-            ours, peer = compare(*made(name, Path(temporary)), Path(temporary), options=options, repeats=1).values()
+            ours, peer = compare(*made(name, Path(temporary)), Path(temporary), options=options).values()
         print(f"{name:18} segeval{ours}   peer{peer}   {peer.cpu_s / ours.cpu_s:5.1f}x", flush=True)
 
 
