@@ -32,9 +32,8 @@ def main():
         cases = [ellipsoids((side, side), 1 + seed % 3, (side / 32 + 1, side / 6), seed=seed) for seed in range(CASES)]
         refs, preds = (np.ascontiguousarray(masks) for masks in zip(*cases, strict=True))
         calls = [partial(by_peer, refs, preds), *(partial(by_segeval, refs, preds, size) for size in BATCH_SIZES)]
-        rounds = [
-            [call_cpu_s(call, repeats=1) for call in calls] for _ in range(4)
-        ]  # in turn, as the CPU's speed drifts
+        # In turn, as the CPU's speed drifts.
+        rounds = [[call_cpu_s(call, repeats=1) for call in calls] for _ in range(4)]
         peer_us, *own_us = np.min(rounds, axis=0) / CASES * 1e6
         print(f"{side:3}x{side:<3}  peer {peer_us:5.0f}", *(f"  {us:4.0f} {peer_us / us:4.1f}x" for us in own_us))
 

@@ -58,13 +58,15 @@ class Mosaic:
         shared_keys, shared_starts, sides = surfel_sides(self._ref, self._pred, self._axes_mm, 0)
         shared_owners, directions = self._owners(shared_starts), []
         for side, other in (sides, sides[::-1]):
-            owners = self._owners(side.own_keys)
-            distances = self._nearest_mm(side.own_keys, owners, np.concatenate((shared_keys, other.own_keys)))
+            order = side.own_keys.argsort(kind="stable")
+            own_keys = side.own_keys.take(order)
+            owners = self._owners(own_keys)
+            distances = self._nearest_mm(own_keys, owners, np.concatenate((shared_keys, other.own_keys)))
             # Each image's values end with the area that both surfaces share.
             owns = self._slices(owners)
             places = np.arange(len(owners)) + owners
             padded = np.zeros((2, len(owners) + len(owns)))
-            padded[0, places], padded[1, places] = distances, side.own_areas
+            padded[0, places], padded[1, places] = distances, side.own_areas.take(order)
             ends = [own.stop + image for image, own in enumerate(owns)]
             padded[1, ends] = np.bincount(shared_owners, side.shared_areas, len(owns))
             bounds = pairwise([0, *(end + 1 for end in ends)])

@@ -200,7 +200,8 @@ def surfel_sides(
     ref: Region, pred: Region, axes_mm: Floats, flat_axis: int | None, extent: Extent | None = None
 ) -> tuple[Keys, Keys, tuple[SurfelSide, SurfelSide]]:
     """The corners that lie on both surfaces, the first corner of each stretch of them, and each side's own part."""
-    starts, lengths, codes = _corner_stretches(ref, pred)
+    stretches = _corner_stretches(ref, pred)
+    starts, codes = stretches.starts, stretches.codes
     areas = element_areas(axes_mm, flat_axis).take(codes)
     if extent is not None:
         # At a cut face a mask goes on as it was, and only the half of each element within the extent counts.
@@ -208,48 +209,70 @@ def surfel_sides(
         for face, continued in ((extent.first, codes << flag), (extent.stop, codes >> flag)):
             is_cut = corners == face
             areas[:, is_cut] = element_areas(axes_mm, flat_axis).take((codes | continued)[:, is_cut]) / 2
-    on_surface = (areas > 0) & (lengths > 0)
+    on_surface = areas > 0
     shared = (on_surface[0] & on_surface[1]).nonzero()[0]
-    shared_starts, shared_lengths = starts[shared], lengths[shared]
+    shared_lengths = stretches.lengths.take(shared)
 
     def side(mask: int) -> SurfelSide:
         own = (on_surface[mask] > on_surface[1 - mask]).nonzero()[0]
-        own_lengths = lengths[own]
-        own_areas = areas[mask][own].repeat(own_lengths)
-        return SurfelSide(keys.ranges(starts[own], own_lengths), own_areas, areas[mask][shared] * shared_lengths)
+        own_areas = stretches.repeated(own, areas[mask])
+        return SurfelSide(stretches.corners(own), own_areas, areas[mask].take(shared) * shared_lengths)
 
-    return keys.ranges(shared_starts, shared_lengths), shared_starts, (side(0), side(1))
+    return stretches.corners(shared), starts.take(shared), (side(0), side(1))
 
 
 def surface_elements(region: Region, axes_mm: Floats, flat_axis: int | None) -> tuple[Keys, Floats]:
     """The corners, in order, at which a region has a surface element, and the elements' areas."""
-    starts, lengths, codes = _corner_stretches(region, EMPTY)
-    areas = element_areas(axes_mm, flat_axis).take(codes[0])
+    stretches = _corner_stretches(region, EMPTY)
+    areas = element_areas(axes_mm, flat_axis).take(stretches.codes[0])
     kept = areas.nonzero()[0]
-    return keys.ranges(starts[kept], lengths[kept]), areas[kept].repeat(lengths[kept])
+    corners = stretches.corners(kept)
+    order = corners.argsort(kind="stable")
+    return corners[order], stretches.repeated(kept, areas)[order]
 
 
-def _corner_stretches(ref: Region, pred: Region) -> tuple[Keys, Keys, NDArray[np.uint8]]:
-    """Stretches of voxel corners along which neither block code changes: starts, lengths and both codes."""
+class _Stretches(NamedTuple):
+    """Voxel corners along which neither mask's block code changes. Most are single ones, and those come first."""
+
+    starts: Keys
+    lengths: Keys
+    codes: NDArray[np.uint8]  # a row for each mask
+    singles: int
+
+    def corners(self, chosen: Keys) -> Keys:
+        single, longer = self._split(chosen)
+        return np.concatenate((self.starts.take(single), keys.ranges(self.starts[longer], self.lengths[longer])))
+
+    def repeated(self, chosen: Keys, values: Floats) -> Floats:
+        """Each stretch's value, for each of its `corners`."""
+        single, longer = self._split(chosen)
+        return np.concatenate((values.take(single), values[longer].repeat(self.lengths[longer])))
+
+    def _split(self, chosen: Keys) -> tuple[Keys, Keys]:
+        count = chosen.searchsorted(self.singles)
+        return chosen[:count], chosen[count:]
+
+
+def _corner_stretches(ref: Region, pred: Region) -> _Stretches:
     # Each end of a run switches one bit in each of four rows of corners.
-    events = np.concatenate(
-        [
-            ((np.concatenate((region.starts, region.stops)) << 3) + tags).reshape(-1)
-            for region, tags in zip((ref, pred), _EVENT_TAGS, strict=True)
-        ]
-    )
+    ends = [np.concatenate((region.starts, region.stops)) << 3 for region in (ref, pred)]
+    events = np.concatenate([(own + tags).reshape(-1) for own, tags in zip(ends, _EVENT_TAGS, strict=True)])
     events.sort()
     states = np.bitwise_xor.accumulate(np.uint8(1) << (events.astype(np.uint8) & 7))
     events >>= 3
     last_at_corner = np.concatenate((events[1:] != events[:-1], (True,))).nonzero()[0]
-    corners, states = events[last_at_corner], states[last_at_corner]
-    # Each such corner is a stretch of one. It is followed by a stretch up to the next, with one state on both sides.
-    starts, lengths = corners.repeat(2), np.ones(2 * len(corners), np.int64)
-    starts[1::2] += 1
-    lengths[1:-1:2] = corners[1:] - corners[:-1] - 1
-    after = states.repeat(2)
-    before = np.concatenate((after[-1:], after[:-1]))
-    return starts, lengths, np.array([(after & 15) | (before << 4), (after >> 4) | (before & 240)])
+    corners, states = events.take(last_at_corner), states.take(last_at_corner)
+    # Each such corner is a stretch of one. Up to the next one, a stretch has the same state on both sides.
+    gaps = corners[1:] - corners[:-1]
+    longer = ((gaps > 1) & (states[:-1] != 0)).nonzero()[0]
+    between = states.take(longer)
+    after, before = np.concatenate((states, between)), np.concatenate((states[-1:], states[:-1], between))
+    return _Stretches(
+        np.concatenate((corners, corners.take(longer) + 1)),
+        np.concatenate((np.ones(len(corners), np.int64), gaps.take(longer) - 1)),
+        np.array([(after & 15) | (before << 4), (after >> 4) | (before & 240)]),
+        len(corners),
+    )
 
 
 @dataclass(frozen=True, eq=False)
