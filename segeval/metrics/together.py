@@ -19,7 +19,7 @@ from segeval.options.settings import MetricOptions
 
 _MOST_RUNS = 2**14  # in a stack: more would not stay in the CPU's cache
 _MOST_PLANES = 2**18  # well within the lattice
-_PLANE_BITS = 2 * keys.AXIS_BITS
+_PLANE = keys.STEPS[0]
 
 
 def measure_together(pairs: Sequence[MaskPair], options: MetricOptions) -> None:
@@ -27,19 +27,25 @@ def measure_together(pairs: Sequence[MaskPair], options: MetricOptions) -> None:
     families = chosen_families(options)
     # Among equally good matches, rounding decides. So one image's matches must not see another's.
     has_lesions = "lesion" in families and options.match_iou is None
-    for alike in _with_same_axes(pair for pair in pairs if (pair.has_ref or pair.has_pred) and not pair.is_drawn):
+    for alike in _alike(pair for pair in pairs if (pair.has_ref or pair.has_pred) and not pair.is_drawn):
         for some, first_keys, steps in _stacks(alike):
             _measure_stack(some, first_keys, steps, has_lesions=has_lesions)
         if "surface" in families and options.surface == "surfel" and alike[0].grid.physical:
             _measure_mosaics([pair for pair in alike if pair.has_ref and pair.has_pred and fits_mosaic(pair.masks)])
 
 
-def _with_same_axes(pairs: Iterable[MaskPair]) -> list[list[MaskPair]]:
-    """The groups of two or more."""
+def _alike(pairs: Iterable[MaskPair]) -> list[list[MaskPair]]:
+    """The groups of two or more that can be measured as one."""
     groups: dict[object, list[MaskPair]] = {}
     for pair in pairs:
-        grid = pair.grid
-        groups.setdefault((grid.axes_mm.tobytes(), grid.flat_axis, grid.physical, grid.is_crop), []).append(pair)
+        grid, masks = pair.grid, pair.masks
+        # With --instances, a probability map has no objects, and its lesions are its components.
+        sides = (
+            ((masks.ref, masks.ref_objects), (masks.pred, masks.pred_objects)) if pair.options.labels.instances else ()
+        )
+        by_components = (bool(region) and objects is None for region, objects in sides)
+        key = grid.axes_mm.tobytes(), grid.flat_axis, grid.physical, grid.is_crop, *by_components
+        groups.setdefault(key, []).append(pair)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -48,12 +54,12 @@ def _stacks(pairs: list[MaskPair]) -> Iterator[tuple[list[MaskPair], Keys, Keys]
     stacks: list[list[tuple[MaskPair, int, int]]] = [[]]
     plane, runs = keys.BIAS, 0
     for pair in pairs:
-        ends = [region.starts.item(end) >> _PLANE_BITS for region in (pair.ref, pair.pred) if region for end in (0, -1)]
+        ends = [region.starts.item(end) // _PLANE for region in (pair.ref, pair.pred) if region for end in (0, -1)]
         low, high, own_runs = min(ends), max(ends), len(pair.ref.starts) + len(pair.pred.starts)
         if runs + own_runs > _MOST_RUNS or plane + high - low > keys.BIAS + _MOST_PLANES:
             stacks.append([])
             plane, runs = keys.BIAS, 0
-        stacks[-1].append((pair, plane << _PLANE_BITS, (plane - low) << _PLANE_BITS))
+        stacks[-1].append((pair, plane * _PLANE, (plane - low) * _PLANE))
         plane, runs = plane + high - low + 2, runs + own_runs  # an empty plane keeps the lesions apart
     for stack in stacks:
         if len(stack) > 1:
@@ -84,7 +90,7 @@ def _measure_stack(pairs: list[MaskPair], first_keys: Keys, steps: Keys, *, has_
 
 
 def _stacked_objects(objects: list[Runs | None], steps: Keys) -> Runs | None:
-    """With numbers that go on from one image to the next. Among objects, only an empty mask has none."""
+    """With numbers that go on from one image to the next."""
     found = {image: runs for image, runs in enumerate(objects) if runs}
     if not found:
         return None

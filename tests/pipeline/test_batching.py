@@ -9,6 +9,10 @@ from scipy import ndimage
 
 from segeval.commands.evaluate import EvaluateOptions
 from segeval.commands.evaluate.batches import Item, aligned_cases
+from segeval.core.grid import Grid
+from segeval.core.mask import Mask, ProbabilityMap
+from segeval.core.region import Region
+from segeval.metrics.aligned import AlignedCase
 from segeval.metrics.mosaic import Mosaic
 from segeval.metrics.surfaces import Surfaces
 from segeval.pipeline.scoring import measure_ahead, score_masks
@@ -60,6 +64,19 @@ def test_records_do_not_depend_on_the_batch(options):
         assert repr(score_masks(case, settings)) == repr(score_masks(alone, settings))
 
 
+def test_a_probability_map_among_instances_keeps_its_lesions():
+    """A fractional SEG is such a map, even without --threshold."""
+    settings, voxels = EvaluateOptions.from_flat({"instances": True}).settings, np.eye(4, dtype=np.uint8)[None]
+    mask = Mask("a", Grid(voxels.shape, np.eye(4)), {"1": Region.from_array(voxels)})
+    graded = replace(mask, probability_maps={"1": ProbabilityMap(voxels * 0.9)}, threshold=0.5)
+    sides = [(mask, mask), (mask, graded), (graded, mask)] * 2
+    cases = [AlignedCase("", {"ref": ref, "pred": pred}, settings) for ref, pred in sides]
+    measure_ahead(cases, settings)
+    for case in cases:
+        values = score_masks(case, settings).labels["1"].values
+        assert [values[name] for name in ("ref_lesions", "pred_lesions", "lesion_f1")] == [1, 1, 1]
+
+
 @pytest.mark.parametrize("slant", [0, 0.4])
 def test_a_mosaic_has_the_distances_of_the_general_search(slant):
     cases = random_cases(EvaluateOptions.from_flat({"binary": True}).settings)
@@ -72,8 +89,11 @@ def test_a_mosaic_has_the_distances_of_the_general_search(slant):
     for masks, distances in zip(images, Mosaic(images).surfel_distances(), strict=True):
         expected = Surfaces(masks.grid.axes_mm, 0).between(masks.ref, masks.pred)
         for side, expected_side in zip(distances[:2], expected[:2], strict=True):
-            assert side.distances_mm == pytest.approx(expected_side.distances_mm, abs=1e-12)
-            assert side.weights == pytest.approx(expected_side.weights, abs=1e-12)
+            assert in_order(side) == pytest.approx(in_order(expected_side), abs=1e-12)
+
+
+def in_order(side):
+    return np.array([side.distances_mm, side.weights])[:, np.lexsort((side.weights, side.distances_mm.round(9)))]
 
 
 def test_a_damaged_file_costs_only_its_own_case(cli, tmp_path):
