@@ -12,13 +12,16 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from PIL.PngImagePlugin import ChunkStream, PngImageFile
 from zlib_ng import zlib_ng
 
+from segeval.core.grid import check_shape
 from segeval.core.region import Array
 from segeval.errors import InputError
-from segeval.io.picture import MAX_PIXELS_PER_BYTE, PNG_SIGNATURE, Page, Pages, check_size, too_few_pixels
-from segeval.io.source import not_this_format
+from segeval.io.picture import PNG_SIGNATURE, Page, Pages
+from segeval.io.source import DamagedFile, not_this_format
+from segeval.io.stream import MAX_DEFLATE_RATIO
 from segeval.notes import Note
 
 _PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+_MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
 _FORMATS = ("PNG", "BMP", "GIF", "JPEG")
 
 
@@ -32,7 +35,7 @@ def is_photograph(path: Path) -> bool:
     """Whether its shades are spread out. Most pixels of a mask have one of a few shades, even in a JPEG file."""
     try:
         with _strict_pillow(), Image.open(path, formats=(*_FORMATS, "WEBP")) as image:
-            if image.width * image.height > MAX_PIXELS_PER_BYTE * path.stat().st_size:
+            if image.width * image.height > _MAX_PIXELS_PER_BYTE * path.stat().st_size:
                 return False
             image.draft("L", (256, 256))
             counts = np.reshape(image.convert("L").histogram(), (32, 8)).sum(axis=1)
@@ -82,10 +85,12 @@ class _Bitmap:
                 raise not_this_format(path, "PNG, TIFF, BMP, GIF or JPEG") from None
         self.sizes = (self._image.width, self._image.height, 1)
         self.is_lossy = self._image.format in ("JPEG", "MPO")
-        check_size(path, self.sizes, len(stored))
+        check_shape(self.sizes[::-1])
 
     def load(self, notes: set[Note]) -> Iterator[Page]:
         image = self._image
+        if image.width * image.height > _MAX_PIXELS_PER_BYTE * len(self._stored):
+            raise self._too_few_pixels()
         if not self.is_lossy and getattr(image, "is_animated", False):
             raise InputError(self._path, "it is an animation", "Save slices as the pages of a TIFF file")
         if isinstance(image, _Png):
@@ -105,7 +110,12 @@ class _Bitmap:
         image.load()
         needed_bytes = image.height * (1 + (image.width * depth * samples + 7) // 8)
         if len(zlib_ng.decompressobj().decompress(image.compressed, needed_bytes)) < needed_bytes:
-            raise too_few_pixels(self._path, self.sizes)
+            raise self._too_few_pixels()
+
+    def _too_few_pixels(self) -> DamagedFile:
+        width, height, _ = self.sizes
+        cause = f"it is truncated, or its header is wrong: it holds fewer than {width}x{height} pixels"
+        return DamagedFile(self._path, cause)
 
 
 def _palette(image: Image.Image) -> Array:

@@ -44,23 +44,19 @@ def read(source: Source, request: ReadRequest) -> Mask:
 
 def value_names(path: Path) -> dict[str, str]:
     """From the label table that TotalSegmentator and Workbench keep in an extension. Empty if none can be read."""
-    table = None
-    with suppress(InputError, OSError), open_stream(path) as stream:
+    names = {}
+    with suppress(InputError, OSError, SyntaxError), open_stream(path) as stream:  # bad XML is a SyntaxError
         start = stream.file.read(NIFTI2_BYTES)
         header = parse_header(start, path)
         if header.least_offset < header.vox_offset < _MOST_HEADER_BYTES:
             start += stream.file.read(max(int(header.vox_offset) - len(start), 0))
-            _, opening, rest = start[: int(header.vox_offset)].partition(b"<LabelTable")
-            table = opening + b"".join(rest.partition(b"</LabelTable>")[:2])
-    if not table:
-        return {}
-    from xml.etree import ElementTree
+            for content in header.extensions(start[: int(header.vox_offset)]):
+                if b"<LabelTable" in content:
+                    from xml.etree import ElementTree
 
-    try:
-        labels = ElementTree.fromstring(table).iter("Label")
-    except ElementTree.ParseError:
-        return {}
-    return {label.get("Key", ""): name for label in labels if (name := (label.text or "").strip())}
+                    for label in ElementTree.fromstring(content.rstrip(b"\0")).iter("Label"):
+                        names[label.get("Key", "")] = (label.text or "").strip()
+    return {value: name for value, name in names.items() if name}
 
 
 def data_files(header: Path) -> tuple[Path, ...]:

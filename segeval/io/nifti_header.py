@@ -5,6 +5,7 @@ nibabel is not used here, because importing it takes longer than reading a cohor
 
 import math
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +65,14 @@ class Header(NamedTuple):
     def dtype(self) -> np.dtype[Any] | None:
         code = _VOXEL_TYPES.get(self.datatype)
         return None if code is None else np.dtype(self.byte_order + code)
+
+    def extensions(self, before_voxels: bytes) -> Iterator[bytes]:
+        """The content of each. It follows its size and its code, of four bytes each."""
+        start = self.least_offset
+        while start + 8 < len(before_voxels) and before_voxels[self.size_bytes]:
+            (size,) = struct.unpack_from(self.byte_order + "i", before_voxels, start)
+            yield before_voxels[start + 8 : start + size]
+            start += max(size, 8)
 
     def sform(self) -> Floats:
         return np.array((*self.srow, 0, 0, 0, 1), np.float64).reshape(4, 4)

@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -11,14 +11,13 @@ from typing import Protocol
 import imagecodecs
 import numpy as np
 
-from segeval.core.grid import Grid, GridError, Index, check_shape
+from segeval.core.grid import Grid, GridError
 from segeval.core.mask import Mask
 from segeval.core.region import Array
 from segeval.errors import InputError
 from segeval.io.chunks import chunks_of
 from segeval.io.headers import unplaced_grid
 from segeval.io.source import DamagedFile, ReadRequest, Source
-from segeval.io.stream import MAX_DEFLATE_RATIO
 from segeval.io.value_checks import GradedValues
 from segeval.io.values import Volume, decode
 from segeval.notes import Note
@@ -31,7 +30,8 @@ _AS_BINARY = (
 _DARKEST_VISIBLE = 32  # nobody draws with a darker shade, so smaller values are labels or compression noise
 _LUMA = (0.299, 0.587, 0.114)
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-MAX_PIXELS_PER_BYTE = 8 * MAX_DEFLATE_RATIO
+_PNG_END = b"IEND\xaeB`\x82"
+_SMALL_SIDE = 2048
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # The decoders of Pillow, tifffile and imagecodecs have no common class of error.
 _NOT_DAMAGE = (InputError, GridError, MemoryError, ImportError)
@@ -103,8 +103,8 @@ def _opened(path: Path) -> Iterator[Pages]:
                 file.seek(0)
                 with tiff.open_pages(path, io.BufferedReader(file)) as pages:
                     yield pages
-            elif _GreyPng.fits(stored := start + file.read()):
-                yield _GreyPng(path, stored)
+            elif (pixels := _plain_png(stored := start + file.read())) is not None:
+                yield _OnePage(pixels)
             else:
                 from segeval.io import bitmap
 
@@ -199,33 +199,21 @@ def _from_palette(indices: Array, palette: Array, path: Path, request: ReadReque
     return indices
 
 
-class _GreyPng:
-    """The usual 2D mask. Pillow spends more time on opening such a small file than libpng on decoding it."""
-
+class _OnePage:
     is_lossy = False
 
-    @staticmethod
-    def fits(stored: bytes) -> bool:
-        """Of 8 or 16 bits, with no transparency and no animation."""
-        is_grey = stored.startswith(PNG_SIGNATURE) and stored[24:26] in (b"\x08\0", b"\x10\0")
-        return is_grey and b"tRNS" not in stored and b"acTL" not in stored
-
-    def __init__(self, path: Path, stored: bytes) -> None:
-        self._stored = stored
-        self.sizes = (int.from_bytes(stored[16:20]), int.from_bytes(stored[20:24]), 1)
-        check_size(path, self.sizes, len(stored))
+    def __init__(self, pixels: Array) -> None:
+        self._pixels, self.sizes = pixels, (pixels.shape[1], pixels.shape[0], 1)
 
     def load(self, notes: set[Note]) -> Iterator[Page]:
-        yield Page(imagecodecs.png_decode(self._stored))
+        yield Page(self._pixels)
 
 
-def check_size(path: Path, sizes: Index, stored_bytes: int) -> None:
-    """Before any memory is taken for the pixels."""
-    check_shape(sizes[::-1])
-    if sizes[0] * sizes[1] > MAX_PIXELS_PER_BYTE * stored_bytes:
-        raise too_few_pixels(path, sizes)
-
-
-def too_few_pixels(path: Path, sizes: Index) -> DamagedFile:
-    cause = f"it is truncated, or its header is wrong: it holds fewer than {sizes[0]}x{sizes[1]} pixels"
-    return DamagedFile(path, cause)
+def _plain_png(stored: bytes) -> Array | None:
+    """The pixels of the usual 2D mask, which libpng reads in half of Pillow's time. Pillow judges any other file."""
+    is_grey = stored.startswith(PNG_SIGNATURE) and stored[24:26] in (b"\x08\0", b"\x10\0")
+    is_small = max(int.from_bytes(stored[16:20]), int.from_bytes(stored[20:24])) <= _SMALL_SIDE
+    if is_grey and is_small and stored.endswith(_PNG_END) and b"tRNS" not in stored and b"acTL" not in stored:
+        with suppress(imagecodecs.PngError, ValueError):
+            return imagecodecs.png_decode(stored)
+    return None

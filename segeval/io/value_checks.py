@@ -48,7 +48,7 @@ def threshold_remedy(flag: str | None, value: str) -> str:
 
 
 def are_plain_labels(values: Array) -> bool:
-    """Whether these are one structure's value, or a few small whole numbers. Such values are never intensities."""
+    """Whether these are one structure's value, or small whole numbers. Such values are never intensities."""
     lowest, highest = values.item(values.argmin()), values.item(values.argmax())
     if not 0 <= lowest <= highest <= MAX_LABELS or (values.dtype.kind == "f" and (values % 1).any()):
         return False

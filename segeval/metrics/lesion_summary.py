@@ -50,7 +50,7 @@ class LesionRows(NamedTuple):
 class LesionStack:
     """The lesions of images whose grids are alike but for their origins and shapes.
 
-    Each image was moved by its one of `steps`, and then begins at its one of `first_keys`.
+    Image i was moved by `steps[i]`, and now begins at `first_keys[i]`.
     """
 
     def __init__(

@@ -59,7 +59,7 @@ class DirectedDistances:
         """The least distance within which this proportion of the area lies."""
         distances, weights = self.distances_mm, self.weights
         # The slack keeps the order of summation from deciding an exact tie.
-        wanted = self.total * (percent / 100 - 1e-12)
+        wanted = self.total * (percent / 100 * (1 - 1e-12))
         if len(distances) > _FEW_DISTANCES:  # only one bin needs to be in order
             bins = (distances * (_BINS / (self.maximum() or 1))).astype(np.intp)
             bin_weights = np.bincount(bins, weights)

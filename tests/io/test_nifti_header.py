@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from segeval.io.nifti import value_names
 from segeval.io.nifti_header import parse_header
 
 KINDS = [(kind, order) for kind in (nib.Nifti1Header, nib.Nifti2Header) for order in "<>"]
@@ -52,6 +53,18 @@ def test_the_affines(kind, order, handedness):
         ours = parsed(header)
         assert np.array_equal(ours.sform(), header.get_sform())
         np.testing.assert_allclose(ours.qform(np.array(ours.pixdim[1:])), header.get_qform(), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("kind", "order"), KINDS)
+def test_the_names_in_all_extensions(tmp_path, kind, order):
+    tables = '<a><LabelTable/><LabelTable><Label Key="{}">{}</Label></LabelTable></a>'
+    latin = '<?xml version="1.0" encoding="ISO-8859-1"?>' + tables.format(1, "Läsion")
+    header = kind(endianness=order)
+    for content in (b"a comment", latin.encode("latin-1"), tables.format(2, "Ödem").encode()):
+        header.extensions.append(nib.nifti1.Nifti1Extension(0, content))
+    image = nib.Nifti1Image if kind is nib.Nifti1Header else nib.Nifti2Image
+    nib.save(image(np.ones((2, 2, 2), np.uint8), np.eye(4), header), tmp_path / "a.nii.gz")
+    assert value_names(tmp_path / "a.nii.gz") == {"1": "Läsion", "2": "Ödem"}
 
 
 @pytest.mark.parametrize("part", [1.01, np.nan, np.inf])

@@ -104,6 +104,16 @@ def test_hints_for_display_change_no_label(tmp_path, chunk):
     assert chunk[0] in path.read_bytes() and np.array_equal(values(path)[0], PIXELS)
 
 
+def test_a_png_file_that_only_libpng_refuses_is_read(tmp_path):
+    """Its writer left out the checksum of the compressed data. That of the chunk still covers it."""
+    stored = saved(PIXELS, tmp_path / "a.png").read_bytes()
+    start = stored.index(b"IDAT")
+    chunk = stored[start : start + int.from_bytes(stored[start - 4 : start])]
+    middle = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    (tmp_path / "a.png").write_bytes(stored[: start - 4] + middle + stored[-12:])
+    assert np.array_equal(values(tmp_path / "a.png")[0], PIXELS)
+
+
 def test_a_preview_is_no_slice(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(PIXELS)
