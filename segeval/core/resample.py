@@ -101,7 +101,7 @@ def _interpolate_by_axes(source: Array, indices: list[Array], fractions: list[Fl
     for axis in (2, 1, 0):
         index, fraction = indices[axis].reshape(-1), fractions[axis].reshape(-1, *[1] * (2 - axis))
         low, high = (values.take(index - index.min() + step, axis, mode="clip") for step in (0, 1))
-        values = _blend(low, high, fraction)
+        values = _blend(low, high, 1 - fraction, fraction)
     return values
 
 
@@ -116,16 +116,16 @@ def _interpolate_by_voxels(source: Array, indices: list[Array], fractions: list[
     corners: Iterator[Floats]
     corners = (flat[sum(own) :].take(positions, mode="wrap").astype(np.float64) for own in itertools.product(*steps))
     for fraction in reversed(fractions):  # lazily, so that few arrays are in use at a time
-        corners = map(_blend, corners, corners, itertools.repeat(fraction))
+        corners = map(_blend, corners, corners, itertools.repeat(1 - fraction), itertools.repeat(fraction))
     return next(corners)
 
 
-def _blend(low: Floats, high: Floats, fraction: Floats) -> Floats:
-    """Overwrites `high`."""
-    high -= low
-    high *= fraction
-    high += low
-    return high
+def _blend(low: Floats, high: Floats, low_weight: Floats, high_weight: Floats) -> Floats:
+    """Overwrites both. Their difference could overflow, so each has its own weight."""
+    low *= low_weight
+    high *= high_weight
+    low += high
+    return low
 
 
 def _target_box(source_box: Box, to_target: Floats) -> Box:

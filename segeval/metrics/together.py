@@ -40,10 +40,8 @@ def _alike(pairs: Iterable[MaskPair]) -> list[list[MaskPair]]:
     for pair in pairs:
         grid, masks = pair.grid, pair.masks
         # With --instances, a probability map has no objects, and its lesions are its components.
-        sides = (
-            ((masks.ref, masks.ref_objects), (masks.pred, masks.pred_objects)) if pair.options.labels.instances else ()
-        )
-        by_components = (bool(region) and objects is None for region, objects in sides)
+        sides = (masks.ref, masks.ref_objects), (masks.pred, masks.pred_objects)
+        by_components = (bool(region) and objects is None for region, objects in sides if pair.options.labels.instances)
         key = grid.axes_mm.tobytes(), grid.flat_axis, grid.physical, grid.is_crop, *by_components
         groups.setdefault(key, []).append(pair)
     return [group for group in groups.values() if len(group) > 1]

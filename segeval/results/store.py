@@ -23,7 +23,7 @@ from segeval.table import Table
 from segeval.version import __version__
 
 SCORED = dict.fromkeys(SCORING_COMMANDS)
-_LIBRARIES = ("numpy", "nibabel", "pykdtree", "pydicom", "SimpleITK", "shapely", "PIL", "scipy")
+_LIBRARIES = ("numpy", "nibabel", "pykdtree", "pydicom", "SimpleITK", "shapely", "PIL", "imagecodecs", "scipy")
 
 
 @dataclass(frozen=True)

@@ -166,3 +166,15 @@ def test_thresholds_and_calibration_count_every_voxel_of_a_large_map(tmp_path):
     calibration = result.tables["calibration"]
     assert calibration["voxels"] == counts.tolist()
     assert calibration["mean_probability"] == pytest.approx(sums / counts)
+
+
+@pytest.mark.parametrize("turn", [0, 0.05])
+def test_the_logits_of_a_sure_model_are_resampled_without_overflow(turn):
+    """Infinite logits are read as the largest numbers. Their signs interpolate as 1 and -1 do."""
+    signs = np.where(np.random.default_rng(0).random((6, 7, 8)) < 0.5, 1.0, -1.0)
+    to_target = from_matvec(euler2mat(turn, turn, 0) * [1, 1, 1.3])
+    unit, huge = (
+        resample_linear(ProbabilityMap(signs * size), Box.of_shape(signs.shape), to_target, np.zeros(3)).values / size
+        for size in (1, np.finfo(float).max)
+    )
+    assert huge == pytest.approx(unit, abs=1e-12)
