@@ -4,7 +4,7 @@ import surface_distance
 from scipy.spatial.distance import cdist
 
 import segeval
-from segeval.metrics.surfaces import element_areas
+from segeval.metrics.element_areas import element_areas
 from tests.support import blobs, boxes, fixture_s, save
 
 NAMES = ("hd_mm", "hd95_mm", "assd_mm", "masd_mm", "nsd")
