@@ -10,6 +10,7 @@ from segeval.core.region import Array, changes
 CHUNK_BYTES = 2**19  # small enough to stay in the CPU's cache between decompressing and scanning
 _BLOCK_BYTES = 64  # eight words, whose eight flags are a word again
 _FEW_BYTES = 2**16  # in a smaller chunk, leaving out the blank blocks saves nothing
+_GATHERED_BYTES = 2**18  # searched at a time
 
 
 def chunks_of(array: Array) -> Iterator[Array]:
@@ -35,7 +36,7 @@ def changes_of_chunks(chunks: Iterable[Array]) -> Iterator[tuple[Keys, Array]]:
     for chunk in chunks:
         if not (was_blank and is_blank(chunk)):
             has_blocks = chunk.nbytes > _FEW_BYTES and not chunk.nbytes % _BLOCK_BYTES and chunk.dtype.kind in "biuf"
-            if blocks and (gathered_bytes > _FEW_BYTES * 4 or not has_blocks):
+            if blocks and (gathered_bytes > _GATHERED_BYTES or not has_blocks):
                 yield _changes_of_blocks(firsts, blocks)
                 firsts, blocks, gathered_bytes = [], [], 0
             if has_blocks:

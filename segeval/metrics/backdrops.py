@@ -1,6 +1,5 @@
 """A non-zero value that surrounds everything else in a mask, as a background does."""
 
-import math
 from collections.abc import Collection
 
 from segeval.core.grid import Box
@@ -20,7 +19,8 @@ _LEAST_DICE_OF_REST = 0.25
 
 def find_backdrop(mask: Mask, ignored: Collection[str] = ()) -> Backdrop | None:
     """The value that covers most of the image's border, if there is one."""
-    image, least_voxels = mask.grid.box, _LEAST_OF_IMAGE * math.prod(mask.grid.shape)
+    image = mask.grid.box
+    least_voxels = _LEAST_OF_IMAGE * image.size
     large = [name for name, region in mask.structures.items() if region.voxels >= least_voxels and name != "0"]
     if not large or mask.grid.is_crop or not all(map(is_number, mask.structures)):
         return None

@@ -77,11 +77,9 @@ class LesionStack:
             (preds, lesions.pred_voxels * lesions.false_positive),
         )
         summed = (refs, lesions.dice), (refs[lesions.link_ref], lesions.link_iou * (lesions.link_iou > 0.5))
-        columns = (
-            np.array([np.bincount(images, values, count) for images, values in parts], dtype).tolist()
-            for parts, dtype in ((counted, np.int64), (summed, np.float64))
-        )
-        return list(map(LesionTotals, *next(columns), *next(columns)))
+        counts = np.array([np.bincount(images, values, count) for images, values in counted], np.int64)
+        sums = np.array([np.bincount(images, values, count) for images, values in summed], np.float64)
+        return list(map(LesionTotals, *counts.tolist(), *sums.tolist()))
 
     def rows(self) -> list[LesionRows]:
         lesions, grid, is_false = self._lesions, self._grids[0], self._lesions.false_positive
@@ -122,9 +120,8 @@ class LesionStack:
         numbers = listed(_places_within(images[:ref_count]), _places_within(images[ref_count:]))[order].tolist()
         rows = []
         for low, high in pairwise([0, *np.bincount(images, minlength=len(self._grids)).cumsum().tolist()]):
-            own = {"lesion": list(range(1, high - low + 1))} | {
-                name: cells[low:high] for name, cells in columns.items()
-            }
+            own = {"lesion": list(range(1, high - low + 1))}
+            own |= {name: cells[low:high] for name, cells in columns.items()}
             rows.append(LesionRows(numbers[low:high], own if high > low else {}))
         return rows
 
@@ -139,7 +136,7 @@ class LesionStack:
                 np.concatenate((runs.stops, falses.stops)),
                 np.concatenate((runs.values, falses.values + len(lesions.ref_voxels))),
             )
-        if len(self._grids) == 1 and not self._steps[0]:
+        if len(self._grids) == 1:
             return runs
         steps = self._steps[images].take(runs.values - 1)
         return Runs(runs.starts - steps, runs.stops - steps, runs.values)

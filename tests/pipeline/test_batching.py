@@ -44,14 +44,15 @@ def random_cases(settings, together=True):
 @pytest.mark.parametrize(
     "options",
     [
-        *(
-            {},
-            {"connectivity": 6},
-            {"match_iou": 0.2},
-            {"instances": True},
-            {"instances": True, "label": ["a=1", "b=2"]},
-        ),
-        *({"ignore_label": 2, "surface": "voxel"}, {"lesion_distances": True}, {"min_lesion_mm": 3}),
+        {},
+        {"connectivity": 6},
+        {"match_iou": 0.2},
+        {"connectivity": 6, "match_iou": 0.2},
+        {"instances": True},
+        {"instances": True, "label": ["a=1", "b=2"]},
+        {"ignore_label": 2, "surface": "voxel"},
+        {"lesion_distances": True},
+        {"min_lesion_mm": 3},
     ],
     ids=str,
 )
